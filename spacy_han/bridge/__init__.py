@@ -1,0 +1,1 @@
+"""Between thinc and PyTorch: forward pass, gradients, updates and saving."""

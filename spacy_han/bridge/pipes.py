@@ -1,0 +1,47 @@
+"""Finding our classifiers in a pipeline."""
+
+from typing import Any, NamedTuple
+
+from spacy.language import Language
+
+from ..errors import HanError
+from .model import get_shim
+from .shim import ClassifierShim
+
+
+class Component(NamedTuple):
+    name: str
+    pipe: Any
+    shim: ClassifierShim
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.pipe.labels)
+
+    @property
+    def exclusive(self) -> bool:
+        return self.shim.settings.exclusive_classes
+
+
+def classifiers(nlp: Language) -> list[Component]:
+    """Ours, each checked against its pipe: a model cannot see for itself which pipe it is in."""
+    found = []
+    for name, pipe in nlp.pipeline:
+        if shim := get_shim(getattr(pipe, "model", None)):
+            multi_label = getattr(pipe, "support_missing_values", False)
+            if shim.settings.exclusive_classes == multi_label:
+                kind, cure = ("textcat_multilabel", "false") if multi_label else ("textcat", "true")
+                raise HanError(f"'{name}' is a {kind} pipe. Set components.{name}.model.exclusive_classes = {cure}.")
+            found.append(Component(name, pipe, shim))
+    return found
+
+
+def find_classifier(nlp: Language, name: str | None = None) -> Component:
+    found = classifiers(nlp)
+    matching = [component for component in found if name in (None, component.name)]
+    if len(matching) == 1:
+        return matching[0]
+    if not found:
+        raise HanError(f"The pipeline has no enabled spacy-han classifier. Its components are {nlp.pipe_names}.")
+    names = ", ".join(component.name for component in found)
+    raise HanError(f"Choose a classifier with --component, or component= in Python. The pipeline has: {names}.")

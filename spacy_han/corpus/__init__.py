@@ -1,0 +1,1 @@
+"""Users' files to Docs and DocBins: readers, splits, the training reader, word2vec."""

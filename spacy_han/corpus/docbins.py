@@ -1,0 +1,99 @@
+"""DocBins, written fast and read without building a Doc until it is needed.
+
+Ours are spaCy's own format. Format 1 adds two flags to each Doc, which spaCy ignores: `spacy_han`, the
+format number, and `tokenizer`, which names what made the tokens.
+"""
+
+from collections.abc import Iterator
+from gzip import BadGzipFile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from spacy.attrs import NORM, SENT_START, SPACY
+from spacy.tokens import Doc, DocBin
+from spacy.vocab import Vocab
+
+from ..errors import HanError
+from .tables import open_binary
+
+FORMAT = 1
+GIVEN = "given"
+"""The tokenizer's name for tokens that came with the file."""
+
+
+class Writer(DocBin):
+    """Keeps tokens, sentences and cats. `DocBin.add` reads nine strings from every token, and is slower
+    than tokenising."""
+
+    def __init__(self) -> None:
+        super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
+
+    def append(self, doc: Doc, tokenizer: str) -> None:
+        table = doc.to_array([*self.attrs, SPACY])
+        self.tokens.append(table[:, :-1].copy())
+        self.spaces.append(table[:, -1:].astype(bool))
+        self.cats.append(doc.cats)
+        self.span_groups.append(doc.spans.to_bytes())
+        self.flags.append({"has_unknown_spaces": False, "spacy_han": FORMAT, "tokenizer": tokenizer})
+
+    def save(self, path: Path, vocab: Vocab) -> None:
+        columns = [0, self.attrs.index(NORM)]
+        keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
+        self.strings = {vocab.strings[key] for key in keys.tolist()}
+        self.to_disk(path)
+
+
+def docbin_files(path: Path) -> list[Path]:
+    files = sorted(file for file in path.rglob("*.spacy") if file.is_file()) if path.is_dir() else [path]
+    if not path.exists() or not files:
+        raise HanError(f"There is no DocBin at {path}. `spacy han convert` makes one from your data.")
+    return files
+
+
+def load_docbin(path: Path) -> DocBin:
+    try:
+        with open_binary(path) as file:
+            docbin = DocBin().from_bytes(file.read())
+    except (ValueError, KeyError, EOFError, BadGzipFile) as error:
+        raise HanError(f"{path} is cut short or is not a DocBin. Make it again with `spacy han convert`.") from error
+    if any(flags.get("spacy_han", 0) > FORMAT for flags in docbin.flags[:1]):
+        raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
+    return docbin
+
+
+class Entry:
+    """One document of a DocBin, in a tenth of a Doc's memory."""
+
+    __slots__ = ("docbin", "index")
+
+    def __init__(self, docbin: DocBin, index: int) -> None:
+        self.docbin, self.index = docbin, index
+
+    def __len__(self) -> int:
+        return len(self.docbin.tokens[self.index])
+
+    @property
+    def cats(self) -> dict[str, Any]:
+        return self.docbin.cats[self.index]
+
+    @property
+    def tokenizer(self) -> str | None:
+        return self.docbin.flags[self.index].get("tokenizer")
+
+    def doc(self, vocab: Vocab) -> Doc:
+        source, i = self.docbin, self.index
+        words, spaces = source.tokens[i][:, 0].tolist(), source.spaces[i].ravel().tolist()
+        doc = Doc(vocab, words=words, spaces=None if source.flags[i].get("has_unknown_spaces") else spaces)
+        doc.from_array(source.attrs, source.tokens[i])
+        doc.cats = dict(self.cats)
+        if self.tokenizer is None and len(source.span_groups[i]) > 1:
+            doc.spans.from_bytes(source.span_groups[i])
+        return doc
+
+
+def read_entries(path: Path, vocab: Vocab) -> Iterator[Entry]:
+    docbin = load_docbin(path)
+    for string in docbin.strings:
+        vocab.strings.add(string)
+    return (Entry(docbin, i) for i in range(len(docbin)))

@@ -1,0 +1,175 @@
+"""Every input format, read as a table."""
+
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from gzip import BadGzipFile
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from spacy.vocab import Vocab
+
+from ..errors import HanError
+from .delimited import read_delimited
+from .docbins import docbin_files, read_entries
+from .grids import find_header, to_table
+from .tables import SAMPLE_ROWS, GivenTokens, ReadOptions, Row, Table, locate, open_binary, read_lines, suffix
+
+_SPLITS = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
+_FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S+)")
+
+
+def read_table(path: Path, options: ReadOptions) -> Table:
+    if not path.exists():
+        raise HanError(f"{path} does not exist. Check its name and folder.")
+    if suffix(path) == ".spacy" or path.is_dir() and any(path.glob("*.spacy")):
+        return Table(["text", "cats"], _docbins(path))
+    if path.is_dir():
+        return _from_rows(_folder(path, options))
+    if suffix(path) in (".xlsx", ".xlsm", ".xls", ".ods"):
+        return _spreadsheet(path, options)
+    if suffix(path) in (".parquet", ".pq"):
+        return _from_rows(_parquet(path))
+    if suffix(path) in (".json", ".jsonl", ".ndjson"):
+        return _from_rows(_json(path, options))
+    if suffix(path) == ".ss":
+        return _from_rows(_tang(path, options))
+    if suffix(path) in (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".pdf", ".docx", ".numbers"):
+        raise HanError(f"{path}: {suffix(path)} files cannot be read. Unpack it, or save it as CSV or xlsx.")
+    head = [line for line in islice(read_lines(path, options.encoding), 20) if line.strip()]
+    if sum(bool(_FASTTEXT_LABEL.search(line)) for line in head) > len(head) / 3:
+        return _from_rows(_fasttext(path, options))
+    return read_delimited(path, options)
+
+
+def _from_rows(rows: Iterator[Row]) -> Table:
+    sample = list(islice(rows, SAMPLE_ROWS))
+    return Table(list(dict.fromkeys(name for row in sample for name in row.fields)), chain(sample, rows))
+
+
+def _numbered_lines(path: Path, options: ReadOptions) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(read_lines(path, options.encoding), 1) if line.strip())
+
+
+def _fasttext(path: Path, options: ReadOptions) -> Iterator[Row]:
+    for number, line in _numbered_lines(path, options):
+        labels = _FASTTEXT_LABEL.findall(line)
+        yield Row(number, {"labels": labels or None, "text": _FASTTEXT_LABEL.sub("", line).strip()})
+
+
+def _tang(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """Tang et al. 2015: tokenised text, with <sssss> between sentences."""
+    for number, line in _numbered_lines(path, options):
+        fields = line.split("\t\t", 3)
+        if len(fields) != 4:
+            raise HanError(f"{locate(path, number)}: expected user, product, rating and text, parted by two tabs.")
+        sentences = [sentence.split() for sentence in fields[3].split("<sssss>")]
+        words = [word for sentence in sentences for word in sentence]
+        starts = [i == 0 for sentence in sentences for i in range(len(sentence))]
+        tokens = GivenTokens(words, [i + 1 < len(words) for i in range(len(words))], starts)
+        yield Row(number, dict(zip(("user", "product", "label", "text"), [*fields[:3], " ".join(words)])), tokens)
+
+
+def _json(path: Path, options: ReadOptions) -> Iterator[Row]:
+    items: Iterable[tuple[int, Any]]
+    head = [line.strip() for _, line in islice(_numbered_lines(path, options), 2)]
+    if not head or head[0][0] + head[0][-1] == "{}" and len(head) == 2:
+        items = ((number, _parse(path, number, line)) for number, line in _numbered_lines(path, options))
+    else:
+        items = enumerate(_objects(_parse(path, 1, "".join(read_lines(path, options.encoding)))), 1)
+    for number, item in items:
+        if not isinstance(item, dict):
+            raise HanError(f'{locate(path, number)} is not an object. Write {{"text": "...", "label": "..."}}.')
+        yield Row(number, item)
+
+
+def _parse(path: Path, first_line: int, text: str) -> Any:
+    try:
+        return json.loads(text.rstrip(), strict=False)
+    except json.JSONDecodeError as error:
+        where = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
+        raise HanError(f"{where} is not valid JSON ({error.msg}). Mend or remove it.") from error
+
+
+def _objects(data: Any) -> list[Any]:
+    """A list of objects: bare, under one key, or column by column as pandas writes it."""
+    if not isinstance(data, dict):
+        return data if isinstance(data, list) else [data]
+    if any(isinstance(value, str) for key, value in data.items() if key.lower() == "text"):
+        return [data]
+    lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    if len(lists) == 1:
+        return lists[0]
+    if data and all(isinstance(value, dict) for value in data.values()):
+        indexes = dict.fromkeys(index for column in data.values() for index in column)
+        return [{name: column.get(index) for name, column in data.items()} for index in indexes]
+    return [data]
+
+
+def _parquet(path: Path) -> Iterator[Row]:
+    import pyarrow.parquet
+
+    try:
+        with open_binary(path) as file:
+            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=SAMPLE_ROWS)
+            for number, fields in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+                yield Row(number, fields)
+    except (pyarrow.ArrowException, EOFError, zlib.error, BadGzipFile) as error:
+        raise HanError(f"{path} is cut short or is not a Parquet file. Export it again. ({error})") from error
+
+
+def _spreadsheet(path: Path, options: ReadOptions) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with open_binary(path) as file:
+            book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
+        names = [name for name in book.sheet_names if options.sheet in (None, name)]
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    except (CalamineError, EOFError, zlib.error, BadGzipFile) as error:
+        raise HanError(f"{path} cannot be opened as a spreadsheet. Save it again as xlsx. ({error})") from error
+    headers = {name: find_header(rows[:SAMPLE_ROWS], options) for name, rows in sheets.items() if rows}
+    best = [name for name in headers if headers[name][1] == max(known for _, known in headers.values())]
+    if sheets and not best:
+        return Table([], iter([]))
+    if len(best) != 1:
+        raise HanError(f"It is unclear which sheet of {path} to read. Give --sheet, one of: {book.sheet_names}.")
+    rows, at = sheets[best[0]], headers[best[0]][0]
+    # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.
+    whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row] for row in rows[at + 1 :])
+    return to_table(path, rows[at], enumerate(whole, at + 2))
+
+
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    hidden = re.compile(r"(^|/)(\.|__MACOSX|Thumbs\.db$|desktop\.ini$)")
+    return sorted(path for path in folder.glob(pattern) if not hidden.search(path.relative_to(folder).as_posix()))
+
+
+def _folder(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """A folder for each label, perhaps within train/ and test/ as in aclImdb; or just files of text."""
+    children = [child for child in _visible(path, "*") if child.is_dir()]
+    is_split = any(child.name.lower() == "train" and any(p.is_dir() for p in child.iterdir()) for child in children)
+    roots = [(c, _SPLITS[c.name.lower()]) for c in children if c.name.lower() in _SPLITS] if is_split else [(path, "")]
+    for root, split in roots:
+        # aclImdb keeps its unlabelled reviews in unsup/, and notes in loose files beside the labels' folders.
+        labels = [child for child in _visible(root, "*") if child.is_dir() and child.name != "unsup"]
+        for folder in labels or [root]:
+            for file in filter(Path.is_file, _visible(folder, "**/*")):
+                name = file.relative_to(path).as_posix()
+                fields = {"file": name, "text": "".join(read_lines(file, options.encoding))}
+                yield Row(name, fields | ({"label": folder.name} if labels else {}), split=split or None)
+
+
+def _docbins(path: Path) -> Iterator[Row]:
+    number = 0
+    for file in docbin_files(path):
+        vocab = Vocab()
+        top = file.relative_to(path).parts[0] if path.is_dir() else ""
+        for entry in read_entries(file, vocab):
+            doc, tokens, number = entry.doc(vocab), None, number + 1
+            if len(doc) > 1 and doc.has_annotation("SENT_START"):
+                tokens = GivenTokens(*map(list, zip(*((t.text, bool(t.whitespace_), bool(t.is_sent_start)) for t in doc))))
+            yield Row(number, {"text": doc.text, "cats": doc.cats}, tokens, _SPLITS.get(Path(top).stem))

@@ -1,0 +1,67 @@
+"""From rows of cells, in a text file or a spreadsheet, to a table with named columns."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import HanError
+from .columns import label_names, text_names
+from .tables import ReadOptions, Row, Table, locate
+
+Cells = Sequence[Any]
+
+_MOST_TITLE_ROWS = 30
+
+
+def _filled(cells: Cells) -> int:
+    return sum(bool(str(cell).strip()) for cell in cells)
+
+
+def usual_width(sample: Sequence[Cells]) -> int:
+    widths = Counter(_filled(cells) for cells in sample if _filled(cells))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int]:
+    """The header's index, past any title, and how many of its text and label columns have a known name."""
+
+    def known(i: int) -> int:
+        cells = [cell if len(str(cell)) < 100 else "" for cell in sample[i]]
+        # A "name" that returns further down its own column, in other company, is a label such as "question".
+        cells = [
+            "" if any(row[j : j + 1] == [cell] and row != sample[i] for row in sample[i + 1 :]) else cell
+            for j, cell in enumerate(cells)
+        ]
+        return bool(text_names(cells, options)) + bool(label_names(cells, options))
+
+    width = usual_width(sample)
+    wide = [i for i, cells in enumerate(sample[:_MOST_TITLE_ROWS]) if _filled(cells) >= min(2, width)]
+    best = max(wide, key=known, default=0)
+    if not wide or not known(best):
+        return next((i for i in wide if _filled(sample[i]) >= width), best), 0
+    return best, known(best)
+
+
+def to_table(path: Path, header: Cells, rows: Iterable[tuple[int, Cells]]) -> Table:
+    header = [str(cell).strip() for cell in header]
+    while header and not header[-1]:
+        header.pop()
+    seen: Counter[str] = Counter()
+    names = []
+    for i, name in enumerate(header, 1):
+        seen[name] += 1
+        names.append(f"column {i}" if not name else name if seen[name] == 1 else f"{name} ({seen[name]})")
+
+    def named() -> Iterator[Row]:
+        for number, cells in rows:
+            if not _filled(cells) or cells[0] == header[0] and list(cells[: len(header)]) == header:
+                continue  # An empty row, or the header again where two exports were joined.
+            if _filled(cells[len(names) :]):
+                raise HanError(
+                    f"{locate(path, number)} has more cells than the {len(names)} columns {names}. "
+                    "Put quotes around any text that holds the separator, and give every column a name."
+                )
+            yield Row(number, dict(zip(names, [*cells, *[""] * (len(names) - len(cells))])))
+
+    return Table(names, named())

@@ -1,0 +1,75 @@
+"""Labels as people type them, made into one spelling a class."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+Labels = dict[str, float]
+"""Labels that a row names. A value of 0 says outright that the label does not apply."""
+
+_WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:\.0+|,00?)")
+_FLAGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
+
+
+def spelling(value: Any) -> str:
+    """Without stray spaces or a whole number's decimals. Empty for a missing value."""
+    if value is None or isinstance(value, float) and math.isnan(value):
+        return ""
+    text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", str(value))).split())
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
+
+
+@lru_cache(maxsize=10_000)
+def label_key(label: str) -> str:
+    """Equal for spellings of one class."""
+    return spelling(unicodedata.normalize("NFKC", label)).casefold().replace("−", "-").replace("’", "'")
+
+
+def as_flag(value: Any) -> float | None:
+    return _FLAGS.get(spelling(value).casefold())
+
+
+def parse_labels(cell: Any, separator: str | None) -> tuple[Labels, bool] | None:
+    """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
+    if isinstance(cell, str) and re.fullmatch(r"""\s*(\[\s*(['"\d].*)?\]|\{\s*['"].*\})\s*""", cell):
+        try:  # A list or a dict that pandas wrote into a cell.
+            cell = ast.literal_eval(cell.strip())
+        except (ValueError, SyntaxError):
+            raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']") from None
+    if isinstance(cell, dict):
+        flags = {spelling(name): as_flag(value) for name, value in cell.items() if spelling(value)}
+        for name, flag in flags.items():
+            if flag is None:
+                raise ValueError(f"the label {name!r} has a value other than 0 or 1. Use 0, 1, or leave it empty")
+        return (flags, False) if flags else None  # type: ignore[return-value]
+    if separator and not isinstance(cell, list | tuple | set):
+        cell = spelling(cell).split(separator)
+    if isinstance(cell, list | tuple | set):
+        if any(isinstance(item, list | tuple | dict) for item in cell):
+            raise ValueError("a list of labels holds another list or object. Give plain names")
+        return dict.fromkeys(filter(None, map(spelling, cell)), 1.0), True
+    return ({spelling(cell): 1.0}, True) if spelling(cell) else None
+
+
+def common_spellings(counts: Counter[str]) -> dict[str, str]:
+    """Each spelling's class, which goes by its most frequent spelling."""
+    classes = defaultdict(list)
+    for label, _ in counts.most_common():
+        classes[label_key(label)].append(label)
+    return {label: spellings[0] for spellings in classes.values() for label in spellings}
+
+
+def as_numbers(labels: Iterable[str]) -> list[float] | None:
+    labels = list(labels)
+    return list(map(float, labels)) if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", label) for label in labels) else None
+
+
+def sort_labels(labels: Iterable[str]) -> list[str]:
+    labels = sorted(set(labels))
+    return sorted(labels, key=float) if as_numbers(labels) else labels

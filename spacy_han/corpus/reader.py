@@ -1,0 +1,114 @@
+"""The training reader. Unlike `spacy.Corpus.v1` it keeps a file's own tokens and sentences, and streams."""
+
+import random
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from ..errors import HanError
+from .docbins import GIVEN, Entry, docbin_files, load_docbin, read_entries
+from .tokenizer import tokenizer_name
+
+# Shuffling holds about this many tokens, or one file if that is larger.
+_SHUFFLED_TOKENS = 4_000_000
+
+
+class Survey(NamedTuple):
+    labels: list[str]
+    lengths: list[int]
+
+
+class Corpus:
+    def __init__(self, path: Path | None, *, shuffle: bool = False, limit: int = 0, cache: bool = False) -> None:
+        self.path, self.shuffle, self.limit, self.cache = path, shuffle, limit, cache
+        self._examples: tuple[Language, list[Example]] | None = None
+        self._only_file: tuple[Language, list[Entry]] | None = None
+
+    @cached_property
+    def files(self) -> list[Path]:
+        if self.path is None:
+            raise HanError("The config names no corpus. Give --paths.train and --paths.dev.")
+        return docbin_files(Path(self.path))
+
+    def __call__(self, nlp: Language) -> Iterator[Example]:
+        entries = self.entries(nlp, random.getrandbits(32) if self.shuffle else None)
+        examples = (make_example(nlp, entry) for entry in entries)
+        if self.cache and (self._examples is None or self._examples[0] is not nlp):
+            self._examples = nlp, list(examples)
+        return iter(self._examples[1]) if self._examples else examples
+
+    def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
+        """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
+        return islice(self._stream(nlp, seed, list(files or self.files)), self.limit or None)
+
+    def survey(self) -> Survey:
+        """Every label, and every document's length, however the files are sorted."""
+        labels: dict[str, float] = {}
+        lengths: list[int] = []
+        for docbin in map(load_docbin, self.files):
+            for cats in docbin.cats:
+                labels |= cats
+            lengths += filter(None, map(len, docbin.tokens))
+        return Survey(list(labels), lengths[: self.limit or None])
+
+    def _stream(self, nlp: Language, seed: int | str | None, files: list[Path]) -> Iterator[Entry]:
+        if seed is None:
+            yield from (entry for file in files for entry in self._read(nlp, file))
+            return
+        rng = random.Random(seed)
+        rng.shuffle(files)
+        while files:
+            pool: list[Entry] = []
+            while files and sum(map(len, pool)) < _SHUFFLED_TOKENS:
+                pool += self._read(nlp, files.pop())
+            rng.shuffle(pool)
+            yield from pool
+
+    def _read(self, nlp: Language, file: Path) -> list[Entry]:
+        if self._only_file and self._only_file[0] is nlp:
+            return self._only_file[1]
+        entries = [entry for entry in read_entries(file, nlp.vocab) if len(entry)]
+        if len(self.files) == 1:
+            self._only_file = nlp, entries
+        return entries
+
+
+def make_input(nlp: Language, entry: Entry, reference: Doc | None = None) -> Doc:
+    """The Doc that the model reads: the stored tokens where they are right, or else the pipeline's own."""
+    doc = entry.doc(nlp.vocab) if reference is None else reference
+    if entry.tokenizer in (GIVEN, tokenizer_name(nlp)):
+        return doc
+    if len(doc) > 1 and doc.has_annotation("SENT_START"):
+        starts = [token.is_sent_start for token in doc]
+        words, spaces = [token.text for token in doc], [bool(token.whitespace_) for token in doc]
+        return Doc(nlp.vocab, words=words, spaces=spaces, sent_starts=starts)  # type: ignore[arg-type]
+    return nlp.make_doc(doc.text)
+
+
+def make_example(nlp: Language, entry: Entry) -> Example:
+    """Both sides are one Doc where they can be, which halves the memory. spaCy copies it before any change."""
+    reference = entry.doc(nlp.vocab)
+    return Example(make_input(nlp, entry, reference), reference)
+
+
+def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, dict[str, float]]]:
+    """Input Docs and their true cats from any reader, up to about `tokens` tokens. Ours draws them at random."""
+    if isinstance(corpus, Corpus):
+        pairs = ((make_input(nlp, entry), entry.cats) for entry in corpus.entries(nlp, seed=0))
+    else:
+        pairs = ((example.predicted, example.reference.cats) for example in corpus(nlp) if len(example))
+    for doc, cats in pairs:
+        yield doc, cats
+        tokens -= len(doc)
+        if tokens <= 0:
+            return
+
+
+def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0, cache: bool = False) -> Corpus:
+    return Corpus(path, shuffle=shuffle, limit=limit, cache=cache)

@@ -1,0 +1,131 @@
+"""spaCy's tokens, faster, with two cures: `<br />` is one token, and a run of symbols cannot stall it.
+
+spaCy's tokenizer stops filling its cache at a text's first special case, such as "don't", and so runs its
+regular expressions on most words every time. Here each piece of text between spaces is split only once.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from spacy.attrs import NORM, ORTH
+from spacy.lang.zh import ChineseTokenizer, Segmenter
+from spacy.language import Language
+from spacy.tokenizer import Tokenizer
+from spacy.tokens import Doc
+from spacy.util import registry
+from spacy.vocab import Vocab
+
+from ..errors import HanError, require_extra
+
+_BREAK = r"<[bB][rR]\s?/?>"
+# spaCy strips punctuation one mark at a time, searching the whole piece each time. Both limits bound that.
+_WHOLE = re.compile(rf"({_BREAK} ?|[^\w\s<]{{16,}} ?)")
+_PIECE = re.compile(r"\S{1,400} ?|\s+")
+_CHARACTER = re.compile(rf"(?:{_BREAK}|\S) ?|\s+")
+_MOST_CACHED = 150_000
+
+
+def _pack(vocab: Vocab, piece: str, rows: list[list[int]] | None = None) -> bytes:
+    """A piece's tokens as (orth, norm, space) rows. Without `rows`, it is a single token."""
+    spaced = piece.endswith(" ") and not piece.isspace()
+    if rows is None:
+        lexeme = vocab[piece[:-1] if spaced else piece]
+        rows = [[lexeme.orth, lexeme.norm]]
+    return np.array([[*row, 0] for row in rows[:-1]] + [[*rows[-1], spaced]], dtype=np.uint64).tobytes()
+
+
+def _make_doc(
+    vocab: Vocab, pieces: list[str], cache: dict[str, bytes], split: Callable[[list[str]], dict[str, bytes]]
+) -> Doc:
+    packed: list[Any] = list(map(cache.get, pieces))
+    if None in packed:
+        new = split(list(dict.fromkeys(piece for piece, rows in zip(pieces, packed) if rows is None)))
+        packed = [rows or new[piece] for piece, rows in zip(pieces, packed)]
+        if len(cache) < _MOST_CACHED and not vocab.in_memory_zone:  # type: ignore[attr-defined]
+            cache.update(new)  # A memory zone's strings end with it, so its pieces cannot be kept.
+    table = np.frombuffer(b"".join(packed), dtype=np.uint64).reshape(-1, 3)
+    doc = Doc(vocab, words=table[:, 0].tolist(), spaces=table[:, 2].astype(bool).tolist())
+    return doc.from_array([NORM], table[:, 1])
+
+
+class WordTokenizer(Tokenizer):
+    """A language's own rules, behind the cache."""
+
+    def __call__(self, text: str) -> Doc:
+        pieces = []
+        for i, part in enumerate(_WHOLE.split(text)):
+            pieces += [part] if i % 2 else _PIECE.findall(part)
+        return _make_doc(self.vocab, pieces, self.__dict__.setdefault("_pieces", {}), self._split)
+
+    def _split(self, pieces: list[str]) -> dict[str, bytes]:
+        found = {piece: _pack(self.vocab, piece) for piece in pieces if piece.isspace() or _WHOLE.fullmatch(piece)}
+        words = [piece for piece in pieces if piece not in found]
+        table = Tokenizer.__call__(self, "".join(f"{word.rstrip()}\n" for word in words)).to_array([ORTH, NORM])
+        ends = np.flatnonzero(table[:, 0] == np.uint64(self.vocab.strings["\n"])).tolist()
+        rows = table.tolist()
+        for word, before, end in zip(words, [-1, *ends], ends):
+            found[word] = _pack(self.vocab, word, rows[before + 1 : end])
+        return found
+
+    # New rules make the cache stale.
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__.pop("_pieces", None)
+        super().__setattr__(name, value)
+
+    def add_special_case(self, string: str, substrings: Any) -> None:
+        self.__dict__.pop("_pieces", None)
+        super().add_special_case(string, substrings)
+
+    def score(self, examples: Iterable[Any], **kwargs: Any) -> dict[str, Any]:
+        return super().score(_worth_aligning(examples), **kwargs)
+
+
+class CharacterTokenizer(ChineseTokenizer):
+    """spaCy's "char" segmenter, behind the cache."""
+
+    def __init__(self, vocab: Vocab) -> None:
+        super().__init__(vocab, Segmenter.char)
+        self._pieces: dict[str, bytes] = {}
+
+    def __call__(self, text: str) -> Doc:
+        return _make_doc(self.vocab, _CHARACTER.findall(text), self._pieces, self._split)
+
+    def _split(self, pieces: list[str]) -> dict[str, bytes]:
+        return {piece: _pack(self.vocab, piece) for piece in pieces}
+
+    def score(self, examples: Iterable[Any]) -> dict[str, Any]:
+        return super().score(_worth_aligning(examples))
+
+
+def _worth_aligning(examples: Iterable[Any]) -> list[Any]:
+    """If no example's two sides differ, one of them gives the same perfect score as all, and at once."""
+    examples = list(examples)
+    same = all(np.array_equal(eg.predicted.to_array(ORTH), eg.reference.to_array(ORTH)) for eg in examples)
+    return examples[:1] if same else examples
+
+
+def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
+    """`segmenter` applies to Chinese. Other languages with a segmenter of their own keep it."""
+    if segmenter not in ("char", "jieba"):
+        raise HanError(f"nlp.tokenizer.segmenter must be 'char' or 'jieba', but it is {segmenter!r}.")
+
+    def create(nlp: Language) -> Any:
+        if nlp.lang == "zh" and segmenter == "jieba":
+            require_extra("jieba", "jieba", "The jieba segmenter")
+            return ChineseTokenizer(nlp.vocab, Segmenter.jieba)
+        if nlp.lang == "zh":
+            return CharacterTokenizer(nlp.vocab)
+        own = registry.resolve({"tokenizer": nlp.default_config["nlp"]["tokenizer"]})["tokenizer"](nlp)
+        if type(own) is not Tokenizer:
+            return own
+        rules = own.rules, own.prefix_search, own.suffix_search, own.infix_finditer, own.token_match, own.url_match
+        return WordTokenizer(nlp.vocab, *rules)
+
+    return create
+
+
+def tokenizer_name(nlp: Language) -> str:
+    """Equal for pipelines that tokenise alike."""
+    return " ".join([str(nlp.lang), *map(str, nlp.config["nlp"]["tokenizer"].values())])

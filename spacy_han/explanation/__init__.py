@@ -1,0 +1,1 @@
+"""Signed attribution, and measures of its faithfulness."""

@@ -1,0 +1,115 @@
+"""Signed scores for tokens, from gradients of a label's logit.
+
+The logit is log(p / (1 - p)) for the label's probability p, in either pipe. The baseline is the same text
+with every input vector and n-gram value at zero.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from spacy.tokens import Doc
+from torch import Tensor
+
+from ..bridge.batches import Prepared, annotate, groups, prepare, probabilities
+from ..bridge.pipes import Component
+from ..features.tokens import Column
+from ..nn.classifier import Inputs, Output, probed
+from ..nn.mode import Mode
+from ..nn.segments import to_device
+
+METHODS = ("gradient", "integrated")
+
+# Integrated gradients doubles its steps until a document's scores add up this closely.
+_TOLERANCE = 0.01
+_FEWEST_STEPS, _MOST_STEPS = 16, 1024
+
+
+class Attribution(NamedTuple):
+    label: int
+    probabilities: np.ndarray
+    token_scores: np.ndarray
+    attention: np.ndarray
+    logit: float
+    baseline_logit: float | None
+
+
+def attribute(component: Component, docs: Sequence[Doc], label: int | None, method: str) -> list[Attribution]:
+    """For `label`, or each Doc's most probable one. Leaves attention on the Docs, as predicting does."""
+    nothing = np.zeros(0, dtype=np.float32)
+    results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, None)] * len(docs)
+    for group in groups(docs, component.shim.device):
+        run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
+        logits, scores, output = run.at(1.0)
+        attention = annotate(component.shim, run.prepared, run.inputs, output)
+        cats = probabilities(component.shim.module.logits(output.branches.detach()), component.exclusive).cpu().numpy()
+        for place, i in enumerate(group):
+            tokens = slice(run.prepared.lengths.starts[place], run.prepared.lengths.ends[place])
+            values = cats[place], scores[tokens].astype(np.float32), attention[tokens], float(logits[place])
+            results[i] = Attribution(int(run.labels[place]), *values, None)
+        if method == "integrated":
+            _integrate(component, docs, group, results)
+    return results
+
+
+def _integrate(component: Component, docs: Sequence[Doc], waiting: list[int], results: list[Attribution]) -> None:
+    """Sundararajan et al. 2017, by Gauss-Legendre quadrature along the line from the baseline."""
+    steps = _FEWEST_STEPS
+    while waiting and steps <= _MOST_STEPS:
+        run = _Run(component, [docs[i] for i in waiting], np.array([results[i].label for i in waiting]))
+        nodes, weights = np.polynomial.legendre.leggauss(steps)
+        scores = sum(weight / 2 * run.at((node + 1) / 2)[1] for node, weight in zip(nodes.tolist(), weights))
+        parts = Column(scores.astype(np.float32), run.prepared.lengths.lengths).split()  # type: ignore[attr-defined]
+        for i, part, baseline in zip(waiting, parts, run.at(0.0)[0].tolist()):
+            results[i] = results[i]._replace(token_scores=part, baseline_logit=baseline)
+        waiting, steps = [i for i in waiting if not _adds_up(results[i])], 2 * steps
+    if waiting:
+        warnings.warn(f"Integrated gradients did not add up for {len(waiting)} texts in {_MOST_STEPS} steps.", stacklevel=2)
+
+
+def _adds_up(result: Attribution) -> bool:
+    change = result.logit - (result.baseline_logit or 0.0)
+    return bool(abs(result.token_scores.sum() - change) <= max(_TOLERANCE * abs(change), 1e-5))
+
+
+class _Run:
+    """Passes over one batch, whose features and embeddings are computed once."""
+
+    def __init__(self, component: Component, docs: list[Doc], labels: np.ndarray | None) -> None:
+        self.module, self.exclusive = component.shim.module, component.exclusive
+        self.prepared: Prepared = prepare(component.pipe.model, docs)
+        with torch.no_grad():
+            self.inputs: Inputs = self.module.embed(self.prepared.batch, Mode())
+        self.labels: np.ndarray = np.zeros(0) if labels is None else labels
+
+    @torch.enable_grad()
+    def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Output]:
+        """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""
+        inputs = probed(self.inputs, scale)
+        output = self.module(self.prepared.batch, inputs, Mode())
+        logits = self.module.logits(output.branches)
+        if not len(self.labels):
+            self.labels = logits.argmax(1).cpu().numpy()
+        target = self._log_odds(logits)
+        leaves = [leaf for leaf in (inputs.sequences.probe, inputs.ngram_values) if leaf is not None]
+        gradients = [gradient.cpu().numpy() for gradient in torch.autograd.grad(target.sum(), leaves)]
+        scores = np.bincount(inputs.tokens, gradients[0]) / (scale or 1)
+        if (ngrams := self.prepared.batch.ngrams) and (owners := self.prepared.ngram_owners) is not None:
+            scores += np.bincount(owners, _spread(gradients[1] * ngrams[1]), minlength=len(scores))
+        return target.detach().cpu().numpy(), scores, output
+
+    def _log_odds(self, logits: Tensor) -> Tensor:
+        index = to_device(self.labels, logits.device)[:, None]
+        own = logits.gather(1, index)[:, 0]
+        return own - logits.scatter(1, index, -torch.inf).logsumexp(1) if self.exclusive else own
+
+
+def _spread(terms: np.ndarray) -> np.ndarray:
+    """Share each n-gram's term equally among its units. `terms[i, n - 1]` is the n-gram starting at unit i."""
+    shares = np.zeros(len(terms))
+    for n in range(1, min(terms.shape) + 1):
+        for offset in range(n):
+            shares[offset:] += terms[: len(terms) - offset, n - 1] / n
+    return shares

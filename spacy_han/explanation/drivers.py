@@ -1,0 +1,43 @@
+"""The words that most drive each label over a labelled file. A signature or template line shows up here."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from spacy.language import Language
+from spacy.tokens import Doc
+
+from ..progress import progress_bar
+from .api import explain_many
+
+
+def find_drivers(
+    nlp: Language, docs: Sequence[Doc], truths: Sequence[list[str]], *, component: str, method: str, top: int = 15
+) -> dict[str, list[dict[str, Any]]]:
+    """For each label, the words with the most evidence for it in the documents that truly have it.
+
+    `score` is a word's mean total a document. `inside` and `outside` are the shares of documents with and
+    without the label that hold the word.
+    """
+    words = [{token.lower_ for token in doc} for doc in docs]
+    everywhere = Counter(word for held in words for word in held)
+    drivers = {}
+    for label in progress_bar("Explaining", "labels", sorted({label for truth in truths for label in truth})):
+        members = [i for i, truth in enumerate(truths) if label in truth]
+        inside = Counter(word for i in members for word in words[i])
+        totals: Any = Counter()
+        for found in explain_many(nlp, [docs[i] for i in members], label, component=component, method=method):
+            for token, score in zip(found.doc, found.token_scores.tolist()):
+                if not token.is_space:
+                    totals[token.lower_] += score
+        drivers[label] = [
+            {
+                "word": word,
+                "score": total / len(members),
+                "inside": inside[word] / len(members),
+                "outside": (everywhere[word] - inside[word]) / max(1, len(docs) - len(members)),
+            }
+            for word, total in totals.most_common(top)
+            if total > 0
+        ]
+    return drivers

@@ -1,0 +1,50 @@
+"""Whether a ranking of tokens matches what the model depends on (DeYoung et al. 2020).
+
+Comprehensiveness is the fall in the explained label's probability when the top tokens are deleted: higher
+is better. Sufficiency is the fall when only they are kept: lower is better.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from spacy.language import Language
+from spacy.tokens import Doc
+
+from ..progress import progress_bar
+from .api import Explanation
+
+SHARES = (0.01, 0.05, 0.1, 0.2)
+
+
+def keep_tokens(doc: Doc, kept: np.ndarray) -> Doc:
+    table = doc.to_array(["ORTH", "SPACY"])[kept]  # type: ignore[list-item]
+    return Doc(doc.vocab, words=table[:, 0].tolist(), spaces=table[:, 1].astype(bool).tolist())
+
+
+def measure_ranking(
+    nlp: Language, explanations: Sequence[Explanation], rankings: Sequence[np.ndarray]
+) -> dict[str, float]:
+    """Both measures, averaged over `SHARES` and the documents. A higher value in a ranking comes first."""
+    falls = []
+    for explanation, ranking in progress_bar("Faithfulness", "docs", list(zip(explanations, rankings))):
+        doc, label = explanation.doc, explanation.label
+        ranks = np.argsort(np.argsort(-ranking, kind="stable"))
+        tops = [ranks < max(1, round(share * len(doc))) for share in SHARES]
+        altered = [keep_tokens(doc, ~top) for top in tops] + [keep_tokens(doc, top) for top in tops]
+        falls.append([explanation.cats[label] - result.cats[label] for result in nlp.pipe(altered)])
+    deleted, kept = np.mean(falls, axis=0).reshape(2, -1).mean(1).tolist()
+    return {"comprehensiveness": deleted, "sufficiency": kept}
+
+
+def measure_faithfulness(nlp: Language, explanations: Sequence[Explanation]) -> dict[str, dict[str, float]]:
+    """The explanations' own ranking, beside attention's and a random one."""
+    usable = [explanation for explanation in explanations if len(explanation.doc) > 1]
+    if not usable:
+        return {}
+    rng = np.random.default_rng(0)
+    rankings = {
+        usable[0].method: [explanation.token_scores for explanation in usable],
+        "attention": [explanation.attention for explanation in usable],
+        "random": [rng.random(len(explanation.doc)) for explanation in usable],
+    }
+    return {name: measure_ranking(nlp, usable, ranking) for name, ranking in rankings.items()}

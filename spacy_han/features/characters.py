@@ -1,0 +1,65 @@
+"""Tokens to characters and their syllables."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from spacy.strings import hash_string
+
+from .lookup import Lookup
+from .tokens import Column, Tokens
+
+
+class Characters(NamedTuple):
+    codes: np.ndarray
+    """Code points in plain, simplified script."""
+    owners: np.ndarray
+    """The token of each, as an index into the batch."""
+    syllables: np.ndarray
+    """Keys of the syllables, or zeros if they were not asked for."""
+
+
+@cache
+def _syllable_keys(tones: bool) -> np.ndarray:
+    """Models store a syllable by the hash of its spelling, which a new pypinyin release cannot renumber."""
+    from .pinyin import readings
+
+    return np.array([hash_string(syllable) for syllable in readings(tones).syllables], dtype=np.uint64)
+
+
+def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False) -> Characters:
+    # pypinyin takes a third of a second to import, which English models need not pay.
+    from .pinyin import encode, readings, simplify
+
+    pieces = np.array(tokens.texts, dtype=object)[tokens.kinds].tolist()
+    widths = np.array(list(map(len, tokens.texts)))[tokens.kinds]
+    bounds = zip(tokens.starts.tolist(), tokens.lengths.cumsum().tolist())
+    # The separators keep a phrase from spanning two documents.
+    text = simplify("\n".join("".join(pieces[first:last]) for first, last in bounds))
+    real = np.ones(len(text), dtype=bool)
+    real[(np.add.reduceat(widths, tokens.starts) + 1).cumsum()[:-1] - 1] = False
+    codes = encode(text)[real].astype(np.uint64)
+    keys = _syllable_keys(tones)[readings(tones)(text)[real]] if pinyin else np.zeros_like(codes)
+    return Characters(codes, np.repeat(np.arange(len(tokens)), widths), keys)
+
+
+def all_syllables(tones: bool) -> np.ndarray:
+    return _syllable_keys(tones)[1:]
+
+
+def homophone_groups(codes: np.ndarray) -> np.ndarray:
+    """A number that characters share if their usual toneless reading is the same; 0 if they have none."""
+    from .pinyin import readings
+
+    return readings(False).usual[codes]
+
+
+class CharacterIds:
+    def __init__(self, characters: Lookup, syllables: Lookup, *, pinyin: bool, tones: bool) -> None:
+        self.characters, self.syllables, self.pinyin, self.tones = characters, syllables, pinyin, tones
+
+    def __call__(self, tokens: Tokens, sentences: Column) -> dict[str, Column]:
+        found = read_characters(tokens, pinyin=self.pinyin, tones=self.tones)
+        owners = tokens.local(found.owners)
+        ids = np.stack([self.characters(found.codes), self.syllables(found.syllables)], 1)
+        return {"ids": Column(ids, owners.counts), "owners": owners}

@@ -1,0 +1,61 @@
+"""A batch of Docs as flat arrays, from which every feature is computed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from spacy.attrs import LOWER, ORTH, SENT_START, SPACY
+from spacy.tokens import Doc
+
+
+class Column(NamedTuple):
+    """Values for a batch, document after document. An index of a token counts within its document."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    """How many values each document has."""
+
+    def split(self) -> list[np.ndarray]:
+        return np.split(self.values, self.counts.cumsum()[:-1])
+
+    @classmethod
+    def join(cls, parts: Sequence[np.ndarray]) -> "Column":
+        return cls(np.concatenate(parts), np.array([len(part) for part in parts]))
+
+
+def token_array(doc: Doc) -> np.ndarray:
+    return doc.to_array([ORTH, LOWER, SPACY, SENT_START])
+
+
+class Tokens:
+    """The tokens of one or more non-empty Docs."""
+
+    def __init__(self, docs: Sequence[Doc]) -> None:
+        table, self.lengths = Column.join([token_array(doc) for doc in docs])
+        self.strings = docs[0].vocab.strings
+        self.starts = self.lengths.cumsum() - self.lengths
+        self.lower = table[:, 1].copy()
+        self.spaces = table[:, 2].astype(bool)
+        # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
+        self.given_starts = table[:, 3].astype(np.int8)
+        self.distinct, kinds = np.unique(table[:, 0], return_inverse=True)
+        self.kinds = kinds.astype(np.int32)
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The distinct token texts; `kinds` indexes them."""
+        return list(map(self.strings.__getitem__, self.distinct.tolist()))
+
+    @property
+    def documents(self) -> np.ndarray:
+        """[tokens] Each token's document."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def local(self, owners: np.ndarray) -> Column:
+        """Ascending indexes of tokens in the batch, as indexes within their documents."""
+        counts = np.diff(np.searchsorted(owners, self.starts), append=len(owners))
+        return Column(owners - np.repeat(self.starts, counts), counts)

@@ -1,0 +1,68 @@
+"""Writing files and folders so that they appear whole or not at all."""
+
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import HanError
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
+    """Yields a path beside `target` to write to. It takes `target`'s place only if the block succeeds.
+
+    An existing folder is replaced only with `folder=True`.
+    """
+    if target.is_dir() and not folder:
+        raise HanError(f"{target} is a folder. Give the name of a file to write.")
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.partial")
+    remove(draft)  # Left by a process that was killed.
+    try:
+        yield draft
+        if target.exists() and (target.is_dir() or draft.is_dir()):
+            _exchange(draft, target)
+        else:
+            os.replace(draft, target)
+    finally:
+        remove(draft)
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise HanError(f"Writing {output} would replace an input or another output. Give it another name.")
+        taken.add(output.resolve())
+
+
+def write_text(target: Path, text: str) -> None:
+    with replacing(target) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _exchange(first: Path, second: Path) -> None:
+    """Swap two paths: in one step on Linux and macOS, and by quick renames where the system cannot."""
+    libc = None if sys.platform == "win32" else ctypes.CDLL(None)
+    a, b, here, swap = os.fsencode(first), os.fsencode(second), -100, 2
+    if libc and hasattr(libc, "renameat2") and libc.renameat2(here, a, here, b, swap) == 0:
+        return
+    if libc and hasattr(libc, "renamex_np") and libc.renamex_np(a, b, swap) == 0:
+        return
+    aside = second.with_name(f"{second.name}.previous")
+    remove(aside)
+    os.replace(second, aside)
+    os.replace(first, second)
+    os.replace(aside, first)

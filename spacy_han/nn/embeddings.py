@@ -1,0 +1,118 @@
+"""Ids to vectors. Each embedding returns its sequences, and the input that each position stands for."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .encoder import Sequences
+from .mode import Mode
+from .segments import Segments, to_device
+
+UNKNOWN = 0
+
+
+class Table(nn.Module):
+    """A matrix of which a step reads, and so updates, only a few rows.
+
+    Row-wise Adagrad trains it: a step is `learn_rate_scale` times the optimiser's rate, times the row's
+    gradient over sqrt(`damping` + the sum of its squared gradients so far).
+    """
+
+    def __init__(self, rows: int, width: int, learn_rate_scale: float, damping: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(rows, width), requires_grad=learn_rate_scale > 0)
+        self.learn_rate_scale, self.damping = learn_rate_scale, damping
+
+    def forward(self, rows: np.ndarray, mode: Mode) -> Tensor:
+        return F.embedding(to_device(rows, self.weight.device), mode.weight(self.weight), sparse=True)
+
+
+def _embedding_table(rows: int, width: int, learn_rate_scale: float) -> Table:
+    return Table(rows, width, 20 * width**0.5 * learn_rate_scale, damping=0.01)
+
+
+def _chosen(count: int, rate: float, mode: Mode) -> np.ndarray:
+    """Inputs to corrupt. All noise stops when dropout is 0."""
+    return (torch.rand(count) < rate).numpy() if rate and mode.dropout else np.zeros(count, dtype=bool)
+
+
+class WordEmbedding(nn.Module):
+    def __init__(self, rows: int, width: int, *, word_dropout: float, learn_rate_scale: float) -> None:
+        super().__init__()
+        self.words = _embedding_table(rows, width, learn_rate_scale)
+        self.width = width
+        self.word_dropout = word_dropout
+
+    def forward(self, ids: np.ndarray, segments: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        sources = np.arange(len(ids))
+        if not mode.learn:
+            return Sequences(self.words.weight.detach(), ids, segments, constant=True), sources
+        ids = np.where(_chosen(len(ids), self.word_dropout, mode), UNKNOWN, ids)
+        distinct, rows = np.unique(ids, return_inverse=True)
+        return Sequences(mode.drop(self.words(distinct, mode)), rows, segments), sources
+
+
+class CharPinyinEmbedding(nn.Module):
+    """Characters, with their syllables beside them ("features"), after them ("sequence") or left out (None)."""
+
+    sounds: Tensor
+    """[characters] The group of toneless homophones that each character belongs to; 0 for none."""
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        characters: int,
+        syllables: int,
+        *,
+        width: int,
+        pinyin_width: int,
+        combine: str | None,
+        char_dropout: float,
+        homophone_noise: float,
+        learn_rate_scale: float,
+    ) -> None:
+        super().__init__()
+        self.characters = _embedding_table(characters, width, learn_rate_scale)
+        self.syllables = _embedding_table(syllables if combine else 0, pinyin_width, learn_rate_scale)
+        self.register_buffer("sounds", torch.zeros(characters, dtype=torch.int64))
+        self.register_buffer("frequencies", torch.zeros(characters, dtype=torch.int64))
+        self.width = width + pinyin_width if combine == "features" else width
+        self.combine, self.char_dropout, self.homophone_noise = combine, char_dropout, homophone_noise
+        self._homophones: tuple[np.ndarray, ...] | None = None
+
+    def forward(self, ids: np.ndarray, segments: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        """`ids` [characters, 2] holds each character's row and its syllable's."""
+        characters, syllables, sources = ids[:, 0], ids[:, 1], np.arange(len(ids))
+        if mode.dropout:
+            characters = self._mistype(characters, _chosen(len(ids), self.homophone_noise, mode))
+            characters[_chosen(len(ids), self.char_dropout, mode)] = UNKNOWN
+        if self.combine == "features":
+            base = len(self.syllables.weight)
+            pairs, rows = np.unique(characters * base + syllables, return_inverse=True)
+            vectors = torch.cat([self.characters(pairs // base, mode), self.syllables(pairs % base, mode)], 1)
+        else:
+            distinct, rows = np.unique(characters, return_inverse=True)
+            vectors = self.characters(distinct, mode)
+        if self.combine == "sequence":
+            distinct, syllable_rows = np.unique(syllables, return_inverse=True)
+            order = np.argsort(np.tile(segments.owners, 2), kind="stable")
+            rows, sources = np.concatenate([rows, syllable_rows + len(vectors)])[order], order % len(ids)
+            vectors = torch.cat([vectors, self.syllables(distinct, mode)])
+            segments = Segments(2 * segments.lengths)
+        return Sequences(mode.drop(vectors), rows, segments), sources
+
+    def _mistype(self, characters: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """Redraw the chosen characters from those that sound the same, by frequency."""
+        if self._homophones is None:
+            sounds, frequencies = self.sounds.cpu().numpy(), self.frequencies.cpu().numpy()
+            order = np.argsort(sounds, kind="stable")
+            masses = np.bincount(sounds, frequencies)
+            self._homophones = sounds, order, frequencies[order].cumsum(), masses, masses.cumsum() - masses
+        sounds, order, cumulative, masses, floors = self._homophones
+        places = np.flatnonzero(chosen & (sounds[characters] > 0))
+        groups = sounds[characters[places]]
+        draws = floors[groups] + torch.rand(len(places)).numpy() * masses[groups]
+        characters = characters.copy()
+        characters[places] = order[np.searchsorted(cumulative, draws, side="right")]
+        return characters

@@ -1,0 +1,103 @@
+"""One bidirectional recurrent layer over ragged sequences."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .kernels import cpu_recurrence, fused, recurrence_kernels, reference
+from .mode import Mode
+from .segments import Segments, to_device
+
+# A larger embedding table is projected batch by batch, as its projection would take too much memory.
+_MOST_KEPT_ROWS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequences of vectors, in which each distinct vector is stored, and so projected, only once."""
+
+    vectors: Tensor
+    """[R, D]"""
+    rows: np.ndarray
+    """[T] Each position's row of `vectors`."""
+    segments: Segments
+    constant: bool = False
+    """Whether `vectors` is a whole embedding table, the same for every batch until weights change."""
+    probe: Tensor | None = None
+    """[T] Ones that multiply the positions' vectors. Their gradient is input x gradient."""
+
+    @classmethod
+    def of(cls, vectors: Tensor, segments: Segments) -> "Sequences":
+        return cls(vectors, np.arange(len(vectors)), segments)
+
+    def compact(self) -> "Sequences":
+        """Without the vectors that no position uses."""
+        used, rows = np.unique(self.rows, return_inverse=True)
+        vectors = self.vectors[to_device(used, self.vectors.device)]
+        return replace(self, vectors=vectors, rows=rows, constant=False)
+
+    def select(self, positions: slice | np.ndarray, segments: Segments) -> "Sequences":
+        part = Sequences(self.vectors, self.rows[positions], segments, self.constant)
+        return part if self.constant else part.compact()
+
+
+class BiRNN(nn.Module):
+    """h_t = [forward state at t; backward state at t], from a GRU or an LSTM with `hidden` units each way."""
+
+    def __init__(self, cell: str, width: int, hidden: int) -> None:
+        super().__init__()
+        kind = {"gru": nn.GRU, "lstm": nn.LSTM}[cell]
+        self.ahead: nn.RNNBase = kind(width, hidden)
+        self.back: nn.RNNBase = kind(width, hidden)
+        self.hidden = hidden
+        self.kept_projection: Tensor | None = None
+
+    def forward(self, inputs: Sequences, mode: Mode, carry: Tensor | None = None) -> Tensor:
+        """Returns [T, 2 * hidden].
+
+        `carry` [sequences, direction, (h, c), hidden] holds the initial states and receives the final
+        ones. It is for prediction only.
+        """
+        vectors, segments = inputs.vectors, inputs.segments
+        kernels = recurrence_kernels(vectors, self.hidden)
+        if kernels is None or (carry is not None and kernels is not cpu_recurrence):
+            return self._unfused(inputs, carry)
+        if inputs.constant and len(vectors) > _MOST_KEPT_ROWS:
+            inputs = inputs.compact()
+        rows = to_device(inputs.rows, vectors.device)
+        gates_in, w_hh, bias = self._project(inputs, mode), self._both("weight_hh", mode), self._bias(mode)
+        if torch.is_grad_enabled():
+            states = fused.Recurrence.apply(gates_in, w_hh, bias, inputs.probe, rows, segments, kernels)
+        else:
+            carried = {} if carry is None else {"carry": carry}
+            states, _ = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=False, **carried)
+        return states.flatten(1)
+
+    def _both(self, name: str, mode: Mode) -> Tensor:
+        return torch.stack([mode.weight(getattr(cell, f"{name}_l0")) for cell in (self.ahead, self.back)])
+
+    def _bias(self, mode: Mode) -> Tensor:
+        b_ih, b_hh, split = self._both("bias_ih", mode), self._both("bias_hh", mode), 2 * self.hidden
+        if isinstance(self.ahead, nn.LSTM):
+            return b_ih + b_hh
+        return torch.cat([(b_ih + b_hh)[:, :split], b_ih[:, split:], b_hh[:, split:]], 1)
+
+    def _project(self, inputs: Sequences, mode: Mode) -> Tensor:
+        projection = self.kept_projection if inputs.constant else None
+        if projection is None:
+            w_ih = self._both("weight_ih", mode).flatten(0, 1)
+            projection = (inputs.vectors @ w_ih.T).unflatten(1, (2, -1))
+            if inputs.constant:
+                self.kept_projection = projection
+        return projection
+
+    def _unfused(self, inputs: Sequences, carry: Tensor | None) -> Tensor:
+        vectors = inputs.vectors.index_select(0, to_device(inputs.rows, inputs.vectors.device))
+        if inputs.probe is not None:
+            vectors = vectors * inputs.probe[:, None]
+        cells = self.ahead, self.back
+        if carry is None and vectors.is_cuda:
+            return reference.faster_layout(cells, vectors, inputs.segments)(cells, vectors, inputs.segments)
+        return reference.packed(cells, vectors, inputs.segments, carry)

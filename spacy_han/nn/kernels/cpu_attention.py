@@ -1,0 +1,99 @@
+"""Scores, softmax and weighted sum in one pass over each sequence. `reference.attend` is the definition."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...jit import compiled
+from ..segments import Segments
+from . import threads
+from .memory import as_arrays, empty
+from .simd import LANES, flush, fma, load, splat, store, tanh, total
+
+
+class Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool
+    ) -> tuple[Tensor, Tensor]:
+        pooled, weights = empty(len(segments), values.shape[1]), empty(segments.total)
+        arrays = as_arrays(keys, queries, values, pooled, weights)
+        threads.run(_forward, segments.total, segments.starts, segments.ends, squash, *arrays)
+        ctx.save_for_backward(keys, queries, values, pooled, weights)
+        ctx.segments, ctx.squash = segments, squash
+        ctx.mark_non_differentiable(weights)
+        return pooled, weights
+
+    @staticmethod
+    def backward(ctx: Any, d_pooled: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        gradients = [empty(*tensor.shape) for tensor in ctx.saved_tensors[:3]]
+        arrays = as_arrays(*ctx.saved_tensors, d_pooled, *gradients)
+        threads.run(_backward, ctx.segments.total, ctx.segments.starts, ctx.segments.ends, ctx.squash, *arrays)
+        return *gradients, None, None
+
+
+@compiled
+def _share(worker: int, workers: int, starts: Any, ends: Any) -> tuple[int, int]:
+    """A run of sequences with about the same number of positions for every worker."""
+    first = np.searchsorted(starts, ends[-1] * worker // workers)
+    return int(first), int(np.searchsorted(starts, ends[-1] * (worker + 1) // workers))
+
+
+@compiled
+def _forward(
+    worker: int, workers: int, starts: Any, ends: Any, squash: bool,
+    keys: Any, queries: Any, values: Any, pooled: Any, weights: Any,
+) -> None:  # fmt: skip
+    K, V = keys.shape[1], values.shape[1]
+    first, last = _share(worker, workers, starts, ends)
+    for s in range(first, last):
+        highest = np.float32(-np.inf)
+        for t in range(starts[s], ends[s]):
+            score = splat(0)
+            for j in range(0, K, LANES):
+                key = load(keys, t * K + j, K - j)
+                score = fma(tanh(key) if squash else key, load(queries, s * K + j, K - j), score)
+            weights[t] = total(score)
+            highest = max(highest, weights[t])
+        mass = 0.0
+        for t in range(starts[s], ends[s]):
+            weights[t] = np.exp(weights[t] - highest)
+            mass += weights[t]
+        pooled[s] = 0
+        for t in range(starts[s], ends[s]):
+            weights[t] /= mass
+            weight = splat(weights[t])
+            for j in range(0, V, LANES):
+                n, at = V - j, s * V + j
+                store(pooled, at, n, fma(weight, load(values, t * V + j, n), load(pooled, at, n)))
+
+
+@compiled
+def _backward(
+    worker: int, workers: int, starts: Any, ends: Any, squash: bool,
+    keys: Any, queries: Any, values: Any, pooled: Any, weights: Any,
+    d_pooled: Any, d_keys: Any, d_queries: Any, d_values: Any,
+) -> None:  # fmt: skip
+    K, V = keys.shape[1], values.shape[1]
+    first, last = _share(worker, workers, starts, ends)
+    for s in range(first, last):
+        d_queries[s] = 0
+        for t in range(starts[s], ends[s]):
+            # Through the softmax: d_score = weight * d_pooled . (value - pooled).
+            weight, dot = splat(weights[t]), splat(0)
+            for j in range(0, V, LANES):
+                n = V - j
+                d_out = load(d_pooled, s * V + j, n)
+                dot = fma(d_out, load(values, t * V + j, n) - load(pooled, s * V + j, n), dot)
+                store(d_values, t * V + j, n, flush(weight * d_out))
+            d_score = flush(weight * splat(total(dot)))
+            for j in range(0, K, LANES):
+                n, at = K - j, s * K + j
+                key, d_key = load(keys, t * K + j, n), d_score * load(queries, at, n)
+                if squash:
+                    key = tanh(key)
+                    d_key = d_key * (splat(1) - key * key)
+                store(d_keys, t * K + j, n, d_key)
+                store(d_queries, at, n, fma(d_score, key, load(d_queries, at, n)))

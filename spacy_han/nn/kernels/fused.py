@@ -1,0 +1,71 @@
+"""The recurrence as one autograd step, around the CPU's or the GPU's kernels.
+
+With T positions, R distinct inputs, H units and G gates (3 for a GRU, 4 for an LSTM), in PyTorch's order:
+
+    gates_in  [R, 2, G*H]  W_ih x for each distinct input and direction, without bias
+    rows      [T]          each position's row of gates_in
+    w_hh      [2, G*H, H]
+    bias      [2, 4*H]     b_ih + b_hh. A GRU's candidate keeps the two apart: b_hn is the fourth slot
+    states    [T, 2, H]
+    saved     [T, 2, 4*H]  the gates, and an LSTM's cell in a fifth slot
+
+A device's kernels provide `forward`, `backward`, `sum_by_row` and `dot_with_row`. `backward` overwrites
+the saved gates with the gradients of their inputs, which halves the memory that a step touches.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..segments import Segments, to_device
+
+
+class Recurrence(torch.autograd.Function):
+    """`probe` stands for a factor of 1 on each position's input, so its gradient is input x gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        gates_in: Tensor,
+        w_hh: Tensor,
+        bias: Tensor,
+        probe: Tensor | None,
+        rows: Tensor,
+        segments: Segments,
+        kernels: Any,
+    ) -> Tensor:
+        states, ctx.gates = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=True)
+        ctx.save_for_backward(gates_in, w_hh, rows, states)
+        ctx.segments, ctx.kernels = segments, kernels
+        return states
+
+    @staticmethod
+    def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        if ctx.gates is None:
+            raise RuntimeError("The fused recurrence allows one backward pass for each forward pass.")
+        gates_in, w_hh, rows, states = ctx.saved_tensors
+        d_gates, ctx.gates = ctx.gates, None
+        ctx.kernels.backward(d_states.contiguous(), states, d_gates, w_hh, ctx.segments)
+        wants_input, wants_weights, wants_bias, wants_probe = ctx.needs_input_grad[:4]
+        d_input = d_weights = d_bias = d_probe = None
+        if wants_probe:
+            d_probe = ctx.kernels.dot_with_row(d_gates, rows, gates_in)
+        if wants_input or wants_bias:
+            sums = ctx.kernels.sum_by_row(d_gates, rows, len(gates_in), 4 * states.shape[2])
+            d_input, d_bias = sums[:, :, : gates_in.shape[2]], sums.sum(0)
+        if wants_weights:
+            d_weights = _recurrent_weight_gradient(d_gates, states, ctx.segments, w_hh.shape[1])
+        return d_input, d_weights, d_bias, d_probe, None, None, None
+
+
+def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segments, width: int) -> Tensor:
+    """The sum over positions of d_gates[t] (x) the state before t, as products of shifted views."""
+    H = states.shape[2]
+    # A sequence's first step follows a zero state, not its neighbour's last one.
+    d_gates[:, 0].index_fill_(0, to_device(segments.starts, states.device), 0)
+    d_gates[:, 1].index_fill_(0, to_device(segments.ends - 1, states.device), 0)
+    slots = [slice(0, 4 * H)] if width == 4 * H else [slice(0, 2 * H), slice(3 * H, 4 * H)]
+    ahead = torch.cat([d_gates[1:, 0, slot].T @ states[:-1, 0] for slot in slots])
+    back = torch.cat([d_gates[:-1, 1, slot].T @ states[1:, 1] for slot in slots])
+    return torch.stack([ahead, back])

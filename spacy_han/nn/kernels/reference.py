@@ -1,0 +1,96 @@
+"""The same operations in plain PyTorch: the tests' reference, and the way to cuDNN on a GPU."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from ..segments import Segments, to_device
+
+# Padding is not tried when it would multiply the positions by more than this.
+_MOST_PADDING = 8
+_fastest: dict[tuple[object, ...], Callable[..., Tensor]] = {}
+
+
+def attend(
+    keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool
+) -> tuple[Tensor, Tensor]:
+    """weights = softmax(key . query) within each sequence; pooled = sum of weight * value.
+
+    keys [T, K], through tanh if `squash`; queries [S, K]; values [T, V]. Returns [S, V] and [T].
+    """
+    owners = to_device(segments.owners, keys.device)
+    scores = ((keys.tanh() if squash else keys) * queries.index_select(0, owners)).sum(1)
+    zeros = scores.new_zeros(len(segments))
+    highest = zeros.scatter_reduce(0, owners, scores.detach(), "amax", include_self=False)
+    mass = (scores - highest[owners]).exp()
+    weights = mass / zeros.index_add(0, owners, mass).index_select(0, owners)
+    pooled = values.new_zeros(len(segments), values.shape[1]).index_add(0, owners, weights[:, None] * values)
+    return pooled, weights.detach()
+
+
+def packed(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments, carry: Tensor | None = None) -> Tensor:
+    """Run one cell forward in time and one backward, on `PackedSequence`s. [T, D] -> [T, 2H]."""
+    order = segments.longest_first
+    sizes = torch.from_numpy(np.bincount(segments.lengths)[::-1].cumsum()[::-1][1:].copy())
+    step_starts = sizes.numpy().cumsum() - sizes.numpy()
+    rank = np.argsort(order)[segments.owners]
+    outputs = []
+    for direction, (cell, steps) in enumerate(zip(cells, _steps(segments))):
+        slots = step_starts[steps] + rank
+        sequence = PackedSequence(inputs.index_select(0, to_device(np.argsort(slots), inputs.device)), sizes)
+        if carry is None:
+            states, _ = cell(sequence)
+        else:
+            index, lstm = to_device(order, inputs.device), isinstance(cell, nn.LSTM)
+            h, c = carry[index, direction, 0][None], carry[index, direction, 1][None]
+            states, final = cell(sequence, (h, c) if lstm else h)
+            for slot, state in enumerate(final if lstm else [final]):
+                carry[index, direction, slot] = state[0]
+        outputs.append(states.data.index_select(0, to_device(slots, inputs.device)))
+    return torch.cat(outputs, 1)
+
+
+def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Tensor:
+    """The same on a padded grid. Each direction has its padding last, so no real state reads it."""
+    count, longest = len(segments), int(segments.lengths.max())
+    outputs = []
+    for cell, steps in zip(cells, _steps(segments)):
+        slots = to_device(steps * count + segments.owners, inputs.device)
+        grid = inputs.new_zeros(longest * count, inputs.shape[1]).index_copy(0, slots, inputs)
+        states, _ = cell(grid.view(longest, count, -1))
+        outputs.append(states.flatten(0, 1).index_select(0, slots))
+    return torch.cat(outputs, 1)
+
+
+def faster_layout(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Callable[..., Tensor]:
+    """`padded` or `packed`, timed once for each order of magnitude of batch. Neither always wins on cuDNN."""
+    waste = len(segments) * int(segments.lengths.max()) // segments.total
+    if waste > _MOST_PADDING:
+        return packed
+    shape = segments.total.bit_length(), len(segments).bit_length(), waste.bit_length()
+    key = cells[0].mode, cells[0].input_size, cells[0].hidden_size, inputs.device, torch.is_grad_enabled(), shape
+
+    def seconds(layout: Callable[..., Tensor]) -> float:
+        for _ in range(2):  # The first run pays for allocation.
+            began = time.perf_counter()
+            trial = inputs.detach().requires_grad_(torch.is_grad_enabled())
+            result = layout(cells, trial, segments).sum()
+            if result.requires_grad:
+                result = torch.autograd.grad(result, trial)[0].sum()
+            result.item()
+        return time.perf_counter() - began
+
+    if key not in _fastest:
+        layouts: list[Callable[..., Tensor]] = [packed, padded]
+        _fastest[key] = min(layouts, key=seconds)
+    return _fastest[key]
+
+
+def _steps(segments: Segments) -> tuple[np.ndarray, np.ndarray]:
+    """The time step at which each direction reads each position."""
+    ahead = np.arange(segments.total) - segments.starts[segments.owners]
+    return ahead, segments.lengths[segments.owners] - 1 - ahead

@@ -1,0 +1,26 @@
+"""The linear branch: logits = bias + the sum over a document's n-grams of value * weight[row]."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .embeddings import Table
+from .mode import Mode
+from .segments import Segments, to_device
+
+
+class NGramModel(nn.Module):
+    def __init__(self, rows: int, labels: int, learn_rate_scale: float) -> None:
+        super().__init__()
+        self.table = Table(rows, labels, 3000 * learn_rate_scale, damping=1.0)
+        self.bias = nn.Parameter(torch.zeros(labels))
+
+    def forward(self, rows: np.ndarray, values: Tensor, documents: Segments, mode: Mode) -> Tensor:
+        """`rows` and `values` are [units, n]: the n-grams of each length that start at each unit."""
+        weight, flat = self.table.weight.detach(), rows.ravel()
+        if mode.learn:
+            distinct, flat = np.unique(flat, return_inverse=True)
+            weight = self.table(distinct, mode)
+        index, offsets = to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device)
+        return self.bias + F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())

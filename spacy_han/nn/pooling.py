@@ -1,0 +1,51 @@
+"""From a sequence's states to one vector. Each pooling returns [S, D] vectors and [T] weights."""
+
+import torch
+from torch import Tensor, nn
+
+from .kernels import attend
+from .segments import Segments, to_device
+
+
+class AttentionPooling(nn.Module):
+    """Yang et al. 2016, equations 5-7 for words and 8-10 for sentences.
+
+    u_t = tanh(W h_t + b), or h_t itself without key projection
+    alpha_t = softmax_t(u_t . context)
+    s = sum_t alpha_t h_t
+    """
+
+    def __init__(self, width: int, key_projection: bool) -> None:
+        super().__init__()
+        self.projection = nn.Linear(width, width) if key_projection else None
+        self.context = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
+
+    def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        keys = states if self.projection is None else self.projection(states)
+        queries = self.context.expand(len(segments), -1)
+        return attend(keys, queries, states, segments, squash=self.projection is not None)
+
+
+class MeanPooling(nn.Module):
+    """The paper's HN-AVE."""
+
+    def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        keys, queries = states.new_zeros(len(states), 1), states.new_zeros(len(segments), 1)
+        return attend(keys, queries, states, segments, squash=False)
+
+
+class MaxPooling(nn.Module):
+    """The paper's HN-MAX. A position's weight is its share of the dimensions that it wins."""
+
+    def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        owners = to_device(segments.owners, states.device)
+        lowest = states.new_full((len(segments), states.shape[1]), -torch.inf)
+        pooled = lowest.scatter_reduce(0, owners[:, None].expand_as(states), states, "amax")
+        wins = (states == pooled[owners]).sum(1).to(states.dtype)
+        return pooled, wins / wins.new_zeros(len(segments)).index_add(0, owners, wins)[owners]
+
+
+def make_pooling(kind: str, width: int, key_projection: bool) -> nn.Module:
+    if kind == "attention":
+        return AttentionPooling(width, key_projection)
+    return {"mean": MeanPooling, "max": MaxPooling}[kind]()

@@ -1,0 +1,1 @@
+"""Metrics, and their display in a terminal or a page."""

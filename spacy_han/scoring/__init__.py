@@ -1,0 +1,1 @@
+"""Running a saved pipeline over users' files: to predict, and to evaluate."""

@@ -1,0 +1,105 @@
+"""Rows of predictions as JSON Lines, CSV or Parquet. Each format looks over the input's rows first."""
+
+import csv
+import gzip
+import json
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+from ..corpus.tables import is_gzipped, suffix
+from ..errors import HanError
+
+Fields = dict[str, Any]
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _as_text(value: Any) -> str:
+    return "" if value is None else _json(value) if isinstance(value, list | dict) else str(value)
+
+
+def inert(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+class JsonLines:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def survey(self, rows: list[Fields]) -> None:
+        """Learn what has to be known before the first row is written."""
+
+    def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
+        with self._open(draft, "utf-8") as file:
+            for row in (row for batch in batches for row in batch):
+                valid = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+                file.write(_json(valid) + "\n")
+
+    def _open(self, draft: Path, encoding: str) -> IO[str]:
+        opener: Any = gzip.open if is_gzipped(self.path) else open
+        return opener(draft, "wt", encoding=encoding, newline="", errors="backslashreplace")
+
+
+class Csv(JsonLines):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.columns: Fields = {}
+        self.ascii = True
+
+    def survey(self, rows: list[Fields]) -> None:
+        for row in rows:
+            self.columns |= row
+            self.ascii = self.ascii and all(_as_text(value).isascii() for value in (*row, *row.values()))
+
+    def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
+        # Excel needs a byte-order mark to read anything but ASCII.
+        with self._open(draft, "utf-8" if self.ascii else "utf-8-sig") as file:
+            writer = csv.writer(file, delimiter="\t" if suffix(self.path) == ".tsv" else ",", quoting=csv.QUOTE_ALL)
+            writer.writerow(map(inert, self.columns))
+            for batch in batches:
+                writer.writerows([inert(_as_text(row.get(name))) for name in self.columns] for row in batch)
+
+
+class Parquet:
+    def __init__(self, path: Path) -> None:
+        self.schemas: Fields = {}
+        """For each column; None where its values have no one type, and are written as text."""
+
+    def survey(self, rows: list[Fields]) -> None:
+        import pyarrow as pa
+
+        for name in dict.fromkeys(name for row in rows for name in row):
+            try:
+                schema = pa.table({name: [row.get(name) for row in rows]}).schema
+                if (known := self.schemas.setdefault(name, schema)) is not None:
+                    self.schemas[name] = pa.unify_schemas([known, schema], promote_options="permissive")
+            except (pa.ArrowException, OverflowError):
+                self.schemas[name] = None
+
+    def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet
+
+        # Parquet cannot store an object that has no fields.
+        textual = {name for name, own in self.schemas.items() if own is None or "struct<>" in str(own)}
+        schema = pa.schema((name, pa.string()) if name in textual else own[0] for name, own in self.schemas.items())
+        with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
+            for batch in batches:
+                rows = [{k: _as_text(v) if k in textual and v is not None else v for k, v in r.items()} for r in batch]
+                writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+def choose_output(path: Path) -> JsonLines | Parquet:
+    kinds: Fields = {".jsonl": JsonLines, ".ndjson": JsonLines, ".csv": Csv, ".tsv": Csv, ".parquet": Parquet}
+    if suffix(path) not in kinds or suffix(path) == ".parquet" and is_gzipped(path):
+        raise HanError(f"Cannot tell which format {path} should have. End its name in .jsonl, .csv, .tsv or .parquet.")
+    return kinds[suffix(path)](path)

@@ -1,0 +1,1 @@
+"""spaCy's training loop with our schedule, checkpoints, calibration and ranks."""

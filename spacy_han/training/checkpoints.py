@@ -1,0 +1,95 @@
+"""All that `--resume` needs, in one file that is replaced whole.
+
+Format 1 is safetensors. Its tensors are each trained component's bytes and the optimiser's arrays, and its
+metadata holds the format number, the progress and the update counts as JSON.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from spacy.language import Language
+from thinc.api import Model, Optimizer, get_current_ops, xp2torch
+from thinc.util import get_torch_default_device
+
+from ..errors import HanError
+from ..files import replacing
+
+FORMAT = 1
+_STORES = ("mom1", "mom2", "averages")
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    """Updates so far. With the seed, it also gives the place in the data."""
+    best_loss: float | None = None
+    best_steps: int = 0
+    finished: bool = False
+
+
+def _models(nlp: Language) -> dict[str, Model]:
+    pipes: list[Any] = nlp.pipeline
+    return {name: pipe.model for name, pipe in pipes if isinstance(getattr(pipe, "model", None), Model)}
+
+
+def _owners(nlp: Language) -> dict[tuple[str, int], str]:
+    """thinc's ids differ from run to run, so state is saved by its owner's place in the pipeline."""
+    names = {}
+    for name, model in _models(nlp).items():
+        for i, node in enumerate(model.walk()):
+            names["node", node.id] = f"{name}/{i}"
+            names |= {("shim", shim.id): f"{name}/{i}.{j}" for j, shim in enumerate(node.shims)}
+    return names
+
+
+def _name(owners: dict[tuple[str, int], str], nodes: dict[int, Model], key: tuple[int, str]) -> str:
+    # Nodes and shims are numbered apart, so an id alone does not say which it is.
+    kind = "node" if key[0] in nodes and key[1] in nodes[key[0]].param_names else "shim"
+    return f"{owners[kind, key[0]]}|{key[1]}"
+
+
+def save_checkpoint(path: Path, nlp: Language, optimizer: Optimizer, progress: Progress) -> None:
+    owners, models = _owners(nlp), _models(nlp)
+    nodes = {node.id: node for model in models.values() for node in model.walk()}
+    tensors = {
+        f"model|{name}": torch.from_numpy(np.frombuffer(model.to_bytes(), np.uint8).copy())
+        for name, model in models.items()
+    }
+    for store in _STORES:
+        for key, value in (getattr(optimizer, store) or {}).items():
+            kind, tensor = ("torch", value) if torch.is_tensor(value) else ("thinc", xp2torch(value))
+            tensors[f"{store}|{kind}|{_name(owners, nodes, key)}"] = tensor.cpu().contiguous()
+    counts = {_name(owners, nodes, key): count for key, count in optimizer.nr_update.items()}
+    with replacing(path) as draft:
+        save_file(tensors, draft, {"spacy_han": json.dumps([FORMAT, asdict(progress), counts])})
+
+
+def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress:
+    try:
+        with safe_open(path, "pt") as file:
+            version, *state = json.loads(file.metadata()["spacy_han"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise HanError(f"{path} is cut short or damaged. Train again with --force.") from error
+    if version > FORMAT:
+        raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
+    for name, model in _models(nlp).items():
+        model.from_bytes(tensors.pop(f"model|{name}").numpy().tobytes())
+    ids = {name: number for (_, number), name in _owners(nlp).items()}
+
+    def key(name: str) -> tuple[int, str]:
+        owner, parameter = name.split("|")
+        return ids[owner], parameter
+
+    for name, tensor in tensors.items():
+        store, kind, rest = name.split("|", 2)
+        value = tensor.to(get_torch_default_device()) if kind == "torch" else get_current_ops().asarray(tensor.numpy())
+        getattr(optimizer, store)[key(rest)] = value
+    optimizer.nr_update.update({key(name): count for name, count in state[1].items()})
+    return Progress(**state[0])

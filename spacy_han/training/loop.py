@@ -1,0 +1,125 @@
+"""spaCy's update loop, fed by a resumable stream of batches, with our own evaluation and saving."""
+
+import random
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from spacy.language import Language
+from spacy.schemas import ConfigSchemaTraining
+from spacy.training import Example
+from spacy.training.loop import create_before_to_disk_callback, train_while_improving
+from spacy.util import registry, resolve_dot_names
+
+from ..bridge.model import NON_FINITE
+from ..bridge.pipes import Component
+from ..corpus.reader import Corpus, make_example, sample_docs
+from ..errors import HanError
+from ..files import replacing
+from ..progress import progress_bar
+from .calibration import DEV_TOKENS, calibrate
+from .checkpoints import Progress, load_checkpoint, save_checkpoint
+from .ranks import Ranks, Synchronised
+from .schedule import Batcher
+
+BEST, CHECKPOINT = "model-best", "checkpoint.safetensors"
+
+
+def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_dev: bool) -> Progress:
+    """Goes on from `out`'s checkpoint if there is one. The best model has the lowest calibrated dev loss."""
+    config = nlp.config.interpolate()
+    T = registry.resolve(config["training"], schema=ConfigSchemaTraining)
+    corpus, dev_corpus = resolve_dot_names(config, [T["train_corpus"], T["dev_corpus"]])
+    optimizer, before_to_disk = T["optimizer"], create_before_to_disk_callback(T["before_to_disk"])
+    progress = load_checkpoint(out / CHECKPOINT, nlp, optimizer) if (out / CHECKPOINT).exists() else Progress()
+    if progress.finished:
+        return progress
+    for _ in range(progress.steps):
+        optimizer.step_schedules()
+    dev = list(sample_docs(nlp, dev_corpus, DEV_TOKENS)) if has_dev and ranks.writes else []
+    total = T["max_steps"] + 1 if T["max_steps"] else sys.maxsize  # As spaCy counts them, from step 0.
+    frequency = T["eval_frequency"] or 200
+    steps = train_while_improving(
+        Synchronised(nlp, ranks, T["frozen_components"]) if ranks.world > 1 else nlp,  # type: ignore[arg-type]
+        optimizer,
+        _batches(nlp, corpus, T["batcher"], T["seed"] or 0, ranks, progress.steps),
+        lambda: (0.0, {}),
+        dropout=T["dropout"] if isinstance(T["dropout"], float) else islice(T["dropout"], progress.steps, None),
+        accumulate_gradient=T["accumulate_gradient"],
+        exclude=T["frozen_components"],
+        annotating_components=T["annotating_components"],
+        before_update=T["before_update"],
+        # These count from the start of a run, so they are applied below, where a resumed run's count is known.
+        eval_frequency=sys.maxsize,
+        patience=0,
+        max_steps=0,
+    )
+    began = time.monotonic()
+    with progress_bar("Training", "steps", total=total, initial=progress.steps, disable=not ranks.writes) as bar:
+        for _, info, _ in steps:
+            progress.steps += 1
+            bar.update()
+            progress.finished = progress.steps >= total or 0 < T["max_epochs"] <= info["epoch"]
+            if not progress.finished and (progress.steps == 1 or (progress.steps - 1) % frequency):
+                continue
+            if ranks.writes:
+                with nlp.use_params(optimizer.averages):
+                    fit = calibrate(nlp, component, dev) if dev else None
+                    best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
+                    if best:
+                        progress.best_loss, progress.best_steps = fit and fit.loss, progress.steps  # type: ignore
+                        _save_best(before_to_disk(nlp), component, out / BEST)
+                progress.finished |= 0 < T["patience"] <= progress.steps - progress.best_steps
+                save_checkpoint(out / CHECKPOINT, nlp, optimizer, progress)
+                place = f"step {progress.steps - 1:>6}  epoch {info['epoch'] + 1:>2}  {time.monotonic() - began:5.0f} s"
+                bar.write(f"{place}  {fit or ''}{'  saved' * best}")
+                sys.stdout.flush()
+            if ranks.from_writer(progress.finished):
+                break
+    return progress
+
+
+def _save_best(nlp: Language, component: Component, path: Path) -> None:
+    if not all(parameter.isfinite().all() for parameter in component.shim.module.parameters()):
+        raise HanError(NON_FINITE)
+    with replacing(path, folder=True) as draft:
+        nlp.to_disk(draft)
+
+
+def _batches(
+    nlp: Language, corpus: Any, batcher: Any, seed: int, ranks: Ranks, skip: int
+) -> Iterator[tuple[int, list[Example]]]:
+    """Endless, so that ranks with fewer documents stay in step. Each batch depends only on the seed."""
+    ours = isinstance(corpus, Corpus)
+    # Ranks read their own shards if there are enough. Otherwise each takes its part of every batch.
+    own_files = corpus.files[ranks.rank :: ranks.world] if ours and len(corpus.files) >= ranks.world else None
+    if own_files and isinstance(batcher, Batcher):
+        batcher = replace(batcher, size=-(-(batcher.size or 64) // ranks.world))
+    examples = [] if ours else list(corpus(nlp))
+    step = 0
+    for epoch in count():
+        key, first = f"{seed} {epoch}", step
+        items = corpus.entries(nlp, key, own_files) if ours else random.Random(key).sample(examples, len(examples))
+        for batch in batcher(items):
+            step += 1
+            if step > skip:
+                _seed_step(seed, step, ranks.rank)
+                batch = batch if own_files else batch[ranks.rank :: ranks.world]
+                yield epoch, [make_example(nlp, entry) for entry in batch] if ours else batch
+        if step == first:
+            raise HanError(f"Rank {ranks.rank} has no training document with any text. Check paths.train.")
+
+
+def _seed_step(*keys: int) -> None:
+    """Dropout then needs no saved random state to resume exactly."""
+    seed = int(np.random.SeedSequence([abs(key) for key in keys]).generate_state(1)[0])
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)

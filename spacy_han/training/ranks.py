@@ -1,0 +1,118 @@
+"""Data-parallel training under `torchrun`: every rank sums its gradients with the others' before a step."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from spacy.language import Language
+from thinc.api import Model, torch2xp, xp2torch
+from torch import Tensor, nn
+
+from ..errors import HanError
+from ..nn.embeddings import Table
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    world: int = 1
+    device: str = "cpu"
+
+    @property
+    def writes(self) -> bool:
+        return self.rank == 0
+
+    def from_writer(self, value: Any = None) -> Any:
+        """Waits for rank 0, and returns its `value` on every rank."""
+        box = [value]
+        if self.world > 1:
+            with _together():
+                dist.broadcast_object_list(box)
+        return box[0]
+
+    def sum_gradients(self, models: list[Model]) -> None:
+        """Every rank must call this at every step, even with no batch."""
+        nodes = list({node.id: node for model in models for node in model.walk()}.values())
+        modules = [shim._model for node in nodes for shim in node.shims if isinstance(shim._model, nn.Module)]
+        tables = [part.weight for module in modules for part in module.modules() if isinstance(part, Table)]
+        dense = [p for module in modules for p in module.parameters() if all(p is not table for table in tables)]
+        with _together():
+            dense = [parameter for parameter in dense if parameter.requires_grad]
+            for parameter, total in zip(dense, self._sum([p.grad for p in dense], [p.shape for p in dense])):
+                parameter.grad = total
+            for table in tables:
+                if table.requires_grad:
+                    table.grad = self._sum_rows(table)
+            own = [(node, name) for node in nodes for name in node.param_names if node.has_param(name)]
+            gradients = [xp2torch(node.get_grad(name)) if node.has_grad(name) else None for node, name in own]
+            for (node, name), total in zip(own, self._sum(gradients, [n.get_param(k).shape for n, k in own])):
+                if total is not None:
+                    node.set_grad(name, node.ops.asarray(torch2xp(total)))
+
+    def _sum(self, gradients: list[Tensor | None], shapes: list[Any]) -> list[Tensor | None]:
+        """In one message. A gradient that no rank has stays None."""
+        if not gradients:
+            return []
+        parts = [torch.zeros(shape, device=self.device) if g is None else g for g, shape in zip(gradients, shapes)]
+        present = torch.tensor([float(gradient is not None) for gradient in gradients], device=self.device)
+        flat = torch.cat([part.flatten().to(self.device) for part in (*parts, present)])
+        dist.all_reduce(flat)
+        *totals, present = flat.split([part.numel() for part in (*parts, present)])
+        return [total.view(shape) if any_ else None for total, shape, any_ in zip(totals, shapes, present.tolist())]
+
+    def _sum_rows(self, table: Tensor) -> Tensor | None:
+        """Only the rows that some rank touched travel. NCCL has no sparse sum, so a mask agrees on them first."""
+        own = None if table.grad is None else table.grad.coalesce()
+        touched = torch.zeros(len(table), dtype=torch.uint8, device=table.device)
+        if own is not None:
+            touched[own.indices()[0]] = 1
+        dist.all_reduce(touched, dist.ReduceOp.MAX)
+        rows = touched.nonzero()[:, 0]
+        if not len(rows):
+            return None
+        values = table.new_zeros(len(rows), table.shape[1])
+        if own is not None:
+            values[torch.searchsorted(rows, own.indices()[0])] = own.values()
+        dist.all_reduce(values)
+        return torch.sparse_coo_tensor(rows[None], values, table.shape, is_coalesced=True, check_invariants=False)
+
+
+class Synchronised:
+    """A pipeline as spaCy's loop sees it, with a first component whose only work is the sum over ranks."""
+
+    is_trainable = True
+
+    def __init__(self, nlp: Language, ranks: Ranks, frozen: list[str]) -> None:
+        self.update, self.use_params, self.ranks = nlp.update, nlp.use_params, ranks
+        pipes: list[Any] = [pipe for name, pipe in nlp.pipeline if name not in frozen]
+        self.model = [pipe.model for pipe in pipes if isinstance(getattr(pipe, "model", None), Model)]
+        self.pipeline = [("", self), *nlp.pipeline]
+
+    def finish_update(self, optimizer: Any) -> None:
+        self.ranks.sum_gradients(self.model)
+
+
+@contextmanager
+def _together() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise HanError(f"Another rank has stopped. See its output, then run again with --resume. ({error})") from error
+
+
+@contextmanager
+def join_ranks(gpu: bool) -> Iterator[Ranks]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Ranks()
+        return
+    # The other ranks wait while rank 0 converts the corpus and trains vectors.
+    dist.init_process_group("nccl" if gpu else "gloo", timeout=timedelta(hours=6))
+    try:
+        yield Ranks(dist.get_rank(), dist.get_world_size(), "cuda" if gpu else "cpu")
+    finally:
+        dist.destroy_process_group()

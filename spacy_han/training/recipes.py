@@ -1,0 +1,73 @@
+"""The shipped configs, and fitting one to a corpus."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import spacy
+from spacy.language import DEFAULT_CONFIG_PATH, Language
+from thinc.api import Config
+
+from ..errors import HanError
+
+
+def recipe_names() -> list[str]:
+    return sorted(file.name.removesuffix(".cfg") for file in files("spacy_han.configs").iterdir() if ".cfg" in file.name)
+
+
+def recipe_text(name: str) -> str:
+    if name.removesuffix(".cfg") not in recipe_names():
+        raise HanError(f"There is no config named {name!r}. Give a file, or one of: {', '.join(recipe_names())}.")
+    return (files("spacy_han.configs") / f"{name.removesuffix('.cfg')}.cfg").read_text("utf-8")
+
+
+def load_recipe(name: str | None, lang: str | None, overrides: dict[str, Any]) -> Config:
+    """A config file or a shipped config, with every default filled in so that any setting can be overridden.
+
+    With no name, the language picks one. With no language, the config's own stands.
+    """
+    name = name or ("bilstm" if lang == "zh" else "han")
+    text = Path(name).read_text("utf-8-sig") if Path(name).is_file() else recipe_text(name)
+    overrides = ({"nlp.lang": lang} if lang else {}) | overrides
+    config = Config().from_str(text, interpolate=False)
+    defaults = spacy.util.load_config(DEFAULT_CONFIG_PATH, interpolate=False)
+    return Config().from_str(defaults.merge(config).to_str(interpolate=False), interpolate=False, overrides=overrides)
+
+
+def blank_pipeline(config: Config) -> Language:
+    """The config's language and tokenizer alone."""
+    settings = config.interpolate()["nlp"]
+    try:
+        spacy.util.get_lang_class(settings["lang"])
+    except ImportError as error:
+        raise HanError(f"spaCy has no language {settings['lang']!r}. Give --lang a code such as en or zh.") from error
+    return spacy.blank(settings["lang"], config={"nlp": {"tokenizer": settings["tokenizer"]}})
+
+
+def classifier_name(config: Config) -> str:
+    names = [
+        name
+        for name in config["nlp"]["pipeline"]
+        if name not in config["training"]["frozen_components"]
+        and config["components"][name].get("factory", name) in ("textcat", "textcat_multilabel")
+    ]
+    if len(names) != 1:
+        raise HanError(f"The config must train exactly one textcat pipe, but it has {names}. Use `spacy train`.")
+    return names[0]
+
+
+def make_multi_label(config: Config) -> None:
+    """Turn a recipe's `textcat` into `textcat_multilabel`."""
+    name = classifier_name(config)
+    if config["components"][name].get("factory") != "textcat":
+        return
+    component = config["components"].pop(name)
+    component.pop("scorer", None)
+    component.update(factory="textcat_multilabel", threshold=0.5)
+    component["model"]["exclusive_classes"] = False
+    # Other blocks can refer to the pipe by its name.
+    new = "textcat_multilabel" if name == "textcat" and f"components.{name}." not in str(config) + str(component) else name
+    config["components"][new] = component
+    config["nlp"]["pipeline"] = [new if pipe == name else pipe for pipe in config["nlp"]["pipeline"]]
+    if settings := config["initialize"]["components"].pop(name, None):
+        config["initialize"]["components"][new] = settings

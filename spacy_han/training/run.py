@@ -1,0 +1,122 @@
+"""`spacy han train`: from a user's file to a model. Everything that it makes stays in one folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import spacy
+from spacy.training.initialize import init_nlp
+from thinc.api import Config
+
+from ..bridge.pipes import find_classifier
+from ..corpus.convert import Part, convert
+from ..corpus.summary import Summary
+from ..corpus.tables import ReadOptions
+from ..corpus.vectors import import_vectors, read_docs, train_vectors
+from ..errors import HanError
+from ..files import remove, write_text
+from ..settings import CharPinyinSettings, WordSettings
+from .checkpoints import Progress
+from .loop import BEST, CHECKPOINT, train
+from .ranks import Ranks
+from .recipes import blank_pipeline, classifier_name, load_recipe, make_multi_label
+
+CONFIG = "config.cfg"
+_STREAMED_DEV_DOCUMENTS = 4000
+
+
+@dataclass(frozen=True)
+class Job:
+    input: Path
+    out: Path
+    options: ReadOptions = ReadOptions()
+    lang: str | None = None
+    config: str | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)
+    dev: Part | None = None
+    multi_label: bool = False
+    class_weights: bool = False
+    vectors: str | None = None
+    unlabelled: tuple[Path, ...] = ()
+    seed: int | None = None
+
+    @property
+    def dev_path(self) -> Path:
+        return self.out / "corpus" / "dev.spacy"
+
+    def classifier(self) -> str:
+        return classifier_name(spacy.util.load_config(self.out / CONFIG))
+
+
+def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], None]) -> None:
+    """Write the corpus, the vectors and the config, unless there is a run to resume."""
+    if resume and force:
+        raise HanError("--resume goes on with a run and --force starts it again. Give only one.")
+    if resume and (job.out / CHECKPOINT).exists():
+        return
+    # A run that was killed between its first model and its first checkpoint can start again.
+    unfinished = resume and (job.out / CONFIG).exists() and (job.out / "corpus").exists()
+    if (job.out / BEST).exists() and not (force or unfinished):
+        raise HanError(
+            f"{job.out / BEST} already exists. Choose another folder, add --force to replace it, "
+            "or add --resume to go on with an interrupted run."
+        )
+    if job.config and Path(job.config).resolve() == (job.out / CONFIG).resolve() and not force:
+        raise HanError(f"Training would rewrite {job.config}. Choose another folder, or add --force.")
+    if job.vectors and job.unlabelled:
+        raise HanError("--unlabelled is for training vectors, and --vectors replaces that. Give only one.")
+
+    overrides = ({} if job.seed is None else {"system.seed": job.seed}) | job.overrides
+    # The pipe is renamed for multi-label data, which is not known yet. Either name can be overridden.
+    if "textcat" in load_recipe(job.config, job.lang, {})["components"]:
+        overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
+    config = load_recipe(job.config, job.lang, overrides)
+    if job.class_weights:
+        config["components"][classifier_name(config)].get("model", {})["class_weights"] = True
+    nlp, seed = blank_pipeline(config), config.interpolate()["training"]["seed"] or 0
+    # Building the pipeline now reports a wrong setting or a missing extra before any long step.
+    component = find_classifier(spacy.util.load_model_from_config(config, auto_fill=True), classifier_name(config))
+    embed = component.shim.settings.embed
+    unlabelled = [read_docs(nlp, path, ReadOptions(encoding=job.options.encoding)) for path in job.unlabelled]
+    vectors = job.vectors and import_vectors(str(nlp.lang), job.vectors, job.out / "vectors")
+
+    corpus = job.out / "corpus"
+    multi_label = job.multi_label or not component.exclusive
+    summary = convert(nlp, job.input, corpus, job.options, dev=job.dev, test=0, multi_label=multi_label, seed=seed)
+    remove(job.out / CHECKPOINT)
+    show(summary)
+    if summary.multi_label:
+        make_multi_label(config)
+    train_path = corpus / "train.spacy"
+    wanted = config["initialize"]["vectors"] == "${paths.vectors}" and not config["paths"]["vectors"]
+    if not vectors and (wanted or unlabelled) and isinstance(embed, WordSettings | CharPinyinSettings):
+        docs = chain(read_docs(nlp, train_path, job.options), *unlabelled)
+        train_vectors(nlp, docs, job.out / "vectors", width=embed.width or embed.USUAL_WIDTH, seed=seed)
+        vectors = str((job.out / "vectors").resolve())
+    if vectors:
+        config["paths"]["vectors"], config["initialize"]["vectors"] = vectors, "${paths.vectors}"
+    config["paths"]["train"] = str(train_path.resolve())
+    config["paths"]["dev"] = str((job.dev_path if job.dev_path.exists() else train_path).resolve())
+    if train_path.is_dir() and not config["training"]["max_epochs"]:
+        _stream(config)
+    write_text(job.out / CONFIG, config.to_str(interpolate=False))
+
+
+def _stream(config: Config) -> None:
+    """So that plain `spacy train` does not load a sharded corpus whole either."""
+    readers = config["corpora"]
+    if all(readers.get(name, {}).get("@readers") == "spacy-han.Corpus.v1" for name in ("train", "dev")):
+        config["training"]["max_epochs"] = -1
+        readers["train"]["shuffle"] = True
+        readers["dev"].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
+
+
+def run(job: Job, ranks: Ranks, gpu_id: int) -> Progress:
+    config = spacy.util.load_config(job.out / CONFIG, interpolate=False)
+    if not config["training"]["max_epochs"] and not config["training"]["max_steps"] and not config["initialize"]["before_init"]:
+        raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
+    nlp = init_nlp(config, use_gpu=gpu_id)
+    component = find_classifier(nlp, classifier_name(config))
+    return train(nlp, component, job.out, ranks, has_dev=job.dev_path.exists())

@@ -4,14 +4,7 @@ from thinc.api import Model
 
 from .bridge.model import make_block, make_classifier
 from .errors import require_extra
-from .settings import (
-    BiLSTMSettings,
-    CharPinyinSettings,
-    HANSettings,
-    NGramSettings,
-    TransformerSettings,
-    WordSettings,
-)
+from .settings import BiLSTMSettings, CharPinyinSettings, HANSettings, NGramSettings, TransformerSettings, WordSettings
 
 
 def build_han_v1(
@@ -83,12 +76,7 @@ def build_char_pinyin_embed_v1(
 
 
 def build_transformer_embed_v1(
-    *,
-    name: str,
-    window: int = 128,
-    windows_at_once: int = 16,
-    frozen: bool = False,
-    learn_rate_scale: float = 0.05,
+    *, name: str, window: int = 128, windows_at_once: int = 16, frozen: bool = False, learn_rate_scale: float = 0.05
 ) -> Model:
     require_extra("spacy_transformers", "transformers", "spacy-han.TransformerEmbed.v1")
     return make_block(TransformerSettings(name, window, windows_at_once, frozen, learn_rate_scale))

@@ -36,7 +36,7 @@ def check_recurrence(cell, hidden, lengths, device="cpu", tolerance=1e-5):
     d_states = torch.randn(segments.total, 2 * hidden)
 
     def results(layer, device, run):
-        vectors, probe = table.to(device).requires_grad_(), torch.ones(len(rows), device=device, requires_grad=True)
+        vectors, probe = (table.to(device).requires_grad_(), torch.ones(len(rows), device=device, requires_grad=True))
         states = run(layer, vectors, probe)
         gradients = torch.autograd.grad(states, [vectors, probe, *layer.parameters()], d_states.to(device))
         return [tensor.cpu() for tensor in (states, *gradients)]
@@ -98,7 +98,7 @@ def test_fused_attention_matches_pytorch(lengths, width, squash, size):
     keys, values = torch.randn(2, segments.total, width) * torch.tensor([size if squash else 1, 1])[:, None, None]
     inputs = [tensor.requires_grad_() for tensor in (keys, torch.randn(len(lengths), width) / 2, values)]
     d_pooled = torch.randn(len(lengths), width)
-    found, expected = kernels.attend(*inputs, segments, squash=squash), reference.attend(*inputs, segments, squash)
+    found, expected = (kernels.attend(*inputs, segments, squash=squash), reference.attend(*inputs, segments, squash))
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
     gradients = [torch.autograd.grad(pooled, inputs, d_pooled) for pooled, _ in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

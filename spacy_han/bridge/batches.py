@@ -109,7 +109,7 @@ def annotate(shim: ClassifierShim, prepared: Prepared, inputs: Inputs, output: O
     """Leave attention on the Docs, and return the token weights. Nothing stored refers to a device."""
     batch, key = prepared.batch, shim.settings.attention_key
     weights = torch.cat([output.position_weights, output.sentence_weights]).detach().cpu().numpy()
-    words, sentences = np.bincount(inputs.tokens, weights[: len(inputs.tokens)]), weights[len(inputs.tokens) :]
+    words, sentences = (np.bincount(inputs.tokens, weights[: len(inputs.tokens)]), weights[len(inputs.tokens) :])
     if key is not None:
         per_doc = (
             Column(words, prepared.lengths.lengths).split(),

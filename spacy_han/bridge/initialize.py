@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from spacy.strings import hash_string
+from spacy.strings import hash_string  # type: ignore[attr-defined]
 from spacy.vocab import Vocab
 from torch import Tensor
 
@@ -45,8 +45,7 @@ def initialize(
     if census and not settings.exclusive_classes:
         # Starting at the labels' base rates spares many steps of learning that most are absent.
         truths = torch.from_numpy(np.concatenate(census.truths))
-        for layer in filter(None, (module.network.output, module.ngrams)):
-            layer.bias.data = ((truths.sum(0) + 0.5) / (len(truths) + 1)).logit()  # type: ignore[attr-defined]
+        module.network.output.bias.data = ((truths.sum(0) + 0.5) / (len(truths) + 1)).logit()
     return inventory, featurizer, module
 
 
@@ -97,7 +96,7 @@ def _table(
         drawn = vectors.mean(0) + vectors.std(0, correction=0) * torch.randn(spare + len(missing), vectors.shape[1])
         keys, table = np.concatenate([missing, given[0]]), torch.cat([drawn, vectors])
     inventory.set_lookup(name, keys, spare)
-    inventory.facts["width"] = table.shape[1]
+    inventory.facts.update(width=table.shape[1], pretrained=given is not None)
     return table
 
 

@@ -10,14 +10,13 @@ from torch import Tensor
 
 from ..errors import HanError
 from ..nn.classifier import Classifier
+from ..nn.ngrams import LOGITS_A_MARGIN
 from ..nn.segments import to_device
 from ..settings import Settings
 from .batches import probabilities
 
 # Training scores stay this far from 0 and 1, so that a gradient of exactly 0 means a missing label.
 EDGE = 1e-6
-# The n-gram branch learns on until it is right by this many logits, as a support vector machine would.
-_MARGIN = 3.0
 
 
 def check_one_hot(truths: np.ndarray) -> None:
@@ -39,9 +38,12 @@ def branch_gradients(
     weights = to_device((d_scores != 0).astype(np.float32), branches.device)
     if settings.class_weights:
         weights = weights * _balance(module.label_counts, truths, weights, exclusive)
-    logits = branches.detach().clone()
-    logits[:, 1:] -= _MARGIN * (truths if exclusive else 2 * truths - 1)[:, None]
-    return (probabilities(logits, exclusive) - truths[:, None]) * weights[:, None]
+    gradients = [probabilities(branches.detach()[:, 0], exclusive) - truths]  # Cross-entropy.
+    if module.ngrams is not None:  # The squared hinge, which suits sparse features better.
+        signs = 2 * truths - 1
+        shortfall = (1 - signs * branches.detach()[:, 1] / LOGITS_A_MARGIN).relu()
+        gradients.append(-signs * shortfall / LOGITS_A_MARGIN)
+    return torch.stack(gradients, 1) * weights[:, None]
 
 
 def _balance(counts: Tensor, truths: Tensor, known: Tensor, exclusive: bool) -> Tensor:

@@ -104,7 +104,7 @@ def _resize_output(model: Model, labels: int) -> Model:
 def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
     shim: Any = model.shims[0]
     module, settings = shim.module, shim.settings
-    scores = np.zeros((len(docs), len(module.offsets)), dtype=np.float32)
+    scores: Any = np.zeros((len(docs), len(module.offsets)), dtype=np.float32)
     places = [i for i, doc in enumerate(docs) if len(doc)]
     if not is_train or not places:
         if places:

@@ -20,6 +20,9 @@ from ..nn.ngrams import NGramModel
 from ..nn.transformer import TransformerEmbedding
 from ..settings import CharPinyinSettings, HANSettings, Settings, TransformerSettings, WordSettings
 
+# Pretrained word vectors that are tuned at the full rate memorise names within an epoch.
+_GENTLY = 0.1
+
 
 @dataclass
 class Inventory:
@@ -67,7 +70,7 @@ def _embedding(settings: Settings, inventory: Inventory) -> tuple[list[Extractor
     embed, facts = settings.embed, inventory.facts
     if isinstance(embed, WordSettings):
         words = inventory.lookup("words")
-        scale = 0.0 if embed.frozen else embed.learn_rate_scale
+        scale = 0.0 if embed.frozen else embed.learn_rate_scale * (_GENTLY if facts["pretrained"] else 1)
         return [WordIds(words)], WordEmbedding(
             len(words), facts["width"], word_dropout=embed.word_dropout, learn_rate_scale=scale
         )

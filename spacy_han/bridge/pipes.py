@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from spacy.language import Language
+from thinc.api import Model
 
 from ..errors import HanError
 from .model import get_shim
@@ -21,6 +22,12 @@ class Component(NamedTuple):
     @property
     def exclusive(self) -> bool:
         return self.shim.settings.exclusive_classes
+
+
+def thinc_models(nlp: Language) -> dict[str, Model]:
+    """Of every component that has one, ours or not."""
+    pipes: list[Any] = nlp.components
+    return {name: pipe.model for name, pipe in pipes if isinstance(getattr(pipe, "model", None), Model)}
 
 
 def classifiers(nlp: Language) -> list[Component]:

@@ -27,4 +27,6 @@ def convert(
     options = shared.read_options(text_column, label_column, label_separator, encoding, sheet)
     dev_part, test_part = shared.file_or_share(dev, "--dev"), shared.file_or_share(test, "--test")
     nlp = blank_pipeline(load_recipe(config, lang, {}))
-    shared.show_summary(run(nlp, input, out_dir, options, dev=dev_part, test=test_part, multi_label=multi_label, seed=seed))
+    shared.show_summary(
+        run(nlp, input, out_dir, options, dev=dev_part, test=test_part, multi_label=multi_label, seed=seed)
+    )

@@ -42,7 +42,9 @@ def explain(
     scorer = Scorer(model, component, gpu_id)
     options = shared.read_options(text_column, label_column, label_separator, encoding, sheet)
     docs, truths, drivers, notes = read_for_explaining(scorer, input or text or "", options, limit, method)
-    found = explain_many(scorer.nlp, docs, label and scorer.spell(label), component=scorer.component.name, method=method)
+    found = explain_many(
+        scorer.nlp, docs, label and scorer.spell(label), component=scorer.component.name, method=method
+    )
     shared.warn(notes)
     if html:
         write_text(html, render_heatmaps(list(map(view_of, found, truths)), drivers))

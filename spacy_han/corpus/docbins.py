@@ -85,7 +85,7 @@ class Entry:
         source, i = self.docbin, self.index
         words, spaces = source.tokens[i][:, 0].tolist(), source.spaces[i].ravel().tolist()
         doc = Doc(vocab, words=words, spaces=None if source.flags[i].get("has_unknown_spaces") else spaces)
-        doc.from_array(source.attrs, source.tokens[i])
+        doc.from_array(source.attrs, source.tokens[i])  # type: ignore[arg-type]
         doc.cats = dict(self.cats)
         if self.tokenizer is None and len(source.span_groups[i]) > 1:
             doc.spans.from_bytes(source.span_groups[i])

@@ -171,5 +171,7 @@ def _docbins(path: Path) -> Iterator[Row]:
         for entry in read_entries(file, vocab):
             doc, tokens, number = entry.doc(vocab), None, number + 1
             if len(doc) > 1 and doc.has_annotation("SENT_START"):
-                tokens = GivenTokens(*map(list, zip(*((t.text, bool(t.whitespace_), bool(t.is_sent_start)) for t in doc))))
+                tokens = GivenTokens(
+                    *map(list, zip(*((t.text, bool(t.whitespace_), bool(t.is_sent_start)) for t in doc)))
+                )
             yield Row(number, {"text": doc.text, "cats": doc.cats}, tokens, _SPLITS.get(Path(top).stem))

@@ -28,12 +28,13 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int
 
     def known(i: int) -> int:
         cells = [cell if len(str(cell)) < 100 else "" for cell in sample[i]]
-        # A "name" that returns further down its own column, in other company, is a label such as "question".
-        cells = [
-            "" if any(row[j : j + 1] == [cell] and row != sample[i] for row in sample[i + 1 :]) else cell
-            for j, cell in enumerate(cells)
-        ]
-        return bool(text_names(cells, options)) + bool(label_names(cells, options))
+        names = text_names(cells, options)[:1] + label_names(cells, options)[:1]
+        if len(names) == 1 and width == 2:
+            # In a file with no header, a label such as "question" looks like a name, but returns in its column.
+            j = cells.index(names[0])
+            if len({tuple(row) for row in sample if _filled(row) == 2 and row[j : j + 1] == names}) > 1:
+                return 0
+        return len(names)
 
     width = usual_width(sample)
     wide = [i for i, cells in enumerate(sample[:_MOST_TITLE_ROWS]) if _filled(cells) >= min(2, width)]

@@ -25,8 +25,8 @@ class Survey(NamedTuple):
 
 
 class Corpus:
-    def __init__(self, path: Path | None, *, shuffle: bool = False, limit: int = 0, cache: bool = False) -> None:
-        self.path, self.shuffle, self.limit, self.cache = path, shuffle, limit, cache
+    def __init__(self, path: Path | None, shuffle: bool = False, limit: int = 0) -> None:
+        self.path, self.shuffle, self.limit = path, shuffle, limit
         self._examples: tuple[Language, list[Example]] | None = None
         self._only_file: tuple[Language, list[Entry]] | None = None
 
@@ -37,11 +37,25 @@ class Corpus:
         return docbin_files(Path(self.path))
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
-        entries = self.entries(nlp, random.getrandbits(32) if self.shuffle else None)
-        examples = (make_example(nlp, entry) for entry in entries)
-        if self.cache and (self._examples is None or self._examples[0] is not nlp):
-            self._examples = nlp, list(examples)
-        return iter(self._examples[1]) if self._examples else examples
+        """spaCy reads the training set four times before its first step, and the dev set at each evaluation.
+        So the examples of one whole pass are kept, unless they are a folder of shards with no limit."""
+        if self._examples and self._examples[0] is nlp:
+            kept = self._examples[1]
+            yield from random.sample(kept, len(kept)) if self.shuffle else kept
+            return
+        kept, keep, tokenizer = [], self.limit or len(self.files) == 1, tokenizer_name(nlp)
+        for entry in self.entries(nlp, random.getrandbits(32) if self.shuffle else None):
+            example = make_example(nlp, entry, tokenizer)
+            if keep:
+                kept.append(example)
+            yield example
+        self._examples = (nlp, kept) if keep else None
+
+    def inputs(self, nlp: Language, seed: int | None) -> Iterator[tuple[Doc, dict[str, float]]]:
+        """The Docs that the model reads, and their true cats."""
+        tokenizer = tokenizer_name(nlp)
+        for entry in self.entries(nlp, seed):
+            yield _make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats
 
     def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
         """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
@@ -79,10 +93,9 @@ class Corpus:
         return entries
 
 
-def make_input(nlp: Language, entry: Entry, reference: Doc | None = None) -> Doc:
-    """The Doc that the model reads: the stored tokens where they are right, or else the pipeline's own."""
-    doc = entry.doc(nlp.vocab) if reference is None else reference
-    if entry.tokenizer in (GIVEN, tokenizer_name(nlp)):
+def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
+    """The stored tokens where they are right, or else those of the pipeline's own tokenizer."""
+    if entry.tokenizer in (GIVEN, tokenizer):
         return doc
     if len(doc) > 1 and doc.has_annotation("SENT_START"):
         starts = [token.is_sent_start for token in doc]
@@ -91,16 +104,23 @@ def make_input(nlp: Language, entry: Entry, reference: Doc | None = None) -> Doc
     return nlp.make_doc(doc.text)
 
 
-def make_example(nlp: Language, entry: Entry) -> Example:
-    """Both sides are one Doc where they can be, which halves the memory. spaCy copies it before any change."""
+def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = False) -> Example:
+    """Both sides are one Doc where they can be, which halves the memory. spaCy copies it before any change.
+
+    An `Example` reads the text of every token on both sides. With `cats_only`, the reference has no tokens.
+    """
     reference = entry.doc(nlp.vocab)
-    return Example(make_input(nlp, entry, reference), reference)
+    doc = _make_input(nlp, entry, reference, tokenizer)
+    if cats_only:
+        reference = Doc(nlp.vocab)
+        reference.cats = entry.cats
+    return Example(doc, reference)
 
 
 def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, dict[str, float]]]:
     """Input Docs and their true cats from any reader, up to about `tokens` tokens. Ours draws them at random."""
     if isinstance(corpus, Corpus):
-        pairs = ((make_input(nlp, entry), entry.cats) for entry in corpus.entries(nlp, seed=0))
+        pairs = corpus.inputs(nlp, seed=0)
     else:
         pairs = ((example.predicted, example.reference.cats) for example in corpus(nlp) if len(example))
     for doc, cats in pairs:
@@ -110,5 +130,5 @@ def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, 
             return
 
 
-def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0, cache: bool = False) -> Corpus:
-    return Corpus(path, shuffle=shuffle, limit=limit, cache=cache)
+def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0) -> Corpus:
+    return Corpus(path, shuffle, limit)

@@ -11,7 +11,9 @@ def fingerprint(text: str) -> bytes:
     return blake2b("".join(text.casefold().split()).encode(), digest_size=10).digest()
 
 
-def split(fingerprints: Sequence[bytes], labels: Sequence[Sequence[str]], shares: dict[str, float], seed: int) -> list[str]:
+def split(
+    fingerprints: Sequence[bytes], labels: Sequence[Sequence[str]], shares: dict[str, float], seed: int
+) -> list[str]:
     """Each row's part: a key of `shares`, or "train". A row counts under its rarest label."""
     copies = defaultdict(list)
     for i, key in enumerate(fingerprints):

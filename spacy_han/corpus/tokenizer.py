@@ -47,14 +47,14 @@ def _make_doc(
             cache.update(new)  # A memory zone's strings end with it, so its pieces cannot be kept.
     table = np.frombuffer(b"".join(packed), dtype=np.uint64).reshape(-1, 3)
     doc = Doc(vocab, words=table[:, 0].tolist(), spaces=table[:, 2].astype(bool).tolist())
-    return doc.from_array([NORM], table[:, 1])
+    return doc.from_array([NORM], table[:, 1])  # type: ignore[arg-type]
 
 
 class WordTokenizer(Tokenizer):
     """A language's own rules, behind the cache."""
 
     def __call__(self, text: str) -> Doc:
-        pieces = []
+        pieces: list[str] = []
         for i, part in enumerate(_WHOLE.split(text)):
             pieces += [part] if i % 2 else _PIECE.findall(part)
         return _make_doc(self.vocab, pieces, self.__dict__.setdefault("_pieces", {}), self._split)
@@ -120,7 +120,7 @@ def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
         own = registry.resolve({"tokenizer": nlp.default_config["nlp"]["tokenizer"]})["tokenizer"](nlp)
         if type(own) is not Tokenizer:
             return own
-        rules = own.rules, own.prefix_search, own.suffix_search, own.infix_finditer, own.token_match, own.url_match
+        rules = (own.rules, own.prefix_search, own.suffix_search, own.infix_finditer, own.token_match, own.url_match)
         return WordTokenizer(nlp.vocab, *rules)
 
     return create

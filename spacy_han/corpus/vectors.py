@@ -15,13 +15,13 @@ from spacy.vectors import Vectors
 from ..errors import HanError
 from ..files import replacing
 from ..progress import progress_bar
-from .reader import Corpus, make_input
+from .reader import Corpus
 from .records import Source, make_doc
 from .tables import ReadOptions, read_lines, suffix
 
 # Passes are chosen to read about this many tokens in all.
 _TOKENS_TO_READ = 24_000_000
-_MOST_PASSES = 30
+_MOST_PASSES = 15
 _MOST_WORDS = 200_000
 _LINE = 5_000  # gensim drops a line's tokens past the 10,000th.
 
@@ -29,7 +29,7 @@ _LINE = 5_000  # gensim drops a line's tokens past the 10,000th.
 def read_docs(nlp: Language, path: Path, options: ReadOptions) -> Iterator[Doc]:
     """The training texts of any input. Its own dev and test parts are left out."""
     if path.suffix == ".spacy":
-        return (make_input(nlp, entry) for entry in Corpus(path).entries(nlp, None))
+        return (doc for doc, _ in Corpus(path).inputs(nlp, None))
     records = Source(path, options, labelled=False)
     return (make_doc(nlp, record.text, record.row.tokens) for record in records if record.row.split in (None, "train"))
 

@@ -22,9 +22,9 @@ from ..nn.segments import to_device
 
 METHODS = ("gradient", "integrated")
 
-# Integrated gradients doubles its steps until a document's scores add up this closely.
+# Integrated gradients is refined until a document's scores add up this closely.
 _TOLERANCE = 0.01
-_FEWEST_STEPS, _MOST_STEPS = 16, 1024
+_STEPS, _MOST_SPLITS = 16, 200
 
 
 class Attribution(NamedTuple):
@@ -54,24 +54,35 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
     return results
 
 
-def _integrate(component: Component, docs: Sequence[Doc], waiting: list[int], results: list[Attribution]) -> None:
-    """Sundararajan et al. 2017, by Gauss-Legendre quadrature along the line from the baseline."""
-    steps = _FEWEST_STEPS
-    while waiting and steps <= _MOST_STEPS:
-        run = _Run(component, [docs[i] for i in waiting], np.array([results[i].label for i in waiting]))
-        nodes, weights = np.polynomial.legendre.leggauss(steps)
-        scores = sum(weight / 2 * run.at((node + 1) / 2)[1] for node, weight in zip(nodes.tolist(), weights))
-        parts = Column(scores.astype(np.float32), run.prepared.lengths.lengths).split()  # type: ignore[attr-defined]
-        for i, part, baseline in zip(waiting, parts, run.at(0.0)[0].tolist()):
-            results[i] = results[i]._replace(token_scores=part, baseline_logit=baseline)
-        waiting, steps = [i for i in waiting if not _adds_up(results[i])], 2 * steps
-    if waiting:
-        warnings.warn(f"Integrated gradients did not add up for {len(waiting)} texts in {_MOST_STEPS} steps.", stacklevel=2)
+def _integrate(component: Component, docs: Sequence[Doc], group: list[int], results: list[Attribution]) -> None:
+    """Sundararajan et al. 2017: the mean gradient along the line from the baseline, times the input."""
+    run = _Run(component, [docs[i] for i in group], np.array([results[i].label for i in group]))
+    parts = Column(run.integral(0, 1, _STEPS), run.prepared.lengths.lengths).split()
+    for i, scores, baseline in zip(group, parts, run.at(0.0)[0].tolist()):
+        logit = results[i].logit
+        if not _adds_up(scores, logit - baseline):
+            scores = _refine(_Run(component, [docs[i]], np.array([results[i].label])), baseline, logit)
+        results[i] = results[i]._replace(token_scores=scores.astype(np.float32), baseline_logit=baseline)
 
 
-def _adds_up(result: Attribution) -> bool:
-    change = result.logit - (result.baseline_logit or 0.0)
-    return bool(abs(result.token_scores.sum() - change) <= max(_TOLERANCE * abs(change), 1e-5))
+def _refine(run: "_Run", baseline: float, logit: float) -> np.ndarray:
+    """Attention can switch within a tiny stretch of the line. Halve the stretch that misses its change most."""
+    logits, stretches = {0.0: baseline, 1.0: logit}, {(0.0, 1.0): run.integral(0, 1, 1)}
+    for _ in range(_MOST_SPLITS):
+        low, high = max(stretches, key=lambda ends: abs(stretches[ends].sum() - logits[ends[1]] + logits[ends[0]]))
+        middle = (low + high) / 2
+        logits[middle] = float(run.at(middle)[0][0])
+        del stretches[low, high]
+        stretches |= {ends: run.integral(*ends, _STEPS // 4) for ends in ((low, middle), (middle, high))}
+        scores = np.sum(list(stretches.values()), axis=0)
+        if _adds_up(scores, logit - baseline):
+            return scores
+    warnings.warn("Integrated gradients did not add up to the change in the logit for one text.", stacklevel=2)
+    return scores
+
+
+def _adds_up(scores: np.ndarray, change: float) -> bool:
+    return bool(abs(scores.sum() - change) <= max(_TOLERANCE * abs(change), 1e-5))
 
 
 class _Run:
@@ -99,6 +110,12 @@ class _Run:
         if (ngrams := self.prepared.batch.ngrams) and (owners := self.prepared.ngram_owners) is not None:
             scores += np.bincount(owners, _spread(gradients[1] * ngrams[1]), minlength=len(scores))
         return target.detach().cpu().numpy(), scores, output
+
+    def integral(self, low: float, high: float, steps: int) -> np.ndarray:
+        """Of the token scores over a stretch of scales, by Gauss-Legendre quadrature."""
+        nodes, weights = np.polynomial.legendre.leggauss(steps)
+        half = (high - low) / 2
+        return half * weights @ np.stack([self.at(low + half * (node + 1))[1] for node in nodes.tolist()])
 
     def _log_odds(self, logits: Tensor) -> Tensor:
         index = to_device(self.labels, logits.device)[:, None]

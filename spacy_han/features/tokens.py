@@ -17,7 +17,8 @@ class Column(NamedTuple):
     """How many values each document has."""
 
     def split(self) -> list[np.ndarray]:
-        return np.split(self.values, self.counts.cumsum()[:-1])
+        ends = self.counts.cumsum().tolist()
+        return [self.values[start:end] for start, end in zip([0, *ends], ends)]
 
     @classmethod
     def join(cls, parts: Sequence[np.ndarray]) -> "Column":

@@ -40,4 +40,4 @@ class WordPieces:
             all_owners += [*[-1] * len(self.before), *owners[first:last], *[-1] * len(self.after)]
             windows.append(len(self.before) + last - first + len(self.after))
             first = last
-        return np.array(ids, dtype=np.int64), np.array(all_owners, dtype=np.int64), np.array(windows, dtype=np.int64)
+        return (np.array(ids, dtype=np.int64), np.array(all_owners, dtype=np.int64), np.array(windows, dtype=np.int64))

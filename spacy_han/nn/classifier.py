@@ -112,7 +112,7 @@ class Classifier(nn.Module):
         grow(self, "label_counts", 1, 0.0)
         if self.ngrams is not None:
             grow(self.ngrams.table, "weight", 1, 0.0)
-            grow(self.ngrams, "bias", 0, _NEW_LABEL_BIAS)
+            grow(self.ngrams, "bias", 0, -1.0)
 
 
 def probed(inputs: Inputs, scale: float) -> Inputs:

@@ -1,4 +1,7 @@
-"""The linear branch: logits = bias + the sum over a document's n-grams of value * weight[row]."""
+"""The linear branch: margin = bias + the sum over a document's n-grams of value * weight[row].
+
+It is a support vector machine for each label, trained to margins of +1 and -1.
+"""
 
 import numpy as np
 import torch
@@ -9,12 +12,14 @@ from .embeddings import Table
 from .mode import Mode
 from .segments import Segments, to_device
 
+LOGITS_A_MARGIN = 4.0
+
 
 class NGramModel(nn.Module):
     def __init__(self, rows: int, labels: int, learn_rate_scale: float) -> None:
         super().__init__()
-        self.table = Table(rows, labels, 3000 * learn_rate_scale, damping=1.0)
-        self.bias = nn.Parameter(torch.zeros(labels))
+        self.table = Table(rows, labels, 400 * learn_rate_scale, damping=0.5)
+        self.bias = nn.Parameter(torch.full([labels], 2 / max(2, labels) - 1))
 
     def forward(self, rows: np.ndarray, values: Tensor, documents: Segments, mode: Mode) -> Tensor:
         """`rows` and `values` are [units, n]: the n-grams of each length that start at each unit."""
@@ -22,5 +27,6 @@ class NGramModel(nn.Module):
         if mode.learn:
             distinct, flat = np.unique(flat, return_inverse=True)
             weight = self.table(distinct, mode)
-        index, offsets = to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device)
-        return self.bias + F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())
+        index, offsets = (to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device))
+        sums = F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())
+        return LOGITS_A_MARGIN * (self.bias + sums)

@@ -69,7 +69,7 @@ def format_explanation(view: View, *, colour: bool, attention: bool = False) -> 
     for span, weight in zip(view.sentences, weights):
         gutter, words = f"{weight:9.1%}", [printable(token.text) for token in span]
         if colour:
-            gutter = _paint(gutter, weight / max(weights), _REDS)
+            gutter = _paint(gutter, float(weight / max(weights)), _REDS)
             words = [_paint(word, float(shades[token.i]), _BLUES) for word, token in zip(words, span)]
         text = "".join(word + token.whitespace_ for word, token in zip(words, span)).strip()
         lines.append(f"{gutter}  {scores[span.start : span.end].sum():+8.2f}  " + text.replace("\n", "\n" + " " * 21))

@@ -73,7 +73,7 @@ def evaluate(scorer: Scorer, path: Path, options: ReadOptions, *, faithfulness: 
                 row[[index[label] for label in scorer.truth(record)]] = 1
             wrong = (decide(scores[rows], exclusive) != truths[rows]) & ~np.isnan(truths[rows])
             sureness = np.where(wrong, scores[rows] if exclusive else np.abs(scores[rows] - truths[rows]), 0).max(1)
-            new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(wrong.any(1))]
+            new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(wrong.any(1)).tolist()]
             worst = heapq.nlargest(_MISTAKES_SHOWN, worst + new)
             done += len(batch)
             bar.update(len(batch))

@@ -74,7 +74,7 @@ def _fit_weights(inputs: np.ndarray, truths: np.ndarray, exclusive: bool) -> tup
             logs = log_softmax(logits, axis=1)
             loss, errors = -(truths * logs).sum(), np.exp(logs) - truths
         else:
-            loss, errors = -(log_expit((2 * truths - 1) * logits) * known).sum(), (expit(logits) - truths) * known
+            loss, errors = (-(log_expit((2 * truths - 1) * logits) * known).sum(), (expit(logits) - truths) * known)
         pull = weights - start
         return loss + 2 * pull @ pull, np.einsum("dbl,dl->b", inputs, errors) + 4 * pull
 

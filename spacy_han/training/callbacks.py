@@ -9,7 +9,7 @@ from spacy.language import Language
 from spacy.util import minibatch, registry, resolve_dot_names
 from spacy.vectors import Vectors
 
-from ..bridge.pipes import Component, classifiers
+from ..bridge.pipes import Component, classifiers, thinc_models
 from ..corpus.reader import Corpus, sample_docs
 from ..errors import HanError
 from ..features.census import Census
@@ -74,7 +74,7 @@ def create_drop_vectors_v1() -> Callable[[Language], Language]:
     """Our embeddings copy the vectors that they need, so the pipeline would otherwise ship them twice."""
 
     def drop_vectors(nlp: Language) -> Language:
-        models = [pipe.model for _, pipe in nlp.components if hasattr(getattr(pipe, "model", None), "walk")]
+        models = thinc_models(nlp).values()
         if not any(node.name == "static_vectors" for model in models for node in model.walk()):
             nlp.vocab.vectors = Vectors(strings=nlp.vocab.strings)
         return nlp

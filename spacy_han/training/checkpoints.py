@@ -7,7 +7,6 @@ metadata holds the format number, the progress and the update counts as JSON.
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from spacy.language import Language
 from thinc.api import Model, Optimizer, get_current_ops, xp2torch
 from thinc.util import get_torch_default_device
 
+from ..bridge.pipes import thinc_models
 from ..errors import HanError
 from ..files import replacing
 
@@ -33,15 +33,10 @@ class Progress:
     finished: bool = False
 
 
-def _models(nlp: Language) -> dict[str, Model]:
-    pipes: list[Any] = nlp.pipeline
-    return {name: pipe.model for name, pipe in pipes if isinstance(getattr(pipe, "model", None), Model)}
-
-
 def _owners(nlp: Language) -> dict[tuple[str, int], str]:
     """thinc's ids differ from run to run, so state is saved by its owner's place in the pipeline."""
     names = {}
-    for name, model in _models(nlp).items():
+    for name, model in thinc_models(nlp).items():
         for i, node in enumerate(model.walk()):
             names["node", node.id] = f"{name}/{i}"
             names |= {("shim", shim.id): f"{name}/{i}.{j}" for j, shim in enumerate(node.shims)}
@@ -55,7 +50,7 @@ def _name(owners: dict[tuple[str, int], str], nodes: dict[int, Model], key: tupl
 
 
 def save_checkpoint(path: Path, nlp: Language, optimizer: Optimizer, progress: Progress) -> None:
-    owners, models = _owners(nlp), _models(nlp)
+    owners, models = _owners(nlp), thinc_models(nlp)
     nodes = {node.id: node for model in models.values() for node in model.walk()}
     tensors = {
         f"model|{name}": torch.from_numpy(np.frombuffer(model.to_bytes(), np.uint8).copy())
@@ -79,7 +74,7 @@ def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress
         raise HanError(f"{path} is cut short or damaged. Train again with --force.") from error
     if version > FORMAT:
         raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
-    for name, model in _models(nlp).items():
+    for name, model in thinc_models(nlp).items():
         model.from_bytes(tensors.pop(f"model|{name}").numpy().tobytes())
     ids = {name: number for (_, number), name in _owners(nlp).items()}
 

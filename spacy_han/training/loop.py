@@ -20,13 +20,15 @@ from spacy.util import registry, resolve_dot_names
 from ..bridge.model import NON_FINITE
 from ..bridge.pipes import Component
 from ..corpus.reader import Corpus, make_example, sample_docs
+from ..corpus.tokenizer import tokenizer_name
 from ..errors import HanError
 from ..files import replacing
 from ..progress import progress_bar
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
-from .ranks import Ranks, Synchronised
+from .ranks import Ranks
 from .schedule import Batcher
+from .view import PipelineView
 
 BEST, CHECKPOINT = "model-best", "checkpoint.safetensors"
 
@@ -45,12 +47,13 @@ def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_d
     dev = list(sample_docs(nlp, dev_corpus, DEV_TOKENS)) if has_dev and ranks.writes else []
     total = T["max_steps"] + 1 if T["max_steps"] else sys.maxsize  # As spaCy counts them, from step 0.
     frequency = T["eval_frequency"] or 200
+    dropout: Any = T["dropout"] if isinstance(T["dropout"], float) else islice(T["dropout"], progress.steps, None)
     steps = train_while_improving(
-        Synchronised(nlp, ranks, T["frozen_components"]) if ranks.world > 1 else nlp,  # type: ignore[arg-type]
+        PipelineView(nlp, ranks, T["frozen_components"]),  # type: ignore[arg-type]
         optimizer,
         _batches(nlp, corpus, T["batcher"], T["seed"] or 0, ranks, progress.steps),
         lambda: (0.0, {}),
-        dropout=T["dropout"] if isinstance(T["dropout"], float) else islice(T["dropout"], progress.steps, None),
+        dropout=dropout,
         accumulate_gradient=T["accumulate_gradient"],
         exclude=T["frozen_components"],
         annotating_components=T["annotating_components"],
@@ -102,7 +105,8 @@ def _batches(
     if own_files and isinstance(batcher, Batcher):
         batcher = replace(batcher, size=-(-(batcher.size or 64) // ranks.world))
     examples = [] if ours else list(corpus(nlp))
-    step = 0
+    step, tokenizer = 0, tokenizer_name(nlp)
+    cats_only = sum(hasattr(pipe, "update") for _, pipe in nlp.pipeline) == 1
     for epoch in count():
         key, first = f"{seed} {epoch}", step
         items = corpus.entries(nlp, key, own_files) if ours else random.Random(key).sample(examples, len(examples))
@@ -111,7 +115,7 @@ def _batches(
             if step > skip:
                 _seed_step(seed, step, ranks.rank)
                 batch = batch if own_files else batch[ranks.rank :: ranks.world]
-                yield epoch, [make_example(nlp, entry) for entry in batch] if ours else batch
+                yield (epoch, [make_example(nlp, entry, tokenizer, cats_only) for entry in batch] if ours else batch)
         if step == first:
             raise HanError(f"Rank {ranks.rank} has no training document with any text. Check paths.train.")
 

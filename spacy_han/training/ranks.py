@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from spacy.language import Language
 from thinc.api import Model, torch2xp, xp2torch
 from torch import Tensor, nn
 
@@ -52,7 +51,7 @@ class Ranks:
             gradients = [xp2torch(node.get_grad(name)) if node.has_grad(name) else None for node, name in own]
             for (node, name), total in zip(own, self._sum(gradients, [n.get_param(k).shape for n, k in own])):
                 if total is not None:
-                    node.set_grad(name, node.ops.asarray(torch2xp(total)))
+                    node.set_grad(name, node.ops.asarray_f(torch2xp(total)))  # type: ignore[arg-type]
 
     def _sum(self, gradients: list[Tensor | None], shapes: list[Any]) -> list[Tensor | None]:
         """In one message. A gradient that no rank has stays None."""
@@ -80,21 +79,6 @@ class Ranks:
             values[torch.searchsorted(rows, own.indices()[0])] = own.values()
         dist.all_reduce(values)
         return torch.sparse_coo_tensor(rows[None], values, table.shape, is_coalesced=True, check_invariants=False)
-
-
-class Synchronised:
-    """A pipeline as spaCy's loop sees it, with a first component whose only work is the sum over ranks."""
-
-    is_trainable = True
-
-    def __init__(self, nlp: Language, ranks: Ranks, frozen: list[str]) -> None:
-        self.update, self.use_params, self.ranks = nlp.update, nlp.use_params, ranks
-        pipes: list[Any] = [pipe for name, pipe in nlp.pipeline if name not in frozen]
-        self.model = [pipe.model for pipe in pipes if isinstance(getattr(pipe, "model", None), Model)]
-        self.pipeline = [("", self), *nlp.pipeline]
-
-    def finish_update(self, optimizer: Any) -> None:
-        self.ranks.sum_gradients(self.model)
 
 
 @contextmanager

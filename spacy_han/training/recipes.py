@@ -12,7 +12,9 @@ from ..errors import HanError
 
 
 def recipe_names() -> list[str]:
-    return sorted(file.name.removesuffix(".cfg") for file in files("spacy_han.configs").iterdir() if ".cfg" in file.name)
+    return sorted(
+        file.name.removesuffix(".cfg") for file in files("spacy_han.configs").iterdir() if ".cfg" in file.name
+    )
 
 
 def recipe_text(name: str) -> str:
@@ -66,7 +68,11 @@ def make_multi_label(config: Config) -> None:
     component.update(factory="textcat_multilabel", threshold=0.5)
     component["model"]["exclusive_classes"] = False
     # Other blocks can refer to the pipe by its name.
-    new = "textcat_multilabel" if name == "textcat" and f"components.{name}." not in str(config) + str(component) else name
+    new = (
+        "textcat_multilabel"
+        if name == "textcat" and f"components.{name}." not in str(config) + str(component)
+        else name
+    )
     config["components"][new] = component
     config["nlp"]["pipeline"] = [new if pipe == name else pipe for pipe in config["nlp"]["pipeline"]]
     if settings := config["initialize"]["components"].pop(name, None):

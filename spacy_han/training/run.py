@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import spacy
+from spacy.language import Language
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
@@ -99,24 +100,42 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
         config["paths"]["vectors"], config["initialize"]["vectors"] = vectors, "${paths.vectors}"
     config["paths"]["train"] = str(train_path.resolve())
     config["paths"]["dev"] = str((job.dev_path if job.dev_path.exists() else train_path).resolve())
-    if train_path.is_dir() and not config["training"]["max_epochs"]:
-        _stream(config)
+    _bound_memory(config, sharded=train_path.is_dir())
     write_text(job.out / CONFIG, config.to_str(interpolate=False))
 
 
-def _stream(config: Config) -> None:
-    """So that plain `spacy train` does not load a sharded corpus whole either."""
-    readers = config["corpora"]
-    if all(readers.get(name, {}).get("@readers") == "spacy-han.Corpus.v1" for name in ("train", "dev")):
-        config["training"]["max_epochs"] = -1
-        readers["train"]["shuffle"] = True
-        readers["dev"].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
+def _callback(config: Config) -> dict[str, Any]:
+    block = config["initialize"]["before_init"] or {}
+    return block if block.get("@callbacks") == "spacy-han.ReadCorpus.v1" else {}
+
+
+def _bound_memory(config: Config, *, sharded: bool) -> None:
+    """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
+    training, callback = config["training"], _callback(config)
+    if not callback:
+        if training["max_epochs"] <= 0 and not training["max_steps"]:
+            raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
+        return
+    if training["max_epochs"] > 0 and not training["max_steps"]:
+        callback.update(epochs=training["max_epochs"], min_steps=0)
+        training["max_epochs"] = 0
+    readers = [config["corpora"].get(name, {}) for name in ("train", "dev")]
+    ours = all(reader.get("@readers") == "spacy-han.Corpus.v1" for reader in readers)
+    if sharded and ours and not training["max_epochs"]:
+        training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.
+        readers[0].update(shuffle=True)
+        readers[1].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
+
+
+def initialize(config: Config, gpu_id: int) -> Language:
+    epochs = config["training"]["max_epochs"]
+    if epochs == 0 and _callback(config):
+        config["training"]["max_epochs"] = -1  # The callback finds the labels, so spaCy need not read it all.
+    nlp = init_nlp(config, use_gpu=gpu_id)
+    nlp.config["training"]["max_epochs"] = config["training"]["max_epochs"] = epochs
+    return nlp
 
 
 def run(job: Job, ranks: Ranks, gpu_id: int) -> Progress:
-    config = spacy.util.load_config(job.out / CONFIG, interpolate=False)
-    if not config["training"]["max_epochs"] and not config["training"]["max_steps"] and not config["initialize"]["before_init"]:
-        raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
-    nlp = init_nlp(config, use_gpu=gpu_id)
-    component = find_classifier(nlp, classifier_name(config))
-    return train(nlp, component, job.out, ranks, has_dev=job.dev_path.exists())
+    nlp = initialize(spacy.util.load_config(job.out / CONFIG, interpolate=False), gpu_id)
+    return train(nlp, find_classifier(nlp, job.classifier()), job.out, ranks, has_dev=job.dev_path.exists())

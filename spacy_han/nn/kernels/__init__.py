@@ -33,9 +33,7 @@ def recurrence_kernels(inputs: Tensor, hidden: int) -> ModuleType | None:
     return cpu_recurrence if inputs.is_cpu else None
 
 
-def attend(
-    keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, *, squash: bool
-) -> tuple[Tensor, Tensor]:
+def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, *, squash: bool) -> tuple[Tensor, Tensor]:
     """See `reference.attend`."""
     fused = _choice() != "torch" and keys.is_cpu and keys.dtype == torch.float32
     return (cpu_attention.Attend.apply if fused else reference.attend)(keys, queries, values, segments, squash)

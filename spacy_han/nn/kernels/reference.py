@@ -15,9 +15,7 @@ _MOST_PADDING = 8
 _fastest: dict[tuple[object, ...], Callable[..., Tensor]] = {}
 
 
-def attend(
-    keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool
-) -> tuple[Tensor, Tensor]:
+def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool) -> tuple[Tensor, Tensor]:
     """weights = softmax(key . query) within each sequence; pooled = sum of weight * value.
 
     keys [T, K], through tanh if `squash`; queries [S, K]; values [T, V]. Returns [S, V] and [T].
@@ -72,7 +70,7 @@ def faster_layout(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segment
     if waste > _MOST_PADDING:
         return packed
     shape = segments.total.bit_length(), len(segments).bit_length(), waste.bit_length()
-    key = cells[0].mode, cells[0].input_size, cells[0].hidden_size, inputs.device, torch.is_grad_enabled(), shape
+    key = (cells[0].mode, cells[0].input_size, cells[0].hidden_size, inputs.device, torch.is_grad_enabled(), shape)
 
     def seconds(layout: Callable[..., Tensor]) -> float:
         for _ in range(2):  # The first run pays for allocation.

@@ -1,0 +1,86 @@
+"""Accuracy, training time, speed and size, beside the peers. Finished runs are kept, so it can be resumed.
+
+Every run uses one thread, and times are CPU seconds, so that single-threaded peers compare fairly.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Before NumPy and PyTorch load.
+
+import json  # noqa: E402
+import time  # noqa: E402
+from functools import partial  # noqa: E402
+from pathlib import Path  # noqa: E402
+from typing import Any  # noqa: E402
+
+import numpy as np  # noqa: E402
+import peers  # noqa: E402
+import spacy  # noqa: E402
+from common import arguments, train_ours  # noqa: E402
+from tasks import CORPORA, Task, load_task  # noqa: E402
+
+
+def ours(
+    task: Task, folder: Path, config: str | None = None, seed: int = 0, shared: bool = False, **model: Any
+) -> tuple[peers.Predictor, int]:
+    """With `shared`, the word vectors of the default run are used again."""
+    vectors = str(folder.parent / "default" / "vectors") if shared else None
+    overrides = {f"components.textcat.model.{name}": value for name, value in model.items()}
+    best = train_ours(
+        task.train, task.dev, folder, lang=task.lang, config=config, seed=seed, vectors=vectors, overrides=overrides
+    )
+    return peers.pipeline_predictor(task, spacy.load(best)), peers.folder_size(best)
+
+
+paper = partial(ours, config="han-paper", shared=True)
+EVERYWHERE = {"default": ours, "svm": peers.svm, "fasttext": peers.fasttext}
+EXTRA = {
+    "aclimdb": {
+        "default-seed-1": partial(ours, seed=1),
+        "default-seed-2": partial(ours, seed=2),
+        "paper": paper,
+        "paper-mean": partial(paper, pooling="mean"),
+        "paper-max": partial(paper, pooling="max"),
+        "paper-lstm-mean": partial(paper, cell="lstm", pooling="mean"),
+        "spacy-bow": partial(peers.stock, "bow"),
+        "spacy-cnn": partial(peers.stock, "cnn"),
+        "spacy-ensemble": partial(peers.stock, "default"),
+    },
+    "chnsenticorp": {"han-zh": partial(ours, config="han-zh")},
+    "fewclue_csldcp": {"han-zh": partial(ours, config="han-zh")},
+}
+
+
+def run(data: Path, name: str, system: Any, folder: Path) -> None:
+    task = load_task(data, name)
+    folder.mkdir(parents=True, exist_ok=True)
+    began = time.process_time()
+    predictor, size = system(task, folder)
+    trained = time.process_time()
+    decisions, truths = predictor([row["text"] for row in task.test]), peers.truth_matrix(task, task.test)
+    result = {
+        "score": peers.micro_f1(decisions, truths),
+        "training_seconds": trained - began,
+        "documents_a_second": len(truths) / (time.process_time() - trained),
+        "megabytes": size / 1e6,
+    }
+    # Each document's share of micro F1, for paired intervals.
+    np.save(folder / "counts.npy", np.stack([2 * (decisions & truths).sum(1), decisions.sum(1) + truths.sum(1)], 1))
+    (folder / "result.json").write_text(json.dumps(result))
+    print(name, folder.name, result, flush=True)
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--tasks", nargs="*", choices=list(CORPORA), default=list(CORPORA))
+    parser.add_argument("--systems", nargs="*", help="default: all")
+    args = parser.parse_args()
+    for name in args.tasks:
+        for label, system in (EVERYWHERE | EXTRA.get(name, {})).items():
+            folder = args.work / "accuracy" / name / label
+            if (args.systems is None or label in args.systems) and not (folder / "result.json").exists():
+                run(args.data, name, system, folder)
+    if args.systems is None:
+        from accuracy_table import show
+
+        show(args.work / "accuracy")

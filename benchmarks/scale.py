@@ -1,0 +1,94 @@
+"""Time and peak memory of the commands on ten times aclimdb, and of one document at spaCy's limit."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from common import arguments, markdown, read
+
+LONG = """
+import re, sys, time, spacy, spacy_han
+from spacy.training import Example
+nlp, text = spacy.load(sys.argv[1]), open(sys.argv[2], encoding="utf-8").read()
+def train(text):
+    doc = nlp.make_doc(text)
+    doc.cats = {nlp.get_pipe("textcat").labels[0]: 1.0}
+    nlp.update([Example(doc, doc)])
+work = {"predict": nlp, "train": train, "explain": lambda text: spacy_han.explain(nlp, text)}[sys.argv[3]]
+work(text[:1000])
+for size in len(text) // 4, len(text):
+    began = time.process_time()
+    work(text[:size])
+    print(f"{time.process_time() - began:.1f}")
+"""
+
+FLAT = """
+import random, sys, psutil
+from spacy_han.scoring.scorer import Scorer
+scorer, rng = Scorer(sys.argv[1]), random.Random(0)
+for batch in range(1, 401):
+    texts = [" ".join(f"{rng.getrandbits(40):x}" for _ in range(8)) + " a fine film." * 8 for _ in range(500)]
+    scorer.score([(text, None) for text in texts])
+    if batch % 100 == 0:
+        print(round(psutil.Process().memory_info().rss / 1e6))
+"""
+
+
+def measure(*command: object) -> tuple[float, float, list[str]]:
+    """A Python process's CPU seconds, its peak memory in GB, and its output."""
+    process = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE, text=True)
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6, output.split()
+
+
+def corpus(data: Path, work: Path, models: Path) -> None:
+    """Each copy of a review gets a word of its own, so that none is a duplicate. The file is sorted by label."""
+    rows = read(data, "aclimdb", "train")
+    for copies in 1, 10:
+        path, out = work / f"{copies}.jsonl", work / str(copies)
+        with path.open("w", encoding="utf-8") as file:
+            for i, row in enumerate(rows):
+                file.writelines(json.dumps(row | {"text": f"{row['text']} r{i}x{n}"}) + "\n" for n in range(copies))
+        commands = {
+            "convert": ["convert", path, out / "converted"],
+            "train, one epoch": ["train", path, out, "--force", "--training.max_epochs", 1],
+            "predict": ["predict", out / "model-best", path, out / "predicted.jsonl"],
+        }
+        for name, command in commands.items():
+            seconds, memory, _ = measure("-m", "spacy", "han", *command)
+            print(f"{copies * len(rows):,} reviews, {name}: {seconds:.0f} s, {memory:.2f} GB", flush=True)
+
+
+def long(data: Path, work: Path, models: Path) -> None:
+    table = []
+    for task in "aclimdb", "chnsenticorp":
+        text = " ".join(row["text"] for row in read(data, task, "train"))
+        bare = "".join(character for character in text[:1_500_000] if character.isalnum() or character == " ")
+        kinds = {"prose": text, "no punctuation": bare, "symbols": "!?#" * 333_334}
+        for kind, action in [*((kind, "predict") for kind in kinds), ("prose", "explain"), ("prose", "train")]:
+            (work / "long.txt").write_text(kinds[kind][:1_000_000], "utf-8")
+            _, memory, seconds = measure(
+                "-c", LONG, models / task / "default" / "model-best", work / "long.txt", action
+            )
+            table.append([task, kind, action, *seconds, f"{memory:.2f}"])
+    print(markdown(["model", "text", "action", "250,000 characters, s", "1,000,000, s", "GB"], table))
+
+
+def flat(data: Path, work: Path, models: Path) -> None:
+    megabytes = measure("-c", FLAT, models / "aclimdb" / "default" / "model-best")[2]
+    print("MB after each 50,000 predictions of unseen words:", ", ".join(megabytes))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (corpus, long, flat)}
+    parser = arguments(f"{__doc__} The last two parts use the models from accuracy.py.")
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    args = parser.parse_args()
+    (args.work / "scale").mkdir(parents=True, exist_ok=True)
+    for name in args.parts:
+        parts[name](args.data, args.work / "scale", args.work / "accuracy")

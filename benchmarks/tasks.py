@@ -1,0 +1,52 @@
+"""The accuracy tasks. Every system gets the same train, dev and test rows."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from common import Rows, read
+
+from spacy_han.corpus.splits import fingerprint, split
+
+CORPORA = {
+    "aclimdb": "aclimdb",
+    "aclimdb-500": "aclimdb",
+    "aclimdb-2000": "aclimdb",
+    "aclimdb-ratings": "aclimdb",
+    "reuters21578": "reuters21578",
+    "thucnews_titles": "thucnews_titles",
+    "chnsenticorp": "chnsenticorp",
+    "fewclue_csldcp": "fewclue_csldcp",
+}
+
+
+class Task(NamedTuple):
+    lang: str
+    multi_label: bool
+    labels: list[str]
+    train: Rows
+    """Each row has `text` and `labels`."""
+    dev: Rows
+    test: Rows
+
+
+def load_task(data: Path, name: str, seed: int = 0) -> Task:
+    corpus, variant = CORPORA[name], name.partition("-")[2]
+
+    def rows(part: str, count: int | None = None) -> Rows:
+        key = "rating" if variant == "ratings" else "label"
+        return [
+            {"text": r["text"], "labels": r.get("labels") or [str(r[key])]} for r in read(data, corpus, part, count)
+        ]
+
+    train, test = rows("train", int(variant) if variant.isdigit() else None), rows("test")
+    if (data / corpus / "dev.jsonl.gz").exists():
+        dev = rows("dev")
+    else:  # The split that `spacy han train` makes by default.
+        parts = split([fingerprint(row["text"]) for row in train], [row["labels"] for row in train], {"dev": 0.1}, seed)
+        train, dev = ([row for row, part in zip(train, parts) if part == wanted] for wanted in ("train", "dev"))
+    if corpus == "chnsenticorp":
+        seen = {row["text"] for row in train}
+        dev, test = ([row for row in part if row["text"] not in seen] for part in (dev, test))
+    labels = sorted({label for row in train + dev + test for label in row["labels"]})
+    lang = "en" if corpus in ("aclimdb", "reuters21578") else "zh"
+    return Task(lang, corpus == "reuters21578", labels, train, dev, test)

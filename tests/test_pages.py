@@ -1,0 +1,79 @@
+"""The pages, in real Chromium."""
+
+import os
+import shutil
+
+import pytest
+import spacy
+import srsly
+from helpers import han
+
+from spacy_han import explain
+
+pytestmark = pytest.mark.slow
+
+MARKUP = '</script><img src=x onerror="window.ran=1">'
+TEXT = f"The  parcel is late.\nVery late.\n\n{MARKUP} Refund {'x' * 150} the fee."
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+@pytest.fixture
+def show(browser):
+    page, faults = browser.new_page(viewport={"width": 360, "height": 700}), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: faults.append(request.url))
+
+    def show(html):
+        page.set_content(html)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth && !window.ran")
+        assert page.locator("img").count() == 0
+        return page
+
+    yield show
+    page.close()
+    assert not faults
+
+
+def test_the_heat_map(show, tickets):
+    nlp = spacy.load(tickets / "model-best")
+    page = show(explain(nlp, TEXT, "delivery").to_html())
+    assert "".join(page.locator(".sentence p").all_text_contents()) == TEXT
+    word = page.locator(".word", has_text="parcel")
+
+    def paint():
+        return word.evaluate("word => getComputedStyle(word).background")
+
+    attention = paint()
+    page.get_by_label("Evidence").check()
+    evidence = paint()
+    page.locator("select").select_option("billing")
+    assert len({attention, evidence, paint()}) == 3 and "against" in word.get_attribute("class")
+    for reach in word.focus, word.hover:
+        page.keyboard.press("Escape")
+        reach()
+        assert f"billing {explain(nlp, TEXT, 'billing').token_scores[2]:+.2f}"[:-1] in page.locator("#tip").inner_text()
+
+
+def test_pinyin_on_hover_inside_a_notebook(show, trained):
+    frame = show(explain(trained("flat"), "去銀行。好")._repr_html_()).frame_locator("iframe")
+    frame.locator(".word", has_text="行").hover()
+    assert "hang2" in frame.locator("#tip").inner_text()
+
+
+def test_the_report_explains_mistakes_and_escapes_labels(show, tickets, tmp_path):
+    rows = [{"text": TEXT, "label": MARKUP}, {"text": "The app crashes.", "label": "technical"}]
+    srsly.write_jsonl(tmp_path / "a.jsonl", rows)
+    han("evaluate", tickets / "model-best", tmp_path / "a.jsonl", "--html", tmp_path / "a.html")
+    page = show((tmp_path / "a.html").read_text("utf-8"))
+    assert page.locator(".truth strong").all_text_contents() == [MARKUP] and page.locator("svg circle").count()
+    assert page.get_by_label("Evidence").is_checked()

@@ -1,0 +1,248 @@
+"""`spacy han train`, the shipped configs, calibration and faults."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+import spacy
+import torch
+from helpers import QUICK, SAMPLES, SPACY, han, module_of, weights_of
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from spacy.cli.train import train as spacy_train
+
+from spacy_han import files
+from spacy_han.corpus import convert
+from spacy_han.training import calibration, loop
+from spacy_han.training.schedule import Batcher, fit_steps
+
+TICKETS = SAMPLES / "tickets.csv"
+
+
+def best_weights(out):
+    return weights_of(spacy.load(out / "model-best"))
+
+
+def last_weights(out):
+    from safetensors.torch import load_file
+
+    nlp = spacy.load(out / "model-best")
+    nlp.get_pipe("textcat").model.from_bytes(load_file(out / loop.CHECKPOINT)["model|textcat"].numpy().tobytes())
+    return weights_of(nlp)
+
+
+def test_train_leaves_a_good_model_that_ships_its_vectors_once(tickets):
+    nlp = spacy.load(tickets / "model-best")
+    assert nlp("The courier lost my parcel.").cats["delivery"] > 0.5
+    assert nlp.vocab.vectors.shape[0] == 0 and nlp.meta["requirements"][0].startswith("spacy-han>=")
+    assert json.loads((tickets / "dev-metrics.json").read_text())["accuracy"] > 0.8
+
+
+def test_multi_label_data_picks_its_pipe(multi_tickets):
+    cats = spacy.load(multi_tickets / "model-best")("The app crashes. The parcel arrived late and crushed.").cats
+    assert [label for label, score in cats.items() if score >= 0.5] == ["delivery", "technical"]
+    assert "[components.textcat_multilabel.model]" in han("config", "han", "--multi-label")
+
+
+def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_path):
+    spacy_train(tickets / "config.cfg", tmp_path)
+    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() == [0.5, 0.5]
+    assert "accuracy" in han("calibrate", tmp_path / "model-best", tickets / "corpus" / "dev.spacy")
+    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() != [0.5, 0.5]
+
+
+@pytest.mark.parametrize("config", ["han-paper", "han-zh", "bilstm", "bilstm-classic"])
+def test_shipped_configs_train(config, tmp_path):
+    data = TICKETS if config == "han-paper" else SAMPLES / "reviews-zh.csv"
+    han("train", data, tmp_path, "--config", config, "--class-weights", *QUICK)
+    nlp = spacy.load(tmp_path / "model-best")
+    assert nlp.config["components"]["textcat"]["model"]["class_weights"]
+    assert (module_of(nlp).ngrams is None) == (config in ("han-paper", "bilstm-classic"))
+    assert json.loads((tmp_path / "dev-metrics.json").read_text())["accuracy"] >= 0.5
+
+
+def test_the_language_picks_the_config_and_jieba_is_required(tmp_path):
+    han("train", SAMPLES / "reviews-zh.csv", tmp_path, "--lang", "zh", "--nlp.tokenizer.segmenter", "jieba", *QUICK)
+    nlp = spacy.load(tmp_path / "model-best")
+    assert "BiLSTM" in str(nlp.config) and "spacy-han[jieba]" in nlp.meta["requirements"]
+    assert nlp("房间很干净")[0].text == "房间"
+
+
+def test_given_vectors_gain_rows_for_frequent_words_and_no_dev_is_allowed(tmp_path):
+    (tmp_path / "glove.txt").write_text("parcel 1 2 3\nzebra 3 2 1\n")
+    han("train", TICKETS, tmp_path, "--vectors", tmp_path / "glove.txt", "--dev", 0, *QUICK[:4])
+    nlp = spacy.load(tmp_path / "model-best")
+    ids = nlp.get_pipe("textcat").model.shims[0].featurizer([nlp.make_doc("zebra parcel invoice xyz")])["ids"].values
+    assert ids[3] == 0 and len(set(ids)) == 4 and module_of(nlp).embedding.words.weight[ids[0]].tolist() == [3, 2, 1]
+
+
+def test_unlabelled_text_joins_the_vectors(tmp_path):
+    (tmp_path / "more.txt").write_text("A zebra crossed.\n" * 9)
+    han("train", TICKETS, tmp_path, "--unlabelled", tmp_path / "more.txt", *QUICK)
+    assert spacy.load(tmp_path / "vectors").vocab.has_vector("zebra")
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        ([], "--force"),
+        (["--force", "--config", "hann"], "han-paper"),
+        (["--force", "--components.textcat.model.cel", "gru"], "cel"),
+        (["--force", "--text-column", "nope"], "'id', 'text', 'label'"),
+        (["--force", *QUICK, "--training.optimizer.learn_rate", 1e30], "no longer finite"),
+        (["--force", "--gpu-id", 99], "GPU|CUDA"),
+    ],
+)
+def test_a_failed_run_leaves_the_earlier_model(flags, message, tickets, tmp_path):
+    shutil.copytree(tickets, tmp_path, dirs_exist_ok=True)
+    output = han("train", TICKETS, tmp_path, *flags, fails=True)
+    assert any(part in output for part in message.split("|"))
+    torch.testing.assert_close(best_weights(tmp_path), best_weights(tickets), atol=0, rtol=0)
+
+
+CNN_BLOCK = """[components.textcat.model.embed]
+@architectures = "spacy.MultiHashEmbed.v2"
+width = 8
+attrs = ["LOWER"]
+rows = [200]
+include_static_vectors = false
+
+[components.textcat.model.ngrams]"""
+
+
+def tok2vec_config(folder):
+    before, rest = han("config", "han").split("[components.textcat.model.embed]")
+    (folder / "own.cfg").write_text(before + CNN_BLOCK + rest.split("[components.textcat.model.ngrams]")[1])
+    return ["--config", folder / "own.cfg"]
+
+
+@pytest.mark.parametrize("kind", ["plain", "sharded", "tok2vec"])
+def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch):
+    if kind == "sharded":
+        monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 2000)
+        monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 800)
+    flags = [*QUICK, "--training.eval_frequency", 7, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
+    han("train", TICKETS, tmp_path / "whole", *flags)
+    with monkeypatch.context() as patch:
+        seed_step = loop._seed_step
+        patch.setattr(loop, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else os.kill(os.getpid(), 2))
+        assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
+    output = han("train", TICKETS, tmp_path / "broken", "--resume")
+    assert "step     21" in output and "step     14" not in output
+    for weights in best_weights, last_weights:
+        torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), atol=0, rtol=0)
+    if kind == "sharded":
+        assert spacy.util.load_config(tmp_path / "whole" / "config.cfg")["training"]["max_epochs"] == -1
+        spacy_train(tmp_path / "whole" / "config.cfg", tmp_path / "plain")
+        assert len(spacy.load(tmp_path / "plain" / "model-best")("a").cats) == 3
+
+
+def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
+    for content in "old", "new", None:
+        try:
+            with files.replacing(tmp_path / "model", folder=True) as draft:
+                draft.mkdir()
+                (draft / "file").write_text(content)
+        except TypeError:
+            assert content is None
+    assert [path.read_text() for path in tmp_path.rglob("file")] == ["new"]
+
+
+def wait_for(process, text):
+    assert any(text in line for line in process.stdout)
+
+
+ENDLESS = [*QUICK, "--training.max_steps", 100_000, "--training.eval_frequency", 1]
+
+
+@pytest.mark.slow
+def test_a_kill_leaves_a_model_and_a_checkpoint(tmp_path):
+    command = [*SPACY, "han", "train", TICKETS, tmp_path, *ENDLESS, "--training.patience", 12]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        wait_for(process, "step      3")
+        process.kill()
+    assert len(spacy.load(tmp_path / "model-best")("a").cats) == 3
+    config = (tmp_path / "config.cfg").read_text()
+    (tmp_path / "config.cfg").write_text(config.replace("max_steps = 100000", "max_steps = 20"))
+    assert "step      1 " not in han("train", TICKETS, tmp_path, "--resume")
+
+
+def torchrun(out, *flags):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    address = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command = [*launcher, *address, "-m", "spacy", "han", "train", TICKETS, out, *flags]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    return subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["plain", "tok2vec"])
+def test_two_ranks_make_the_update_of_one(kind, tmp_path):
+    # 81 documents in batches of 16 leave one rank with nothing at the sixth step.
+    flags = [*QUICK, "--training.max_steps", 7, "--training.dropout", 0.0, "--training.batcher.size", 16]
+    flags += ["--training.optimizer.eps", 1e-3, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
+    with torchrun(tmp_path / "two", *flags) as process:
+        output = process.communicate()[0]
+    assert process.returncode == 0 and output.count("The model is in") == 1, output
+    han("train", TICKETS, tmp_path / "one", *flags)
+    torch.testing.assert_close(last_weights(tmp_path / "two"), last_weights(tmp_path / "one"), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_when_a_rank_dies_the_rest_stop(tmp_path):
+    with torchrun(tmp_path, *ENDLESS) as process:
+        wait_for(process, "step      2")
+        ranks = psutil.Process(process.pid).children()
+        ranks[-1].kill()
+        process.communicate(timeout=90)
+    assert process.returncode != 0 and not any(rank.is_running() for rank in ranks)
+
+
+def test_ranks_read_different_uneven_shards_in_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 2000)
+    monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 1500)
+    han("convert", TICKETS, tmp_path, "--dev", 0, "--test", 0)
+    corpus, seen = loop.Corpus(tmp_path / "train.spacy"), []
+    for rank in 0, 1:
+        batches = loop._batches(spacy.blank("en"), corpus, Batcher(20, 9999), 0, loop.Ranks(rank, 2), 0)
+        seen.append({example.text for _ in range(12) for example in next(batches)[1]})
+    assert list(map(len, seen)) == [60, 30] and not seen[0] & seen[1]
+
+
+@given(st.lists(st.integers(1, 40)), st.integers(1, 5))
+def test_batches_are_bounded_and_lose_nothing(lengths, size):
+    batches = list(Batcher(size, 30)(map(range, lengths)))
+    assert [len(item) for batch in batches for item in batch] == lengths
+    assert all(len(batch) == 1 or len(batch) <= size and sum(map(len, batch)) <= 30 for batch in batches)
+
+
+@given(st.integers(1, 60_000))
+def test_the_last_step_is_evaluated(batches):
+    fitted = fit_steps({"max_steps": 0, "max_epochs": 0, "eval_frequency": 0}, batches, epochs=3, min_steps=1000)
+    assert fitted["max_steps"] % fitted["eval_frequency"] == 0 and 2.7 <= fitted["max_steps"] / batches <= 40
+
+
+def test_calibration_finds_the_temperature_and_ignores_a_useless_branch():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (5000, 3))
+    truths = np.eye(3)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
+    mix, _, _ = calibration._fit_exclusive(np.stack([4 * logits, rng.normal(size=logits.shape)], 1), truths)
+    assert mix == pytest.approx([0.25, 0], abs=0.04)
+
+
+def test_rare_labels_thresholds_shrink_toward_the_common_one():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-1, 2, (4000, 6))
+    truths = rng.random(logits.shape) < expit(logits + [0, 0, 0, 0, 1.5, 0])
+    logits[:, 5], truths[:, 5] = -9, False
+    logits[:2, 5], truths[:2, 5] = -2.5, True
+    thresholds = calibration.fit_thresholds(logits, truths)
+    assert thresholds[4] < thresholds[0] - 0.8 and thresholds[5] == pytest.approx(thresholds[:4].mean(), abs=0.4)

@@ -1,0 +1,95 @@
+"""A pretrained encoder, inside the classifier or behind a listener."""
+
+import random
+
+import numpy as np
+import pytest
+import spacy
+import srsly
+import torch
+from helpers import HAN, SAMPLES, add_classifier, han, make_examples, module_of, scores, train, weights_of
+from thinc.api import Adam
+
+from spacy_han import errors, explain
+from spacy_han.bridge.pipes import find_classifier
+from spacy_han.errors import HanError
+
+pytest.importorskip("spacy_transformers")
+pytestmark = pytest.mark.slow
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+EMBED = {"@architectures": "spacy-han.TransformerEmbed.v1", "name": ENCODER, "window": 32, "windows_at_once": 4}
+
+
+def build(steps, **embed):
+    nlp = spacy.blank("en")
+    add_classifier(nlp, HAN | {"embed": EMBED | embed})
+    return train(nlp, steps=steps)
+
+
+@pytest.fixture(scope="module")
+def frozen():
+    return build(20, frozen=True)
+
+
+def test_windows_hold_whole_sentences_and_every_piece(frozen):
+    doc = frozen.make_doc("The film was long. " * 13 + "word " * 70 + "[SEP] unbelievably")
+    featurizer = find_classifier(frozen).shim.featurizer
+    columns, tokenizer = featurizer([doc]), featurizer.extractors[0].tokenizer
+    assert columns["windows"].values.tolist()[:4] == [32, 32, 7, 32]
+    real = columns["owners"].values >= 0
+    assert columns["ids"].values[real].tolist() == tokenizer.encode(doc.text, add_special_tokens=False).ids
+    assert set(columns["owners"].values[real]) == set(range(len(doc)))
+
+
+def test_evidence_after_the_512th_piece_decides(frozen):
+    rng, optimizer, filler = random.Random(0), Adam(0.01), "the film was on a long night. "
+    rows = [
+        (filler * rng.randint(1, 12) + f"it was {clue}.", [label])
+        for clue, label in [("superb", "pos"), ("awful", "neg")] * 16
+    ]
+    for step in range(12):
+        frozen.update(make_examples(frozen, rows[step % 4 * 8 :][:8]), sgd=optimizer)
+    good, bad = (explain(frozen, filler * 80 + f"it was {clue}.") for clue in ("superb", "awful"))
+    assert (good.label, bad.label) == ("pos", "neg") and len(good.doc) > 600
+    assert (good.sentence_scores - explain(frozen, bad.doc, "pos").sentence_scores).argmax() == 80
+
+
+def test_saving_batching_and_explaining(frozen, tmp_path):
+    frozen.to_disk(tmp_path)
+    loaded = spacy.load(tmp_path, config={"components.textcat.model.embed.name": "no longer needed"})
+    texts = ["", " ", "\x00", "a superb film. " * 20, "awful"]
+    for doc, text in zip(loaded.pipe(texts), texts, strict=True):
+        np.testing.assert_allclose(scores(doc), scores(frozen(text)), atol=1e-5)
+    found = explain(loaded, texts[3], method="integrated")
+    assert found.token_scores.sum() == pytest.approx(found.logit - found.baseline_logit, rel=0.02)
+
+
+def test_the_encoder_has_its_own_learning_rate(frozen):
+    name, start = "embedding.encoder.encoder.layer.0.output.dense.bias", build(0, learn_rate_scale=0.01)
+    before = weights_of(start)
+    assert torch.equal(weights_of(frozen)[name], before[name])
+    start.update(make_examples(start, [("a superb film", ["pos"])]), sgd=Adam(0.01, L2=0))
+    moved = {key: (value - before[key]).abs().max() for key, value in module_of(start).state_dict().items()}
+    assert (moved[name], moved["network.output.bias"]) == pytest.approx((1e-4, 1e-2), rel=0.01)
+
+
+def test_the_shipped_config(tmp_path, monkeypatch):
+    flags = ["--config", "han-trf", "--components.textcat.model.embed.name", ENCODER, "--training.max_steps", 1]
+    han("train", SAMPLES / "tickets.csv", tmp_path, *flags)
+    assert "spacy-han[transformers]" in srsly.read_json(tmp_path / "model-best" / "meta.json")["requirements"]
+    monkeypatch.setattr(errors, "find_spec", lambda module: None)
+    assert "'.[transformers]'" in han("train", SAMPLES / "tickets.csv", tmp_path, "--force", *flags, fails=True)
+
+
+def test_a_listener_works_and_a_disabled_component_is_an_error():
+    nlp = spacy.blank("en")
+    nlp.add_pipe("transformer", config={"model": {"name": ENCODER}})
+    listener = {"@architectures": "spacy-transformers.TransformerListener.v1", "pooling": {"@layers": "reduce_mean.v1"}}
+    add_classifier(nlp, HAN | {"embed": listener})
+    train(nlp, steps=0)
+    examples = make_examples(nlp, [("a superb film", ["pos"]), ("", ["pos"]), ("an awful film", ["neg"])])
+    losses = [nlp.update(examples, sgd=Adam(2e-4))["textcat"] for _ in range(5)]
+    assert losses[-1] < losses[0] and len(explain(nlp, "a superb film").token_scores) == 3
+    with pytest.raises(HanError, match="transformer component"):
+        nlp("a film", disable=["transformer"])

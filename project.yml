@@ -53,7 +53,7 @@ commands:
       - >-
         python -m spacy han convert "${vars.data}" corpus/${vars.name}
         --lang ${vars.lang} --config "${vars.config}"
-    deps: ["${vars.data}", "${vars.config}"]
+    deps: ["${vars.data}"]
     outputs: ["corpus/${vars.name}"]
 
   - name: vectors
@@ -109,7 +109,7 @@ commands:
       - >-
         python -m spacy han convert "${vars.zh_data}" corpus/${vars.zh_name}
         --lang zh --config "${vars.zh_config}"
-    deps: ["${vars.zh_data}", "${vars.zh_config}"]
+    deps: ["${vars.zh_data}"]
     outputs: ["corpus/${vars.zh_name}"]
 
   - name: vectors-zh
@@ -158,7 +158,8 @@ commands:
       - >-
         python -m spacy han convert "${vars.paper_train}" corpus/${vars.paper_name}
         --dev "${vars.paper_dev}" --test "${vars.paper_test}" --lang ${vars.lang}
-    deps: ["${vars.paper_train}", "${vars.paper_dev}", "${vars.paper_test}"]
+    # Without the slash, spaCy joins neighbouring variables into one path.
+    deps: ["${vars.paper_train}", "${vars.paper_dev}/", "${vars.paper_test}"]
     outputs: ["corpus/${vars.paper_name}"]
 
   - name: vectors-paper

@@ -36,8 +36,8 @@ paper = partial(ours, config="han-paper", shared=True)
 EVERYWHERE = {"default": ours, "svm": peers.svm, "fasttext": peers.fasttext}
 EXTRA = {
     "aclimdb": {
-        "default-seed-1": partial(ours, seed=1),
-        "default-seed-2": partial(ours, seed=2),
+        "default-seed-1": partial(ours, seed=1, shared=True),
+        "default-seed-2": partial(ours, seed=2, shared=True),
         "paper": paper,
         "paper-mean": partial(paper, pooling="mean"),
         "paper-max": partial(paper, pooling="max"),
@@ -46,8 +46,6 @@ EXTRA = {
         "spacy-cnn": partial(peers.stock, "cnn"),
         "spacy-ensemble": partial(peers.stock, "default"),
     },
-    "chnsenticorp": {"han-zh": partial(ours, config="han-zh")},
-    "fewclue_csldcp": {"han-zh": partial(ours, config="han-zh")},
 }
 
 

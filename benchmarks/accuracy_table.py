@@ -9,7 +9,6 @@ from common import markdown
 
 NAMES = {
     "default": "**spacy-han, default**",
-    "han-zh": "`han-zh.cfg`",
     "paper": "`han-paper.cfg`",
     "paper-mean": "`han-paper.cfg`, mean pooling",
     "paper-max": "`han-paper.cfg`, max pooling",

@@ -12,6 +12,10 @@ import spacy
 from common import Rows, arguments, markdown, read, train_ours
 
 MODEL = "components.textcat.model"
+# The 12 runs of the table take hours at the recipe's size. This is 3 epochs, 64 wide, with no word2vec.
+SMALL = {f"{MODEL}.hidden": 64, f"{MODEL}.embed.width": 64, f"{MODEL}.embed.pinyin_width": 32}
+SMALL |= {"initialize.vectors": None, "training.optimizer.learn_rate": 0.004}
+SMALL |= {"training.max_steps": 1575, "training.eval_frequency": 1575}
 PINYIN = {"off": {"pinyin": False}, "sequence": {"combine": "sequence"}, "features": {"combine": "features"}}
 
 
@@ -50,12 +54,11 @@ if __name__ == "__main__":
     parser.add_argument("--layers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--pinyin", nargs="+", choices=list(PINYIN), default=list(PINYIN))
     parser.add_argument("--dropout", type=float, nargs="+", default=[0.1, 0.3])
-    parser.add_argument("--set", type=json.loads, default={}, help="more config overrides, as JSON")
-    parser.add_argument("--name", default="recipe", help="for the folder of these runs")
+    parser.add_argument("--size", choices=["small", "full"], default="small", help="full is bilstm.cfg's own")
     args, table = parser.parse_args(), []
     for layers, pinyin, dropout in product(args.layers, args.pinyin, args.dropout):
         overrides = {f"{MODEL}.embed.{name}": value for name, value in PINYIN[pinyin].items()}
-        overrides |= {f"{MODEL}.layers": layers, "training.dropout": dropout} | args.set
-        scores = measure(args.data, args.work / "pinyin" / f"{args.name}-{layers}-{pinyin}-{dropout}", overrides)
+        overrides |= {f"{MODEL}.layers": layers, "training.dropout": dropout} | (SMALL if args.size == "small" else {})
+        scores = measure(args.data, args.work / "pinyin" / f"{args.size}-{layers}-{pinyin}-{dropout}", overrides)
         table.append([layers, pinyin, dropout, *(f"{score:.1f}" for score in scores)])
     print(markdown(["layers", "pinyin", "dropout", "clean", "corrupted"], table))

@@ -47,7 +47,7 @@ class WordSettings(_Checked):
 
 @dataclass(frozen=True)
 class CharPinyinSettings(_Checked):
-    USUAL_WIDTH: ClassVar[int] = 128
+    USUAL_WIDTH: ClassVar[int] = 256
 
     width: int | None
     pinyin: bool

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from spacy.tokens import DocBin
 
 from spacy_han.corpus import convert
-from spacy_han.corpus.reader import Corpus
+from spacy_han.corpus.reader import Corpus, survey
 from spacy_han.corpus.splits import fingerprint, split
 from spacy_han.corpus.vectors import import_vectors
 from spacy_han.errors import HanError
@@ -48,7 +48,7 @@ def test_copies_stay_together(rows):
 
 
 def test_convert_merges_spellings_and_reports(tmp_path):
-    rows = ["one,Good", "two, good ", "three,Good", "four,1.0", "five,1", "one,1", ",Good", "six,"]
+    rows = ["one,Good", "two, good. ", "three,Good", "four,1.0", "five,1", "one,1", ",Good", "six,"]
     (tmp_path / "a.csv").write_text("\n".join(["text,label", *rows]))
     output = han("convert", tmp_path / "a.csv", tmp_path, "--dev", 0, "--test", 0)
     assert [doc.cats["Good"] for doc in docs_in(tmp_path / "train.spacy")] == [1, 1, 1, 0, 0, 0]
@@ -90,7 +90,7 @@ def test_shards_mix_a_sorted_file_and_stream_it_whole(tmp_path, monkeypatch):
     srsly.write_jsonl(tmp_path / "a.jsonl", ({"text": f"text {i}", "label": "abc"[i // 100]} for i in range(300)))
     han("convert", tmp_path / "a.jsonl", tmp_path, "--dev", 0, "--test", 0)
     corpus, nlp = Corpus(tmp_path / "train.spacy", shuffle=True), shipped()
-    assert len(corpus.files) == 9 and corpus.survey().labels == ["a", "b", "c"]
+    assert len(corpus.files) == 9 and survey(nlp, corpus).labels == ["a", "b", "c"]
     assert len({max(doc.cats, key=doc.cats.get) for doc in docs_in(corpus.files[0])}) == 3
     first, second = ([example.text for example in corpus(nlp)] for _ in range(2))
     assert first != second and sorted(first) == sorted(second) == sorted(f"text {i}" for i in range(300))

@@ -53,6 +53,8 @@ FORMS = {
     "semicolons.csv": 'sep=;\ntext;label\n"Late, and ""crushed""; sad";bad\nNA;None\n好极了;good\nFine really;good',
     "header.tsv": "label\ttext\n" + "".join(f"{label}\t{text}\n" for text, label in ROWS),
     "label-first.tsv": "".join(f"{label}\t{text}\n" for text, label in ROWS),
+    "trailing-tab.tsv": "".join(f"{label}\t{text}\t\n\n" for text, label in ROWS),
+    "hard-spaces.csv": CLEAN.replace("Fine really", "Fine\xa0really"),
     "label-last.txt": "".join(f"{text}\t{label}\n" for text, label in ROWS),
     "fasttext.train": "".join(f"__label__{label} {text}\n" for text, label in ROWS),
     "lines.jsonl": "\n" + lines(OBJECTS),

@@ -104,7 +104,7 @@ def test_words_beside_a_break_stay_words():
     ]
 
 
-@pytest.mark.parametrize("unit", ["!", "!?", "'s", "<", "(a", "😋"])
+@pytest.mark.parametrize("unit", ["!", "!?", "'s", "<", "_!", "(a", "😋"])
 def test_the_quadratic_rules_see_only_short_pieces(unit):
     nlp, seen = shipped("en"), []
     search = nlp.tokenizer.suffix_search
@@ -124,7 +124,7 @@ def test_the_cache_follows_new_rules_zones_and_pickling():
     assert "zyzzyva" not in nlp.vocab.strings and nlp("zyzzyva, gimme")[0].text == "zyzzyva"
 
 
-@pytest.mark.parametrize("row", srsly.read_jsonl(INPUTS / "pinyin.jsonl"), ids=str)
+@pytest.mark.parametrize("row", list(srsly.read_jsonl(INPUTS / "pinyin.jsonl")), ids=str)
 def test_pinyin(row):
     assert [syllable or "_" for syllable in syllables(row["text"])] == row["pinyin"]
 

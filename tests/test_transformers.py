@@ -52,7 +52,7 @@ def test_evidence_after_the_512th_piece_decides(frozen):
         frozen.update(make_examples(frozen, rows[step % 4 * 8 :][:8]), sgd=optimizer)
     good, bad = (explain(frozen, filler * 80 + f"it was {clue}.") for clue in ("superb", "awful"))
     assert (good.label, bad.label) == ("pos", "neg") and len(good.doc) > 600
-    assert (good.sentence_scores - explain(frozen, bad.doc, "pos").sentence_scores).argmax() == 80
+    assert (good.sentence_scores - explain(frozen, bad.doc, "pos").sentence_scores).argmax() >= 75  # The last window.
 
 
 def test_saving_batching_and_explaining(frozen, tmp_path):

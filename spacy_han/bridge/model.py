@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from spacy.tokens import Doc
 from thinc.api import Model, NumpyOps, to_numpy
+from thinc.util import convert_recursive, is_xp_array
 
 from ..attention import register_extensions
 from ..errors import HanError
@@ -24,6 +25,10 @@ NON_FINITE = (
 
 
 class ClassifierModel(Model):
+    def to_dict(self) -> dict:
+        # This node's ops are NumPy's, and cannot fetch a tok2vec layer's weights from a GPU.
+        return convert_recursive(is_xp_array, to_numpy, super().to_dict())
+
     def from_bytes(self, bytes_data: bytes) -> Model:
         try:
             return super().from_bytes(bytes_data)

@@ -1,7 +1,9 @@
 """Options that several commands take, and how commands report."""
 
 import configparser
+import io
 import re
+import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -73,6 +75,8 @@ def without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def guarded(*args: Any, **kwargs: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe or an old console may not take every label.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return command(*args, **kwargs)
         except KeyboardInterrupt:

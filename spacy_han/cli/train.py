@@ -42,7 +42,7 @@ def train(
     from ..scoring.evaluate import evaluate
     from ..scoring.scorer import Scorer
     from ..training.ranks import join_ranks
-    from ..training.run import BEST, Job, prepare, run
+    from ..training.run import BEST, METRICS, Job, prepare, run
 
     job = Job(
         input,
@@ -70,6 +70,6 @@ def train(
         return
     if job.dev_path.exists():
         metrics = evaluate(Scorer(str(out_dir / BEST), job.classifier()), job.dev_path, ReadOptions()).metrics
-        write_text(out_dir / "dev-metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False))
+        write_text(out_dir / METRICS, json.dumps(metrics, indent=2, ensure_ascii=False))
         shared.say(f"\nOn the dev set, which also chose and calibrated the model:\n{format_metrics(metrics)}")
     shared.say(f"\nThe model is in {out_dir / BEST}")

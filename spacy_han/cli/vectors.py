@@ -10,7 +10,7 @@ def vectors(
     out_dir: shared.OutDir,
     lang: shared.Lang = None,
     config: Annotated[str | None, Option(help="The config whose tokenizer to use.")] = None,
-    width: Annotated[int | None, Option(min=1, help="Default: 200, or 128 for zh.")] = None,
+    width: Annotated[int | None, Option(min=1, help="Default: 200, or 256 for zh.")] = None,
     seed: int = 0,
     workers: Annotated[int, Option(min=1, help="More is faster, but then a seed no longer fixes the result.")] = 1,
     text_column: shared.TextColumns = None,

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ..errors import HanError
-from .grids import find_header, to_table, usual_width
+from .grids import count_filled, find_header, to_table, usual_width
 from .tables import SAMPLE_ROWS, ReadOptions, Row, Table, read_lines
 
 _DELIMITERS = ",\t;|"
@@ -37,7 +37,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
 def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bool, float]:
     cells = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
     width = usual_width(cells)
-    steady = sum(len(row) == width for row in cells) / max(1, len(cells)) if width > 1 else 0
+    steady = sum(count_filled(row) == width for row in cells) / sum(map(any, cells)) if width > 1 else 0
     # Commas are common in text and tabs are not, so tabs on most lines settle it.
     return find_header(cells, options)[1], delimiter == "\t" and steady > 0.5, steady
 

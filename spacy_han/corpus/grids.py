@@ -14,12 +14,12 @@ Cells = Sequence[Any]
 _MOST_TITLE_ROWS = 30
 
 
-def _filled(cells: Cells) -> int:
+def count_filled(cells: Cells) -> int:
     return sum(bool(str(cell).strip()) for cell in cells)
 
 
 def usual_width(sample: Sequence[Cells]) -> int:
-    widths = Counter(_filled(cells) for cells in sample if _filled(cells))
+    widths = Counter(count_filled(cells) for cells in sample if count_filled(cells))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
@@ -32,15 +32,15 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int
         if len(names) == 1 and width == 2:
             # In a file with no header, a label such as "question" looks like a name, but returns in its column.
             j = cells.index(names[0])
-            if len({tuple(row) for row in sample if _filled(row) == 2 and row[j : j + 1] == names}) > 1:
+            if len({tuple(row) for row in sample if count_filled(row) == 2 and row[j : j + 1] == names}) > 1:
                 return 0
         return len(names)
 
     width = usual_width(sample)
-    wide = [i for i, cells in enumerate(sample[:_MOST_TITLE_ROWS]) if _filled(cells) >= min(2, width)]
+    wide = [i for i, cells in enumerate(sample[:_MOST_TITLE_ROWS]) if count_filled(cells) >= min(2, width)]
     best = max(wide, key=known, default=0)
     if not wide or not known(best):
-        return next((i for i in wide if _filled(sample[i]) >= width), best), 0
+        return next((i for i in wide if count_filled(sample[i]) >= width), best), 0
     return best, known(best)
 
 
@@ -56,9 +56,9 @@ def to_table(path: Path, header: Cells, rows: Iterable[tuple[int, Cells]]) -> Ta
 
     def named() -> Iterator[Row]:
         for number, cells in rows:
-            if not _filled(cells) or cells[0] == header[0] and list(cells[: len(header)]) == header:
+            if not count_filled(cells) or cells[0] == header[0] and list(cells[: len(header)]) == header:
                 continue  # An empty row, or the header again where two exports were joined.
-            if _filled(cells[len(names) :]):
+            if count_filled(cells[len(names) :]):
                 raise HanError(
                     f"{locate(path, number)} has more cells than the {len(names)} columns {names}. "
                     "Put quotes around any text that holds the separator, and give every column a name."

@@ -28,7 +28,8 @@ def spelling(value: Any) -> str:
 @lru_cache(maxsize=10_000)
 def label_key(label: str) -> str:
     """Equal for spellings of one class."""
-    return spelling(unicodedata.normalize("NFKC", label)).casefold().replace("−", "-").replace("’", "'")
+    key = spelling(unicodedata.normalize("NFKC", label)).casefold().replace("−", "-").replace("’", "'")
+    return key.rstrip(".。") or key
 
 
 def as_flag(value: Any) -> float | None:

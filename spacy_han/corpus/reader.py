@@ -1,7 +1,7 @@
 """The training reader. Unlike `spacy.Corpus.v1` it keeps a file's own tokens and sentences, and streams."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from ..errors import HanError
-from .docbins import GIVEN, Entry, docbin_files, load_docbin, read_entries
+from .docbins import GIVEN, Entry, docbin_files, read_entries
 from .tokenizer import tokenizer_name
 
 # Shuffling holds about this many tokens, or one file if that is larger.
@@ -61,16 +61,6 @@ class Corpus:
         """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
         return islice(self._stream(nlp, seed, list(files or self.files)), self.limit or None)
 
-    def survey(self) -> Survey:
-        """Every label, and every document's length, however the files are sorted."""
-        labels: dict[str, float] = {}
-        lengths: list[int] = []
-        for docbin in map(load_docbin, self.files):
-            for cats in docbin.cats:
-                labels |= cats
-            lengths += filter(None, map(len, docbin.tokens))
-        return Survey(list(labels), lengths[: self.limit or None])
-
     def _stream(self, nlp: Language, seed: int | str | None, files: list[Path]) -> Iterator[Entry]:
         if seed is None:
             yield from (entry for file in files for entry in self._read(nlp, file))
@@ -115,6 +105,21 @@ def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = 
         reference = Doc(nlp.vocab)
         reference.cats = entry.cats
     return Example(doc, reference)
+
+
+def survey(nlp: Language, corpus: Any) -> Survey:
+    """Every label and every document's length, from any reader. Ours builds no Doc for it."""
+    documents: Iterable[tuple[int, dict[str, float]]]
+    if isinstance(corpus, Corpus):
+        documents = ((len(entry), entry.cats) for entry in corpus.entries(nlp, None))
+    else:
+        documents = ((len(example), example.reference.cats) for example in corpus(nlp))
+    labels: dict[str, float] = {}
+    lengths = []
+    for length, cats in documents:
+        labels.update(cats)
+        lengths.append(length)
+    return Survey(list(labels), lengths)
 
 
 def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, dict[str, float]]]:

@@ -74,7 +74,7 @@ class Source:
             raise ValueError(f"the text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it")
         if not text.isascii() and NOT_TEXT.search(text):
             raise ValueError("the text holds half of an escaped character, such as \\ud83d. Remove it")
-        return text.replace("\r\n", "\n")
+        return text.replace("\r\n", "\n").replace("\xa0", " ")
 
     def _labels(self, fields: dict[str, Any]) -> tuple[Labels, bool] | None:
         names = self.columns.labels

@@ -19,11 +19,13 @@ from spacy.vocab import Vocab
 
 from ..errors import HanError, require_extra
 
-_BREAK = r"<[bB][rR]\s?/?>"
-# spaCy strips punctuation one mark at a time, searching the whole piece each time. Both limits bound that.
-_WHOLE = re.compile(rf"({_BREAK} ?|[^\w\s<]{{16,}} ?)")
+_BR = r"[bB][rR]\s?/?>"
+_SYMBOL = rf"(?:[^\w\s<]|_|<(?!{_BR}))"
+# `<br />`, or 16 or more symbols. Matching the first character on its own lets the search skip over words.
+# spaCy strips punctuation one mark at a time, searching the whole piece each time, so pieces must be short.
+_WHOLE = re.compile(rf"([^a-zA-Z0-9\s](?:(?<=<){_BR}|(?<![^\W_]){_SYMBOL}{{15,}}+) ?)")
 _PIECE = re.compile(r"\S{1,400} ?|\s+")
-_CHARACTER = re.compile(rf"(?:{_BREAK}|\S) ?|\s+")
+_CHARACTER = re.compile(rf"(?:<{_BR}|\S) ?|\s+")
 _MOST_CACHED = 150_000
 
 

@@ -15,7 +15,7 @@ from spacy.vectors import Vectors
 from ..errors import HanError
 from ..files import replacing
 from ..progress import progress_bar
-from .reader import Corpus
+from .reader import Corpus, sample_docs
 from .records import Source, make_doc
 from .tables import ReadOptions, read_lines, suffix
 
@@ -28,8 +28,8 @@ _LINE = 5_000  # gensim drops a line's tokens past the 10,000th.
 
 def read_docs(nlp: Language, path: Path, options: ReadOptions) -> Iterator[Doc]:
     """The training texts of any input. Its own dev and test parts are left out."""
-    if path.suffix == ".spacy":
-        return (doc for doc, _ in Corpus(path).inputs(nlp, None))
+    if path.suffix == ".spacy":  # A sample of a larger corpus bounds the time.
+        return (doc for doc, _ in sample_docs(nlp, Corpus(path), _TOKENS_TO_READ))
     records = Source(path, options, labelled=False)
     return (make_doc(nlp, record.text, record.row.tokens) for record in records if record.row.split in (None, "train"))
 
@@ -47,14 +47,16 @@ def train_vectors(nlp: Language, docs: Iterable[Doc], out: Path, *, width: int, 
     with TemporaryDirectory(dir=out.parent, prefix=".word2vec") as folder:
         corpus = Path(folder) / "tokens.txt"
         keys, tokens = _write_tokens(docs, corpus)
-        passes = min(_MOST_PASSES, max(1, round(_TOKENS_TO_READ / max(1, tokens))))
+        # Characters are few and all frequent, so they need a wider window, less thinning and fewer passes.
+        window, thinning, budget = (10, 1e-3, _TOKENS_TO_READ / 5) if nlp.lang == "zh" else (5, 1e-4, _TOKENS_TO_READ)
+        passes = min(_MOST_PASSES, max(1, round(budget / max(1, tokens))))
         model = Word2Vec(
             vector_size=width,
             sg=1,
-            window=5,
+            window=window,
             min_count=5 if tokens > 50_000 else 1,
             max_final_vocab=_MOST_WORDS,
-            sample=1e-4,
+            sample=thinning,
             seed=seed,
             workers=workers,
         )

@@ -10,7 +10,7 @@ from spacy.util import minibatch, registry, resolve_dot_names
 from spacy.vectors import Vectors
 
 from ..bridge.pipes import Component, classifiers, thinc_models
-from ..corpus.reader import Corpus, sample_docs
+from ..corpus.reader import sample_docs, survey
 from ..errors import HanError
 from ..features.census import Census
 from ..features.tokens import Tokens
@@ -31,7 +31,7 @@ def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000) -> Callabl
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
         if getattr(corpus, "path", True) is None:
             return nlp  # Someone has called `nlp.initialize` with examples of their own.
-        labels, lengths = _survey(nlp, corpus)
+        labels, lengths = survey(nlp, corpus)
         if not lengths:
             raise HanError("The training corpus has no document with any text. Check paths.train.")
         for component in components:
@@ -48,17 +48,6 @@ def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000) -> Callabl
         return nlp
 
     return read_corpus
-
-
-def _survey(nlp: Language, corpus: Any) -> tuple[list[str], list[int]]:
-    if isinstance(corpus, Corpus):
-        return corpus.survey()
-    labels: dict[str, float] = {}
-    lengths = []
-    for example in corpus(nlp):
-        labels |= example.reference.cats
-        lengths.append(len(example))
-    return list(labels), lengths
 
 
 def _take_census(nlp: Language, corpus: Any, component: Component) -> Census:

@@ -19,7 +19,7 @@ from spacy.util import registry, resolve_dot_names
 
 from ..bridge.model import NON_FINITE
 from ..bridge.pipes import Component
-from ..corpus.reader import Corpus, make_example, sample_docs
+from ..corpus.reader import Corpus, make_example, sample_docs, survey
 from ..corpus.tokenizer import tokenizer_name
 from ..errors import HanError
 from ..files import replacing
@@ -27,7 +27,7 @@ from ..progress import progress_bar
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .ranks import Ranks
-from .schedule import Batcher
+from .schedule import Batcher, count_batches
 from .view import PipelineView
 
 BEST, CHECKPOINT = "model-best", "checkpoint.safetensors"
@@ -42,10 +42,17 @@ def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_d
     progress = load_checkpoint(out / CHECKPOINT, nlp, optimizer) if (out / CHECKPOINT).exists() else Progress()
     if progress.finished:
         return progress
+    if ranks.writes and not progress.steps:  # So that no model of this run is ever without a checkpoint.
+        save_checkpoint(out / CHECKPOINT, nlp, optimizer, progress)
     for _ in range(progress.steps):
         optimizer.step_schedules()
     dev = list(sample_docs(nlp, dev_corpus, DEV_TOKENS)) if has_dev and ranks.writes else []
-    total = T["max_steps"] + 1 if T["max_steps"] else sys.maxsize  # As spaCy counts them, from step 0.
+    # Every rank must agree on the end, so it is a number of steps. spaCy counts them from 0.
+    total = (
+        T["max_steps"] + 1
+        if T["max_steps"]
+        else T["max_epochs"] * count_batches(T["batcher"], survey(nlp, corpus).lengths)
+    )
     frequency = T["eval_frequency"] or 200
     dropout: Any = T["dropout"] if isinstance(T["dropout"], float) else islice(T["dropout"], progress.steps, None)
     steps = train_while_improving(
@@ -68,7 +75,7 @@ def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_d
         for _, info, _ in steps:
             progress.steps += 1
             bar.update()
-            progress.finished = progress.steps >= total or 0 < T["max_epochs"] <= info["epoch"]
+            progress.finished = progress.steps >= total
             if not progress.finished and (progress.steps == 1 or (progress.steps - 1) % frequency):
                 continue
             if ranks.writes:

@@ -24,7 +24,7 @@ from .loop import BEST, CHECKPOINT, train
 from .ranks import Ranks
 from .recipes import blank_pipeline, classifier_name, load_recipe, make_multi_label
 
-CONFIG = "config.cfg"
+CONFIG, METRICS = "config.cfg", "dev-metrics.json"
 _STREAMED_DEV_DOCUMENTS = 4000
 
 
@@ -57,9 +57,7 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
         raise HanError("--resume goes on with a run and --force starts it again. Give only one.")
     if resume and (job.out / CHECKPOINT).exists():
         return
-    # A run that was killed between its first model and its first checkpoint can start again.
-    unfinished = resume and (job.out / CONFIG).exists() and (job.out / "corpus").exists()
-    if (job.out / BEST).exists() and not (force or unfinished):
+    if (job.out / BEST).exists() and not force:
         raise HanError(
             f"{job.out / BEST} already exists. Choose another folder, add --force to replace it, "
             "or add --resume to go on with an interrupted run."
@@ -87,6 +85,7 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
     multi_label = job.multi_label or not component.exclusive
     summary = convert(nlp, job.input, corpus, job.options, dev=job.dev, test=0, multi_label=multi_label, seed=seed)
     remove(job.out / CHECKPOINT)
+    remove(job.out / METRICS)
     show(summary)
     if summary.multi_label:
         make_multi_label(config)

@@ -1,0 +1,51 @@
+"""Files from earlier releases open whole. The fixtures are never regenerated."""
+
+import shutil
+
+import numpy as np
+import pytest
+import spacy
+from helpers import ROOT, han, scores
+from spacy.tokens import DocBin
+
+from spacy_han.bridge import shim
+from spacy_han.corpus import docbins
+from spacy_han.corpus.reader import Corpus
+from spacy_han.errors import HanError
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["han", "bilstm", "transformer"])
+def test_pipelines_and_their_stored_attention(name):
+    if name == "transformer":
+        pytest.importorskip("spacy_transformers")
+    nlp = spacy.load(FIXTURES / "v1" / name)
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v1" / f"{name}.spacy").get_docs(nlp.vocab))
+    assert len(stored) == 2
+    for doc in stored:
+        now = nlp(doc.text)
+        np.testing.assert_allclose([*scores(now), *now._.attention], [*scores(doc), *doc._.attention], atol=1e-5)
+        assert [span.text for span in now._.attention_sents] == [span.text for span in doc._.attention_sents]
+
+
+def test_docbins():
+    examples = list(Corpus(FIXTURES / "v1" / "given.spacy")(spacy.blank("en")))
+    assert [len(list(example.predicted.sents)) for example in examples] == [3, 2, 1]
+    assert examples[0].reference.cats == {"1": 0, "6": 0, "10": 1}
+
+
+def test_checkpoints(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES / "v1" / "run", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    output = han("train", "unused.csv", ".", "--resume")
+    assert "step      8" in output and "step      4" not in output
+
+
+def test_newer_formats_are_refused(monkeypatch):
+    monkeypatch.setattr(shim, "FORMAT", 0)
+    monkeypatch.setattr(docbins, "FORMAT", 0)
+    with pytest.raises(HanError, match="format 1.*Upgrade"):
+        spacy.load(FIXTURES / "v1" / "han")
+    with pytest.raises(HanError, match="newer"):
+        docbins.load_docbin(FIXTURES / "v1" / "given.spacy")

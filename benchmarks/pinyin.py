@@ -11,11 +11,13 @@ import pypinyin
 import spacy
 from common import Rows, arguments, markdown, read, train_ours
 
+from spacy_han.bridge.pipes import find_classifier
+
 MODEL = "components.textcat.model"
-# The 12 runs of the table take hours at the recipe's size. This is 3 epochs, 64 wide, with no word2vec.
+# The 12 runs of the table take hours at the recipe's size. This is 2 epochs, 64 wide, with no word2vec.
 SMALL = {f"{MODEL}.hidden": 64, f"{MODEL}.embed.width": 64, f"{MODEL}.embed.pinyin_width": 32}
 SMALL |= {"initialize.vectors": None, "training.optimizer.learn_rate": 0.004}
-SMALL |= {"training.max_steps": 1575, "training.eval_frequency": 1575}
+SMALL |= {"training.max_steps": 1050, "training.eval_frequency": 1050}
 PINYIN = {"off": {"pinyin": False}, "sequence": {"combine": "sequence"}, "features": {"combine": "features"}}
 
 
@@ -35,30 +37,38 @@ def corrupt(rows: Rows, train: Rows, share: float = 0.2) -> list[str]:
     return texts
 
 
+def score(data: Path, model: Path) -> list[float]:
+    """The network's accuracy on the clean and the corrupted test set, without any n-gram branch."""
+    nlp, train, test = spacy.load(model), read(data, "thucnews_titles", "train"), read(data, "thucnews_titles", "test")
+    find_classifier(nlp).shim.module.mix[1:] = 0
+    return [
+        100 * np.mean([max(doc.cats, key=doc.cats.get) == str(row["label"]) for doc, row in zip(nlp.pipe(texts), test)])
+        for texts in ([row["text"] for row in test], corrupt(test, train))
+    ]
+
+
 def measure(data: Path, folder: Path, overrides: dict[str, object]) -> list[float]:
-    """Accuracy on the clean and the corrupted test set. A finished run is not repeated."""
+    """A finished run is not repeated."""
     if not (folder / "result.json").exists():
-        train, dev, test = (read(data, "thucnews_titles", part) for part in ("train", "dev", "test"))
-        nlp = spacy.load(train_ours(train, dev, folder, lang="zh", overrides={f"{MODEL}.ngrams": None} | overrides))
-        scores = [
-            100
-            * np.mean([max(doc.cats, key=doc.cats.get) == str(row["label"]) for doc, row in zip(nlp.pipe(texts), test)])
-            for texts in ([row["text"] for row in test], corrupt(test, train))
-        ]
-        (folder / "result.json").write_text(json.dumps(scores))
+        train, dev = (read(data, "thucnews_titles", part) for part in ("train", "dev"))
+        model = train_ours(train, dev, folder, lang="zh", overrides={f"{MODEL}.ngrams": None} | overrides)
+        (folder / "result.json").write_text(json.dumps(score(data, model)))
     return json.loads((folder / "result.json").read_text())
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--layers", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--pinyin", nargs="+", choices=list(PINYIN), default=list(PINYIN))
-    parser.add_argument("--dropout", type=float, nargs="+", default=[0.1, 0.3])
-    parser.add_argument("--size", choices=["small", "full"], default="small", help="full is bilstm.cfg's own")
+    parser.add_argument("--full", action="store_true", help="accuracy.py's model, beside its recipe without pinyin")
     args, table = parser.parse_args(), []
-    for layers, pinyin, dropout in product(args.layers, args.pinyin, args.dropout):
-        overrides = {f"{MODEL}.embed.{name}": value for name, value in PINYIN[pinyin].items()}
-        overrides |= {f"{MODEL}.layers": layers, "training.dropout": dropout} | (SMALL if args.size == "small" else {})
-        scores = measure(args.data, args.work / "pinyin" / f"{args.size}-{layers}-{pinyin}-{dropout}", overrides)
-        table.append([layers, pinyin, dropout, *(f"{score:.1f}" for score in scores)])
-    print(markdown(["layers", "pinyin", "dropout", "clean", "corrupted"], table))
+    if args.full:
+        default = args.work / "accuracy" / "thucnews_titles" / "default"
+        print("features", score(args.data, default / "model-best"), flush=True)
+        overrides = {f"{MODEL}.embed.pinyin": False, "paths.vectors": str(default / "vectors")}
+        print("off", measure(args.data, args.work / "pinyin" / "full-off", overrides))
+    else:
+        for layers, pinyin, dropout in product([1, 2], PINYIN, [0.1, 0.3]):
+            overrides = {f"{MODEL}.embed.{name}": value for name, value in PINYIN[pinyin].items()}
+            overrides |= {f"{MODEL}.layers": layers, "training.dropout": dropout} | SMALL
+            scores = measure(args.data, args.work / "pinyin" / f"{layers}-{pinyin}-{dropout}", overrides)
+            table.append([layers, pinyin, dropout, *(f"{value:.1f}" for value in scores)])
+        print(markdown(["layers", "pinyin", "dropout", "clean", "corrupted"], table))

@@ -59,7 +59,7 @@ def english(data: Path, work: Path, batch: int) -> None:
         seconds = {f"{name} tokenizer": time.perf_counter() - began} | seconds
     report_ratios("aclimdb: 25,000 reviews", seconds, len(texts), "docs")
 
-    rows = read(data, "aclimdb", "test", ROUNDS * max(1024, 4 * batch))
+    rows = read(data, "aclimdb", "test", ROUNDS * max(512, 4 * batch))
     pipelines = {"stock": stock_pipeline("en", rows)} | {
         name: our_pipeline(name, corpus) for name in ("han", "han-paper")
     }

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from common import arguments, markdown, read
@@ -46,22 +47,21 @@ def measure(*command: object) -> tuple[float, float, list[str]]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6, output.split()
 
 
-def corpus(data: Path, work: Path, models: Path) -> None:
+def corpus(command: str, data: Path, work: Path, models: Path) -> None:
     """Each copy of a review gets a word of its own, so that none is a duplicate. The file is sorted by label."""
-    rows = read(data, "aclimdb", "train")
-    for copies in 1, 10:
-        path, out = work / f"{copies}.jsonl", work / str(copies)
+    for copies in 10, 1:
+        path, out = work / f"{command}-{copies}.jsonl", work / f"{command}-{copies}"
         with path.open("w", encoding="utf-8") as file:
-            for i, row in enumerate(rows):
+            for i, row in enumerate(read(data, "aclimdb", "train")):
                 file.writelines(json.dumps(row | {"text": f"{row['text']} r{i}x{n}"}) + "\n" for n in range(copies))
-        commands = {
-            "convert": ["convert", path, out / "converted"],
-            "train, one epoch": ["train", path, out, "--force", "--training.max_epochs", 1],
-            "predict": ["predict", out / "model-best", path, out / "predicted.jsonl"],
+        options = {
+            "convert": [path, out],
+            "train": [path, out, "--force", "--training.max_epochs", 1],
+            "predict": [models / "aclimdb" / "default" / "model-best", path, out / "predicted.jsonl"],
         }
-        for name, command in commands.items():
-            seconds, memory, _ = measure("-m", "spacy", "han", *command)
-            print(f"{copies * len(rows):,} reviews, {name}: {seconds:.0f} s, {memory:.2f} GB", flush=True)
+        seconds, memory, _ = measure("-m", "spacy", "han", command, *options[command])
+        print(f"{command}, {copies} x aclimdb: {seconds:.0f} s, {memory:.2f} GB", flush=True)
+        path.unlink()
 
 
 def long(data: Path, work: Path, models: Path) -> None:
@@ -85,8 +85,8 @@ def flat(data: Path, work: Path, models: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (corpus, long, flat)}
-    parser = arguments(f"{__doc__} The last two parts use the models from accuracy.py.")
+    parts = {name: partial(corpus, name) for name in ("convert", "train", "predict")} | {"long": long, "flat": flat}
+    parser = arguments(f"{__doc__} The last three parts use the models from accuracy.py.")
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     args = parser.parse_args()
     (args.work / "scale").mkdir(parents=True, exist_ok=True)

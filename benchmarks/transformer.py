@@ -35,5 +35,7 @@ if __name__ == "__main__":
         predict, began = peers.pipeline_predictor(task, spacy.load(folder)), time.process_time()
         score = peers.micro_f1(predict([row["text"] for row in test]), peers.truth_matrix(task, test))
         speed = len(test) / (time.process_time() - began)
-        rows.append([name, f"{100 * score:.1f}", f"{seconds:.0f}", f"{speed:.0f}", round(peers.folder_size(folder) / 1e6)])
+        rows.append(
+            [name, f"{100 * score:.1f}", f"{seconds:.0f}", f"{speed:.0f}", round(peers.folder_size(folder) / 1e6)]
+        )
     print(markdown(["recipe", "accuracy", "training, s", "docs/s", "MB"], rows))

@@ -5,11 +5,12 @@ regular expressions on most words every time. Here each piece of text between sp
 """
 
 import re
+import struct
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from spacy.attrs import NORM, ORTH
+from spacy.attrs import NORM, ORTH, SPACY
 from spacy.lang.zh import ChineseTokenizer, Segmenter
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
@@ -29,13 +30,11 @@ _CHARACTER = re.compile(rf"(?:<{_BR}|\S) ?|\s+")
 _MOST_CACHED = 150_000
 
 
-def _pack(vocab: Vocab, piece: str, rows: list[list[int]] | None = None) -> bytes:
-    """A piece's tokens as (orth, norm, space) rows. Without `rows`, it is a single token."""
+def _pack(vocab: Vocab, piece: str) -> bytes:
+    """A piece that is a single token. The cache holds each token as three integers: orth, norm and space."""
     spaced = piece.endswith(" ") and not piece.isspace()
-    if rows is None:
-        lexeme = vocab[piece[:-1] if spaced else piece]
-        rows = [[lexeme.orth, lexeme.norm]]
-    return np.array([[*row, 0] for row in rows[:-1]] + [[*rows[-1], spaced]], dtype=np.uint64).tobytes()
+    lexeme = vocab[piece[:-1] if spaced else piece]
+    return struct.pack("=3Q", lexeme.orth, lexeme.norm, spaced)
 
 
 def _make_doc(
@@ -62,13 +61,11 @@ class WordTokenizer(Tokenizer):
         return _make_doc(self.vocab, pieces, self.__dict__.setdefault("_pieces", {}), self._split)
 
     def _split(self, pieces: list[str]) -> dict[str, bytes]:
-        found = {piece: _pack(self.vocab, piece) for piece in pieces if piece.isspace() or _WHOLE.fullmatch(piece)}
-        words = [piece for piece in pieces if piece not in found]
-        table = Tokenizer.__call__(self, "".join(f"{word.rstrip()}\n" for word in words)).to_array([ORTH, NORM])
-        ends = np.flatnonzero(table[:, 0] == np.uint64(self.vocab.strings["\n"])).tolist()
-        rows = table.tolist()
-        for word, before, end in zip(words, [-1, *ends], ends):
-            found[word] = _pack(self.vocab, word, rows[before + 1 : end])
+        """All new pieces go through spaCy in one call, parted by a kind of whitespace that is no special case."""
+        found = {p: _pack(self.vocab, p) for p in pieces if p.isspace() or _WHOLE.fullmatch(p)}
+        if words := [piece for piece in pieces if piece not in found]:
+            table = Tokenizer.__call__(self, "\x1f".join(words)).to_array([ORTH, NORM, SPACY])
+            found.update(zip(words, table.tobytes().split(_pack(self.vocab, "\x1f")), strict=True))
         return found
 
     # New rules make the cache stale.
@@ -123,7 +120,7 @@ def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
         if type(own) is not Tokenizer:
             return own
         rules = (own.rules, own.prefix_search, own.suffix_search, own.infix_finditer, own.token_match, own.url_match)
-        return WordTokenizer(nlp.vocab, *rules)
+        return WordTokenizer(nlp.vocab, *rules, max_cache_size=_MOST_CACHED)
 
     return create
 

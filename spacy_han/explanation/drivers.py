@@ -1,5 +1,6 @@
 """The words that most drive each label over a labelled file. A signature or template line shows up here."""
 
+import heapq
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -30,14 +31,15 @@ def find_drivers(
             for token, score in zip(found.doc, found.token_scores.tolist()):
                 if not token.is_space:
                     totals[token.lower_] += score
-        drivers[label] = [
+        rows: list[Any] = [
             {
                 "word": word,
                 "score": total / len(members),
                 "inside": inside[word] / len(members),
                 "outside": (everywhere[word] - inside[word]) / max(1, len(docs) - len(members)),
             }
-            for word, total in totals.most_common(top)
-            if total > 0
+            for word, total in (+totals).items()
         ]
+        # Words such as "the" gather a little evidence everywhere, and would crowd out the telling ones.
+        drivers[label] = heapq.nlargest(top, rows, key=lambda row: row["score"] * (1 - row["outside"] / row["inside"]))
     return drivers

@@ -31,8 +31,8 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
     # pypinyin takes a third of a second to import, which English models need not pay.
     from .pinyin import encode, readings, simplify
 
-    pieces = np.array(tokens.texts, dtype=object)[tokens.kinds].tolist()
-    widths = np.array(list(map(len, tokens.texts)))[tokens.kinds]
+    pieces = tokens.texts().tolist()
+    widths = np.fromiter(map(len, pieces), np.int64, len(pieces))
     bounds = zip(tokens.starts.tolist(), tokens.lengths.cumsum().tolist())
     # The separators keep a phrase from spanning two documents.
     text = simplify("\n".join("".join(pieces[first:last]) for first, last in bounds))

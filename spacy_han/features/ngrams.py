@@ -16,7 +16,7 @@ from .characters import read_characters
 from .lookup import Lookup, count_keys, scatter
 from .tokens import Column, Tokens
 
-_ABSENT = 0  # The key of an n-gram that would run past the end of its document.
+_ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
 _SMOOTHING = 4.0
 _LONGER = 0.7
 
@@ -24,7 +24,7 @@ _LONGER = 0.7
 def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Column]:
     """[units, size] The keys of the n-grams that start at each word or character, and the units' tokens."""
     # Line breaks must not part a phrase. A blank document keeps a token, so that none is without units.
-    wanted = ~np.array([text.isspace() for text in tokens.texts])[tokens.kinds]
+    wanted = ~tokens.blank
     wanted[tokens.starts] |= ~np.logical_or.reduceat(wanted, tokens.starts)
     if unit == "word":
         units, owners = tokens.lower, np.arange(len(tokens))
@@ -41,8 +41,8 @@ class NGramIds:
 
     def __call__(self, tokens: Tokens, sentences: Column) -> dict[str, Column]:
         keys, owners = ngram_keys(tokens, self.unit, self.size)
-        rows = np.where(keys == _ABSENT, 0, self.ngrams(keys))
-        values = _weigh(rows.ravel(), self.scales[rows.ravel()], owners.counts * self.size).reshape(rows.shape)
+        rows = self.ngrams(keys)  # An absent n-gram gets row 0, whose scale is 0.
+        values = _weigh(rows.ravel(), self.scales.take(rows.ravel()), owners.counts * self.size).reshape(rows.shape)
         return {
             "ngram_rows": Column(rows.astype(np.int32), owners.counts),
             "ngram_values": Column(values, owners.counts),

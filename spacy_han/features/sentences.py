@@ -7,7 +7,6 @@ Each token becomes one letter, and a sentence is a regular expression over the l
 """
 
 import re
-from functools import lru_cache
 
 import numpy as np
 
@@ -32,19 +31,29 @@ _KINDS = re.compile(
 )
 
 
-@lru_cache(maxsize=1 << 16)
-def _kind(text: str) -> int:
-    match = _KINDS.fullmatch(text)
-    return ord(match.lastgroup[0]) if match and match.lastgroup else ord("w")
+_known_kinds: dict[int, int] = {}
+_MOST_KNOWN = 100_000
+
+
+def _kinds(tokens: Tokens) -> np.ndarray:
+    def classify(orth: int) -> int:
+        match = _KINDS.fullmatch(tokens.strings[orth][:100])
+        kind = ord(match.lastgroup[0]) if match and match.lastgroup else ord("w")
+        if len(_known_kinds) < _MOST_KNOWN:
+            _known_kinds[orth] = kind
+        return kind
+
+    orths, places = tokens.distinct
+    return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.uint8)[places]
 
 
 def _letters(tokens: Tokens) -> bytes:
-    kinds = np.array([_kind(text[:100]) for text in tokens.texts], dtype=np.uint8)[tokens.kinds]
+    kinds = _kinds(tokens)
     before, after, glued_left = np.roll(kinds, 1), np.roll(kinds, -1), ~np.roll(tokens.spaces, 1)
     before[tokens.starts] = after[tokens.starts - 1] = ord("S")
 
     def among(values: np.ndarray, letters: bytes) -> np.ndarray:
-        return np.bincount(list(letters), minlength=256).astype(bool)[values]
+        return np.bincount(list(letters), minlength=256).astype(bool).take(values)
 
     glued_left &= ~among(before, b"SB")
     glued_right = ~tokens.spaces & ~among(after, b"SB")

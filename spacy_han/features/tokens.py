@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from spacy.attrs import LOWER, ORTH, SENT_START, SPACY
+from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
 from spacy.tokens import Doc
 
 
@@ -26,7 +26,7 @@ class Column(NamedTuple):
 
 
 def token_array(doc: Doc) -> np.ndarray:
-    return doc.to_array([ORTH, LOWER, SPACY, SENT_START])
+    return doc.to_array([ORTH, LOWER, SPACY, SENT_START, IS_SPACE])
 
 
 class Tokens:
@@ -40,21 +40,22 @@ class Tokens:
         self.spaces = table[:, 2].astype(bool)
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
         self.given_starts = table[:, 3].astype(np.int8)
-        self.distinct, kinds = np.unique(table[:, 0], return_inverse=True)
-        self.kinds = kinds.astype(np.int32)
+        self.blank = table[:, 4].astype(bool)
+        self._orths = table[:, 0].copy()
 
     def __len__(self) -> int:
         return len(self.lower)
 
     @cached_property
-    def texts(self) -> list[str]:
-        """The distinct token texts; `kinds` indexes them."""
-        return list(map(self.strings.__getitem__, self.distinct.tolist()))
+    def distinct(self) -> tuple[list[int], np.ndarray]:
+        """The hashes of the distinct texts, and each token's place among them."""
+        orths, places = np.unique(self._orths, return_inverse=True)
+        return orths.tolist(), places.astype(np.int32)
 
-    @property
-    def documents(self) -> np.ndarray:
-        """[tokens] Each token's document."""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+    def texts(self) -> np.ndarray:
+        """[tokens] of str."""
+        orths, places = self.distinct
+        return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[places]
 
     def local(self, owners: np.ndarray) -> Column:
         """Ascending indexes of tokens in the batch, as indexes within their documents."""

@@ -18,7 +18,7 @@ class WordPieces:
         self.room = window - len(self.before) - len(self.after)
 
     def __call__(self, tokens: Tokens, sentences: Column) -> dict[str, Column]:
-        texts = np.array(tokens.texts, dtype=object)[tokens.kinds] + np.where(tokens.spaces, " ", "").astype(object)
+        texts = tokens.texts() + np.where(tokens.spaces, " ", "").astype(object)
         documents = map(self._pack, Column(texts, tokens.lengths).split(), sentences.split())
         return dict(zip(("ids", "owners", "windows"), map(Column.join, zip(*documents))))
 

@@ -56,6 +56,13 @@ def test_convert_merges_spellings_and_reports(tmp_path):
         assert line in output
 
 
+def test_a_blank_flag_is_unknown_only_where_the_file_has_zeros(tmp_path):
+    for last, expected in ("", {"a": 1, "b": 0}), ("0", {"a": 1}):
+        (tmp_path / "a.csv").write_text(f"text,a,b\none,1,\ntwo,1,1\nthree,{last},1\n")
+        han("convert", tmp_path / "a.csv", tmp_path, "--dev", 0, "--test", 0)
+        assert docs_in(tmp_path / "train.spacy")[0].cats == expected
+
+
 def test_convert_warns_and_refuses(tmp_path):
     assert "--lang zh" in han("convert", SAMPLES / "reviews-zh.csv", tmp_path)
     assert "would replace" in han("convert", tmp_path / "train.spacy", tmp_path, fails=True)
@@ -103,7 +110,9 @@ def test_word2vec_is_seeded_and_keeps_odd_tokens(tmp_path):
     a, b = (spacy.load(tmp_path / name).vocab for name in "ab")
     assert all(map(a.has_vector, ["good", "<br />", "last"])) and a.vectors.shape == (6, 8)
     np.testing.assert_array_equal(a.vectors.data, b.vectors.data)
-    assert "would be lost" in han("vectors", tmp_path / "a.txt", tmp_path, fails=True)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "config.cfg").touch()
+    assert "would be lost" in han("vectors", tmp_path / "a.txt", tmp_path / "mine", fails=True)
 
 
 def test_vector_files(tmp_path):

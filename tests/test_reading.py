@@ -153,6 +153,7 @@ def test_given_columns_and_very_long_cells(write):
     [
         ("text,tags\none,a | b\ntwo,b\nthree,\n", {"label_separator": "|"}),
         ("text,labels\none,\"['a', 'b']\"\ntwo,['b']\nthree,[]\n", {}),
+        ("text,labels\none,['a' 'b']\ntwo,['b']\nthree,[]\n", {}),
         ("id,text,a,b\n7,one,1,1.0\n8,two,0,TRUE\n9,three,0,0\n", {}),
     ],
 )
@@ -163,6 +164,15 @@ def test_multi_label_forms(content, options, write):
 def test_unquoted_tsv_keeps_its_quotes_and_labels_that_look_like_names(write):
     rows = [('"Never again', "review"), ("Why is it late", "question"), ('It is 5"', "review"), ("How now", "question")]
     assert read(write("a.tsv", "".join(f"{label}\t{text}\n" for text, label in rows))) == rows
+
+
+def test_a_comma_between_numeric_labels_is_no_decimal(write):
+    assert read(write("a.csv", 'text,tags\none,"3,0"\n'), label_separator=",") == [("one", "3+0")]
+
+
+def test_plain_lines_with_quotes_and_familiar_words(write):
+    texts = ['"Great" film', "Summary", 'He said, "hello" and left.']
+    assert [text for text, _ in read(write("a.txt", "\n".join(texts)), labelled=False)] == texts
 
 
 def test_plain_lines_are_texts_to_predict(write):
@@ -184,6 +194,9 @@ BAD = {
     "comma.csv": ("text,label\nfine,a\nlate, again,b\n", "row 3.*more cells"),
     "unclear.csv": ("foo,bar\none,two\n", "'foo', 'bar'.*--text-column"),
     "unclear.tsv": ("foo\tbar\nsome text\ta\nmore text\ta\n", "'foo', 'bar'"),
+    "spaced.tsv": ("My note\tTeam\nthe parcel is very late\ta\nthe fee is far too high\ta\n", "'My note', 'Team'"),
+    "lookalike.csv": ("id,Verbatim,Code\n1,Late,other\n2,Why,question\n", "'id', 'Verbatim', 'Code'"),
+    "vector.jsonl": (lines([{"text": "a", "labels": [0, 1, 0]}]), "row 1.*vector"),
     "twice.csv": ("review,comment,label\na,b,c\n", "--text-column"),
     "twins.csv": ("text,label,label\na,b,c\n", "--label-column"),
     "empty.csv": ("", "no rows"),

@@ -131,6 +131,7 @@ def write_parts(folder, files, rows):
 @pytest.mark.slow
 def test_several_processes_and_files(model, tmp_path):
     parts = write_parts(tmp_path / "parts", 3, 5)
+    (parts / ".ipynb_checkpoints").mkdir()
     han("predict", model, parts, tmp_path / "one.jsonl")
     han("predict", model, parts / "*.jsonl", tmp_path / "two.jsonl", "--n-process", 2)
     one, two = (list(srsly.read_jsonl(tmp_path / f"{name}.jsonl")) for name in ("one", "two"))

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import spacy
+import srsly
 import torch
 from helpers import QUICK, SAMPLES, SPACY, han, module_of, weights_of
 from hypothesis import given
@@ -19,7 +20,7 @@ from spacy.cli.train import train as spacy_train
 
 from spacy_han import files
 from spacy_han.corpus import convert
-from spacy_han.training import calibration, loop
+from spacy_han.training import calibration, loop, stream
 from spacy_han.training.schedule import Batcher, fit_steps
 
 TICKETS = SAMPLES / "tickets.csv"
@@ -45,8 +46,9 @@ def test_train_leaves_a_good_model_that_ships_its_vectors_once(tickets):
 
 
 def test_multi_label_data_picks_its_pipe(multi_tickets):
-    cats = spacy.load(multi_tickets / "model-best")("The app crashes. The parcel arrived late and crushed.").cats
-    assert [label for label, score in cats.items() if score >= 0.5] == ["delivery", "technical"]
+    nlp, rows = spacy.load(multi_tickets / "model-best"), list(srsly.read_jsonl(SAMPLES / "tickets-multi.jsonl"))
+    chosen = [{label for label, score in nlp(row["text"]).cats.items() if score >= 0.5} for row in rows]
+    assert np.mean([labels == set(row["labels"]) for labels, row in zip(chosen, rows)]) > 0.8
     assert "[components.textcat_multilabel.model]" in han("config", "han", "--multi-label")
 
 
@@ -106,6 +108,22 @@ def test_a_failed_run_leaves_the_earlier_model(flags, message, tickets, tmp_path
     torch.testing.assert_close(best_weights(tmp_path), best_weights(tickets), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["config.cfg", "corpus/test.spacy"])
+def test_someone_elses_files_are_not_replaced(name, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / name).touch()
+    assert "did not write" in han("train", TICKETS, tmp_path, fails=True)
+
+
+def test_the_text_columns_carry_over_to_other_files(tmp_path):
+    data, out = tmp_path / "a.csv", tmp_path / "out"
+    data.write_text(TICKETS.read_text().replace("id,text", "body,Verbatim"))
+    han("train", data, out, "--text-column", "Verbatim", "--unlabelled", data, *QUICK)
+    for path in data, TICKETS:
+        han("evaluate", out / "model-best", path, "--output", tmp_path / "m.json")
+        assert json.loads((tmp_path / "m.json").read_text())["accuracy"] > 0.8
+
+
 CNN_BLOCK = """[components.textcat.model.embed]
 @architectures = "spacy.MultiHashEmbed.v2"
 width = 8
@@ -130,8 +148,8 @@ def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch
     flags = [*QUICK, "--training.eval_frequency", 7, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
     han("train", TICKETS, tmp_path / "whole", *flags)
     with monkeypatch.context() as patch:
-        seed_step = loop._seed_step
-        patch.setattr(loop, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else os.kill(os.getpid(), 2))
+        seed_step = stream._seed_step
+        patch.setattr(stream, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else os.kill(os.getpid(), 2))
         assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
     output = han("train", TICKETS, tmp_path / "broken", "--resume")
     assert "step     21" in output and "step     14" not in output
@@ -210,9 +228,9 @@ def test_ranks_read_different_uneven_shards_in_step(tmp_path, monkeypatch):
     monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 2000)
     monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 1500)
     han("convert", TICKETS, tmp_path, "--dev", 0, "--test", 0)
-    corpus, seen = loop.Corpus(tmp_path / "train.spacy"), []
+    corpus, seen = stream.Corpus(tmp_path / "train.spacy"), []
     for rank in 0, 1:
-        batches = loop._batches(spacy.blank("en"), corpus, Batcher(20, 9999), 0, loop.Ranks(rank, 2), 0)
+        batches = stream.stream_batches(spacy.blank("en"), corpus, Batcher(20, 9999), 0, stream.Ranks(rank, 2), 0)
         seen.append({example.text for _ in range(12) for example in next(batches)[1]})
     assert list(map(len, seen)) == [60, 30] and not seen[0] & seen[1]
 

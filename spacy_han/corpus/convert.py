@@ -111,6 +111,9 @@ def _assign_parts(
     for item in items:
         merged = {spellings[label]: value for label, value in sorted(item.labels.items(), key=lambda pair: pair[1])}
         item.labels = shared.setdefault(tuple(merged.items()), merged)
+    if all(all(labels.values()) for labels in shared.values()):  # With no 0 anywhere, a blank can only mean no.
+        for item in items:
+            item.complete = True
     summary.labels = sort_labels(spellings.values())
     summary.multi_label = multi_label or any(sum(labels.values()) != 1 for labels in shared.values())
     if len(summary.labels) < (1 if summary.multi_label else 2):

@@ -1,6 +1,7 @@
 """CSV and TSV, with a header or, for two tab-separated columns, without."""
 
 import csv
+import statistics
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from ..errors import HanError
 from .grids import count_filled, find_header, to_table, usual_width
-from .tables import SAMPLE_ROWS, ReadOptions, Row, Table, read_lines
+from .tables import SAMPLE_ROWS, ReadOptions, Row, Table, read_lines, suffix
 
 _DELIMITERS = ",\t;|"
 _QUOTE_CURE = 'Close the quote, and write any quote inside a text twice ("").'
@@ -18,17 +19,19 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
     csv.field_size_limit(2**31 - 1)
     head = list(islice(read_lines(path, options.encoding), SAMPLE_ROWS))
     delimiter = max(_DELIMITERS, key=lambda candidate: _fit(head, candidate, options))
+    cells = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+    tabbed = delimiter == "\t" and usual_width(cells) > 1
+    if suffix(path) == ".txt" and not (tabbed or _is_grid(cells) or find_header(cells, options)[1] > 1):
+        lines = enumerate(read_lines(path, options.encoding), 1)
+        return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
     rows = _rows(path, options.encoding, delimiter)
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         return Table([], iter([]))
     cells = [row for _, row, _ in sample]
     at, known = find_header(cells, options)
-    if not known and delimiter == "\t" and usual_width(cells) == 2 and (names := _guess_names(cells[at:])):
+    if not known and tabbed and usual_width(cells) == 2 and (names := _guess_names(cells[at:])):
         header, body = names, sample[at:]
-    elif not known and path.name.lower().removesuffix(".gz").endswith(".txt") and not _is_grid(cells):
-        lines = enumerate(read_lines(path, options.encoding), 1)
-        return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
     else:
         header, body = cells[at], sample[at + 1 :]
     return to_table(path, header, _unswallowed(path, chain(body, rows), cells[at:], delimiter))
@@ -51,8 +54,9 @@ def _guess_names(cells: list[list[str]]) -> list[str] | None:
     """Labels repeat and are short. None if the first row looks like a header with names of its own."""
     columns = list(zip(*(row[:2] for row in cells if len(row) > 1)))
     label = min((0, 1), key=lambda i: (len(set(columns[i])), sum(map(len, columns[i]))))
-    first_text = columns[1 - label][0]
-    if columns[label].count(columns[label][0]) == 1 and len(first_text) < 25 and len(first_text.split()) == 1:
+    labels, texts = columns[label], columns[1 - label]
+    words, usual = len(texts[0].split()), statistics.median(len(text) for text in texts)
+    if labels.count(labels[0]) == 1 and len(texts[0]) < 25 and (words == 1 or words < 4 and usual > 2 * len(texts[0])):
         return None
     return ["label", "text"] if label == 0 else ["text", "label"]
 

@@ -38,9 +38,11 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int
 
     width = usual_width(sample)
     wide = [i for i, cells in enumerate(sample[:_MOST_TITLE_ROWS]) if count_filled(cells) >= min(2, width)]
-    best = max(wide, key=known, default=0)
+    # One familiar word further down, past a row as wide as the table, is more likely a cell of data.
+    first_full = next((i for i in wide if count_filled(sample[i]) >= width), len(sample))
+    best = max((i for i in wide if i <= first_full or known(i) > 1), key=known, default=0)
     if not wide or not known(best):
-        return next((i for i in wide if count_filled(sample[i]) >= width), best), 0
+        return first_full if first_full < len(sample) else best, 0
     return best, known(best)
 
 

@@ -39,8 +39,8 @@ def as_flag(value: Any) -> float | None:
 def parse_labels(cell: Any, separator: str | None) -> tuple[Labels, bool] | None:
     """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
     if isinstance(cell, str) and re.fullmatch(r"""\s*(\[\s*(['"\d].*)?\]|\{\s*['"].*\})\s*""", cell):
-        try:  # A list or a dict that pandas wrote into a cell.
-            cell = ast.literal_eval(cell.strip())
+        try:  # A list or a dict that pandas wrote into a cell. NumPy leaves out the commas.
+            cell = ast.literal_eval(re.sub(r"""(?<=[^,:\s]['"]) +(?=['"])""", ", ", cell.strip()))
         except (ValueError, SyntaxError):
             raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']") from None
     if isinstance(cell, dict):
@@ -50,10 +50,12 @@ def parse_labels(cell: Any, separator: str | None) -> tuple[Labels, bool] | None
                 raise ValueError(f"the label {name!r} has a value other than 0 or 1. Use 0, 1, or leave it empty")
         return (flags, False) if flags else None  # type: ignore[return-value]
     if separator and not isinstance(cell, list | tuple | set):
-        cell = spelling(cell).split(separator)
+        cell = (cell if isinstance(cell, str) else spelling(cell)).split(separator)
     if isinstance(cell, list | tuple | set):
         if any(isinstance(item, list | tuple | dict) for item in cell):
             raise ValueError("a list of labels holds another list or object. Give plain names")
+        if len(cell) > 2 and set(map(spelling, cell)) <= {"0", "1"}:
+            raise ValueError("the labels are a vector of 0 and 1, which names none. List the true labels' names")
         return dict.fromkeys(filter(None, map(spelling, cell)), 1.0), True
     return ({spelling(cell): 1.0}, True) if spelling(cell) else None
 

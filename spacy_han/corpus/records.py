@@ -1,7 +1,9 @@
 """A user's file as a stream of texts and their labels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,6 +86,14 @@ class Source:
     def notes(self) -> list[str]:
         """One line for each kind of row that the last pass left out."""
         return [f"Skipped in {self.path}, {kind}: {list_places(places)}" for kind, places in self.skipped.items()]
+
+
+def open_source(path: Path, options: ReadOptions, usual_text: Sequence[str], *, labelled: bool) -> Source:
+    """Reads the text from the columns that training used, if the file has them and the options name no others."""
+    if usual_text and not options.text_columns:
+        with suppress(HanError):
+            return Source(path, replace(options, text_columns=tuple(usual_text)), labelled=labelled)
+    return Source(path, options, labelled=labelled)
 
 
 def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -1,6 +1,6 @@
 """Word vectors for `[initialize]`: trained with word2vec, or read from a file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +16,7 @@ from ..errors import HanError
 from ..files import replacing
 from ..progress import progress_bar
 from .reader import Corpus, sample_docs
-from .records import Source, make_doc
+from .records import make_doc, open_source
 from .tables import ReadOptions, read_lines, suffix
 
 # Passes are chosen to read about this many tokens in all.
@@ -26,11 +26,11 @@ _MOST_WORDS = 200_000
 _LINE = 5_000  # gensim drops a line's tokens past the 10,000th.
 
 
-def read_docs(nlp: Language, path: Path, options: ReadOptions) -> Iterator[Doc]:
+def read_docs(nlp: Language, path: Path, options: ReadOptions, usual_text: Sequence[str] = ()) -> Iterator[Doc]:
     """The training texts of any input. Its own dev and test parts are left out."""
     if path.suffix == ".spacy":  # A sample of a larger corpus bounds the time.
         return (doc for doc, _ in sample_docs(nlp, Corpus(path), _TOKENS_TO_READ))
-    records = Source(path, options, labelled=False)
+    records = open_source(path, options, usual_text, labelled=False)
     return (make_doc(nlp, record.text, record.row.tokens) for record in records if record.row.split in (None, "train"))
 
 
@@ -141,8 +141,8 @@ def _read_text(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _check_target(out: Path) -> None:
-    others = {path.name for path in out.glob("*")} - {"config.cfg", "meta.json", "tokenizer", "vocab"}
-    if others or out.is_file():
+    held = {path.name for path in out.glob("*")}
+    if out.is_file() or held and held != {"config.cfg", "meta.json", "vocab"} | held & {"tokenizer"}:
         raise HanError(f"{out} holds other files than vectors, which would be lost. Choose an empty folder.")
 
 

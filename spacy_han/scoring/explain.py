@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from spacy.tokens import Doc
 
 from ..corpus.columns import NoLabelColumn
-from ..corpus.records import Source
 from ..corpus.tables import NOT_TEXT, ReadOptions
 from ..errors import HanError
 from ..explanation.drivers import find_drivers
@@ -30,12 +29,12 @@ def read_for_explaining(scorer: Scorer, source: Path | str, options: ReadOptions
             raise HanError("The text is not valid in this terminal's encoding. Put it in a file, and use --input.")
         return Selection([scorer.nlp.make_doc(source)], [None], None, [])
     try:
-        labelled = Source(source, options, labelled=True)
+        labelled = scorer.read(source, options, labelled=True)
         chosen = sample(labelled, _DOCUMENTS_FOR_DRIVERS)
     except NoLabelColumn:
         chosen = []
     if not chosen:
-        shown = list(islice(Source(source, options, labelled=False), limit))
+        shown = list(islice(scorer.read(source, options, labelled=False), limit))
         return Selection(scorer.docs(shown), [None] * len(shown), None, [])
     notes = labelled.notes()
     truths = [[label for label in scorer.truth(record) if label in scorer.labels] for record in chosen]

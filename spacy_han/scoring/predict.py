@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..corpus.records import Record, Source, in_batches
+from ..corpus.records import Record, in_batches
 from ..corpus.tables import ReadOptions, suffix
 from ..errors import HanError, require_extra
 from ..files import check_outputs, replacing
@@ -23,7 +23,7 @@ from ..report.metrics import decide
 from .outputs import Fields, choose_output
 from .scorer import Scored, Scorer, score_in_worker
 
-_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".ss"}
+_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".ss"}
 
 
 def expand_inputs(inputs: Sequence[Path]) -> list[Path]:
@@ -32,7 +32,11 @@ def expand_inputs(inputs: Sequence[Path]) -> list[Path]:
     for path in inputs:
         matches = [] if path.exists() else sorted(map(Path, glob.glob(str(path))))
         tables = sorted(file for file in path.glob("[!.]*") if suffix(file) in _TABLES) if path.is_dir() else []
-        paths += matches or ([] if tables and any(p.is_dir() for p in path.iterdir()) else tables) or [path]
+        if tables and any(child.is_dir() for child in path.glob("[!.]*")):
+            raise HanError(
+                f"{path} holds both tables and folders. Give a pattern such as '{path}/*{tables[0].suffix}'."
+            )
+        paths += matches or tables or [path]
     return paths
 
 
@@ -60,7 +64,7 @@ def predict(
     added |= {"top_sentences": [""]} if top_sentences else {}
 
     def read() -> Iterator[tuple[Path, list[Record]]]:
-        return ((path, batch) for path in paths for batch in in_batches(Source(path, options, labelled=False)))
+        return ((path, batch) for path in paths for batch in in_batches(scorer.read(path, options, labelled=False)))
 
     def own_fields(record: Record) -> Fields:
         """A column of the input that has one of our names is kept under another."""

@@ -14,8 +14,8 @@ from spacy.tokens import Doc
 from ..bridge.devices import use_gpu
 from ..bridge.pipes import find_classifier
 from ..corpus.labels import label_key
-from ..corpus.records import Record, make_doc
-from ..corpus.tables import GivenTokens
+from ..corpus.records import Record, Source, make_doc, open_source
+from ..corpus.tables import GivenTokens, ReadOptions
 from ..errors import HanError
 from ..explanation.api import explain_many
 
@@ -48,6 +48,9 @@ class Scorer:
         self.labels = self.component.labels
         self._spellings = {label_key(label): label for label in self.labels}
         self._characters = 0
+
+    def read(self, path: Path, options: ReadOptions, *, labelled: bool) -> Source:
+        return open_source(path, options, self.nlp.meta.get("text_columns", ()), labelled=labelled)
 
     def spell(self, label: str) -> str:
         """The model's spelling of a label. One that it lacks keeps the first spelling seen."""

@@ -1,33 +1,27 @@
 """spaCy's update loop, fed by a resumable stream of batches, with our own evaluation and saving."""
 
-import random
 import sys
 import time
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
-from spacy.training import Example
 from spacy.training.loop import create_before_to_disk_callback, train_while_improving
 from spacy.util import registry, resolve_dot_names
 
 from ..bridge.model import NON_FINITE
 from ..bridge.pipes import Component
-from ..corpus.reader import Corpus, make_example, sample_docs, survey
-from ..corpus.tokenizer import tokenizer_name
+from ..corpus.reader import sample_docs, survey
 from ..errors import HanError
 from ..files import replacing
 from ..progress import progress_bar
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .ranks import Ranks
-from .schedule import Batcher, count_batches
+from .schedule import count_batches
+from .stream import stream_batches
 from .view import PipelineView
 
 BEST, CHECKPOINT = "model-best", "checkpoint.safetensors"
@@ -58,7 +52,7 @@ def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_d
     steps = train_while_improving(
         PipelineView(nlp, ranks, T["frozen_components"]),  # type: ignore[arg-type]
         optimizer,
-        _batches(nlp, corpus, T["batcher"], T["seed"] or 0, ranks, progress.steps),
+        stream_batches(nlp, corpus, T["batcher"], T["seed"] or 0, ranks, progress.steps),
         lambda: (0.0, {}),
         dropout=dropout,
         accumulate_gradient=T["accumulate_gradient"],
@@ -100,37 +94,3 @@ def _save_best(nlp: Language, component: Component, path: Path) -> None:
         raise HanError(NON_FINITE)
     with replacing(path, folder=True) as draft:
         nlp.to_disk(draft)
-
-
-def _batches(
-    nlp: Language, corpus: Any, batcher: Any, seed: int, ranks: Ranks, skip: int
-) -> Iterator[tuple[int, list[Example]]]:
-    """Endless, so that ranks with fewer documents stay in step. Each batch depends only on the seed."""
-    ours = isinstance(corpus, Corpus)
-    # Ranks read their own shards if there are enough. Otherwise each takes its part of every batch.
-    own_files = corpus.files[ranks.rank :: ranks.world] if ours and len(corpus.files) >= ranks.world else None
-    if own_files and isinstance(batcher, Batcher):
-        batcher = replace(batcher, size=-(-(batcher.size or 64) // ranks.world))
-    examples = [] if ours else list(corpus(nlp))
-    step, tokenizer = 0, tokenizer_name(nlp)
-    cats_only = sum(hasattr(pipe, "update") for _, pipe in nlp.pipeline) == 1
-    for epoch in count():
-        key, first = f"{seed} {epoch}", step
-        items = corpus.entries(nlp, key, own_files) if ours else random.Random(key).sample(examples, len(examples))
-        for batch in batcher(items):
-            step += 1
-            if step > skip:
-                _seed_step(seed, step, ranks.rank)
-                batch = batch if own_files else batch[ranks.rank :: ranks.world]
-                yield (epoch, [make_example(nlp, entry, tokenizer, cats_only) for entry in batch] if ours else batch)
-        if step == first:
-            raise HanError(f"Rank {ranks.rank} has no training document with any text. Check paths.train.")
-
-
-def _seed_step(*keys: int) -> None:
-    """Dropout then needs no saved random state to resume exactly."""
-    seed = int(np.random.SeedSequence([abs(key) for key in keys]).generate_state(1)[0])
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)

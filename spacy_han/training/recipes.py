@@ -43,7 +43,10 @@ def blank_pipeline(config: Config) -> Language:
         spacy.util.get_lang_class(settings["lang"])
     except ImportError as error:
         raise HanError(f"spaCy has no language {settings['lang']!r}. Give --lang a code such as en or zh.") from error
-    return spacy.blank(settings["lang"], config={"nlp": {"tokenizer": settings["tokenizer"]}})
+    try:
+        return spacy.blank(settings["lang"], config={"nlp": {"tokenizer": settings["tokenizer"]}})
+    except ImportError as error:  # spaCy says which segmenter to install.
+        raise HanError(str(error)) from error
 
 
 def classifier_name(config: Config) -> str:

@@ -1,5 +1,6 @@
 """`spacy han train`: from a user's file to a model. Everything that it makes stays in one folder."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -25,6 +26,7 @@ from .ranks import Ranks
 from .recipes import blank_pipeline, classifier_name, load_recipe, make_multi_label
 
 CONFIG, METRICS = "config.cfg", "dev-metrics.json"
+_MARKER = "text-columns.json"  # For the model's meta. It also shows that `train` made the corpus beside it.
 _STREAMED_DEV_DOCUMENTS = 4000
 
 
@@ -62,8 +64,10 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
             f"{job.out / BEST} already exists. Choose another folder, add --force to replace it, "
             "or add --resume to go on with an interrupted run."
         )
-    if job.config and Path(job.config).resolve() == (job.out / CONFIG).resolve() and not force:
-        raise HanError(f"Training would rewrite {job.config}. Choose another folder, or add --force.")
+    corpus = job.out / "corpus"
+    in_the_way = [path for path in (job.out / CONFIG, *corpus.glob("*.spacy")) if path.exists()]
+    if in_the_way and not force and not (corpus / _MARKER).exists():
+        raise HanError(f"Training did not write {in_the_way[0]}, and would replace it. Use another folder, or --force.")
     if job.vectors and job.unlabelled:
         raise HanError("--unlabelled is for training vectors, and --vectors replaces that. Give only one.")
 
@@ -78,12 +82,17 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
     # Building the pipeline now reports a wrong setting or a missing extra before any long step.
     component = find_classifier(spacy.util.load_model_from_config(config, auto_fill=True), classifier_name(config))
     embed = component.shim.settings.embed
-    unlabelled = [read_docs(nlp, path, ReadOptions(encoding=job.options.encoding)) for path in job.unlabelled]
+    if job.unlabelled and not isinstance(embed, WordSettings | CharPinyinSettings):
+        raise HanError("This config's embedding takes no word2vec vectors. Leave out --unlabelled.")
+    unlabelled = [
+        read_docs(nlp, path, ReadOptions(encoding=job.options.encoding), job.options.text_columns)
+        for path in job.unlabelled
+    ]
     vectors = job.vectors and import_vectors(str(nlp.lang), job.vectors, job.out / "vectors")
 
-    corpus = job.out / "corpus"
     multi_label = job.multi_label or not component.exclusive
     summary = convert(nlp, job.input, corpus, job.options, dev=job.dev, test=0, multi_label=multi_label, seed=seed)
+    write_text(corpus / _MARKER, json.dumps(job.options.text_columns))
     remove(job.out / CHECKPOINT)
     remove(job.out / METRICS)
     show(summary)
@@ -137,4 +146,5 @@ def initialize(config: Config, gpu_id: int) -> Language:
 
 def run(job: Job, ranks: Ranks, gpu_id: int) -> Progress:
     nlp = initialize(spacy.util.load_config(job.out / CONFIG, interpolate=False), gpu_id)
+    nlp.meta["text_columns"] = json.loads((job.out / "corpus" / _MARKER).read_text("utf-8"))
     return train(nlp, find_classifier(nlp, job.classifier()), job.out, ranks, has_dev=job.dev_path.exists())

@@ -158,9 +158,7 @@ commands:
       - >-
         python -m spacy han convert "${vars.paper_train}" corpus/${vars.paper_name}
         --dev "${vars.paper_dev}" --test "${vars.paper_test}" --lang ${vars.lang}
-    # Without the slash, spaCy joins neighbouring variables into one path.
-    deps: ["${vars.paper_train}", "${vars.paper_dev}/", "${vars.paper_test}"]
-    outputs: ["corpus/${vars.paper_name}"]
+    # With no outputs this always runs. spaCy would join a list of three variables into one dependency.
 
   - name: vectors-paper
     help: Train word2vec on the training text

@@ -14,7 +14,7 @@ from common import Rows, arguments, markdown, read, train_ours
 from spacy_han.bridge.pipes import find_classifier
 
 MODEL = "components.textcat.model"
-# The 12 runs of the table take hours at the recipe's size. This is 2 epochs, 64 wide, with no word2vec.
+# The runs of the table take hours at the recipe's size. This is 2 epochs, 64 wide, with no word2vec.
 SMALL = {f"{MODEL}.hidden": 64, f"{MODEL}.embed.width": 64, f"{MODEL}.embed.pinyin_width": 32}
 SMALL |= {"initialize.vectors": None, "training.optimizer.learn_rate": 0.004}
 SMALL |= {"training.max_steps": 1050, "training.eval_frequency": 1050}
@@ -66,9 +66,12 @@ if __name__ == "__main__":
         overrides = {f"{MODEL}.embed.pinyin": False, "paths.vectors": str(default / "vectors")}
         print("off", measure(args.data, args.work / "pinyin" / "full-off", overrides))
     else:
-        for layers, pinyin, dropout in product([1, 2], PINYIN, [0.1, 0.3]):
-            overrides = {f"{MODEL}.embed.{name}": value for name, value in PINYIN[pinyin].items()}
+        runs = [*product([1, 2], PINYIN, [0.1, 0.3], [True]), (1, "off", 0.3, False), (1, "features", 0.3, False)]
+        for layers, pinyin, dropout, noise in runs:
+            embed = PINYIN[pinyin] | ({} if noise else {"homophone_noise": 0.0, "char_dropout": 0.25})
+            overrides = {f"{MODEL}.embed.{name}": value for name, value in embed.items()}
             overrides |= {f"{MODEL}.layers": layers, "training.dropout": dropout} | SMALL
-            scores = measure(args.data, args.work / "pinyin" / f"{layers}-{pinyin}-{dropout}", overrides)
-            table.append([layers, pinyin, dropout, *(f"{value:.1f}" for value in scores)])
-        print(markdown(["layers", "pinyin", "dropout", "clean", "corrupted"], table))
+            folder = args.work / "pinyin" / f"{layers}-{pinyin}-{dropout}{'' if noise else '-no-noise'}"
+            scores = (f"{value:.1f}" for value in measure(args.data, folder, overrides))
+            table.append([layers, pinyin, dropout, "yes" if noise else "no", *scores])
+        print(markdown(["layers", "pinyin", "dropout", "homophone noise", "clean", "corrupted"], table))

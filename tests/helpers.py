@@ -110,6 +110,10 @@ def scores(doc):
     return np.array(list(doc.cats.values()))
 
 
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
 def han(*arguments, fails=False):
     """Run `spacy han ...` in this process and return its output. A traceback is always a failure."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

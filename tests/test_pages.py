@@ -61,7 +61,8 @@ def test_the_heat_map(show, tickets):
     for reach in word.focus, word.hover:
         page.keyboard.press("Escape")
         reach()
-        assert f"billing {explain(nlp, TEXT, 'billing').token_scores[2]:+.2f}"[:-1] in page.locator("#tip").inner_text()
+        shown = float(page.locator("#tip").inner_text().split("evidence for billing ")[1])
+        assert shown == pytest.approx(explain(nlp, TEXT, "billing").token_scores[2], abs=1e-3)
 
 
 def test_pinyin_on_hover_inside_a_notebook(show, trained):

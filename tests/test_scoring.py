@@ -15,7 +15,7 @@ import pyarrow.parquet
 import pytest
 import spacy
 import srsly
-from helpers import INPUTS, SAMPLES, han
+from helpers import INPUTS, SAMPLES, han, interrupt
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
@@ -97,7 +97,7 @@ def test_predict_keeps_given_sentences_and_lists_multi_labels(multi_tickets, tmp
 
 def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
     (tmp_path / "out.csv").write_text("earlier")
-    monkeypatch.setattr(scorer.Scorer, "score", lambda *_: os.kill(os.getpid(), 2))
+    monkeypatch.setattr(scorer.Scorer, "score", interrupt)
     han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.csv", fails=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
     assert "replace an input" in han("predict", model, tmp_path / "out.csv", tmp_path / "out.csv", fails=True)

@@ -12,7 +12,7 @@ import pytest
 import spacy
 import srsly
 import torch
-from helpers import QUICK, SAMPLES, SPACY, han, module_of, weights_of
+from helpers import QUICK, SAMPLES, SPACY, han, interrupt, module_of, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -149,7 +149,7 @@ def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch
     han("train", TICKETS, tmp_path / "whole", *flags)
     with monkeypatch.context() as patch:
         seed_step = stream._seed_step
-        patch.setattr(stream, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else os.kill(os.getpid(), 2))
+        patch.setattr(stream, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else interrupt())
         assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
     output = han("train", TICKETS, tmp_path / "broken", "--resume")
     assert "step     21" in output and "step     14" not in output

@@ -45,7 +45,7 @@ def show(runs: Path) -> None:
                 f"{result['documents_a_second']:,.0f}",
                 f"{result['megabytes']:.0f}",
             )
-            rows.append([task * (system == "default"), NAMES[system], f"{100 * result['score']:.1f}", gap, *figures])
+            rows.append([task, NAMES[system], f"{100 * result['score']:.1f}", gap, *figures])
     print(markdown(["task", "system", "score", "our lead, 95%", "training, s", "docs/s", "MB"], rows))
     seeds = [100 * r["score"] for (task, name), r in sorted(results.items()) if task == "aclimdb" and "default" in name]
     if seeds:
@@ -63,7 +63,9 @@ def plot(results: dict[str, dict[str, float]], path: Path) -> None:
         axes.scatter(*point, s=50, color="#1f6fc5" if name in ("default", "paper") else "#777777")
         axes.annotate(NAMES[name].strip("*`"), point, (0, 7), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="raw reviews a second, on one core", ylabel="accuracy, %", title="aclimdb test set")
-    axes.margins(0.15)
+    axes.margins(0.2)
+    axes.set_xticks([200, 500, 1000, 2000, 5000], ["200", "500", "1,000", "2,000", "5,000"])
+    axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
     print(f"The plot is {path}")

@@ -36,8 +36,8 @@ paper = partial(ours, config="han-paper", shared=True)
 EVERYWHERE = {"default": ours, "svm": peers.svm, "fasttext": peers.fasttext}
 EXTRA = {
     "aclimdb": {
-        "default-seed-1": partial(ours, seed=1, shared=True),
-        "default-seed-2": partial(ours, seed=2, shared=True),
+        "default-seed-1": partial(ours, seed=1),
+        "default-seed-2": partial(ours, seed=2),
         "paper": paper,
         "paper-mean": partial(paper, pooling="mean"),
         "paper-max": partial(paper, pooling="max"),
@@ -62,8 +62,7 @@ def run(data: Path, name: str, system: Any, folder: Path) -> None:
         "documents_a_second": len(truths) / (time.process_time() - trained),
         "megabytes": size / 1e6,
     }
-    # Each document's share of micro F1, for paired intervals.
-    np.save(folder / "counts.npy", np.stack([2 * (decisions & truths).sum(1), decisions.sum(1) + truths.sum(1)], 1))
+    np.save(folder / "counts.npy", peers.f1_counts(decisions, truths))
     (folder / "result.json").write_text(json.dumps(result))
     print(name, folder.name, result, flush=True)
 

@@ -26,9 +26,14 @@ def truth_matrix(task: Task, rows: Rows) -> np.ndarray:
     return np.array([[label in row["labels"] for label in task.labels] for row in rows])
 
 
+def f1_counts(decisions: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """[texts, 2] Each text's share of micro F1's numerator and denominator, for paired intervals."""
+    return np.stack([2 * (decisions & truths).sum(1), decisions.sum(1) + truths.sum(1)], 1)
+
+
 def micro_f1(decisions: np.ndarray, truths: np.ndarray) -> float:
     """Equal to accuracy when each text has one label."""
-    return 2 * (decisions & truths).sum() / (decisions.sum() + truths.sum())
+    return float(np.divide(*f1_counts(decisions, truths).sum(0)))
 
 
 def dev_score(task: Task, predictor: Predictor) -> float:
@@ -103,7 +108,7 @@ def fasttext(task: Task, folder: Path) -> tuple[Predictor, int]:
 
 
 def stock(kind: str, task: Task, folder: Path) -> tuple[Predictor, int]:
-    """spaCy's own model and optimiser, in batches of 32. Dev picks the epoch."""
+    """spaCy's own model and optimiser, for 3 epochs in batches of 8. Dev picks the epoch, and whether to average."""
     spacy.util.fix_random_seed(0)
     model = Config().from_str(getattr(textcat, f"single_label_{kind}_config"))["model"]
     nlp = spacy.blank(task.lang)
@@ -114,11 +119,14 @@ def stock(kind: str, task: Task, folder: Path) -> tuple[Predictor, int]:
         doc.cats = {label: float(label in row["labels"]) for label in task.labels}
         examples.append(Example(doc, doc))
     optimizer, best = nlp.initialize(lambda: examples), -1.0
+    optimizer.averages = {}
     for _ in range(3):
         random.shuffle(examples)
-        for batch in minibatch(examples, 32):
+        for batch in minibatch(examples, 8):
             nlp.update(batch, drop=0.1, sgd=optimizer)
-        if (score := dev_score(task, pipeline_predictor(task, nlp))) > best:
-            best = score
-            nlp.to_disk(folder / "model-best")
+        for weights in None, optimizer.averages:
+            with nlp.use_params(weights):
+                if (score := dev_score(task, pipeline_predictor(task, nlp))) > best:
+                    best = score
+                    nlp.to_disk(folder / "model-best")
     return pipeline_predictor(task, spacy.load(folder / "model-best")), folder_size(folder / "model-best")

@@ -10,7 +10,7 @@ import pytest
 import spacy
 import srsly
 from helpers import FLAT, INPUTS, add_classifier, train
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pypinyin.constants import PHRASES_DICT
 from spacy.tokens import Doc
@@ -91,6 +91,15 @@ def test_tokens_are_spacys_own(batch, lang):
     for text in batch:
         ours, stock = ([(t.text, t.whitespace_, t.norm_) for t in nlp[lang](text)] for nlp in (OURS, STOCK))
         assert ours == stock
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*"aZs5.,-'’/:+°$%)…é😋", "km", "US$", "'s", "°C"]), max_size=7).map("".join))
+def test_the_shortcut_in_the_english_rules_changes_no_match(piece):
+    def matches(tokenizer):
+        return [match and match.span() for match in (tokenizer.suffix_search(piece), *tokenizer.infix_finditer(piece))]
+
+    assert matches(OURS["en"].tokenizer) == matches(STOCK["en"].tokenizer)
 
 
 @given(st.text(st.characters(codec="utf-8")), st.sampled_from(["en", "zh"]))

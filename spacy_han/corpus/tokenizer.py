@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from spacy.attrs import NORM, ORTH, SPACY
+from spacy.lang.en import English
 from spacy.lang.zh import ChineseTokenizer, Segmenter
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
@@ -28,6 +29,9 @@ _WHOLE = re.compile(rf"([^a-zA-Z0-9\s](?:(?<=<){_BR}|(?<![^\W_]){_SYMBOL}{{15,}}
 _PIECE = re.compile(r"\S{1,400} ?|\s+")
 _CHARACTER = re.compile(rf"(?:<{_BR}|\S) ?|\s+")
 _MOST_CACHED = 150_000
+# No English suffix or infix starts with a letter, except a unit after a digit. Testing that first spares
+# most characters the long list of rules.
+_ENGLISH_BREAK = r"(?=[^a-zA-Z]|(?<=[0-9]))"
 
 
 def _pack(vocab: Vocab, piece: str) -> bytes:
@@ -119,10 +123,17 @@ def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
         own = registry.resolve({"tokenizer": nlp.default_config["nlp"]["tokenizer"]})["tokenizer"](nlp)
         if type(own) is not Tokenizer:
             return own
-        rules = (own.rules, own.prefix_search, own.suffix_search, own.infix_finditer, own.token_match, own.url_match)
+        suffixes, infixes = own.suffix_search, own.infix_finditer
+        if type(nlp) is English:
+            suffixes, infixes = _gated(suffixes).search, _gated(infixes).finditer
+        rules = (own.rules, own.prefix_search, suffixes, infixes, own.token_match, own.url_match)
         return WordTokenizer(nlp.vocab, *rules, max_cache_size=_MOST_CACHED)
 
     return create
+
+
+def _gated(method: Any) -> re.Pattern[str]:
+    return re.compile(f"{_ENGLISH_BREAK}(?:{method.__self__.pattern})")
 
 
 def tokenizer_name(nlp: Language) -> str:

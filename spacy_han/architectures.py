@@ -83,6 +83,11 @@ def build_transformer_embed_v1(
 
 
 def build_ngrams_v1(
-    *, unit: str = "word", size: int = 3, max_weights: int = 8_000_000, learn_rate_scale: float = 1.0
+    *,
+    unit: str = "word",
+    size: int = 3,
+    max_weights: int = 8_000_000,
+    learn_rate_scale: float = 1.0,
+    ngram_dropout: float = 0.0,
 ) -> Model:
-    return make_block(NGramSettings(unit, size, max_weights, learn_rate_scale))
+    return make_block(NGramSettings(unit, size, max_weights, learn_rate_scale, ngram_dropout))

@@ -13,7 +13,7 @@ _CHOICES = {
     "unit": ("word", "char"),
     "layers": (1, 2),
 }
-_SHARES = ("dropout", "word_dropout", "char_dropout", "homophone_noise")
+_SHARES = ("dropout", "word_dropout", "char_dropout", "homophone_noise", "ngram_dropout")
 
 
 class _Checked:
@@ -75,6 +75,7 @@ class NGramSettings(_Checked):
     size: int
     max_weights: int
     learn_rate_scale: float
+    ngram_dropout: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,10 @@ def make_rows(lang, count, multi=False, seed=0):
     return rows
 
 
+def texts_for(nlp, count=12):
+    return [text for text, _ in make_rows(nlp.lang, count, seed=2)]
+
+
 def make_examples(nlp, rows):
     cats = [{label: float(label in labels) for label in ("pos", "neg")} for _, labels in rows]
     return [Example.from_dict(nlp.make_doc(text), {"cats": c}) for (text, _), c in zip(rows, cats)]

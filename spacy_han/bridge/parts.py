@@ -47,7 +47,7 @@ def assemble(settings: Settings, inventory: Inventory) -> tuple[Featurizer, Clas
     if ngrams := settings.ngrams:
         lookup = inventory.lookup("ngrams")
         extractors.append(NGramIds(lookup, inventory.arrays["ngram_scales"], ngrams.unit, ngrams.size))
-        branch = NGramModel(len(lookup), labels, ngrams.learn_rate_scale)
+        branch = NGramModel(len(lookup), labels, ngrams.learn_rate_scale, ngrams.ngram_dropout)
     if isinstance(network, HANSettings):
         han = HAN(
             width,

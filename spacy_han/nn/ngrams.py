@@ -16,14 +16,17 @@ LOGITS_A_MARGIN = 4.0
 
 
 class NGramModel(nn.Module):
-    def __init__(self, rows: int, labels: int, learn_rate_scale: float) -> None:
+    def __init__(self, rows: int, labels: int, learn_rate_scale: float, dropout: float) -> None:
         super().__init__()
         self.table = Table(rows, labels, 400 * learn_rate_scale, damping=0.5)
         self.bias = nn.Parameter(torch.full([labels], 2 / max(2, labels) - 1))
+        self.dropout = dropout
 
     def forward(self, rows: np.ndarray, values: Tensor, documents: Segments, mode: Mode) -> Tensor:
         """`rows` and `values` are [units, n]: the n-grams of each length that start at each unit."""
         weight, flat = self.table.weight.detach(), rows.ravel()
+        if mode.dropout:
+            values = Mode(dropout=self.dropout).drop(values)
         if mode.learn:
             distinct, flat = np.unique(flat, return_inverse=True)
             weight = self.table(distinct, mode)

@@ -1,0 +1,38 @@
+"""One pipeline in several threads or processes."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import spacy
+from helpers import (
+    build,
+    make_rows,
+    scores,
+    texts_for,
+)
+
+
+@pytest.mark.parametrize("name", ["han", "flat"])
+def test_eight_threads_agree_with_one(name):
+    nlp = build(name, dropout=0.5)
+    texts = [text * 30 for text in texts_for(nlp, 64)]
+
+    def predict(text):
+        doc = nlp(text)
+        return doc.cats, doc._.attention.tobytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(predict, texts)) == list(map(predict, texts))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_two_processes(method, tickets, monkeypatch):
+    monkeypatch.setattr(spacy.language, "mp", multiprocessing.get_context(method))
+    nlp, texts = spacy.load(tickets / "model-best"), [text * 50 for text, _ in make_rows("en", 12)]
+    expected = list(nlp.pipe(texts))  # Starts PyTorch's threads before the fork.
+    for doc, wanted in zip(nlp.pipe(texts, n_process=2, batch_size=3), expected, strict=True):
+        np.testing.assert_allclose(scores(doc), scores(wanted), atol=1e-5)
+        np.testing.assert_allclose(doc._.attention, wanted._.attention, atol=1e-5)

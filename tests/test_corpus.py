@@ -63,6 +63,13 @@ def test_a_blank_flag_is_unknown_only_where_the_file_has_zeros(tmp_path):
         assert docs_in(tmp_path / "train.spacy")[0].cats == expected
 
 
+def test_a_dev_file_without_zeros_is_not_judged_by_the_training_file(tmp_path):
+    (tmp_path / "train.csv").write_text("text,a,b\none,1,0\ntwo,1,1\n")
+    (tmp_path / "dev.csv").write_text("text,a,b\nthree,1,\nfour,,1\n")
+    han("convert", tmp_path / "train.csv", tmp_path, "--dev", tmp_path / "dev.csv", "--test", 0)
+    assert docs_in(tmp_path / "dev.spacy")[0].cats == {"a": 1, "b": 0}
+
+
 def test_convert_warns_and_refuses(tmp_path):
     assert "--lang zh" in han("convert", SAMPLES / "reviews-zh.csv", tmp_path)
     assert "would replace" in han("convert", tmp_path / "train.spacy", tmp_path, fails=True)

@@ -1,14 +1,17 @@
-"""Files from earlier releases open whole. The fixtures are never regenerated."""
+"""Files from earlier releases open whole, and their commands still run. The fixtures are never regenerated."""
 
 import shutil
 
 import numpy as np
 import pytest
 import spacy
+import srsly
+import typer
 from helpers import ROOT, han, scores
 from spacy.tokens import DocBin
 
 from spacy_han.bridge import shim
+from spacy_han.cli import app
 from spacy_han.corpus import docbins
 from spacy_han.corpus.reader import Corpus
 from spacy_han.errors import HanError
@@ -40,6 +43,12 @@ def test_checkpoints(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = han("train", "unused.csv", ".", "--resume")
     assert "step      8" in output and "step      4" not in output
+
+
+def test_every_released_flag_is_still_there():
+    commands = typer.main.get_command(app).commands
+    for name, flags in srsly.read_json(FIXTURES / "v1" / "flags.json").items():
+        assert set(flags.split()) <= {flag for parameter in commands[name].params for flag in parameter.opts}
 
 
 def test_newer_formats_are_refused(monkeypatch):

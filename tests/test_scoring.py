@@ -22,7 +22,7 @@ from sklearn import metrics as sklearn
 
 from spacy_han.corpus.tables import ReadOptions
 from spacy_han.report.metrics import compute_metrics, wilson_interval
-from spacy_han.scoring import scorer
+from spacy_han.scoring import scorer, workers
 from spacy_han.scoring.predict import predict
 
 
@@ -159,7 +159,7 @@ def test_dask_loses_no_row_when_a_worker_is_killed(model, tmp_path):
         predict(str(model), [parts], tmp_path / "out.jsonl", ReadOptions(), scheduler=cluster.scheduler_address)
         killer.join()
         with distributed.Client(cluster) as client:
-            loads = client.run(lambda: sys.modules.get(scorer.__name__) and scorer._load.cache_info().misses)
+            loads = client.run(lambda: sys.modules.get(workers.__name__) and workers._load.cache_info().misses)
     assert killed and max(load or 0 for load in loads.values()) == 1
     assert sorted(row["id"] for row in srsly.read_jsonl(tmp_path / "out.jsonl")) == list(range(24 * 300))
 

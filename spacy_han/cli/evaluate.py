@@ -3,9 +3,11 @@ from typing import Annotated
 
 from typer import Option
 
+from ..corpus.tables import ReadOptions
 from . import shared
 
 
+@shared.reads_files(labels=True)
 def evaluate(
     model: shared.Model,
     input: shared.Input,
@@ -15,11 +17,8 @@ def evaluate(
     method: shared.Method = "gradient",
     component: shared.Component = None,
     gpu_id: shared.GpuId = -1,
-    text_column: shared.TextColumns = None,
-    label_column: shared.LabelColumns = None,
-    label_separator: shared.LabelSeparator = None,
-    encoding: shared.Encoding = "utf-8",
-    sheet: shared.Sheet = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Measure a model on a labelled file."""
     from ..files import check_outputs, write_text
@@ -30,7 +29,6 @@ def evaluate(
     from ..scoring.scorer import Scorer
 
     check_outputs([output, html], [input])
-    options = shared.read_options(text_column, label_column, label_separator, encoding, sheet)
     scorer = Scorer(model, component, gpu_id)
     metrics, mistakes, notes = run(scorer, input, options, faithfulness=method if faithfulness else None)
     shared.warn(notes)

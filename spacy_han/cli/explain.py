@@ -6,10 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..corpus.tables import ReadOptions
 from ..errors import HanError
 from . import shared
 
 
+@shared.reads_files(labels=True)
 def explain(
     model: shared.Model,
     text: Annotated[str | None, Argument(help="The text to explain.")] = None,
@@ -22,11 +24,8 @@ def explain(
     limit: Annotated[int, Option(min=0, help="How many of a file's first texts to show.")] = 20,
     component: shared.Component = None,
     gpu_id: shared.GpuId = -1,
-    text_column: shared.TextColumns = None,
-    label_column: shared.LabelColumns = None,
-    label_separator: shared.LabelSeparator = None,
-    encoding: shared.Encoding = "utf-8",
-    sheet: shared.Sheet = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Show which sentences and words speak for and against a label."""
     from ..explanation.api import explain_many, view_of
@@ -40,7 +39,6 @@ def explain(
         raise HanError("Give either a TEXT to explain, or --input FILE.")
     check_outputs([output, html], [input])
     scorer = Scorer(model, component, gpu_id)
-    options = shared.read_options(text_column, label_column, label_separator, encoding, sheet)
     docs, truths, drivers, notes = read_for_explaining(scorer, input or text or "", options, limit, method)
     found = explain_many(
         scorer.nlp, docs, label and scorer.spell(label), component=scorer.component.name, method=method

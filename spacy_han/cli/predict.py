@@ -3,9 +3,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..corpus.tables import ReadOptions
 from . import shared
 
 
+@shared.reads_files(labels=False)
 def predict(
     model: shared.Model,
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Files, patterns or a folder.")],
@@ -15,9 +17,8 @@ def predict(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this Dask cluster.")] = None,
     component: shared.Component = None,
     gpu_id: shared.GpuId = -1,
-    text_column: shared.TextColumns = None,
-    encoding: shared.Encoding = "utf-8",
-    sheet: shared.Sheet = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Write each row again, in order, with `predicted` and `cats` added."""
     from ..scoring.predict import predict as run
@@ -26,7 +27,7 @@ def predict(
         model,
         inputs,
         output,
-        shared.read_options(text_column, None, None, encoding, sheet),
+        options,
         component=component,
         top_sentences=top_sentences,
         n_process=n_process,

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,29 +21,52 @@ from ..errors import HanError, printable
 if TYPE_CHECKING:
     from ..corpus.summary import Summary
 
+Command = Callable[..., None]
+
 Input = Annotated[Path, Argument(metavar="INPUT", help="A data file, or a folder with a folder for each label.")]
 OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write to.")]
 Model = Annotated[str, Argument(help="A pipeline's folder, or an installed pipeline's name.")]
 Component = Annotated[str | None, Option(help="The classifier, if the pipeline has several.")]
 Lang = Annotated[str | None, Option(help="The language's code. Default: the config's, or en.")]
 ConfigName = Annotated[str | None, Option(help="A shipped config's name, or a file. Default: han, or bilstm for zh.")]
+TokenizerConfig = Annotated[str | None, Option(help="The config whose tokenizer to use.")]
 Dev = Annotated[str | None, Option(metavar="FILE|SHARE", help="Dev data: a file, or a share of INPUT. Default: 0.1.")]
 MultiLabel = Annotated[bool, Option("--multi-label", help="Use textcat_multilabel, whatever the rows show.")]
 GpuId = Annotated[int, Option(help="The GPU to use, or -1 for the CPU.")]
 Html = Annotated[Path | None, Option(help="Write one self-contained page to this file.")]
 Json = Annotated[Path | None, Option(help="Write JSON to this file.")]
 Method = Annotated[str, Option(help="How to explain: gradient, or integrated (slower).")]
-TextColumns = Annotated[list[str] | None, Option(help="The column of text. Repeat it to join a title and a body.")]
-LabelColumns = Annotated[list[str] | None, Option(help="The column of labels. Repeat it for columns of 0 and 1.")]
-LabelSeparator = Annotated[str | None, Option(help="What parts several labels in one cell, such as '|'.")]
-Encoding = Annotated[str, Option(help="Of text files, such as gb18030 or utf-16.")]
-Sheet = Annotated[str | None, Option(help="The sheet of a spreadsheet to read.")]
 
 
-def read_options(
-    text: list[str] | None, labels: list[str] | None, separator: str | None, encoding: str, sheet: str | None
+def _reading(
+    text_column: Annotated[
+        list[str] | None, Option(help="The column of text. Repeat it to join a title and a body.")
+    ] = None,
+    label_column: Annotated[
+        list[str] | None, Option(help="The column of labels. Repeat it for columns of 0 and 1.")
+    ] = None,
+    label_separator: Annotated[str | None, Option(help="What parts several labels in one cell, such as '|'.")] = None,
+    encoding: Annotated[str, Option(help="Of text files, such as gb18030 or utf-16.")] = "utf-8",
+    sheet: Annotated[str | None, Option(help="The sheet of a spreadsheet to read.")] = None,
 ) -> ReadOptions:
-    return ReadOptions(tuple(text or ()), tuple(labels or ()), separator, encoding, sheet)
+    return ReadOptions(tuple(text_column or ()), tuple(label_column or ()), label_separator, encoding, sheet)
+
+
+def reads_files(*, labels: bool) -> Callable[[Command], Command]:
+    """Gives a command the flags that say how to read a file, and passes them to it as `options`."""
+    flags = {name: flag for name, flag in signature(_reading).parameters.items() if labels or "label" not in name}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def reading(**given: Any) -> None:
+            options = _reading(**{name: given.pop(name) for name in flags})
+            command(**given, options=options)
+
+        own = [parameter for name, parameter in signature(command).parameters.items() if name != "options"]
+        reading.__signature__ = Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+        return reading
+
+    return decorate
 
 
 def file_or_share(value: str | None, flag: str) -> Path | float | None:
@@ -70,7 +94,7 @@ def show_summary(summary: "Summary") -> None:
     warn(summary.warnings)
 
 
-def without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
+def without_tracebacks(command: Command) -> Command:
     """For faults that the user can cure. A bug of ours still shows its traceback."""
 
     @wraps(command)

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Context, Option
 
+from ..corpus.tables import ReadOptions
 from . import shared
 
 
+@shared.reads_files(labels=True)
 def train(
     context: Context,
     input: shared.Input,
@@ -23,11 +25,8 @@ def train(
     gpu_id: shared.GpuId = -1,
     force: Annotated[bool, Option("--force", help="Replace an earlier model in OUT_DIR.")] = False,
     resume: Annotated[bool, Option("--resume", help="Go on from OUT_DIR's last checkpoint.")] = False,
-    text_column: shared.TextColumns = None,
-    label_column: shared.LabelColumns = None,
-    label_separator: shared.LabelSeparator = None,
-    encoding: shared.Encoding = "utf-8",
-    sheet: shared.Sheet = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Train a classifier on a labelled file, and leave it in OUT_DIR/model-best.
 
@@ -36,7 +35,6 @@ def train(
     from spacy.cli._util import parse_config_overrides
 
     from ..bridge.devices import use_gpu
-    from ..corpus.tables import ReadOptions
     from ..files import write_text
     from ..report.terminal import format_metrics
     from ..scoring.evaluate import evaluate
@@ -47,7 +45,7 @@ def train(
     job = Job(
         input,
         out_dir,
-        shared.read_options(text_column, label_column, label_separator, encoding, sheet),
+        options,
         lang=lang,
         config=config,
         overrides=parse_config_overrides(context.args),

@@ -6,7 +6,6 @@ The first pass checks every row and sets its text aside on disk. The second toke
 import pickle
 import random
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -73,20 +72,22 @@ def convert(
     return summary
 
 
-def _read(source: Source, part: str | None, spool: IO[bytes], summary: Summary) -> Iterator[Item]:
-    count = 0
+def _read(source: Source, part: str | None, spool: IO[bytes], summary: Summary) -> list[Item]:
+    items = []
     for row, text, labels, complete in progress_bar("Reading", "rows", source):
         if part and row.split not in (None, part):
             continue
-        own = None if row.split == "train" else row.split
-        yield Item(source.path, row.place, spool.tell(), len(text), fingerprint(text), labels, complete, part or own)
+        own = part or (None if row.split == "train" else row.split)
+        items.append(Item(source.path, row.place, spool.tell(), len(text), fingerprint(text), labels, complete, own))
         pickle.dump((text, row.tokens), spool)
-        count += 1
+    for item in items:
+        item.complete |= source.blanks_are_false
     text, labels = (", ".join(map(repr, names)) for names in source.columns)
-    summary.lines += [f"Read {count:,} rows from {source.path}: text from {text}, labels from {labels}"]
+    summary.lines += [f"Read {len(items):,} rows from {source.path}: text from {text}, labels from {labels}"]
     summary.warnings += source.notes()
-    if not count:
+    if not items:
         raise HanError(" ".join([f"{source.path} has no row with both a text and a label.", *source.notes()]))
+    return items
 
 
 def _load(spool: IO[bytes], item: Item) -> tuple:
@@ -111,9 +112,6 @@ def _assign_parts(
     for item in items:
         merged = {spellings[label]: value for label, value in sorted(item.labels.items(), key=lambda pair: pair[1])}
         item.labels = shared.setdefault(tuple(merged.items()), merged)
-    if all(all(labels.values()) for labels in shared.values()):  # With no 0 anywhere, a blank can only mean no.
-        for item in items:
-            item.complete = True
     summary.labels = sort_labels(spellings.values())
     summary.multi_label = multi_label or any(sum(labels.values()) != 1 for labels in shared.values())
     if len(summary.labels) < (1 if summary.multi_label else 2):

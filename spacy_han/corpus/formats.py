@@ -20,6 +20,10 @@ from .tables import SAMPLE_ROWS, GivenTokens, ReadOptions, Row, Table, locate, o
 
 _SPLITS = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S+)")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_JSON = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".ss", *_SPREADSHEETS, *_PARQUET, *_JSON)
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
@@ -29,11 +33,11 @@ def read_table(path: Path, options: ReadOptions) -> Table:
         return Table(["text", "cats"], _docbins(path))
     if path.is_dir():
         return _from_rows(_folder(path, options))
-    if suffix(path) in (".xlsx", ".xlsm", ".xls", ".ods"):
+    if suffix(path) in _SPREADSHEETS:
         return _spreadsheet(path, options)
-    if suffix(path) in (".parquet", ".pq"):
+    if suffix(path) in _PARQUET:
         return _from_rows(_parquet(path))
-    if suffix(path) in (".json", ".jsonl", ".ndjson"):
+    if suffix(path) in _JSON:
         return _from_rows(_json(path, options))
     if suffix(path) == ".ss":
         return _from_rows(_tang(path, options))

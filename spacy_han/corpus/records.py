@@ -46,6 +46,8 @@ class Source:
             raise HanError(f"{path} has no rows of data. Check that it is the right file, and that it was saved.")
         self.columns = find_columns(path, self.names, sample, options, labelled)
         self.skipped: dict[str, list[int | str]] = defaultdict(list)
+        self.blanks_are_false = True
+        """Known after a pass: in a file with no 0 anywhere, a label that a row leaves out can only mean no."""
         self._unread: Iterator[Row] | None = chain(sample, rows)
 
     def __iter__(self) -> Iterator[Record]:
@@ -64,6 +66,7 @@ class Source:
             elif labels is None:
                 self.skipped["no label"].append(row.place)
             else:
+                self.blanks_are_false &= all(labels[0].values())
                 yield Record(row, text, *labels)
 
     def _text(self, row: Row) -> str:

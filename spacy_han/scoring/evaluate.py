@@ -17,7 +17,7 @@ from ..explanation.faithfulness import measure_faithfulness
 from ..progress import progress_bar
 from ..report.heatmap import View
 from ..report.metrics import compute_metrics, decide
-from .scorer import Scorer
+from .scorer import Scorer, texts_of
 
 _MISTAKES_SHOWN = 20
 _FAITHFULNESS_DOCUMENTS = 1000
@@ -45,7 +45,7 @@ def sample(records: Iterable[Record], count: int) -> list[Record]:
 def evaluate(scorer: Scorer, path: Path, options: ReadOptions, *, faithfulness: str | None = None) -> Evaluation:
     """`faithfulness` names the method of explanation to measure."""
     source, exclusive = scorer.read(path, options, labelled=True), scorer.component.exclusive
-    total, names, any_zero = 0, set(scorer.labels), False
+    total, names = 0, set(scorer.labels)
     for record in held_out(source, "test"):  # A first pass finds every label, and any bad row.
         truth = scorer.truth(record)
         if exclusive and len(set(truth)) != 1:
@@ -54,7 +54,6 @@ def evaluate(scorer: Scorer, path: Path, options: ReadOptions, *, faithfulness: 
                 "Correct the row, or train on multi-label data."
             )
         names.update(truth)
-        any_zero |= not all(record.labels.values())
         total += 1
     if not total:
         raise HanError(" ".join([f"{path} has no test row with both a text and a label.", *source.notes()]))
@@ -66,10 +65,10 @@ def evaluate(scorer: Scorer, path: Path, options: ReadOptions, *, faithfulness: 
     with progress_bar("Evaluating", "docs", total=total) as bar:
         for batch in in_batches(held_out(source, "test")):
             rows = slice(done, done + len(batch))
-            found = scorer.score([(record.text, record.row.tokens) for record in batch]).scores
+            found = scorer.score(texts_of(batch)).scores
             scores[rows, [index[label] for label in scorer.labels]] = found
             for record, row in zip(batch, truths[rows]):
-                row[:] = 0 if record.complete or exclusive or not any_zero else np.nan
+                row[:] = 0 if record.complete or exclusive or source.blanks_are_false else np.nan
                 row[[index[name] for name in map(scorer.spell, record.labels) if name in index]] = 0
                 row[[index[label] for label in scorer.truth(record)]] = 1
             wrong = (decide(scores[rows], exclusive) != truths[rows]) & ~np.isnan(truths[rows])

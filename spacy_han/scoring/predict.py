@@ -1,29 +1,23 @@
-"""Files of texts to a file of predictions: in this process, in several, or on a Dask cluster."""
+"""Files of texts to a file of predictions."""
 
 import glob
-import multiprocessing
-import os
-import uuid
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import starmap
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 
+from ..corpus.formats import TABLE_SUFFIXES
 from ..corpus.records import Record, in_batches
 from ..corpus.tables import ReadOptions, suffix
-from ..errors import HanError, require_extra
+from ..errors import HanError
 from ..files import check_outputs, replacing
 from ..progress import progress_bar
 from ..report.metrics import decide
 from .outputs import Fields, choose_output
-from .scorer import Scored, Scorer, score_in_worker
-
-_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".ss"}
+from .scorer import Scored, Scorer, texts_of
+from .workers import Job, score_elsewhere
 
 
 def expand_inputs(inputs: Sequence[Path]) -> list[Path]:
@@ -31,7 +25,7 @@ def expand_inputs(inputs: Sequence[Path]) -> list[Path]:
     paths = []
     for path in inputs:
         matches = [] if path.exists() else sorted(map(Path, glob.glob(str(path))))
-        tables = sorted(file for file in path.glob("[!.]*") if suffix(file) in _TABLES) if path.is_dir() else []
+        tables = sorted(file for file in path.glob("[!.]*") if suffix(file) in TABLE_SUFFIXES) if path.is_dir() else []
         if tables and any(child.is_dir() for child in path.glob("[!.]*")):
             raise HanError(
                 f"{path} holds both tables and folders. Give a pattern such as '{path}/*{tables[0].suffix}'."
@@ -63,9 +57,6 @@ def predict(
     added |= {"predicted": labels[0] if exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
     added |= {"top_sentences": [""]} if top_sentences else {}
 
-    def read() -> Iterator[tuple[Path, list[Record]]]:
-        return ((path, batch) for path in paths for batch in in_batches(scorer.read(path, options, labelled=False)))
-
     def own_fields(record: Record) -> Fields:
         """A column of the input that has one of our names is kept under another."""
         fields = record.row.fields
@@ -76,11 +67,14 @@ def predict(
         return {rename(name) if name in added else name: value for name, value in fields.items()}
 
     # A first pass finds any bad row before the long work starts.
-    total = 0
-    for _, batch in read():
-        writer.survey(list(map(own_fields, batch)))
-        total += len(batch)
+    total, sources = 0, []
+    for path in paths:
+        sources.append(scorer.read(path, options, labelled=False))
+        for batch in in_batches(sources[-1]):
+            writer.survey(list(map(own_fields, batch)))
+            total += len(batch)
     writer.survey([added])
+    batches = ((source.path, batch) for source in sources for batch in in_batches(source))
 
     def rows(path: Path, batch: list[Record], scored: Scored) -> list[Fields]:
         results = []
@@ -96,60 +90,12 @@ def predict(
         bar.update(len(batch))
         return results
 
-    where = str(Path(model).resolve()) if Path(model).exists() else model
-    identity = where, scorer.component.name, gpu_id, uuid.uuid4().hex
-
-    def results(executor: Any, width: int) -> Iterator[list[Fields]]:
-        """In order, with few batches in flight. Dask reruns a lost one, and each result is taken only once."""
-        pending: deque[tuple[Path, list[Record], Any]] = deque()
-        for path, batch in read():
-            texts = [(record.text, record.row.tokens) for record in batch]
-            if executor is None:
-                yield rows(path, batch, scorer.score(texts, top_sentences))
-                continue
-            pending.append((path, batch, executor.submit(score_in_worker, identity, texts, top_sentences)))
-            if len(pending) > 3 * width:
-                yield rows(*pending[0][:2], pending.popleft()[2].result())
-        yield from (rows(path, batch, future.result()) for path, batch, future in pending)
-
-    with (
-        _workers(n_process, scheduler) as (executor, width),
-        replacing(output) as draft,
-        progress_bar("Predicting", "rows", total=total) as bar,
-    ):
-        writer.write(draft, results(executor, width))
-    return total
-
-
-@contextmanager
-def _workers(n_process: int, scheduler: str | None) -> Iterator[tuple[Any, int]]:
-    """Something with `submit`, or None to work in this process, and how many workers it has."""
-    if scheduler:
-        require_extra("distributed", "dask", "--scheduler")
-        from distributed import Client, KilledWorker
-
-        try:
-            client = Client(scheduler, timeout="15s", set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise HanError(f"Cannot reach a Dask scheduler at {scheduler}. Check that it is running.") from error
-        with client:
-            try:
-                client.wait_for_workers(1, timeout=120)
-                yield client.get_executor(pure=False), len(client.nthreads())
-            except (KilledWorker, TimeoutError) as error:
-                raise HanError(f"The cluster has no worker that can finish the job. See their logs. {error}") from error
-    elif n_process > 1:
-        threads = max(1, (os.cpu_count() or 1) // n_process)
-        pool = ProcessPoolExecutor(n_process, multiprocessing.get_context("spawn"), _limit_threads, (threads,))
-        try:
-            yield pool, n_process
-        except BrokenExecutor as error:
-            raise HanError("A worker process died, perhaps for want of memory. Lower --n-process.") from error
-        finally:
-            pool.shutdown(cancel_futures=True)
+    if scheduler or n_process > 1:
+        where = str(Path(model).resolve()) if Path(model).exists() else model
+        job = Job(where, scorer.component.name, gpu_id, top_sentences)
+        results = score_elsewhere(job, batches, n_process, scheduler)
     else:
-        yield None, 1
-
-
-def _limit_threads(threads: int) -> None:
-    torch.set_num_threads(threads)
+        results = ((path, batch, scorer.score(texts_of(batch), top_sentences)) for path, batch in batches)
+    with closing(results), replacing(output) as draft, progress_bar("Predicting", "rows", total=total) as bar:
+        writer.write(draft, starmap(rows, results))
+    return total

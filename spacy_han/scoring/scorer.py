@@ -1,9 +1,7 @@
 """A loaded pipeline that scores batches of texts in constant memory."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +21,10 @@ Text = tuple[str, GivenTokens | None]
 
 # The first texts run outside a memory zone, so that the tokenizer's cache can learn the common words.
 _WARM_UP_CHARACTERS = 3_000_000
+
+
+def texts_of(records: Sequence[Record]) -> list[Text]:
+    return [(record.text, record.row.tokens) for record in records]
 
 
 class Scored(NamedTuple):
@@ -75,17 +77,3 @@ class Scorer:
             else:
                 docs = list(self.nlp.pipe(docs, batch_size=len(docs)))
             return Scored(np.array([[doc.cats[label] for label in self.labels] for doc in docs], np.float32), tops)
-
-
-_one_at_a_time = threading.Lock()
-
-
-@lru_cache(maxsize=1)
-def _load(model: str, component: str, gpu_id: int, job: str) -> Scorer:
-    return Scorer(model, component, gpu_id)
-
-
-def score_in_worker(identity: tuple[str, str, int, str], texts: Sequence[Text], top_sentences: int) -> Scored:
-    """Loads the model once for each process and job. A worker's threads take turns, as a memory zone needs."""
-    with _one_at_a_time:
-        return _load(*identity).score(texts, top_sentences)

@@ -20,7 +20,7 @@ from ..progress import progress_bar
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .ranks import Ranks
-from .schedule import count_batches
+from .schedule import count_batches, last_step
 from .stream import stream_batches
 from .view import PipelineView
 
@@ -42,11 +42,7 @@ def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_d
         optimizer.step_schedules()
     dev = list(sample_docs(nlp, dev_corpus, DEV_TOKENS)) if has_dev and ranks.writes else []
     # Every rank must agree on the end, so it is a number of steps. spaCy counts them from 0.
-    total = (
-        T["max_steps"] + 1
-        if T["max_steps"]
-        else T["max_epochs"] * count_batches(T["batcher"], survey(nlp, corpus).lengths)
-    )
+    total = 1 + (T["max_steps"] or last_step(T["max_epochs"], count_batches(T["batcher"], survey(nlp, corpus).lengths)))
     frequency = T["eval_frequency"] or 200
     dropout: Any = T["dropout"] if isinstance(T["dropout"], float) else islice(T["dropout"], progress.steps, None)
     steps = train_while_improving(

@@ -46,6 +46,10 @@ def count_batches(batcher: Any, lengths: Sequence[int]) -> int:
     return sum(1 for _ in batcher(map(range, lengths)))
 
 
+def last_step(epochs: int, batches: int) -> int:
+    return epochs * batches - 1
+
+
 def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: int) -> dict[str, int]:
     """`max_steps` and `eval_frequency` for a `[training]` block, keeping those that it sets.
 
@@ -53,7 +57,7 @@ def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: 
     """
     steps, frequency = training["max_steps"], training["eval_frequency"]
     if training["max_epochs"] > 0:
-        steps = max(1, min(steps or float("inf"), training["max_epochs"] * batches - 1))
+        steps = max(1, min(steps or float("inf"), last_step(training["max_epochs"], batches)))
     elif not steps:
         steps = max(round(epochs * batches), min(min_steps, _MOST_EPOCHS * batches), 1)
     if not frequency:

@@ -1,0 +1,92 @@
+"""Scoring batches in order: in this process, in several, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import threading
+import uuid
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..corpus.records import Record
+from ..errors import HanError, require_extra
+from .scorer import Scored, Scorer, Text, texts_of
+
+_BATCHES_A_WORKER = 3
+_one_at_a_time = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs besides the texts."""
+
+    model: str
+    component: str
+    gpu_id: int
+    top_sentences: int
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """A later job loads the model again, since it may have been retrained."""
+
+
+def score_elsewhere(
+    job: Job, batches: Iterable[tuple[Path, list[Record]]], n_process: int, scheduler: str | None
+) -> Generator[tuple[Path, list[Record], Scored], None, None]:
+    """Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
+    pending: deque[tuple[Path, list[Record], Any]] = deque()
+    with _cluster(scheduler) if scheduler else _processes(n_process) as (executor, workers):
+        for path, batch in batches:
+            pending.append((path, batch, executor.submit(_score, job, texts_of(batch))))
+            if len(pending) > _BATCHES_A_WORKER * workers:
+                path, batch, future = pending.popleft()
+                yield path, batch, future.result()
+        yield from ((path, batch, future.result()) for path, batch, future in pending)
+
+
+@lru_cache(maxsize=1)
+def _load(job: Job) -> Scorer:
+    return Scorer(job.model, job.component, job.gpu_id)
+
+
+def _score(job: Job, texts: Sequence[Text]) -> Scored:
+    with _one_at_a_time:  # A worker's threads take turns, as a memory zone needs.
+        return _load(job).score(texts, job.top_sentences)
+
+
+@contextmanager
+def _cluster(scheduler: str) -> Iterator[tuple[Any, int]]:
+    require_extra("distributed", "dask", "--scheduler")
+    from distributed import Client, KilledWorker
+
+    try:
+        client = Client(scheduler, timeout="15s", set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HanError(f"Cannot reach a Dask scheduler at {scheduler}. Check that it is running.") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=120)
+            yield client.get_executor(pure=False), len(client.nthreads())
+        except (KilledWorker, TimeoutError) as error:
+            raise HanError(f"The cluster has no worker that can finish the job. See their logs. {error}") from error
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[tuple[Any, int]]:
+    threads = max(1, (os.cpu_count() or 1) // count)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _limit_threads, (threads,))
+    try:
+        yield pool, count
+    except BrokenExecutor as error:
+        raise HanError("A worker process died, perhaps for want of memory. Lower --n-process.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _limit_threads(threads: int) -> None:
+    torch.set_num_threads(threads)

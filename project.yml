@@ -69,7 +69,9 @@ commands:
     help: Train, then calibrate on the dev set
     script:
       - >-
-        python -m spacy train "${vars.config}" --output training/${vars.name}
+        python scripts/fit_config.py "${vars.config}" corpus/${vars.name} training/${vars.name}/config.cfg
+      - >-
+        python -m spacy train training/${vars.name}/config.cfg --output training/${vars.name}
         --paths.train corpus/${vars.name}/train.spacy --paths.dev corpus/${vars.name}/dev.spacy
         --paths.vectors vectors/${vars.name} --nlp.lang ${vars.lang} --gpu-id ${vars.gpu}
       - >-
@@ -125,7 +127,9 @@ commands:
     help: Train, then calibrate on the dev set
     script:
       - >-
-        python -m spacy train "${vars.zh_config}" --output training/${vars.zh_name}
+        python scripts/fit_config.py "${vars.zh_config}" corpus/${vars.zh_name} training/${vars.zh_name}/config.cfg
+      - >-
+        python -m spacy train training/${vars.zh_name}/config.cfg --output training/${vars.zh_name}
         --paths.train corpus/${vars.zh_name}/train.spacy --paths.dev corpus/${vars.zh_name}/dev.spacy
         --paths.vectors vectors/${vars.zh_name} --nlp.lang zh --gpu-id ${vars.gpu}
       - >-

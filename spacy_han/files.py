@@ -1,6 +1,7 @@
 """Writing files and folders so that they appear whole or not at all."""
 
 import ctypes
+import json
 import os
 import shutil
 import sys
@@ -19,6 +20,19 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
+def scratch(target: Path, purpose: str) -> Iterator[Path]:
+    """A hidden path beside `target`, cleared after use. Its name is fixed, so what a kill leaves is cleared too."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path = target.with_name(f".{target.name}.{purpose}")
+    remove(path)
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+@contextmanager
 def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
     """Yields a path beside `target` to write to. It takes `target`'s place only if the block succeeds.
 
@@ -27,17 +41,12 @@ def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
     if target.is_dir() and not folder:
         raise HanError(f"{target} is a folder. Give the name of a file to write.")
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.partial")
-    remove(draft)  # Left by a process that was killed.
-    try:
+    with scratch(target, "partial") as draft:
         yield draft
         if target.exists() and (target.is_dir() or draft.is_dir()):
             _exchange(draft, target)
         else:
             os.replace(draft, target)
-    finally:
-        remove(draft)
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
@@ -51,6 +60,10 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_json(target: Path, data: object, indent: int | None = 2) -> None:
+    write_text(target, json.dumps(data, indent=indent, ensure_ascii=False))
 
 
 def _exchange(first: Path, second: Path) -> None:

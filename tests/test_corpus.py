@@ -10,7 +10,7 @@ from gensim.models import KeyedVectors
 from helpers import INPUTS, SAMPLES, han
 from hypothesis import given
 from hypothesis import strategies as st
-from spacy.tokens import DocBin
+from spacy.tokens import Doc, DocBin
 
 from spacy_han.corpus import convert
 from spacy_han.corpus.reader import Corpus, survey
@@ -96,6 +96,13 @@ def test_other_docbins_are_tokenised_as_the_pipeline_would(tmp_path):
     DocBin(docs=[spacy.blank("en")("thin.<br />The")]).to_disk(tmp_path / "a.spacy")
     (example,) = Corpus(tmp_path / "a.spacy")(shipped())
     assert [token.text for token in example.predicted] == ["thin", ".", "<br />", "The"]
+
+
+def test_another_docbins_text_past_the_limit_is_named(tmp_path):
+    nlp = spacy.blank("en")
+    DocBin(docs=[Doc(nlp.vocab, words=[word]) for word in ("a", "a" * 1_000_001)]).to_disk(tmp_path / "a.spacy")
+    assert "a.spacy, row 2" in han("vectors", tmp_path / "a.spacy", tmp_path / "out", fails=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.spacy"]
 
 
 def test_shards_mix_a_sorted_file_and_stream_it_whole(tmp_path, monkeypatch):

@@ -6,8 +6,11 @@ import subprocess
 import sys
 
 import pytest
+import spacy
 import srsly
-from helpers import ROOT
+from helpers import ROOT, SAMPLES, han
+
+from spacy_han.corpus import convert
 
 
 @pytest.mark.slow
@@ -32,10 +35,25 @@ def test_a_wrong_checksum_stops_the_download(tmp_path):
     assert result.returncode == 1 and "checksum" in result.stderr and "Traceback" not in result.stderr
 
 
+def run_project(folder, *arguments):
+    shutil.copy(ROOT / "project.yml", folder)
+    for name in "assets/samples", "configs", "scripts":
+        shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
+    subprocess.run([sys.executable, "-m", "spacy", "project", "run", *arguments], cwd=folder, check=True)
+
+
 @pytest.mark.slow
 def test_the_paper_workflow(tmp_path):
-    shutil.copy(ROOT / "project.yml", tmp_path)
-    for name in "assets/samples", "configs":
-        shutil.copytree(ROOT / name, tmp_path / name)
-    subprocess.run([sys.executable, "-m", "spacy", "project", "run", "paper"], cwd=tmp_path, check=True)
+    run_project(tmp_path, "paper")
     assert srsly.read_json(tmp_path / "metrics" / "paper.json")["documents"] == 5
+
+
+@pytest.mark.slow
+def test_the_train_step_fits_the_config_to_multi_label_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 1000)
+    monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 500)
+    han("convert", SAMPLES / "tickets-multi.jsonl", tmp_path / "corpus" / "han")
+    han("vectors", SAMPLES / "tickets-multi.jsonl", tmp_path / "vectors" / "han", "--width", 16)
+    run_project(tmp_path, "train")
+    nlp = spacy.load(tmp_path / "training" / "han" / "model-best")
+    assert nlp.pipe_names[-1] == "textcat_multilabel" and nlp.config["training"]["max_epochs"] == -1

@@ -140,6 +140,17 @@ def test_several_processes_and_files(model, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_lost_scheduler_is_named(model, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
+    with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0", local_directory=str(tmp_path)) as cluster:
+        monkeypatch.setattr(workers, "texts_of", lambda batch: cluster.close() or scorer.texts_of(batch))
+        arguments = model, SAMPLES / "tickets.csv", tmp_path / "out.csv", "--scheduler", cluster.scheduler_address
+        assert "dropped the job" in han("predict", *arguments, fails=True)
+    assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.slow
 def test_dask_loses_no_row_when_a_worker_is_killed(model, tmp_path):
     distributed = pytest.importorskip("distributed")
     parts, killed = write_parts(tmp_path / "parts", 24, 300), []

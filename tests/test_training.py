@@ -59,6 +59,17 @@ def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_
     assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() != [0.5, 0.5]
 
 
+def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
+    data, fitted = SAMPLES / "tickets-multi.jsonl", []
+    han("convert", data, tmp_path, "--dev", 0, "--test", 0)
+    for i, dev in enumerate([data, tmp_path / "train.spacy"]):
+        shutil.copytree(multi_tickets, tmp_path / str(i))
+        han("calibrate", tmp_path / str(i) / "model-best", dev)
+        fitted.append(best_weights(tmp_path / str(i)))
+    torch.testing.assert_close(*fitted, atol=1e-3, rtol=0)
+    assert not torch.equal(fitted[0]["offsets"], best_weights(multi_tickets)["offsets"])
+
+
 @pytest.mark.parametrize("config", ["han-paper", "han-zh", "bilstm", "bilstm-classic"])
 def test_shipped_configs_train(config, tmp_path):
     data = TICKETS if config == "han-paper" else SAMPLES / "reviews-zh.csv"
@@ -151,14 +162,39 @@ def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch
         seed_step = stream._seed_step
         patch.setattr(stream, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else interrupt())
         assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
-    output = han("train", TICKETS, tmp_path / "broken", "--resume")
-    assert "step     21" in output and "step     14" not in output
+    (tmp_path / "broken").rename(tmp_path / "moved")
+    output = han("train", TICKETS, tmp_path / "moved", "--resume")
+    assert "Resuming" in output and "step     21" in output and "step     14" not in output
     for weights in best_weights, last_weights:
-        torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), atol=0, rtol=0)
+        torch.testing.assert_close(weights(tmp_path / "moved"), weights(tmp_path / "whole"), atol=0, rtol=0)
     if kind == "sharded":
         assert spacy.util.load_config(tmp_path / "whole" / "config.cfg")["training"]["max_epochs"] == -1
         spacy_train(tmp_path / "whole" / "config.cfg", tmp_path / "plain")
         assert len(spacy.load(tmp_path / "plain" / "model-best")("a").cats) == 3
+
+
+def test_a_forced_run_ends_the_earlier_one_only_once_its_input_is_good(tickets, tmp_path, monkeypatch):
+    shutil.copytree(tickets, tmp_path, dirs_exist_ok=True)
+    han("train", TICKETS, tmp_path, "--force", "--label-column", "id", fails=True)
+    assert "already finished" in han("train", TICKETS, tmp_path, "--resume")
+    monkeypatch.setattr(convert, "_write", interrupt)
+    han("train", TICKETS, tmp_path, "--force", fails=True)
+    assert "no checkpoint" in han("train", TICKETS, tmp_path, "--resume", fails=True)
+
+
+def test_resuming_without_the_best_model_names_the_cure(tickets, tmp_path):
+    shutil.copytree(tickets, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model-best"))
+    assert "--force" in han("train", TICKETS, tmp_path, "--resume", fails=True)
+
+
+def test_the_checkpoint_is_as_readable_as_other_files(tickets):
+    assert (tickets / loop.CHECKPOINT).stat().st_mode == (tickets / "config.cfg").stat().st_mode
+
+
+def test_bad_unlabelled_text_is_refused_before_any_work(tmp_path):
+    (tmp_path / "more.txt").write_text("Fine\n" + "a" * 1_000_001)
+    assert "row 2" in han("train", TICKETS, tmp_path / "out", "--unlabelled", tmp_path / "more.txt", fails=True)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):

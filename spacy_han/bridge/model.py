@@ -19,7 +19,7 @@ from .loss import EDGE, branch_gradients, check_one_hot
 from .shim import DAMAGED, ClassifierShim
 
 NON_FINITE = (
-    "The loss is no longer finite, so training has stopped. Lower training.optimizer.learn_rate, "
+    "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
     "keep training.optimizer.grad_clip on, and check any vectors for huge values."
 )
 

@@ -1,28 +1,25 @@
-import shutil
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
+from ..corpus.tables import ReadOptions
 from . import shared
 
 
+@shared.reads_files(labels=True)
 def calibrate(
     model: Annotated[Path, Argument(help="A pipeline's folder, which is updated.")],
-    dev: Annotated[Path, Argument(help="dev.spacy, from `spacy han convert`.")],
+    dev: Annotated[Path, Argument(help="Labelled data that the model did not train on, such as dev.spacy.")],
     component: shared.Component = None,
     gpu_id: shared.GpuId = -1,
+    *,
+    options: ReadOptions,
 ) -> None:
-    """Fit temperature, branch weights and thresholds after plain `spacy train`."""
-    from ..corpus.reader import Corpus, sample_docs
-    from ..files import replacing
+    """Fit temperature, branch weights and thresholds, after plain `spacy train` or on new data."""
+    from ..scoring.calibrate import calibrate_saved
     from ..scoring.scorer import Scorer
-    from ..training.calibration import DEV_TOKENS
-    from ..training.calibration import calibrate as run
 
-    scorer = Scorer(str(model), component, gpu_id)
-    fit = run(scorer.nlp, scorer.component, sample_docs(scorer.nlp, Corpus(dev), DEV_TOKENS))
-    with replacing(model, folder=True) as draft:
-        shutil.copytree(model, draft)
-        scorer.component.pipe.to_disk(draft / scorer.component.name, exclude=["vocab"])
+    fit, notes = calibrate_saved(Scorer(str(model), component, gpu_id), model, dev, options)
+    shared.warn(notes)
     shared.say(f"Calibrated {model}: {fit}")

@@ -1,4 +1,3 @@
-import json
 from typing import Annotated
 
 from typer import Option
@@ -21,7 +20,7 @@ def evaluate(
     options: ReadOptions,
 ) -> None:
     """Measure a model on a labelled file."""
-    from ..files import check_outputs, write_text
+    from ..files import check_outputs, write_json, write_text
     from ..report.heatmap import render_report
     from ..report.terminal import format_metrics
     from ..scoring.evaluate import evaluate as run
@@ -34,6 +33,6 @@ def evaluate(
     shared.warn(notes)
     shared.say(format_metrics(metrics))
     if output:
-        write_text(output, json.dumps(metrics, indent=2, ensure_ascii=False))
+        write_json(output, metrics)
     if html:
         write_text(html, render_report(metrics, explain_mistakes(scorer, mistakes)))

@@ -1,4 +1,3 @@
-import json
 import os
 import sys
 from pathlib import Path
@@ -29,7 +28,7 @@ def explain(
 ) -> None:
     """Show which sentences and words speak for and against a label."""
     from ..explanation.api import explain_many, view_of
-    from ..files import check_outputs, write_text
+    from ..files import check_outputs, write_json, write_text
     from ..report.heatmap import render_heatmaps
     from ..report.terminal import format_drivers, format_explanation
     from ..scoring.explain import read_for_explaining
@@ -48,7 +47,7 @@ def explain(
         write_text(html, render_heatmaps(list(map(view_of, found, truths)), drivers))
     if output:
         result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
-        write_text(output, json.dumps(result, ensure_ascii=False))
+        write_json(output, result, indent=None)
     if not html and not output:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         views = (view_of(one, labels=1) for one in found)

@@ -1,4 +1,3 @@
-import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -35,7 +34,7 @@ def train(
     from spacy.cli._util import parse_config_overrides
 
     from ..bridge.devices import use_gpu
-    from ..files import write_text
+    from ..files import write_json
     from ..report.terminal import format_metrics
     from ..scoring.evaluate import evaluate
     from ..scoring.scorer import Scorer
@@ -68,6 +67,6 @@ def train(
         return
     if job.dev_path.exists():
         metrics = evaluate(Scorer(str(out_dir / BEST), job.classifier()), job.dev_path, ReadOptions()).metrics
-        write_text(out_dir / METRICS, json.dumps(metrics, indent=2, ensure_ascii=False))
+        write_json(out_dir / METRICS, metrics)
         shared.say(f"\nOn the dev set, which also chose and calibrated the model:\n{format_metrics(metrics)}")
     shared.say(f"\nThe model is in {out_dir / BEST}")

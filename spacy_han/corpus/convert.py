@@ -6,6 +6,7 @@ The first pass checks every row and sets its text aside on disk. The second toke
 import pickle
 import random
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -44,8 +45,12 @@ def convert(
     test: Part | None = None,
     multi_label: bool = False,
     seed: int = 0,
+    before_writing: Callable[[], None] = lambda: None,
 ) -> Summary:
-    """A part that is None comes from the input's own folder of that name, or else is a tenth of the input."""
+    """A part that is None comes from the input's own folder of that name, or else is a tenth of the input.
+
+    `before_writing` runs once the input is known to be good.
+    """
     parts = {"dev": dev, "test": test}
     files = [(path, None), *((part, name) for name, part in parts.items() if isinstance(part, Path))]
     targets = {name: out / f"{name}.spacy" for name in ("train", *parts)}
@@ -61,6 +66,7 @@ def convert(
         items = [item for source, name in sources for item in _read(source, name, spool, summary)]
         items = _assign_parts(items, path, parts, seed, summary, multi_label or bool(options.label_separator))
         summary.check_script(str(nlp.lang), [_load(spool, item)[0] for item in items[:: len(items) // 200 + 1]])
+        before_writing()
         with progress_bar("Tokenising", "docs", total=len(items)) as progress:
             for name, target in targets.items():
                 if chosen := [item for item in items if item.part == name]:

@@ -62,13 +62,18 @@ def load_docbin(path: Path) -> DocBin:
     return docbin
 
 
+def is_multi_label(path: Path) -> bool:
+    """Whether any Doc under `path` has no true label or several."""
+    return any(sum(cats.values()) != 1 for file in docbin_files(path) for cats in load_docbin(file).cats)
+
+
 class Entry:
     """One document of a DocBin, in a tenth of a Doc's memory."""
 
-    __slots__ = ("docbin", "index")
+    __slots__ = ("docbin", "index", "path")
 
-    def __init__(self, docbin: DocBin, index: int) -> None:
-        self.docbin, self.index = docbin, index
+    def __init__(self, docbin: DocBin, index: int, path: Path) -> None:
+        self.docbin, self.index, self.path = docbin, index, path
 
     def __len__(self) -> int:
         return len(self.docbin.tokens[self.index])
@@ -96,4 +101,4 @@ def read_entries(path: Path, vocab: Vocab) -> Iterator[Entry]:
     docbin = load_docbin(path)
     for string in docbin.strings:
         vocab.strings.add(string)
-    return (Entry(docbin, i) for i in range(len(docbin)))
+    return (Entry(docbin, i, path) for i in range(len(docbin)))

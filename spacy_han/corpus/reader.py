@@ -13,6 +13,7 @@ from spacy.training import Example
 
 from ..errors import HanError
 from .docbins import GIVEN, Entry, docbin_files, read_entries
+from .tables import locate, too_long
 from .tokenizer import tokenizer_name
 
 # Shuffling holds about this many tokens, or one file if that is larger.
@@ -91,7 +92,9 @@ def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
         starts = [token.is_sent_start for token in doc]
         words, spaces = [token.text for token in doc], [bool(token.whitespace_) for token in doc]
         return Doc(nlp.vocab, words=words, spaces=spaces, sent_starts=starts)  # type: ignore[arg-type]
-    return nlp.make_doc(doc.text)
+    if len(text := doc.text) > nlp.max_length:
+        raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
+    return nlp.make_doc(text)
 
 
 def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = False) -> Example:

@@ -15,7 +15,7 @@ from ..errors import HanError
 from .columns import find_columns
 from .formats import read_table
 from .labels import Labels, parse_labels, spelling
-from .tables import NOT_TEXT, SAMPLE_ROWS, GivenTokens, ReadOptions, Row, locate
+from .tables import NOT_TEXT, SAMPLE_ROWS, GivenTokens, ReadOptions, Row, locate, too_long
 
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
@@ -76,7 +76,7 @@ class Source:
         # A blank line between columns makes a title its own sentence.
         text = "\n\n".join(filter(None, (cell.strip() if isinstance(cell, str) else spelling(cell) for cell in cells)))
         if len(text) > MAX_CHARACTERS:
-            raise ValueError(f"the text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it")
+            raise ValueError(too_long(text, MAX_CHARACTERS))
         if not text.isascii() and NOT_TEXT.search(text):
             raise ValueError("the text holds half of an escaped character, such as \\ud83d. Remove it")
         return text.replace("\r\n", "\n").replace("\xa0", " ")

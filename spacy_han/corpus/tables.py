@@ -48,6 +48,10 @@ def locate(path: Path, place: int | str) -> str:
     return f"{path}, row {place}" if isinstance(place, int) else str(path / place)
 
 
+def too_long(text: str, limit: int) -> str:
+    return f"the text has {len(text):,} characters, and the limit is {limit:,}. Split it"
+
+
 def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from spacy.tokens import Doc
 from spacy.vectors import Vectors
 
 from ..errors import HanError
-from ..files import replacing
+from ..files import replacing, scratch
 from ..progress import progress_bar
 from .reader import Corpus, sample_docs
 from .records import make_doc, open_source
@@ -31,6 +30,8 @@ def read_docs(nlp: Language, path: Path, options: ReadOptions, usual_text: Seque
     if path.suffix == ".spacy":  # A sample of a larger corpus bounds the time.
         return (doc for doc, _ in sample_docs(nlp, Corpus(path), _TOKENS_TO_READ))
     records = open_source(path, options, usual_text, labelled=False)
+    for _ in records:  # Finds any bad row before the long work starts.
+        pass
     return (make_doc(nlp, record.text, record.row.tokens) for record in records if record.row.split in (None, "train"))
 
 
@@ -43,9 +44,7 @@ def train_vectors(nlp: Language, docs: Iterable[Doc], out: Path, *, width: int, 
     from gensim.models.callbacks import CallbackAny2Vec
 
     _check_target(out)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out.parent, prefix=".word2vec") as folder:
-        corpus = Path(folder) / "tokens.txt"
+    with scratch(out, "tokens") as corpus:
         keys, tokens = _write_tokens(docs, corpus)
         # Characters are few and all frequent, so they need a wider window, less thinning and fewer passes.
         window, thinning, budget = (10, 1e-3, _TOKENS_TO_READ / 5) if nlp.lang == "zh" else (5, 1e-4, _TOKENS_TO_READ)

@@ -68,9 +68,8 @@ def evaluate(scorer: Scorer, path: Path, options: ReadOptions, *, faithfulness: 
             found = scorer.score(texts_of(batch)).scores
             scores[rows, [index[label] for label in scorer.labels]] = found
             for record, row in zip(batch, truths[rows]):
-                row[:] = 0 if record.complete or exclusive or source.blanks_are_false else np.nan
-                row[[index[name] for name in map(scorer.spell, record.labels) if name in index]] = 0
-                row[[index[label] for label in scorer.truth(record)]] = 1
+                cats = scorer.true_cats(record, source, labels)
+                row[:] = [cats.get(label, np.nan) for label in labels]
             wrong = (decide(scores[rows], exclusive) != truths[rows]) & ~np.isnan(truths[rows])
             sureness = np.where(wrong, scores[rows] if exclusive else np.abs(scores[rows] - truths[rows]), 0).max(1)
             new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(wrong.any(1)).tolist()]

@@ -61,6 +61,13 @@ class Scorer:
     def truth(self, record: Record) -> list[str]:
         return [self.spell(label) for label, value in record.labels.items() if value]
 
+    def true_cats(self, record: Record, source: Source, labels: Sequence[str]) -> dict[str, float]:
+        """For those of `labels` that are known. `source` must have been read through once."""
+        complete = record.complete or self.component.exclusive or source.blanks_are_false
+        named = set(map(self.spell, record.labels))
+        truth = self.truth(record)
+        return {label: float(label in truth) for label in labels if complete or label in named}
+
     def docs(self, records: Sequence[Record]) -> list[Doc]:
         return [make_doc(self.nlp, record.text, record.row.tokens) for record in records]
 

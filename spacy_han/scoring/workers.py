@@ -1,12 +1,11 @@
 """Scoring batches in order: in this process, in several, or on a Dask cluster."""
 
 import multiprocessing
-import os
 import threading
 import uuid
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -74,11 +73,17 @@ def _cluster(scheduler: str) -> Iterator[tuple[Any, int]]:
             yield client.get_executor(pure=False), len(client.nthreads())
         except (KilledWorker, TimeoutError) as error:
             raise HanError(f"The cluster has no worker that can finish the job. See their logs. {error}") from error
+        except Exception as error:  # Which one a lost scheduler raises depends on the moment.
+            if client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise HanError(
+                f"The Dask scheduler at {scheduler} has dropped the job. Check it, and run again."
+            ) from error
 
 
 @contextmanager
 def _processes(count: int) -> Iterator[tuple[Any, int]]:
-    threads = max(1, (os.cpu_count() or 1) // count)
+    threads = max(1, torch.get_num_threads() // count)
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _limit_threads, (threads,))
     try:
         yield pool, count

@@ -62,7 +62,10 @@ def save_checkpoint(path: Path, nlp: Language, optimizer: Optimizer, progress: P
             tensors[f"{store}|{kind}|{_name(owners, nodes, key)}"] = tensor.cpu().contiguous()
     counts = {_name(owners, nodes, key): count for key, count in optimizer.nr_update.items()}
     with replacing(path) as draft:
+        draft.touch()
+        usual = draft.stat().st_mode  # safetensors would let only the owner read it.
         save_file(tensors, draft, {"spacy_han": json.dumps([FORMAT, asdict(progress), counts])})
+        draft.chmod(usual)
 
 
 def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress:

@@ -34,7 +34,13 @@ def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_d
     corpus, dev_corpus = resolve_dot_names(config, [T["train_corpus"], T["dev_corpus"]])
     optimizer, before_to_disk = T["optimizer"], create_before_to_disk_callback(T["before_to_disk"])
     progress = load_checkpoint(out / CHECKPOINT, nlp, optimizer) if (out / CHECKPOINT).exists() else Progress()
+    if not (out / BEST).exists():
+        if progress.finished:
+            raise HanError(f"The run has finished, but {out / BEST} is gone. Put it back, or train again with --force.")
+        progress.best_loss = None  # So that the next evaluation saves a model.
     if progress.finished:
+        if ranks.writes:
+            print("The run had already finished. To train again, use --force.")
         return progress
     if ranks.writes and not progress.steps:  # So that no model of this run is ever without a checkpoint.
         save_checkpoint(out / CHECKPOINT, nlp, optimizer, progress)

@@ -86,7 +86,7 @@ def _together() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise HanError(f"Another rank has stopped. See its output, then run again with --resume. ({error})") from error
+        raise HanError(f"Another rank has stopped. Its output gives the cause. ({error})") from error
 
 
 @contextmanager

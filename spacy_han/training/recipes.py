@@ -10,6 +10,8 @@ from thinc.api import Config
 
 from ..errors import HanError
 
+_STREAMED_DEV_DOCUMENTS = 4000
+
 
 def recipe_names() -> list[str]:
     return sorted(
@@ -80,3 +82,26 @@ def make_multi_label(config: Config) -> None:
     config["nlp"]["pipeline"] = [new if pipe == name else pipe for pipe in config["nlp"]["pipeline"]]
     if settings := config["initialize"]["components"].pop(name, None):
         config["initialize"]["components"][new] = settings
+
+
+def corpus_callback(config: Config) -> dict[str, Any]:
+    block = config["initialize"]["before_init"] or {}
+    return block if block.get("@callbacks") == "spacy-han.ReadCorpus.v1" else {}
+
+
+def bound_memory(config: Config, *, sharded: bool) -> None:
+    """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
+    training, callback = config["training"], corpus_callback(config)
+    if not callback:
+        if training["max_epochs"] <= 0 and not training["max_steps"]:
+            raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
+        return
+    if training["max_epochs"] > 0 and not training["max_steps"]:
+        callback.update(epochs=training["max_epochs"], min_steps=0)
+        training["max_epochs"] = 0
+    readers = [config["corpora"].get(name, {}) for name in ("train", "dev")]
+    ours = all(reader.get("@readers") == "spacy-han.Corpus.v1" for reader in readers)
+    if sharded and ours and not training["max_epochs"]:
+        training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.
+        readers[0].update(shuffle=True)
+        readers[1].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)

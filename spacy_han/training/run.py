@@ -18,16 +18,15 @@ from ..corpus.summary import Summary
 from ..corpus.tables import ReadOptions
 from ..corpus.vectors import import_vectors, read_docs, train_vectors
 from ..errors import HanError
-from ..files import remove, write_text
+from ..files import remove, write_json, write_text
 from ..settings import CharPinyinSettings, WordSettings
 from .checkpoints import Progress
 from .loop import BEST, CHECKPOINT, train
 from .ranks import Ranks
-from .recipes import blank_pipeline, classifier_name, load_recipe, make_multi_label
+from .recipes import blank_pipeline, bound_memory, classifier_name, corpus_callback, load_recipe, make_multi_label
 
 CONFIG, METRICS = "config.cfg", "dev-metrics.json"
 _MARKER = "text-columns.json"  # For the model's meta. It also shows that `train` made the corpus beside it.
-_STREAMED_DEV_DOCUMENTS = 4000
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,13 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
     if resume and force:
         raise HanError("--resume goes on with a run and --force starts it again. Give only one.")
     if resume and (job.out / CHECKPOINT).exists():
+        show(Summary(lines=[f"Resuming with {job.out / CONFIG} and its corpus. INPUT and settings are not read."]))
         return
     if (job.out / BEST).exists() and not force:
-        raise HanError(
-            f"{job.out / BEST} already exists. Choose another folder, add --force to replace it, "
-            "or add --resume to go on with an interrupted run."
-        )
+        cure = "Choose another folder, or train again with --force to replace it."
+        if (job.out / CHECKPOINT).exists():
+            raise HanError(f"{job.out / BEST} already exists. {cure} --resume goes on with an interrupted run.")
+        raise HanError(f"{job.out / BEST} is from an earlier run, and there is no checkpoint to go on from. {cure}")
     corpus = job.out / "corpus"
     in_the_way = [path for path in (job.out / CONFIG, *corpus.glob("*.spacy")) if path.exists()]
     if in_the_way and not force and not (corpus / _MARKER).exists():
@@ -90,11 +90,23 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
     ]
     vectors = job.vectors and import_vectors(str(nlp.lang), job.vectors, job.out / "vectors")
 
-    multi_label = job.multi_label or not component.exclusive
-    summary = convert(nlp, job.input, corpus, job.options, dev=job.dev, test=0, multi_label=multi_label, seed=seed)
-    write_text(corpus / _MARKER, json.dumps(job.options.text_columns))
-    remove(job.out / CHECKPOINT)
-    remove(job.out / METRICS)
+    def end_earlier_run() -> None:
+        """Its checkpoint must not outlive its corpus."""
+        remove(job.out / CHECKPOINT)
+        remove(job.out / METRICS)
+        write_json(corpus / _MARKER, job.options.text_columns)
+
+    summary = convert(
+        nlp,
+        job.input,
+        corpus,
+        job.options,
+        dev=job.dev,
+        test=0,
+        multi_label=job.multi_label or not component.exclusive,
+        seed=seed,
+        before_writing=end_earlier_run,
+    )
     show(summary)
     if summary.multi_label:
         make_multi_label(config)
@@ -108,43 +120,31 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
         config["paths"]["vectors"], config["initialize"]["vectors"] = vectors, "${paths.vectors}"
     config["paths"]["train"] = str(train_path.resolve())
     config["paths"]["dev"] = str((job.dev_path if job.dev_path.exists() else train_path).resolve())
-    _bound_memory(config, sharded=train_path.is_dir())
+    bound_memory(config, sharded=train_path.is_dir())
     write_text(job.out / CONFIG, config.to_str(interpolate=False))
-
-
-def _callback(config: Config) -> dict[str, Any]:
-    block = config["initialize"]["before_init"] or {}
-    return block if block.get("@callbacks") == "spacy-han.ReadCorpus.v1" else {}
-
-
-def _bound_memory(config: Config, *, sharded: bool) -> None:
-    """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
-    training, callback = config["training"], _callback(config)
-    if not callback:
-        if training["max_epochs"] <= 0 and not training["max_steps"]:
-            raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
-        return
-    if training["max_epochs"] > 0 and not training["max_steps"]:
-        callback.update(epochs=training["max_epochs"], min_steps=0)
-        training["max_epochs"] = 0
-    readers = [config["corpora"].get(name, {}) for name in ("train", "dev")]
-    ours = all(reader.get("@readers") == "spacy-han.Corpus.v1" for reader in readers)
-    if sharded and ours and not training["max_epochs"]:
-        training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.
-        readers[0].update(shuffle=True)
-        readers[1].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
 
 
 def initialize(config: Config, gpu_id: int) -> Language:
     epochs = config["training"]["max_epochs"]
-    if epochs == 0 and _callback(config):
+    if epochs == 0 and corpus_callback(config):
         config["training"]["max_epochs"] = -1  # The callback finds the labels, so spaCy need not read it all.
     nlp = init_nlp(config, use_gpu=gpu_id)
     nlp.config["training"]["max_epochs"] = config["training"]["max_epochs"] = epochs
     return nlp
 
 
+def _load_config(out: Path) -> Config:
+    """The folder may have been moved or copied, and another run may stand at its old place."""
+    config = spacy.util.load_config(out / CONFIG, interpolate=False)
+    paths = config["paths"]
+    old = Path(paths["train"]).parent.parent
+    for name in "train", "dev", "vectors":
+        if paths[name] and Path(paths[name]).is_relative_to(old):
+            paths[name] = str(out.resolve() / Path(paths[name]).relative_to(old))
+    return config
+
+
 def run(job: Job, ranks: Ranks, gpu_id: int) -> Progress:
-    nlp = initialize(spacy.util.load_config(job.out / CONFIG, interpolate=False), gpu_id)
+    nlp = initialize(_load_config(job.out), gpu_id)
     nlp.meta["text_columns"] = json.loads((job.out / "corpus" / _MARKER).read_text("utf-8"))
     return train(nlp, find_classifier(nlp, job.classifier()), job.out, ranks, has_dev=job.dev_path.exists())

@@ -31,7 +31,8 @@ def paired_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float
 
 
 def show(runs: Path) -> None:
-    rows, results = ([], {(p.parts[-3], p.parts[-2]): json.loads(p.read_text()) for p in runs.glob("*/*/result.json")})
+    results = {(p.parts[-3], p.parts[-2]): json.loads(p.read_text()) for p in runs.glob("*/*/result.json")}
+    rows = []
     for task in sorted({task for task, _ in results}):
         for system in (system for system in NAMES if (task, system) in results):
             result, gap = results[task, system], ""
@@ -64,7 +65,8 @@ def plot(results: dict[str, dict[str, float]], path: Path) -> None:
         axes.annotate(NAMES[name].strip("*`"), point, (0, 7), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="raw reviews a second, on one core", ylabel="accuracy, %", title="aclimdb test set")
     axes.margins(0.2)
-    axes.set_xticks([200, 500, 1000, 2000, 5000], ["200", "500", "1,000", "2,000", "5,000"])
+    ticks = [100, 200, 500, 1000, 2000, 5000]
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)

@@ -102,6 +102,14 @@ def test_the_shortcut_in_the_english_rules_changes_no_match(piece):
     assert matches(OURS["en"].tokenizer) == matches(STOCK["en"].tokenizer)
 
 
+def test_only_spacys_own_rules_take_the_shortcut(monkeypatch):
+    english = spacy.util.get_lang_class("en").Defaults
+    monkeypatch.setattr(english, "suffixes", [*english.suffixes, "ish"])
+    assert [token.text for token in shipped("en")("greenish")] == ["green", "ish"]
+    for name in "suffix_search", "infix_finditer":
+        assert getattr(OURS["en"].tokenizer, name).__self__ != getattr(STOCK["en"].tokenizer, name).__self__
+
+
 @given(st.text(st.characters(codec="utf-8")), st.sampled_from(["en", "zh"]))
 def test_the_text_is_never_changed(text, lang):
     assert OURS[lang](text).text == text

@@ -6,12 +6,12 @@ regular expressions on most words every time. Here each piece of text between sp
 
 import re
 import struct
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from spacy.attrs import NORM, ORTH, SPACY
-from spacy.lang.en import English
 from spacy.lang.zh import ChineseTokenizer, Segmenter
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
@@ -30,8 +30,9 @@ _PIECE = re.compile(r"\S{1,400} ?|\s+")
 _CHARACTER = re.compile(rf"(?:<{_BR}|\S) ?|\s+")
 _MOST_CACHED = 150_000
 # No English suffix or infix starts with a letter, except a unit after a digit. Testing that first spares
-# most characters the long list of rules.
+# most characters the long list of rules. It holds only for spaCy's own two lists, known by their checksums.
 _ENGLISH_BREAK = r"(?=[^a-zA-Z]|(?<=[0-9]))"
+_ENGLISH_RULES = (0x4FC890A6, 0xD5404C4A)
 
 
 def _pack(vocab: Vocab, piece: str) -> bytes:
@@ -123,17 +124,18 @@ def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
         own = registry.resolve({"tokenizer": nlp.default_config["nlp"]["tokenizer"]})["tokenizer"](nlp)
         if type(own) is not Tokenizer:
             return own
-        suffixes, infixes = own.suffix_search, own.infix_finditer
-        if type(nlp) is English:
-            suffixes, infixes = _gated(suffixes).search, _gated(infixes).finditer
+        suffixes, infixes = _gated(own.suffix_search), _gated(own.infix_finditer)
         rules = (own.rules, own.prefix_search, suffixes, infixes, own.token_match, own.url_match)
         return WordTokenizer(nlp.vocab, *rules, max_cache_size=_MOST_CACHED)
 
     return create
 
 
-def _gated(method: Any) -> re.Pattern[str]:
-    return re.compile(f"{_ENGLISH_BREAK}(?:{method.__self__.pattern})")
+def _gated(method: Any) -> Any:
+    """A pattern's bound method, with the same results."""
+    if method is None or zlib.crc32(method.__self__.pattern.encode()) not in _ENGLISH_RULES:
+        return method
+    return getattr(re.compile(f"{_ENGLISH_BREAK}(?:{method.__self__.pattern})"), method.__name__)
 
 
 def tokenizer_name(nlp: Language) -> str:

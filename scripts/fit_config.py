@@ -5,12 +5,12 @@ from pathlib import Path
 
 from spacy_han.corpus.docbins import is_multi_label
 from spacy_han.files import write_text
-from spacy_han.training.recipes import bound_memory, corpus_callback, load_recipe, make_multi_label
+from spacy_han.training.recipes import bound_memory, load_recipe, make_multi_label
 
 source, corpus, target = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
 config = load_recipe(source, None, {})
 if is_multi_label(corpus):
     make_multi_label(config)
-if (corpus / "train.spacy").is_dir() and corpus_callback(config):
+if (corpus / "train.spacy").is_dir():
     bound_memory(config, sharded=True)
 write_text(target, config.to_str(interpolate=False))

@@ -75,7 +75,7 @@ class NGramSettings(_Checked):
     size: int
     max_weights: int
     learn_rate_scale: float
-    ngram_dropout: float = 0.0
+    ngram_dropout: float = 0.0  # A pipeline pickled by an earlier release has no such value.
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
 from ..errors import HanError
-from .tables import open_binary
+from .tables import open_binary, suffix
 
 FORMAT = 1
 GIVEN = "given"
@@ -42,6 +42,10 @@ class Writer(DocBin):
         keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
         self.strings = {vocab.strings[key] for key in keys.tolist()}
         self.to_disk(path)
+
+
+def holds_docbins(path: Path) -> bool:
+    return suffix(path) == ".spacy" or path.is_dir() and any(path.glob("*.spacy"))
 
 
 def docbin_files(path: Path) -> list[Path]:

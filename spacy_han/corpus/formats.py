@@ -14,7 +14,7 @@ from spacy.vocab import Vocab
 
 from ..errors import HanError
 from .delimited import read_delimited
-from .docbins import docbin_files, read_entries
+from .docbins import docbin_files, holds_docbins, read_entries
 from .grids import find_header, to_table
 from .tables import SAMPLE_ROWS, GivenTokens, ReadOptions, Row, Table, locate, open_binary, read_lines, suffix
 
@@ -29,7 +29,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".ss", *_SPREADSHEETS, *_PARQUET, *_JSON)
 def read_table(path: Path, options: ReadOptions) -> Table:
     if not path.exists():
         raise HanError(f"{path} does not exist. Check its name and folder.")
-    if suffix(path) == ".spacy" or path.is_dir() and any(path.glob("*.spacy")):
+    if holds_docbins(path):
         return Table(["text", "cats"], _docbins(path))
     if path.is_dir():
         return _from_rows(_folder(path, options))

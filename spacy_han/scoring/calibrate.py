@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from ..corpus.docbins import holds_docbins
 from ..corpus.reader import Corpus, sample_docs
 from ..corpus.records import make_doc
 from ..corpus.tables import ReadOptions
@@ -17,7 +18,7 @@ _MOST_ROWS = 20_000
 def calibrate_saved(scorer: Scorer, model: Path, path: Path, options: ReadOptions) -> tuple[Fit, list[str]]:
     """Also returns notes on skipped rows."""
     nlp, notes = scorer.nlp, []
-    if path.suffix == ".spacy" or any(path.glob("*.spacy")):
+    if holds_docbins(path):
         examples = sample_docs(nlp, Corpus(path), DEV_TOKENS)
     else:
         source = scorer.read(path, options, labelled=True)

@@ -93,8 +93,6 @@ def bound_memory(config: Config, *, sharded: bool) -> None:
     """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
     training, callback = config["training"], corpus_callback(config)
     if not callback:
-        if training["max_epochs"] <= 0 and not training["max_steps"]:
-            raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
         return
     if training["max_epochs"] > 0 and not training["max_steps"]:
         callback.update(epochs=training["max_epochs"], min_steps=0)

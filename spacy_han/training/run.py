@@ -120,6 +120,8 @@ def prepare(job: Job, *, force: bool, resume: bool, show: Callable[[Summary], No
         config["paths"]["vectors"], config["initialize"]["vectors"] = vectors, "${paths.vectors}"
     config["paths"]["train"] = str(train_path.resolve())
     config["paths"]["dev"] = str((job.dev_path if job.dev_path.exists() else train_path).resolve())
+    if not corpus_callback(config) and config["training"]["max_epochs"] <= 0 and not config["training"]["max_steps"]:
+        raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
     bound_memory(config, sharded=train_path.is_dir())
     write_text(job.out / CONFIG, config.to_str(interpolate=False))
 

@@ -29,5 +29,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: setup.cfg constraints.txt requirements-dev.txt | $(BIN)/python
-	$(BIN)/python -m pip install -c constraints.txt -e ".[transformers,jieba,dask]" -r requirements-dev.txt
+	$(BIN)/python -m pip install -c constraints.txt -e ".[transformers,sklearn,jieba,dask]" -r requirements-dev.txt
 	touch $@ .venv/installed

@@ -19,6 +19,9 @@ vars:
   zh_name: bilstm
   zh_data: assets/downloads/reviews-zh.jsonl
   zh_config: configs/bilstm.cfg
+  as_zh: >-
+    --vars.name=${vars.zh_name} --vars.data='${vars.zh_data}' --vars.config='${vars.zh_config}' --vars.lang=zh
+    --vars.version=${vars.version} --vars.gpu=${vars.gpu} --vars.workers=${vars.workers}
 
   # Workflow `paper`, for the .txt.ss files of Tang et al. 2015. The samples only show the format.
   paper_name: paper
@@ -26,6 +29,9 @@ vars:
   paper_dev: assets/samples/dev.txt.ss
   paper_test: assets/samples/test.txt.ss
   paper_config: configs/han-paper.cfg
+  as_paper: >-
+    --vars.name=${vars.paper_name} --vars.config='${vars.paper_config}' --vars.lang=${vars.lang}
+    --vars.gpu=${vars.gpu} --vars.workers=${vars.workers}
 
 directories: [assets, corpus, vectors, training, metrics, packages]
 
@@ -41,7 +47,7 @@ commands:
       - python -m pip wheel . --no-deps --quiet --wheel-dir packages
 
   - name: download
-    help: Fetch 25,000 IMDB reviews and check their hash
+    help: Fetch the demo reviews and check their hash
     script:
       - >-
         python scripts/download.py "${vars.data}"
@@ -53,16 +59,17 @@ commands:
       - >-
         python -m spacy han convert "${vars.data}" corpus/${vars.name}
         --lang ${vars.lang} --config "${vars.config}"
-    deps: ["${vars.data}"]
+    # Without the slash, spaCy would join a list of two variables into one string.
+    deps: ["${vars.data}", "${vars.config}/"]
     outputs: ["corpus/${vars.name}"]
 
   - name: vectors
-    help: Train word2vec on the training text
+    help: Train word2vec on the training text, if the config reads it
     script:
       - >-
         python -m spacy han vectors corpus/${vars.name}/train.spacy vectors/${vars.name}
-        --lang ${vars.lang} --config "${vars.config}" --workers ${vars.workers}
-    deps: ["corpus/${vars.name}/train.spacy"]
+        --lang ${vars.lang} --config "${vars.config}" --workers ${vars.workers} --if-needed
+    deps: ["${vars.config}", "corpus/${vars.name}/train.spacy"]
     outputs: ["vectors/${vars.name}"]
 
   - name: train
@@ -98,99 +105,29 @@ commands:
     deps: ["training/${vars.name}/model-best"]
     outputs: ["packages/${vars.lang}_${vars.name}-${vars.version}-py3-none-any.whl"]
 
+  # The other workflows run the steps above with their own variables.
   - name: download-zh
-    help: Fetch 17,000 Chinese reviews and check their hash
-    script:
-      - >-
-        python scripts/download.py "${vars.zh_data}"
-    outputs: ["${vars.zh_data}"]
-
+    script: ["python -m weasel run download . ${vars.as_zh}"]
   - name: convert-zh
-    help: Split 80/10/10 into DocBins
-    script:
-      - >-
-        python -m spacy han convert "${vars.zh_data}" corpus/${vars.zh_name}
-        --lang zh --config "${vars.zh_config}"
-    deps: ["${vars.zh_data}"]
-    outputs: ["corpus/${vars.zh_name}"]
-
+    script: ["python -m weasel run convert . ${vars.as_zh}"]
   - name: vectors-zh
-    help: Train word2vec on the training text
-    script:
-      - >-
-        python -m spacy han vectors corpus/${vars.zh_name}/train.spacy vectors/${vars.zh_name}
-        --lang zh --config "${vars.zh_config}" --workers ${vars.workers}
-    deps: ["corpus/${vars.zh_name}/train.spacy"]
-    outputs: ["vectors/${vars.zh_name}"]
-
+    script: ["python -m weasel run vectors . ${vars.as_zh}"]
   - name: train-zh
-    help: Train, then calibrate on the dev set
-    script:
-      - >-
-        python scripts/fit_config.py "${vars.zh_config}" corpus/${vars.zh_name} training/${vars.zh_name}/config.cfg
-      - >-
-        python -m spacy train training/${vars.zh_name}/config.cfg --output training/${vars.zh_name}
-        --paths.train corpus/${vars.zh_name}/train.spacy --paths.dev corpus/${vars.zh_name}/dev.spacy
-        --paths.vectors vectors/${vars.zh_name} --nlp.lang zh --gpu-id ${vars.gpu}
-      - >-
-        python -m spacy han calibrate training/${vars.zh_name}/model-best corpus/${vars.zh_name}/dev.spacy
-        --gpu-id ${vars.gpu}
-    deps: ["${vars.zh_config}", "corpus/${vars.zh_name}", "vectors/${vars.zh_name}"]
-    outputs: ["training/${vars.zh_name}/model-best"]
-
+    script: ["python -m weasel run train . ${vars.as_zh}"]
   - name: evaluate-zh
-    help: Measure the model on the test set
-    script:
-      - >-
-        python -m spacy han evaluate training/${vars.zh_name}/model-best corpus/${vars.zh_name}/test.spacy
-        --output metrics/${vars.zh_name}.json --html metrics/${vars.zh_name}.html --gpu-id ${vars.gpu}
-    deps: ["training/${vars.zh_name}/model-best", "corpus/${vars.zh_name}/test.spacy"]
-    outputs: ["metrics/${vars.zh_name}.json"]
-
+    script: ["python -m weasel run evaluate . ${vars.as_zh}"]
   - name: package-zh
-    help: Build the model's wheel with `spacy package`
-    script:
-      - >-
-        python -m spacy han package training/${vars.zh_name}/model-best packages
-        --name ${vars.zh_name} --version ${vars.version}
-    deps: ["training/${vars.zh_name}/model-best"]
-    outputs: ["packages/zh_${vars.zh_name}-${vars.version}-py3-none-any.whl"]
+    script: ["python -m weasel run package . ${vars.as_zh}"]
 
   - name: convert-paper
     help: Make DocBins that keep the files' tokens and sentences
     script:
       - >-
         python -m spacy han convert "${vars.paper_train}" corpus/${vars.paper_name}
-        --dev "${vars.paper_dev}" --test "${vars.paper_test}" --lang ${vars.lang}
-    # With no outputs this always runs. spaCy would join a list of three variables into one dependency.
-
+        --dev "${vars.paper_dev}" --test "${vars.paper_test}" --lang ${vars.lang} --config "${vars.paper_config}"
   - name: vectors-paper
-    help: Train word2vec on the training text
-    script:
-      - >-
-        python -m spacy han vectors corpus/${vars.paper_name}/train.spacy vectors/${vars.paper_name}
-        --lang ${vars.lang} --config "${vars.paper_config}" --workers ${vars.workers}
-    deps: ["corpus/${vars.paper_name}/train.spacy"]
-    outputs: ["vectors/${vars.paper_name}"]
-
+    script: ["python -m weasel run vectors . ${vars.as_paper}"]
   - name: train-paper
-    help: Train, then calibrate on the dev set
-    script:
-      - >-
-        python -m spacy train "${vars.paper_config}" --output training/${vars.paper_name}
-        --paths.train corpus/${vars.paper_name}/train.spacy --paths.dev corpus/${vars.paper_name}/dev.spacy
-        --paths.vectors vectors/${vars.paper_name} --nlp.lang ${vars.lang} --gpu-id ${vars.gpu}
-      - >-
-        python -m spacy han calibrate training/${vars.paper_name}/model-best corpus/${vars.paper_name}/dev.spacy
-        --gpu-id ${vars.gpu}
-    deps: ["${vars.paper_config}", "corpus/${vars.paper_name}", "vectors/${vars.paper_name}"]
-    outputs: ["training/${vars.paper_name}/model-best"]
-
+    script: ["python -m weasel run train . ${vars.as_paper}"]
   - name: evaluate-paper
-    help: Measure the model on the test set
-    script:
-      - >-
-        python -m spacy han evaluate training/${vars.paper_name}/model-best corpus/${vars.paper_name}/test.spacy
-        --output metrics/${vars.paper_name}.json --html metrics/${vars.paper_name}.html --gpu-id ${vars.gpu}
-    deps: ["training/${vars.paper_name}/model-best", "corpus/${vars.paper_name}/test.spacy"]
-    outputs: ["metrics/${vars.paper_name}.json"]
+    script: ["python -m weasel run evaluate . ${vars.as_paper}"]

@@ -14,9 +14,9 @@ import torch
 from spacy.language import Language
 from spacy.training import Example
 
-from spacy_han.training.ranks import Ranks
+import spacy_han
 from spacy_han.training.recipes import load_recipe
-from spacy_han.training.run import Job, initialize, prepare, run
+from spacy_han.training.run import initialize
 
 Rows = list[dict[str, Any]]
 
@@ -59,14 +59,9 @@ def our_pipeline(config: str, corpus: Path, **overrides: Any) -> Language:
     return initialize(load_recipe(config, None, paths | overrides), -1)
 
 
-def train_ours(train: Rows, dev: Rows, folder: Path, **job: Any) -> Path:
-    """What `spacy han train` runs. Returns the model's folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    srsly.write_jsonl(folder / "train.jsonl", train)
-    srsly.write_jsonl(folder / "dev.jsonl", dev)
-    task = Job(folder / "train.jsonl", folder, dev=folder / "dev.jsonl", **job)
-    prepare(task, force=True, resume=False, show=lambda summary: None)
-    run(task, Ranks(), -1)
+def train_ours(train: Rows, dev: Rows, folder: Path, **keywords: Any) -> Path:
+    """Returns the model's folder."""
+    spacy_han.train(train, dev=dev, out=folder, force=True, **keywords)
     return folder / "model-best"
 
 

@@ -7,18 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 import network_speed
-import numpy as np
 import pipeline_speed
-import spacy
 import torch
 from common import arguments, examples, our_pipeline, read, report_ratios, stock_pipeline
 from spacy.training.loop import train_while_improving
 from spacy.util import minibatch
-from tasks import load_task
 
+import spacy_han
 from spacy_han.bridge.devices import use_gpu
-from spacy_han.training.ranks import Ranks
-from spacy_han.training.run import Job, prepare, run
 
 
 def loop_speed(data: Path, corpus: Path, size: int) -> None:
@@ -39,11 +35,8 @@ def loop_speed(data: Path, corpus: Path, size: int) -> None:
 
 
 def accuracy(data: Path, folder: Path, gpu_id: int) -> None:
-    job, test = Job(data / "aclimdb" / "train.jsonl.gz", folder), load_task(data, "aclimdb").test
-    prepare(job, force=True, resume=False, show=lambda summary: None)
-    run(job, Ranks(), gpu_id)
-    docs = spacy.load(folder / "model-best").pipe(row["text"] for row in test)
-    print(f"aclimdb test accuracy: {np.mean([doc.cats[row['labels'][0]] > 0.5 for doc, row in zip(docs, test)]):.2%}")
+    nlp = spacy_han.train(data / "aclimdb" / "train.jsonl.gz", out=folder, force=True, gpu_id=gpu_id)
+    print(f"aclimdb test accuracy: {spacy_han.evaluate(nlp, data / 'aclimdb' / 'test.jsonl.gz').accuracy:.2%}")
 
 
 if __name__ == "__main__":

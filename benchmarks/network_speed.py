@@ -14,12 +14,12 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_se
 
 from spacy_han.features.characters import read_characters
 from spacy_han.features.sentences import sentence_lengths
-from spacy_han.features.tokens import Column, Tokens
+from spacy_han.features.tokens import Tokens
 from spacy_han.nn.bilstm import BiLSTMAttention
 from spacy_han.nn.embeddings import WordEmbedding
 from spacy_han.nn.han import HAN
 from spacy_han.nn.mode import Mode
-from spacy_han.nn.segments import Segments
+from spacy_han.ragged import Ragged, Segments
 from spacy_han.training.recipes import blank_pipeline, load_recipe
 
 WORDS = 30_000
@@ -89,11 +89,16 @@ class Ours(nn.Module):
         return self.network(sequences, Segments(batch["counts"]), mode)[0]
 
 
-def make_batch(ids: np.ndarray, lengths: Column, width: int, device: str) -> dict[str, Any]:
+def make_batch(ids: np.ndarray, lengths: Ragged, width: int, device: str) -> dict[str, Any]:
     ids = (ids % WORDS).astype(np.int64)
     grid = np.zeros((len(lengths.values), width), dtype=np.int64)
     grid[np.arange(width) < lengths.values[:, None]] = ids
-    return {"ids": ids, "grid": torch.from_numpy(grid).to(device), "lengths": lengths.values, "counts": lengths.counts}
+    return {
+        "ids": ids,
+        "grid": torch.from_numpy(grid).to(device),
+        "lengths": lengths.values,
+        "counts": lengths.segments.lengths,
+    }
 
 
 def predict(model: nn.Module, batches: list[dict[str, Any]]) -> None:
@@ -119,7 +124,7 @@ def compare(title: str, models: dict[str, nn.Module], batches: list[dict[str, An
 def han(data: Path, size: int, device: str) -> None:
     nlp = blank_pipeline(load_recipe("han", None, {}))
     docs = [nlp(row["text"]) for row in read(data, "aclimdb", "test", 48 * size)]
-    order = np.argsort(sentence_lengths(Tokens(docs), "rule", 100).counts, kind="stable").reshape(-1, size)
+    order = np.argsort(sentence_lengths(Tokens(docs), "rule", 100).segments.lengths, kind="stable").reshape(-1, size)
     groups = [Tokens([docs[i] for i in group]) for group in random.Random(0).sample(list(order), 8)]
     batches = [make_batch(tokens.lower, sentence_lengths(tokens, "rule", 100), 100, device) for tokens in groups]
     ours = HAN(200, 2, word_hidden=50, sentence_hidden=50, cell="gru", pooling="attention", key_projection=True)
@@ -132,8 +137,10 @@ def bilstm(data: Path, size: int, device: str) -> None:
     for first in range(0, 8 * size, size):
         tokens = Tokens([nlp(row["text"]) for row in rows[first : first + size]])
         characters = read_characters(tokens)
-        lengths = tokens.local(characters.owners).counts
-        batches.append(make_batch(characters.codes, Column(lengths, np.ones_like(lengths)), lengths.max(), device))
+        lengths = tokens.documents.to_local(characters.owners).segments.lengths
+        batches.append(
+            make_batch(characters.codes, Ragged(lengths, Segments(np.ones_like(lengths))), lengths.max(), device)
+        )
     for layers in 1, 2:
         models: dict[str, nn.Module] = {"padded nn.LSTM": PlainBiLSTM(layers, size)}
         models |= {f"nn.LSTM, sorted sub-batches of {n}": PlainBiLSTM(layers, n) for n in (4, 8, 16)}

@@ -40,7 +40,7 @@ def corrupt(rows: Rows, train: Rows, share: float = 0.2) -> list[str]:
 def score(data: Path, model: Path) -> list[float]:
     """The network's accuracy on the clean and the corrupted test set, without any n-gram branch."""
     nlp, train, test = spacy.load(model), read(data, "thucnews_titles", "train"), read(data, "thucnews_titles", "test")
-    find_classifier(nlp).shim.module.mix[1:] = 0
+    find_classifier(nlp).classifier.mix[1:] = 0
     return [
         100 * np.mean([max(doc.cats, key=doc.cats.get) == str(row["label"]) for doc, row in zip(nlp.pipe(texts), test)])
         for texts in ([row["text"] for row in test], corrupt(test, train))

@@ -10,8 +10,8 @@ from spacy.language import Language
 from spacy.util import minibatch
 
 from spacy_han.bridge.devices import use_gpu
-from spacy_han.corpus.convert import convert
-from spacy_han.corpus.tables import ReadOptions
+from spacy_han.corpus.convert import open_converter
+from spacy_han.corpus.options import ReadOptions
 from spacy_han.training.recipes import blank_pipeline, load_recipe
 
 ROUNDS = 6
@@ -45,7 +45,9 @@ def compare(title: str, pipelines: dict[str, Language], rows: Rows, batch: int) 
 
 def converted(data: Path, corpus: str, lang: str, work: Path) -> Path:
     nlp = blank_pipeline(load_recipe(None, lang, {}))
-    convert(nlp, data / corpus / "train.jsonl.gz", work / corpus, ReadOptions(), dev=0.1, test=0)
+    with open_converter(work / corpus, ReadOptions(), seed=0) as converter:
+        converter.read(data / corpus / "train.jsonl.gz", {"dev": 0.1, "test": 0}, multi_label=False)
+        converter.write(nlp)
     return work / corpus
 
 

@@ -1,6 +1,6 @@
 """Attention classifiers for spaCy's textcat pipes.
 
-spaCy imports this package in every process, so PyTorch's side of it loads only on first use.
+spaCy imports this package in every process, so each function's module loads only on first use.
 """
 
 from importlib import import_module
@@ -8,16 +8,42 @@ from typing import TYPE_CHECKING, Any
 
 from .about import __version__
 from .attention import get_attention, register_extensions
+from .errors import HanError
 
 if TYPE_CHECKING:
     from .explanation.api import Explanation, explain, explain_many
+    from .scoring.evaluation import evaluate
+    from .scoring.prediction import predict
+    from .workflows.supervised import train
 
-__all__ = ["Explanation", "__version__", "explain", "explain_many", "get_attention"]
+__all__ = [
+    "Explanation",
+    "HanError",
+    "__version__",
+    "evaluate",
+    "explain",
+    "explain_many",
+    "get_attention",
+    "predict",
+    "train",
+]
+_MODULES = {
+    "Explanation": ".explanation.api",
+    "evaluate": ".scoring.evaluation",
+    "explain": ".explanation.api",
+    "explain_many": ".explanation.api",
+    "predict": ".scoring.prediction",
+    "train": ".workflows.supervised",
+}
 
 register_extensions()
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module(".explanation.api", __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,19 @@
-"""The registered builders. docs/architectures.md describes every setting."""
+"""The registered builders. Each one's arguments are the settings of its config block."""
+
+from typing import Any
 
 from thinc.api import Model
 
-from .bridge.model import make_block, make_classifier
-from .errors import require_extra
-from .settings import BiLSTMSettings, CharPinyinSettings, HANSettings, NGramSettings, TransformerSettings, WordSettings
+from .branches.network import BiLSTMSettings, HANSettings, NetworkSettings
+from .branches.ngrams import NGramSettings
+from .bridge.model import make_block, make_model
+from .classifier import ClassifierSettings
+from .embeddings.characters import CharPinyinSettings
+from .embeddings.tok2vec import Tok2VecSettings
+from .embeddings.transformer import TransformerSettings
+from .embeddings.words import WordSettings
+from .errors import HanError, require_extra
+from .protocols import BranchSettings, EmbeddingSettings
 
 
 def build_han_v1(
@@ -19,13 +28,30 @@ def build_han_v1(
     key_projection: bool = True,
     sentences: str = "auto",
     max_sentence_length: int = 200,
+    skip_whitespace: bool = False,
     dropout: float | None = None,
     class_weights: bool = False,
     attention_key: str | None = "attention",
 ) -> Model:
-    network = HANSettings(word_hidden, sentence_hidden, cell, pooling, key_projection, sentences, max_sentence_length)
-    embed = build_word_embed_v1() if embed is None else embed
-    return make_classifier(network, embed, ngrams, exclusive_classes, dropout, class_weights, attention_key)
+    """The Hierarchical Attention Network (Yang et al. 2016), for a textcat pipe.
+
+    embed: An embedding block, or any tok2vec layer or listener. By default, `spacy-han.WordEmbed.v1`.
+    ngrams: A second branch, such as `spacy-han.NGrams.v1`.
+    exclusive_classes: True in `textcat`, and false in `textcat_multilabel`.
+    word_hidden: Units in each direction of the word encoder.
+    sentence_hidden: Units in each direction of the sentence encoder.
+    cell: "gru" or "lstm".
+    pooling: "attention", or "mean" and "max" for the paper's HN-AVE and HN-MAX.
+    key_projection: Whether attention scores tanh(W h + b), or h itself.
+    sentences: "doc" for the Doc's boundaries, "rule" for ours, or "auto" for the Doc's if it has any.
+    max_sentence_length: A sentence with more tokens is read in even pieces.
+    skip_whitespace: Whether the network passes over whitespace tokens.
+    dropout: None follows `training.dropout`.
+    class_weights: Whether rare labels count for more in the loss.
+    attention_key: Where attention is stored on the Doc. None stores none.
+    """
+    embed = embed or build_word_embed_v1()
+    return _build_classifier(HANSettings, **locals())
 
 
 def build_bilstm_attention_v1(
@@ -35,13 +61,35 @@ def build_bilstm_attention_v1(
     exclusive_classes: bool = True,
     hidden: int = 128,
     layers: int = 2,
+    skip_whitespace: bool = False,
     dropout: float | None = None,
     class_weights: bool = False,
     attention_key: str | None = "attention",
 ) -> Model:
-    network = BiLSTMSettings(hidden, layers)
-    embed = build_char_pinyin_embed_v1() if embed is None else embed
-    return make_classifier(network, embed, ngrams, exclusive_classes, dropout, class_weights, attention_key)
+    """A bidirectional LSTM with attention over the whole text, for a textcat pipe.
+
+    embed: An embedding block, or any tok2vec layer or listener. By default, `spacy-han.CharPinyinEmbed.v1`.
+    ngrams: A second branch, such as `spacy-han.NGrams.v1`.
+    exclusive_classes: True in `textcat`, and false in `textcat_multilabel`.
+    hidden: Units in each direction, and the width of the query and the hidden layer.
+    layers: 1 or 2.
+    skip_whitespace: Whether the network passes over whitespace tokens.
+    dropout: None follows `training.dropout`.
+    class_weights: Whether rare labels count for more in the loss.
+    attention_key: Where attention is stored on the Doc. None stores none.
+    """
+    embed = embed or build_char_pinyin_embed_v1()
+    return _build_classifier(BiLSTMSettings, **locals())
+
+
+def _build_classifier(network: type[NetworkSettings], embed: Model, ngrams: Model | None, **settings: Any) -> Model:
+    embedding = embed.attrs["settings"] if embed.name == "han_block" else Tok2VecSettings()
+    others: list[Any] = [block.attrs.get("settings") for block in (ngrams,) if block]
+    if not isinstance(embedding, EmbeddingSettings) or not all(isinstance(one, BranchSettings) for one in others):
+        raise HanError("spacy-han.NGrams.v1 belongs in the model's ngrams block, and an embedding in embed.")
+    shared = {name: settings.pop(name) for name in ClassifierSettings.model_fields if name in settings}
+    classifier = ClassifierSettings(branches=(network(embed=embedding, **settings), *others), **shared)
+    return make_model(classifier, layers=[] if embed.name == "han_block" else [embed])
 
 
 def build_word_embed_v1(
@@ -53,7 +101,16 @@ def build_word_embed_v1(
     word_dropout: float = 0.0,
     learn_rate_scale: float = 1.0,
 ) -> Model:
-    return make_block(WordSettings(width, min_count, max_vectors, frozen, word_dropout, learn_rate_scale))
+    """A table of lower-cased words, which starts from the pipeline's vectors if it has any.
+
+    width: None takes the vectors' width, or 200.
+    min_count: A rarer word is unknown, unless it has a vector.
+    max_vectors: Later vectors are kept only for words in the training text.
+    frozen: Whether the vectors stay as they are.
+    word_dropout: The share of words replaced by the unknown word in training.
+    learn_rate_scale: Multiplies the table's usual learning rate.
+    """
+    return make_block(WordSettings(**locals()))
 
 
 def build_char_pinyin_embed_v1(
@@ -68,18 +125,34 @@ def build_char_pinyin_embed_v1(
     homophone_noise: float = 0.0,
     learn_rate_scale: float = 1.0,
 ) -> Model:
-    return make_block(
-        CharPinyinSettings(
-            width, pinyin, pinyin_width, combine, tones, min_count, char_dropout, homophone_noise, learn_rate_scale
-        )
-    )
+    """Tables of characters and of their pinyin syllables.
+
+    width: None takes the width of the pipeline's character vectors, or 256.
+    pinyin: Whether to read syllables at all.
+    pinyin_width: The syllables' width when `combine` is "features".
+    combine: "features" joins the two vectors at each position. "sequence" reads syllables after characters.
+    tones: Whether a syllable includes its tone.
+    min_count: A rarer character is unknown, but keeps its syllable.
+    char_dropout: The share of characters replaced by the unknown one in training.
+    homophone_noise: The share of characters swapped in training for others that sound the same.
+    learn_rate_scale: Multiplies the tables' usual learning rate.
+    """
+    return make_block(CharPinyinSettings(**locals()))
 
 
 def build_transformer_embed_v1(
     *, name: str, window: int = 128, windows_at_once: int = 16, frozen: bool = False, learn_rate_scale: float = 0.05
 ) -> Model:
+    """A pretrained encoder as the embedding. A token's vector is the mean of its word pieces.
+
+    name: A Hugging Face name or a folder. Only training reads it.
+    window: Word pieces in a window. Whole sentences are packed into windows.
+    windows_at_once: Windows in one pass of the encoder, which bounds its memory.
+    frozen: Whether the encoder stays as it is.
+    learn_rate_scale: The encoder's learning rate, as a share of the optimiser's.
+    """
     require_extra("spacy_transformers", "transformers", "spacy-han.TransformerEmbed.v1")
-    return make_block(TransformerSettings(name, window, windows_at_once, frozen, learn_rate_scale))
+    return make_block(TransformerSettings(**locals()))
 
 
 def build_ngrams_v1(
@@ -90,4 +163,12 @@ def build_ngrams_v1(
     learn_rate_scale: float = 1.0,
     ngram_dropout: float = 0.0,
 ) -> Model:
-    return make_block(NGramSettings(unit, size, max_weights, learn_rate_scale, ngram_dropout))
+    """A linear branch over hashed n-grams.
+
+    unit: "word" or "char".
+    size: The longest n-gram.
+    max_weights: The most n-grams times labels. The most widespread n-grams are kept.
+    learn_rate_scale: Multiplies the table's usual learning rate.
+    ngram_dropout: The share of n-grams left out of each training text.
+    """
+    return make_block(NGramSettings(**locals()))

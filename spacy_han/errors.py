@@ -1,9 +1,32 @@
+"""Errors, warnings and the log.
+
+A message names an argument as Python spells it, in backticks: `text_column=` or `force=True`. The commands
+turn that into a flag.
+"""
+
+import logging
 import re
+import warnings
 from importlib.util import find_spec
+from inspect import currentframe
+
+log = logging.getLogger("spacy_han")
 
 
 class HanError(ValueError):
-    """A fault that the user can cure. Commands print the message without a traceback."""
+    """Bad input. The message says where it is, and how to cure it."""
+
+
+class HanWarning(UserWarning):
+    pass
+
+
+def warn(message: str) -> None:
+    """Attributed to the first caller outside this package."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("spacy_han", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), HanWarning, stacklevel=level)
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

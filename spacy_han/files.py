@@ -6,8 +6,10 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from .errors import HanError
 
@@ -30,6 +32,24 @@ def scratch(target: Path, purpose: str) -> Iterator[Path]:
         yield path
     finally:
         remove(path)
+
+
+@contextmanager
+def locked(target: Path, refusal: str) -> Iterator[None]:
+    """Keeps other processes from writing `target` at the same time. The system frees the lock if we are killed."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise HanError(refusal) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes no open file.
+            os.unlink(lock.lock_file)
+        lock.release()
 
 
 @contextmanager
@@ -74,6 +94,10 @@ def _exchange(first: Path, second: Path) -> None:
         return
     if libc and hasattr(libc, "renamex_np") and libc.renamex_np(a, b, swap) == 0:
         return
+    _exchange_by_renames(first, second)
+
+
+def _exchange_by_renames(first: Path, second: Path) -> None:
     aside = second.with_name(f"{second.name}.previous")
     remove(aside)
     os.replace(second, aside)

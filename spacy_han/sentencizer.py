@@ -10,7 +10,7 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 
 from .features.sentences import rule_starts
-from .features.tokens import Column, Tokens
+from .features.tokens import Tokens
 
 
 class Sentencizer:
@@ -24,7 +24,7 @@ class Sentencizer:
             if docs := [doc for doc in batch if len(doc)]:
                 tokens = Tokens(docs)
                 starts = np.where(tokens.given_starts, tokens.given_starts, np.where(rule_starts(tokens), 1, -1))
-                for doc, values in zip(docs, Column(starts.astype(np.uint64), tokens.lengths).split()):
+                for doc, values in zip(docs, tokens.documents.split(starts.astype(np.uint64))):
                     doc.from_array([SENT_START], values)
             yield from batch
 

@@ -103,7 +103,12 @@ def accuracy(nlp, multi=False):
 
 
 def module_of(nlp):
-    return find_classifier(nlp).shim.module
+    return find_classifier(nlp).classifier
+
+
+def features_of(nlp, text):
+    """The network branch's."""
+    return module_of(nlp).read([nlp.make_doc(text)])[0]
 
 
 def weights_of(nlp):
@@ -126,4 +131,5 @@ def han(*arguments, fails=False):
 
 
 # Overrides that make a shipped config train in a moment.
-QUICK = ["--training.max_steps", 30, "--training.eval_frequency", 15, "--components.textcat.model.embed.width", 16]
+FAST = {"training.max_steps": 30, "training.eval_frequency": 15, "components.textcat.model.embed.width": 16}
+QUICK = [part for name, value in FAST.items() for part in (f"--{name}", value)]

@@ -15,9 +15,9 @@ from spacy.tokens import Doc, DocBin
 from spacy_han.corpus import convert
 from spacy_han.corpus.reader import Corpus, survey
 from spacy_han.corpus.splits import fingerprint, split
-from spacy_han.corpus.vectors import import_vectors
 from spacy_han.errors import HanError
 from spacy_han.training.recipes import blank_pipeline, load_recipe
+from spacy_han.training.vectors import import_vectors
 
 
 def docs_in(path):
@@ -40,11 +40,14 @@ def test_convert_is_stratified_and_seeded(tmp_path):
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["dev.spacy", "train.spacy"]
 
 
-@given(st.lists(st.tuples(st.sampled_from(["a b", "A  b", *"cdefghijk"]), st.sampled_from("xyz")), min_size=1))
-def test_copies_stay_together(rows):
-    parts = split([fingerprint(text) for text, _ in rows], [[label] for _, label in rows], {"dev": 0.3, "test": 0.2}, 0)
-    places = {(text[0].lower(), part) for (text, _), part in zip(rows, parts, strict=True)}
-    assert len(places) == len({text for text, _ in places}) and "train" in parts
+@given(st.lists(st.tuples(st.sampled_from("abcdefghij"), st.booleans()), min_size=10), st.integers(0, 9))
+def test_copies_stay_together_while_every_part_is_filled(copies, seed):
+    texts = [f"text {i}" for i in range(20)] + [
+        f"TEXT  {ord(c) % 10}" if odd else f"text {ord(c) % 10}" for c, odd in copies
+    ]
+    parts = split(list(map(fingerprint, texts)), [["x"]] * len(texts), {"dev": 0.3, "test": 0.2}, seed)
+    places = {(text.split()[1], part) for text, part in zip(texts, parts, strict=True)}
+    assert len(places) == 20 and set(parts) == {"train", "dev", "test"}
 
 
 def test_convert_merges_spellings_and_reports(tmp_path):
@@ -106,8 +109,8 @@ def test_another_docbins_text_past_the_limit_is_named(tmp_path):
 
 
 def test_shards_mix_a_sorted_file_and_stream_it_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 4000)
-    monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 1000)
+    monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 4000)
+    monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 1000)
     srsly.write_jsonl(tmp_path / "a.jsonl", ({"text": f"text {i}", "label": "abc"[i // 100]} for i in range(300)))
     han("convert", tmp_path / "a.jsonl", tmp_path, "--dev", 0, "--test", 0)
     corpus, nlp = Corpus(tmp_path / "train.spacy", shuffle=True), shipped()

@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 import shlex
+from importlib.metadata import distribution
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,9 +13,8 @@ from helpers import ROOT, han
 from spacy.cli import app
 from typer.testing import CliRunner
 
-from spacy_han import architectures
-
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BUILDERS = [entry for entry in distribution("spacy-han").entry_points if entry.name.startswith("spacy-han.")]
 
 
 def run_examples(page):
@@ -51,10 +51,16 @@ def test_links(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_setting_is_documented():
+@pytest.mark.parametrize("entry", BUILDERS, ids=lambda entry: entry.name)
+def test_every_setting_is_in_its_docstring_and_its_own_part_of_the_manual(entry):
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    builders = [value for name, value in vars(architectures).items() if name.startswith("build_")]
-    assert [name for one in builders for name in inspect.signature(one).parameters if f"`{name}`" not in manual] == []
+    own = re.findall(rf"^#+ `{entry.name}`\n(.*?)^#|^(\| `{entry.name}`.*?)$", manual + "\n#", re.S | re.M)
+    section = "".join(map("".join, own))
+    if "exclusive_classes" in inspect.signature(entry.load()).parameters:
+        section += manual.split("## Settings of both classifiers")[1].split("\n#")[0]
+    assert section and entry.load().__doc__
+    for name in inspect.signature(entry.load()).parameters:
+        assert f"`{name}`" in section and f" {name}: " in entry.load().__doc__, name
 
 
 def test_imports_follow_the_layout():

@@ -10,12 +10,12 @@ from helpers import (
     accuracy,
     add_classifier,
     build,
+    features_of,
     make_examples,
     module_of,
     train,
 )
 
-from spacy_han.bridge.pipes import find_classifier
 from spacy_han.errors import HanError
 
 
@@ -30,7 +30,7 @@ def with_vectors(data, **embed):
 @pytest.mark.parametrize("frozen", [False, True])
 def test_the_pipelines_vectors_are_tuned_or_frozen(frozen):
     nlp = train(with_vectors([[1, 2, 3], [-3, 2, 1]], frozen=frozen), steps=5)
-    row = find_classifier(nlp).shim.featurizer([nlp.make_doc("SUPERB")])["ids"].values[0]
+    row = features_of(nlp, "SUPERB")["ids"].values[0]
     vector = module_of(nlp).embedding.words.weight[row].tolist()
     assert (vector == [1, 2, 3]) == frozen and vector == pytest.approx([1, 2, 3], abs=0.99)
 

@@ -9,7 +9,7 @@ from spacy_han.nn import bilstm, han
 from spacy_han.nn.embeddings import CharPinyinEmbedding
 from spacy_han.nn.encoder import Sequences
 from spacy_han.nn.mode import Mode
-from spacy_han.nn.segments import Segments
+from spacy_han.ragged import Segments
 
 
 def run_cell(cell, xs):

@@ -1,5 +1,6 @@
 """Files from earlier releases open whole, and their commands still run. The fixtures are never regenerated."""
 
+import pickle
 import shutil
 
 import numpy as np
@@ -30,6 +31,13 @@ def test_pipelines_and_their_stored_attention(name):
         now = nlp(doc.text)
         np.testing.assert_allclose([*scores(now), *now._.attention], [*scores(doc), *doc._.attention], atol=1e-5)
         assert [span.text for span in now._.attention_sents] == [span.text for span in doc._.attention_sents]
+
+
+def test_pickled_classifiers():
+    nlp = spacy.load(FIXTURES / "v1" / "han")
+    expected = nlp("The parcel is late.").cats
+    nlp.get_pipe("textcat").model.shims[0] = pickle.loads((FIXTURES / "v1" / "han-shim.pickle").read_bytes())
+    assert nlp("The parcel is late.").cats == pickle.loads(pickle.dumps(nlp))("The parcel is late.").cats == expected
 
 
 def test_docbins():

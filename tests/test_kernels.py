@@ -17,7 +17,7 @@ from spacy_han.nn import kernels
 from spacy_han.nn.encoder import BiRNN, Sequences
 from spacy_han.nn.kernels import reference, threads
 from spacy_han.nn.mode import Mode
-from spacy_han.nn.segments import Segments
+from spacy_han.ragged import Segments
 
 lengths_lists = st.lists(st.integers(1, 14), min_size=1, max_size=70)
 

@@ -9,6 +9,7 @@ import pytest
 import spacy
 import srsly
 from helpers import ROOT, SAMPLES, han
+from spacy.tokens import DocBin
 
 from spacy_han.corpus import convert
 
@@ -50,10 +51,22 @@ def test_the_paper_workflow(tmp_path):
 
 @pytest.mark.slow
 def test_the_train_step_fits_the_config_to_multi_label_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 1000)
-    monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 500)
+    monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 1000)
+    monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 500)
     han("convert", SAMPLES / "tickets-multi.jsonl", tmp_path / "corpus" / "han")
     han("vectors", SAMPLES / "tickets-multi.jsonl", tmp_path / "vectors" / "han", "--width", 16)
     run_project(tmp_path, "train")
     nlp = spacy.load(tmp_path / "training" / "han" / "model-best")
     assert nlp.pipe_names[-1] == "textcat_multilabel" and nlp.config["training"]["max_epochs"] == -1
+
+
+@pytest.mark.slow
+def test_a_config_decides_whether_steps_run_again_and_vectors_are_trained(tmp_path, capfd):
+    (tmp_path / "my own.cfg").write_text(han("config", "bilstm-classic"))
+    flags = [".", "--vars.zh_data", "assets/samples/reviews-zh.csv", "--vars.zh_config", "my own.cfg"]
+    for step in "convert-zh", "vectors-zh", "convert-zh":
+        run_project(tmp_path, step, *flags)
+    assert "Skipping 'convert'" in capfd.readouterr().out and not list((tmp_path / "vectors" / "bilstm").iterdir())
+    (tmp_path / "my own.cfg").write_text(han("config", "bilstm-classic").replace('"char"', '"jieba"'))
+    run_project(tmp_path, "convert-zh", *flags)
+    assert "jieba" in DocBin().from_disk(tmp_path / "corpus" / "bilstm" / "train.spacy").flags[0]["tokenizer"]

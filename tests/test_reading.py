@@ -13,8 +13,8 @@ from helpers import INPUTS, SAMPLES
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spacy_han.corpus.records import Source
-from spacy_han.corpus.tables import ReadOptions
+from spacy_han.corpus.data import Data
+from spacy_han.corpus.options import ReadOptions
 from spacy_han.errors import HanError
 
 ROWS = [('Late, and "crushed"; sad', "bad"), ("NA", "None"), ("好极了", "good"), ("Fine really", "good")]
@@ -27,7 +27,7 @@ def lines(items):
 
 
 def read(path, labelled=True, **options):
-    records = Source(path, ReadOptions(**options), labelled=labelled)
+    records = Data(path, ReadOptions.of(**options), labelled=labelled)
     return [(record.text, "+".join(label for label, value in record.labels.items() if value)) for record in records]
 
 
@@ -54,7 +54,6 @@ FORMS = {
     "header.tsv": "label\ttext\n" + "".join(f"{label}\t{text}\n" for text, label in ROWS),
     "label-first.tsv": "".join(f"{label}\t{text}\n" for text, label in ROWS),
     "trailing-tab.tsv": "".join(f"{label}\t{text}\t\n\n" for text, label in ROWS),
-    "hard-spaces.csv": CLEAN.replace("Fine really", "Fine\xa0really"),
     "label-last.txt": "".join(f"{text}\t{label}\n" for text, label in ROWS),
     "fasttext.train": "".join(f"__label__{label} {text}\n" for text, label in ROWS),
     "lines.jsonl": "\n" + lines(OBJECTS),
@@ -106,7 +105,7 @@ def test_spreadsheets(tmp_path):
     assert read(path) == [*ROWS, ("404", "1")]
     book.copy_worksheet(data)
     book.save(path)
-    with pytest.raises(HanError, match="--sheet"):
+    with pytest.raises(HanError, match="sheet="):
         read(path)
     assert read(path, sheet="Data")[:4] == ROWS
 
@@ -127,13 +126,13 @@ def test_folders(write, tmp_path):
     ]:
         write(f"acl/{name}", name)
     write("acl/train/pos/.DS_Store", b"\xff")
-    rows = [(record.text, record.row.split) for record in Source(tmp_path / "acl", ReadOptions(), labelled=True)]
+    rows = [(record.text, record.row.part) for record in Data(tmp_path / "acl", ReadOptions(), labelled=True)]
     assert rows == [("test/pos/4_8.txt", "test"), ("train/neg/2_1.txt", "train"), ("train/pos/1_9.txt", "train")]
     assert read(tmp_path / "acl/train") == [("train/neg/2_1.txt", "neg"), ("train/pos/1_9.txt", "pos")]
 
 
 def test_tang_tokens_and_sentences():
-    records = list(Source(INPUTS / "reviews.txt.ss", ReadOptions(), labelled=True))
+    records = list(Data(INPUTS / "reviews.txt.ss", ReadOptions(), labelled=True))
     assert [(*record.labels, sum(record.row.tokens.sentence_starts)) for record in records] == [
         ("10", 3),
         ("1", 2),
@@ -144,7 +143,7 @@ def test_tang_tokens_and_sentences():
 
 def test_given_columns_and_very_long_cells(write):
     path = write("a.csv", f"Head,Rest,Kind\nHello,{'word ' * 50_000}end,x\n")
-    found = read(path, text_columns=("head", "REST"), label_columns=("Kind",))
+    found = read(path, text_column=("head", "REST"), label_column=("Kind",))
     assert found == [(f"Hello\n\n{'word ' * 50_000}end", "x")]
 
 
@@ -182,7 +181,7 @@ def test_plain_lines_are_texts_to_predict(write):
 @pytest.mark.parametrize("encoding", ["gb18030", "utf-16", "utf-16-le"])
 def test_other_encodings(encoding, write):
     path = write("a.csv", CLEAN.encode(encoding))
-    with pytest.raises(HanError, match=r"a.csv, line \d.*--encoding"):
+    with pytest.raises(HanError, match=r"a.csv, line \d.*encoding="):
         read(path)
     assert read(path, encoding=encoding) == ROWS
 
@@ -192,17 +191,17 @@ BAD = {
     "paired.csv": ('text,label\nfine,a\n"opens,a\nlost,a\nends 5",a\n', "row 3.*swallows"),
     "paired-first.csv": ('label,text\na,fine\na,"opens\na,ends 5"\n', "row 3.*swallows"),
     "comma.csv": ("text,label\nfine,a\nlate, again,b\n", "row 3.*more cells"),
-    "unclear.csv": ("foo,bar\none,two\n", "'foo', 'bar'.*--text-column"),
+    "unclear.csv": ("foo,bar\none,two\n", "'foo', 'bar'.*text_column="),
     "unclear.tsv": ("foo\tbar\nsome text\ta\nmore text\ta\n", "'foo', 'bar'"),
     "spaced.tsv": ("My note\tTeam\nthe parcel is very late\ta\nthe fee is far too high\ta\n", "'My note', 'Team'"),
     "lookalike.csv": ("id,Verbatim,Code\n1,Late,other\n2,Why,question\n", "'id', 'Verbatim', 'Code'"),
     "vector.jsonl": (lines([{"text": "a", "labels": [0, 1, 0]}]), "row 1.*vector"),
-    "twice.csv": ("review,comment,label\na,b,c\n", "--text-column"),
-    "twins.csv": ("text,label,label\na,b,c\n", "--label-column"),
-    "empty.csv": ("", "no rows"),
-    "header.csv": ("text,label\n", "no rows"),
+    "twice.csv": ("review,comment,label\na,b,c\n", "text_column="),
+    "twins.csv": ("text,label,label\na,b,c\n", "label_column="),
+    "empty.csv": ("", "empty"),
+    "header.csv": ("text,label\n", "empty"),
     "cut.jsonl": (lines(OBJECTS)[:-9], "line 4.*JSON"),
-    "soft.jsonl": (lines([{"text": "a", "cats": {"x": 0.5}}]), "row 1.*0 or 1"),
+    "soft.jsonl": (lines([{"text": "a", "cats": {"x": 1.5}}]), "row 1.*0 to 1"),
     "half.jsonl": ('{"text": "\\ud83d", "label": "a"}', "row 1.*half"),
     "long.csv": ("text,label\n" + "a" * 1_000_001 + ",x\n", "row 2.*1,000,000"),
     "fields.txt.ss": ("u\tp\t1\ttext\n", "row 1.*two tabs"),

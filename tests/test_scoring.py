@@ -20,10 +20,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
-from spacy_han.corpus.tables import ReadOptions
+from spacy_han import predict
 from spacy_han.report.metrics import compute_metrics, wilson_interval
 from spacy_han.scoring import scorer, workers
-from spacy_han.scoring.predict import predict
 
 
 @pytest.fixture
@@ -96,10 +95,10 @@ def test_predict_keeps_given_sentences_and_lists_multi_labels(multi_tickets, tmp
 
 
 def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
-    (tmp_path / "out.csv").write_text("earlier")
+    (tmp_path / "out.csv").write_text("text\nearlier")
     monkeypatch.setattr(scorer.Scorer, "score", interrupt)
     han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.csv", fails=True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["text\nearlier"]
     assert "replace an input" in han("predict", model, tmp_path / "out.csv", tmp_path / "out.csv", fails=True)
     assert ".jsonl" in han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.doc", fails=True)
 
@@ -167,7 +166,7 @@ def test_dask_loses_no_row_when_a_worker_is_killed(model, tmp_path):
 
         killer = threading.Thread(target=kill_a_busy_worker)
         killer.start()
-        predict(str(model), [parts], tmp_path / "out.jsonl", ReadOptions(), scheduler=cluster.scheduler_address)
+        predict(model, parts, output=tmp_path / "out.jsonl", scheduler=cluster.scheduler_address)
         killer.join()
         with distributed.Client(cluster) as client:
             loads = client.run(lambda: sys.modules.get(workers.__name__) and workers._load.cache_info().misses)

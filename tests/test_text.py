@@ -15,12 +15,11 @@ from hypothesis import strategies as st
 from pypinyin.constants import PHRASES_DICT
 from spacy.tokens import Doc
 
-from spacy_han.features.census import Census
 from spacy_han.features.characters import read_characters
 from spacy_han.features.lookup import Lookup
-from spacy_han.features.ngrams import NGramIds, choose_ngrams
+from spacy_han.features.ngrams import choose_ngrams, ngram_keys, weigh_ngrams
 from spacy_han.features.pinyin import simplify, syllables
-from spacy_han.features.tokens import Tokens
+from spacy_han.features.tokens import CorpusStats, Tokens
 
 
 def shipped(lang, segmenter="char"):
@@ -198,13 +197,14 @@ def test_lookup(keys, others):
 
 def test_ngram_weights_and_their_bound():
     tokens = Tokens([OURS["en"](text) for text in ("a b\na b c", "c d", " ")])
-    census = Census([tokens], [np.array([[1, 0], [0, 1], [0, 1]], dtype="f")])
-    assert len(choose_ngrams(census, "word", 2, most=3)[0]) == 3
-    keys, scales = choose_ngrams(census, "word", 2, most=100)
+    corpus = CorpusStats([tokens], np.array([[1, 0], [0, 1], [0, 1]], dtype="f"))
+    assert len(choose_ngrams(corpus, "word", 2, most=3)[0]) == 3
+    keys, scales = choose_ngrams(corpus, "word", 2, most=100)
     assert len(keys) == len(["a", "b", "c", "d", " ", "a b", "b a", "b c", "c d"])
     scales = np.append(np.float32(0), scales)
-    columns = NGramIds(Lookup(keys, 1), scales, "word", 2)(tokens, None)
-    rows, values = (columns[name].split()[0].ravel() for name in ("ngram_rows", "ngram_values"))
+    found, (_, documents) = ngram_keys(tokens, "word", 2)
+    rows = Lookup(keys, 1)(found)
+    rows, values = (documents.split(array)[0].ravel() for array in (rows, weigh_ngrams(rows, scales, documents)))
     expected = np.zeros(len(scales))
     for row, count in Counter(rows.tolist()).items():
         expected[row] = (1 + np.log(count)) * scales[row]

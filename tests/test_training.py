@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,15 +13,15 @@ import pytest
 import spacy
 import srsly
 import torch
-from helpers import QUICK, SAMPLES, SPACY, han, interrupt, module_of, weights_of
+from helpers import QUICK, SAMPLES, SPACY, features_of, han, interrupt, module_of, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 from spacy.cli.train import train as spacy_train
 
-from spacy_han import files
+from spacy_han import evaluate, files
 from spacy_han.corpus import convert
-from spacy_han.training import calibration, loop, stream
+from spacy_han.training import calibration, stream
 from spacy_han.training.schedule import Batcher, fit_steps
 
 TICKETS = SAMPLES / "tickets.csv"
@@ -34,7 +35,9 @@ def last_weights(out):
     from safetensors.torch import load_file
 
     nlp = spacy.load(out / "model-best")
-    nlp.get_pipe("textcat").model.from_bytes(load_file(out / loop.CHECKPOINT)["model|textcat"].numpy().tobytes())
+    nlp.get_pipe("textcat").model.from_bytes(
+        load_file(out / "checkpoint.safetensors")["model|textcat"].numpy().tobytes()
+    )
     return weights_of(nlp)
 
 
@@ -73,11 +76,11 @@ def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
 @pytest.mark.parametrize("config", ["han-paper", "han-zh", "bilstm", "bilstm-classic"])
 def test_shipped_configs_train(config, tmp_path):
     data = TICKETS if config == "han-paper" else SAMPLES / "reviews-zh.csv"
-    han("train", data, tmp_path, "--config", config, "--class-weights", *QUICK)
+    han("train", data, tmp_path, "--config", config, "--class-weights", *QUICK, "--training.max_steps", 120)
     nlp = spacy.load(tmp_path / "model-best")
     assert nlp.config["components"]["textcat"]["model"]["class_weights"]
-    assert (module_of(nlp).ngrams is None) == (config in ("han-paper", "bilstm-classic"))
-    assert json.loads((tmp_path / "dev-metrics.json").read_text())["accuracy"] >= 0.5
+    assert (len(module_of(nlp).branches) == 1) == (config in ("han-paper", "bilstm-classic"))
+    assert evaluate(nlp, data).accuracy > 0.9
 
 
 def test_the_language_picks_the_config_and_jieba_is_required(tmp_path):
@@ -91,7 +94,7 @@ def test_given_vectors_gain_rows_for_frequent_words_and_no_dev_is_allowed(tmp_pa
     (tmp_path / "glove.txt").write_text("parcel 1 2 3\nzebra 3 2 1\n")
     han("train", TICKETS, tmp_path, "--vectors", tmp_path / "glove.txt", "--dev", 0, *QUICK[:4])
     nlp = spacy.load(tmp_path / "model-best")
-    ids = nlp.get_pipe("textcat").model.shims[0].featurizer([nlp.make_doc("zebra parcel invoice xyz")])["ids"].values
+    ids = features_of(nlp, "zebra parcel invoice xyz")["ids"].values
     assert ids[3] == 0 and len(set(ids)) == 4 and module_of(nlp).embedding.words.weight[ids[0]].tolist() == [3, 2, 1]
 
 
@@ -154,8 +157,8 @@ def tok2vec_config(folder):
 @pytest.mark.parametrize("kind", ["plain", "sharded", "tok2vec"])
 def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch):
     if kind == "sharded":
-        monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 2000)
-        monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 800)
+        monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 2000)
+        monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 800)
     flags = [*QUICK, "--training.eval_frequency", 7, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
     han("train", TICKETS, tmp_path / "whole", *flags)
     with monkeypatch.context() as patch:
@@ -177,7 +180,7 @@ def test_a_forced_run_ends_the_earlier_one_only_once_its_input_is_good(tickets, 
     shutil.copytree(tickets, tmp_path, dirs_exist_ok=True)
     han("train", TICKETS, tmp_path, "--force", "--label-column", "id", fails=True)
     assert "already finished" in han("train", TICKETS, tmp_path, "--resume")
-    monkeypatch.setattr(convert, "_write", interrupt)
+    monkeypatch.setattr(convert.Converter, "write", interrupt)
     han("train", TICKETS, tmp_path, "--force", fails=True)
     assert "no checkpoint" in han("train", TICKETS, tmp_path, "--resume", fails=True)
 
@@ -188,7 +191,7 @@ def test_resuming_without_the_best_model_names_the_cure(tickets, tmp_path):
 
 
 def test_the_checkpoint_is_as_readable_as_other_files(tickets):
-    assert (tickets / loop.CHECKPOINT).stat().st_mode == (tickets / "config.cfg").stat().st_mode
+    assert (tickets / "checkpoint.safetensors").stat().st_mode == (tickets / "config.cfg").stat().st_mode
 
 
 def test_bad_unlabelled_text_is_refused_before_any_work(tmp_path):
@@ -197,7 +200,10 @@ def test_bad_unlabelled_text_is_refused_before_any_work(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
+@pytest.mark.parametrize("by_renames", [False, True])
+def test_a_folder_is_replaced_whole_or_not_at_all(by_renames, tmp_path, monkeypatch):
+    if by_renames:
+        monkeypatch.setattr(files, "_exchange", files._exchange_by_renames)
     for content in "old", "new", None:
         try:
             with files.replacing(tmp_path / "model", folder=True) as draft:
@@ -206,6 +212,17 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
         except TypeError:
             assert content is None
     assert [path.read_text() for path in tmp_path.rglob("file")] == ["new"]
+
+
+def test_a_kill_between_two_renames_leaves_the_old_folder_aside(tmp_path, monkeypatch):
+    for name in "new", "model":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / name).touch()
+    replace = os.replace
+    monkeypatch.setattr(os, "replace", lambda a, b: interrupt() if a.name == "new" else replace(a, b))
+    with pytest.raises(KeyboardInterrupt):
+        files._exchange_by_renames(tmp_path / "new", tmp_path / "model")
+    assert (tmp_path / "model.previous" / "model").exists()
 
 
 def wait_for(process, text):
@@ -217,18 +234,19 @@ ENDLESS = [*QUICK, "--training.max_steps", 100_000, "--training.eval_frequency",
 
 @pytest.mark.slow
 def test_a_kill_leaves_a_model_and_a_checkpoint(tmp_path):
-    command = [*SPACY, "han", "train", TICKETS, tmp_path, *ENDLESS, "--training.patience", 12]
+    command = [*SPACY, "han", "train", TICKETS, tmp_path, *ENDLESS]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         wait_for(process, "step      3")
         process.kill()
     assert len(spacy.load(tmp_path / "model-best")("a").cats) == 3
     config = (tmp_path / "config.cfg").read_text()
     (tmp_path / "config.cfg").write_text(config.replace("max_steps = 100000", "max_steps = 20"))
-    assert "step      1 " not in han("train", TICKETS, tmp_path, "--resume")
+    steps = list(map(int, re.findall(r"^step +(\d+)", han("train", TICKETS, tmp_path, "--resume"), re.M)))
+    assert steps[0] >= 4 and steps == list(range(steps[0], max(20, steps[0]) + 1))
 
 
 def torchrun(out, *flags):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--monitor-interval", 5]
     address = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     command = [*launcher, *address, "-m", "spacy", "han", "train", TICKETS, out, *flags]
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
@@ -256,13 +274,14 @@ def test_when_a_rank_dies_the_rest_stop(tmp_path):
         wait_for(process, "step      2")
         ranks = psutil.Process(process.pid).children()
         ranks[-1].kill()
-        process.communicate(timeout=90)
-    assert process.returncode != 0 and not any(rank.is_running() for rank in ranks)
+        output = process.communicate(timeout=90)[0]
+    assert process.returncode != 0 and "Another rank has stopped" in output and "The model is in" not in output
+    assert len(spacy.load(tmp_path / "model-best")("a").cats) == 3
 
 
 def test_ranks_read_different_uneven_shards_in_step(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_MOST_TOKENS_IN_ONE_FILE", 2000)
-    monkeypatch.setattr(convert, "_TOKENS_IN_A_SHARD", 1500)
+    monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 2000)
+    monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 1500)
     han("convert", TICKETS, tmp_path, "--dev", 0, "--test", 0)
     corpus, seen = stream.Corpus(tmp_path / "train.spacy"), []
     for rank in 0, 1:
@@ -288,7 +307,7 @@ def test_calibration_finds_the_temperature_and_ignores_a_useless_branch():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (5000, 3))
     truths = np.eye(3)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
-    mix, _, _ = calibration._fit_exclusive(np.stack([4 * logits, rng.normal(size=logits.shape)], 1), truths)
+    mix, *_ = calibration._fit_exclusive(np.stack([4 * logits, rng.normal(size=logits.shape)], 1), truths)
     assert mix == pytest.approx([0.25, 0], abs=0.04)
 
 

@@ -7,11 +7,10 @@ import pytest
 import spacy
 import srsly
 import torch
-from helpers import HAN, SAMPLES, add_classifier, han, make_examples, module_of, scores, train, weights_of
+from helpers import HAN, SAMPLES, add_classifier, features_of, han, make_examples, module_of, scores, train, weights_of
 from thinc.api import Adam
 
 from spacy_han import errors, explain
-from spacy_han.bridge.pipes import find_classifier
 from spacy_han.errors import HanError
 
 pytest.importorskip("spacy_transformers")
@@ -34,8 +33,7 @@ def frozen():
 
 def test_windows_hold_whole_sentences_and_every_piece(frozen):
     doc = frozen.make_doc("The film was long. " * 13 + "word " * 70 + "[SEP] unbelievably")
-    featurizer = find_classifier(frozen).shim.featurizer
-    columns, tokenizer = featurizer([doc]), featurizer.extractors[0].tokenizer
+    columns, tokenizer = features_of(frozen, doc.text), module_of(frozen).branches[0].embedding.pieces.tokenizer
     assert columns["windows"].values.tolist()[:4] == [32, 32, 7, 32]
     real = columns["owners"].values >= 0
     assert columns["ids"].values[real].tolist() == tokenizer.encode(doc.text, add_special_tokens=False).ids

@@ -1,18 +1,36 @@
 """Gradients, noise and optimiser steps."""
 
+import gc
 import pickle
 import random
+import weakref
 
 import numpy as np
 import pytest
 import spacy
 import torch
-from helpers import NGRAMS, accuracy, build, make_examples, make_rows, make_text, module_of, train, weights_of
+from helpers import (
+    NGRAMS,
+    SAMPLES,
+    accuracy,
+    build,
+    han,
+    make_examples,
+    make_rows,
+    make_text,
+    module_of,
+    train,
+    weights_of,
+)
 from spacy.training import Example
 from thinc.api import SGD, Adam, RAdam
 
-from spacy_han.bridge.pipes import find_classifier
+from spacy_han.bridge import updates
+from spacy_han.corpus.reader import Corpus
 from spacy_han.errors import HanError
+from spacy_han.nn.embeddings import Table
+from spacy_han.nn.mode import Mode
+from spacy_han.notes import get_notes
 
 
 @pytest.mark.parametrize("name", ["han", "han-cnn", "flat"])
@@ -118,14 +136,36 @@ def test_class_weights_lift_a_rare_label(multi):
     assert rare_score(True) > rare_score(False) + 0.05
 
 
-def test_features_are_computed_once_a_text(monkeypatch):
-    nlp = build("flat", steps=0)
-    featurizer, computed = find_classifier(nlp).shim.featurizer, []
-    compute = featurizer._compute
-    monkeypatch.setattr(featurizer, "_compute", lambda docs: computed.extend(docs) or compute(docs))
-    examples = make_examples(nlp, make_rows("zh", 6))
+def test_features_are_computed_once_a_text_and_go_with_the_corpus(tmp_path, monkeypatch):
+    han("convert", SAMPLES / "reviews-zh.csv", tmp_path, "--lang", "zh")
+    nlp, computed = build("flat", steps=0), []
+    examples, read = list(Corpus(tmp_path / "train.spacy")(nlp))[:6], module_of(nlp)._read
+    for example in examples:
+        example.reference.cats = {"pos": 1, "neg": 0}
+    monkeypatch.setattr(module_of(nlp), "_read", lambda docs: computed.append(len(docs)) or read(docs))
     losses = [nlp.update(batch, sgd=False)["textcat"] for batch in (examples[:4], examples, examples[3::-1])]
-    assert len(computed) == 6 and losses[0] == pytest.approx(losses[2])
+    assert computed == [4, 2] and losses[0] == pytest.approx(losses[2])
+    notes = weakref.ref(get_notes(examples[0].predicted))
+    assert examples[0].predicted.to_bytes() and notes().features
+    del examples, example
+    gc.collect()
+    assert notes() is None
+
+
+def test_the_cached_projection_follows_loaded_weights():
+    first, second = build(), build(steps=0)
+    expected = first("a superb film").cats
+    assert second("a superb film").cats != expected
+    module_of(second).load_state_dict(weights_of(first))
+    assert second("a superb film").cats == expected
+
+
+def test_tables_take_row_wise_adagrad_steps():
+    table, optimizer = Table(3, 2, learn_rate_scale=5, damping=11), Adam(0.1)
+    for gradient, expected in ([3, 4], [-3 / 12, -4 / 12]), ([8, 0], [-3 / 12 - 8 / 20, -4 / 12]):
+        table(np.array([1]), Mode(learn=True)).backward(torch.tensor([gradient], dtype=torch.float32))
+        updates.step(table, optimizer, 0)  # A step is 0.5 * gradient / sqrt(11 + the sum of squares).
+        torch.testing.assert_close(table.weight.data, torch.tensor([[0, 0], expected, [0, 0]]))
 
 
 def test_a_non_finite_loss_stops_with_advice():

@@ -9,7 +9,7 @@ from ..errors import HanError
 
 _NO_CUDA = (
     "PyTorch sees no CUDA device. Check the driver with nvidia-smi, and install a CUDA build of PyTorch "
-    "(https://pytorch.org/get-started). To stay on the CPU, leave out --gpu-id."
+    "(https://pytorch.org/get-started). To stay on the CPU, leave out `gpu_id=`."
 )
 
 
@@ -25,7 +25,7 @@ def use_gpu(gpu_id: int) -> None:
     if not torch.cuda.is_available():
         raise HanError(_NO_CUDA)
     if gpu_id >= torch.cuda.device_count():
-        raise HanError(f"There is no GPU {gpu_id}. Give --gpu-id from 0 to {torch.cuda.device_count() - 1}.")
+        raise HanError(f"There is no GPU {gpu_id}. Give `gpu_id=` from 0 to {torch.cuda.device_count() - 1}.")
     spacy.require_gpu(gpu_id)
     set_gpu_allocator("pytorch")
 

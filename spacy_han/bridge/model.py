@@ -9,19 +9,22 @@ from spacy.tokens import Doc
 from thinc.api import Model, NumpyOps, to_numpy
 from thinc.util import convert_recursive, is_xp_array
 
-from ..attention import register_extensions
+from ..attention import register_extensions, store_attention
+from ..classifier import Classifier, ClassifierSettings
 from ..errors import HanError
 from ..nn.mode import Mode
-from ..settings import BiLSTMSettings, HANSettings, NGramSettings, Settings
-from .batches import annotate, groups, prepare, probabilities
-from .initialize import initialize
-from .loss import EDGE, branch_gradients, check_one_hot
+from ..nn.tensors import to_device
+from ..notes import get_notes
+from ..protocols import Attention, Batch, PartSettings, Setup
+from ..ragged import Segments
 from .shim import DAMAGED, ClassifierShim
 
 NON_FINITE = (
     "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
     "keep training.optimizer.grad_clip on, and check any vectors for huge values."
 )
+# Training scores stay this far from 0 and 1, so that a gradient of exactly 0 means an unknown label.
+_SCORE_MARGIN = 1e-6
 
 
 class ClassifierModel(Model):
@@ -38,37 +41,22 @@ class ClassifierModel(Model):
             raise HanError(f"{DAMAGED} If its config was edited, restore that. ({error})") from error
 
 
-def make_block(settings: object) -> Model:
-    """An `embed` or `ngrams` block. It only carries settings: the classifier's module owns the weights."""
+def make_block(settings: PartSettings) -> Model:
+    """A branch or an embedding, as a config block. It only carries settings: the classifier owns the weights."""
     return Model("han_block", _refuse, attrs={"settings": settings})
 
 
 def _refuse(model: Model, docs: Any, is_train: bool) -> Any:
-    raise HanError("spacy-han's embed and ngrams blocks work only inside HAN or BiLSTMAttention.")
+    raise HanError("spacy-han's branches and embeddings work only inside HAN or BiLSTMAttention.")
 
 
-def make_classifier(
-    network: HANSettings | BiLSTMSettings,
-    embed: Model,
-    ngrams: Model | None,
-    exclusive_classes: bool,
-    dropout: float | None,
-    class_weights: bool,
-    attention_key: str | None,
-) -> Model:
-    embed_settings = embed.attrs["settings"] if embed.name == "han_block" else None
-    ngram_settings = None if ngrams is None else ngrams.attrs.get("settings")
-    if isinstance(embed_settings, NGramSettings) or (ngrams and not isinstance(ngram_settings, NGramSettings)):
-        raise HanError("spacy-han.NGrams.v1 belongs in the model's ngrams block, and an embedding in embed.")
+def make_model(settings: ClassifierSettings, layers: list[Model]) -> Model:
     register_extensions()
-    settings = Settings(
-        network, embed_settings, ngram_settings, exclusive_classes, dropout, class_weights, attention_key
-    )
     return ClassifierModel(
         "han_classifier",
         _forward,
         init=_init,
-        layers=[] if embed_settings else [embed],
+        layers=layers,
         shims=[ClassifierShim(settings)],
         dims={"nO": None},
         attrs={"dropout_rate": 0.0, "resize_output": _resize_output},
@@ -82,68 +70,98 @@ def get_shim(model: Any) -> ClassifierShim | None:
     return next((shim for shim in getattr(model, "shims", []) if isinstance(shim, ClassifierShim)), None)
 
 
+def _classifier(model: Any) -> Classifier:
+    return model.shims[0].module
+
+
 def _init(model: Model, X: Sequence[Doc] | None = None, Y: Any = None) -> None:
     shim: Any = model.shims[0]
+    corpus, shim.corpus, exclusive = shim.corpus, None, shim.settings.exclusive_classes
     if not X or Y is None or not Y.shape[1]:
         raise HanError("The classifier needs sample Docs and at least one label. Use nlp.initialize(get_examples).")
-    if shim.settings.exclusive_classes:
-        truths = to_numpy(Y)
-        check_one_hot(truths[truths.any(1)])  # `nlp.initialize()` makes up an example with no label.
-    width = None
-    for layer in model.layers:
-        sample = [Doc(X[0].vocab, words=["a", "sample"])]
-        layer.initialize(X=[doc for doc in X if len(doc)] or sample)
-        width = layer.predict(sample)[0].shape[1]
-    shim.set_parts(*initialize(shim.settings, X[0].vocab, Y.shape[1], shim.take_census(), width))
+    if exclusive:
+        targets = to_numpy(Y)
+        _check_exclusive(targets[targets.any(1)])  # `nlp.initialize()` makes up an example with no label.
+    shim.set_module(shim.settings.create(Setup(X[0].vocab, exclusive, corpus, X, model.layers), Y.shape[1]))
     model.set_dim("nO", Y.shape[1], force=True)
+
+
+def _check_exclusive(targets: np.ndarray) -> None:
+    if (np.abs(targets.sum(1) - 1) > 1e-3).any():
+        raise HanError(
+            "The model has exclusive_classes = true, but an example's labels do not add up to 1. "
+            "For multi-label data, use the textcat_multilabel pipe with exclusive_classes = false."
+        )
 
 
 def _resize_output(model: Model, labels: int) -> Model:
     shim: Any = model.shims[0]
     if shim.initialized:
-        shim.add_labels(labels)
+        shim.module.add_labels(labels - shim.module.vocabulary.labels)
         model.set_dim("nO", labels, force=True)
     return model
 
 
 def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
-    shim: Any = model.shims[0]
-    module, settings = shim.module, shim.settings
-    scores: Any = np.zeros((len(docs), len(module.offsets)), dtype=np.float32)
-    places = [i for i, doc in enumerate(docs) if len(doc)]
-    if not is_train or not places:
-        if places:
-            logits = module.logits(branch_logits(model, docs, attention=True))
-            scores[places] = probabilities(logits, settings.exclusive_classes).cpu().numpy()
-        return model.ops.asarray(scores), lambda d_scores: []
+    classifier = _classifier(model)
+    scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
+    filled = [i for i, doc in enumerate(docs) if len(doc)]
+    if not is_train or not filled:
+        if filled:
+            scores[filled] = classifier.probabilities(branch_logits(model, docs, annotate=True)).cpu().numpy()
+        return scores, lambda d_scores: []
 
-    mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if settings.dropout is None else settings.dropout)
-    prepared = prepare(model, docs, train=True)
+    dropout = classifier.settings.dropout
+    mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():
-        branches = module(prepared.batch, module.embed(prepared.batch, mode), mode).branches
-    logits = module.logits(branches.detach()).cpu()
+        batch, inputs = classifier.embed(docs, model.layers, mode)
+        logits = classifier(inputs, mode).logits
     if not logits.isfinite().all():
         raise HanError(NON_FINITE)
-    scores[places] = probabilities(logits, settings.exclusive_classes).clamp(EDGE, 1 - EDGE).numpy()
+    scores[filled] = classifier.probabilities(logits.detach()).clamp(_SCORE_MARGIN, 1 - _SCORE_MARGIN).cpu().numpy()
 
+    @torch.enable_grad()
     def backprop(d_scores: Any) -> list[Doc]:
-        branches.backward(branch_gradients(module, settings, branches, scores[places], to_numpy(d_scores)[places]))
-        prepared.backprop()
+        arrays = _recover_targets(scores[filled], to_numpy(d_scores)[filled], classifier.exclusive)
+        classifier.loss(logits, *(to_device(array, logits.device) for array in arrays)).backward()
+        for pass_on in batch.after_backward:
+            pass_on()
         return []
 
-    return model.ops.asarray(scores.copy()), backprop
+    return scores.copy(), backprop
+
+
+def _recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The stock pipe hands back only `scores - targets`, with 0 for an unknown label. Also returns what is known."""
+    targets = (scores - d_scores).clip(0, 1)
+    if exclusive:
+        _check_exclusive(targets)
+    return targets, ((d_scores != 0) | exclusive).astype(np.float32)
 
 
 @torch.no_grad()
-def branch_logits(model: Model, docs: Sequence[Doc], *, attention: bool = False) -> torch.Tensor:
-    """[non-empty Docs, branches, labels], before calibration."""
-    shim: Any = model.shims[0]
-    module, parts = shim.module, []
-    for group in groups(docs, shim.device):
-        prepared = prepare(model, [docs[i] for i in group])
-        inputs = module.embed(prepared.batch, Mode())
-        output = module(prepared.batch, inputs, Mode())
-        if attention and shim.settings.attention_key is not None:
-            annotate(shim, prepared, inputs, output)
-        parts.append(output.branches)
+def branch_logits(model: Model, docs: Sequence[Doc], *, annotate: bool = False) -> torch.Tensor:
+    """[non-empty Docs, branches, labels], before the mix. With `annotate`, attention is left on the Docs."""
+    classifier, parts = _classifier(model), []
+    for group in classifier.groups(docs):
+        batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode())
+        logits, attention = classifier(inputs, Mode())
+        parts.append(logits)
+        if annotate:
+            annotate_docs(classifier, batch, attention)
+            for i, doc in enumerate(batch.docs):
+                if (notes := get_notes(doc)) is not None:
+                    notes.logits = logits[i].cpu().numpy()
     return torch.cat(parts)
+
+
+def annotate_docs(classifier: Classifier, batch: Batch, attention: Attention) -> np.ndarray:
+    """Leave attention on the Docs, and return the token weights. Nothing stored refers to a device."""
+    weights = torch.cat([attention.words, attention.sentences]).detach().cpu().numpy()
+    positions, (lengths, documents) = len(attention.tokens), attention.sentence_lengths
+    words, sentences = np.bincount(attention.tokens, weights[:positions], batch.documents.total), weights[positions:]
+    if (key := classifier.settings.attention_key) is not None:
+        per_doc = batch.documents.split(words), documents.split(sentences), documents.split(lengths)
+        for doc, *arrays in zip(batch.docs, *per_doc):
+            store_attention(doc, key, *arrays)
+    return (words * sentences[Segments(lengths).owners]).astype(np.float32)

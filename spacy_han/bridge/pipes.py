@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from spacy.language import Language
 from thinc.api import Model
 
+from ..classifier import Classifier
 from ..errors import HanError
 from .model import get_shim
 from .shim import ClassifierShim
@@ -18,6 +19,10 @@ class Component(NamedTuple):
     @property
     def labels(self) -> list[str]:
         return list(self.pipe.labels)
+
+    @property
+    def classifier(self) -> Classifier:
+        return self.shim.module
 
     @property
     def exclusive(self) -> bool:
@@ -51,4 +56,4 @@ def find_classifier(nlp: Language, name: str | None = None) -> Component:
     if not found:
         raise HanError(f"The pipeline has no enabled spacy-han classifier. Its components are {nlp.pipe_names}.")
     names = ", ".join(component.name for component in found)
-    raise HanError(f"Choose a classifier with --component, or component= in Python. The pipeline has: {names}.")
+    raise HanError(f"Choose a classifier with `component=`. The pipeline has: {names}.")

@@ -4,7 +4,7 @@ Format 1 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `we
 None of these can hold code. An uninitialised model saves `format` alone.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,29 +15,27 @@ import torch
 from safetensors import SafetensorError
 from thinc.api import Optimizer, Shim
 
+from ..classifier import Classifier, ClassifierSettings
 from ..errors import HanError
-from ..features.census import Census
-from ..features.featurizer import Featurizer
-from ..nn.classifier import Classifier
-from ..settings import Settings
+from ..features.lookup import Vocabulary
+from ..features.tokens import CorpusStats
 from . import updates
 from .devices import current_device
-from .parts import Inventory, assemble
 
 FORMAT = 1
 DAMAGED = "The classifier's model file is cut short or damaged. Copy or install the pipeline again."
 
 
 class ClassifierShim(Shim):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ClassifierSettings) -> None:
         super().__init__(None)
         self.settings = settings
         self.device = current_device()
-        self.take_census: Callable[[], Census | None] = lambda: None
-        """Replaced by `spacy-han.ReadCorpus.v1`, to let initialisation see more than 10 Docs."""
+        self.corpus: CorpusStats | None = None
+        """From `spacy-han.ReadCorpus.v1`, until initialisation takes it. spaCy itself shows a model only 10 Docs."""
 
-    def set_parts(self, inventory: Inventory, featurizer: Featurizer, module: Classifier) -> None:
-        self.inventory, self.featurizer, self._model = inventory, featurizer, module.to(self.device)
+    def set_module(self, module: Classifier) -> None:
+        self._model = module.to(self.device)
 
     @property
     def initialized(self) -> bool:
@@ -52,43 +50,33 @@ class ClassifierShim(Shim):
             )
         return self._model
 
-    def add_labels(self, total: int) -> None:
-        self.module.add_labels(total - self.inventory.facts["labels"])
-        self.inventory.facts["labels"] = total
-
     def finish_update(self, optimizer: Optimizer) -> None:
         updates.step(self.module, optimizer, self.id)
-        self.module.weights_changed()
 
     @contextmanager
     def use_params(self, params: dict[Any, Any]) -> Iterator[None]:
         swapped = updates.averaged_parameters(self.module, params, self.id) if self.initialized else []
-
-        def assign(pairs: list[tuple[torch.nn.Parameter, torch.Tensor]]) -> None:
-            for parameter, values in pairs:
-                parameter.data = values
-            if pairs:
-                self.module.weights_changed()
-
         own = [(parameter, parameter.data) for parameter, _ in swapped]
-        assign(swapped)
+        for parameter, values in swapped:
+            parameter.data = values
         try:
             yield
         finally:
-            assign(own)
+            for parameter, values in own:
+                parameter.data = values
 
     def to_device(self, device_type: str, device_id: int) -> None:
         self.device = torch.device("cpu") if device_type == "cpu" else torch.device("cuda", device_id)
         if self.initialized:
-            self.module.to(self.device).weights_changed()
+            self.module.to(self.device)
 
     def to_bytes(self) -> bytes:
         message: dict[str, Any] = {"format": FORMAT}
         if self.initialized:
             # Copies, because cuDNN keeps a layer's weights as views of one buffer.
             weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.module.state_dict().items()}
-            message["facts"] = self.inventory.facts
-            message["arrays"] = safetensors.numpy.save(self.inventory.arrays)
+            message["facts"] = self.module.vocabulary.facts
+            message["arrays"] = safetensors.numpy.save(self.module.vocabulary.arrays)
             message["weights"] = safetensors.torch.save(weights)
         return srsly.msgpack_dumps(message)
 
@@ -102,9 +90,9 @@ class ClassifierShim(Shim):
         if "weights" not in message:
             return self
         try:
-            inventory = Inventory(message["facts"], safetensors.numpy.load(message["arrays"]))
+            vocabulary = Vocabulary(message["facts"], safetensors.numpy.load(message["arrays"]))
             with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
-                featurizer, module = assemble(self.settings, inventory)
+                module = self.settings.load(vocabulary)
             module.load_state_dict(safetensors.torch.load(message["weights"]))
         except SafetensorError as error:
             raise HanError(DAMAGED) from error
@@ -113,12 +101,12 @@ class ClassifierShim(Shim):
                 "The saved weights do not fit the model's settings. Restore the settings that it was "
                 f"trained with, or train it again. {error}"
             ) from error
-        self.set_parts(inventory, featurizer, module)
+        self.set_module(module)
         return self
 
-    def __getstate__(self) -> tuple[Settings, bytes]:
+    def __getstate__(self) -> tuple[ClassifierSettings, bytes]:
         return self.settings, self.to_bytes()
 
-    def __setstate__(self, state: tuple[Settings, bytes]) -> None:
+    def __setstate__(self, state: tuple[ClassifierSettings, bytes]) -> None:
         ClassifierShim.__init__(self, state[0])
         self.from_bytes(state[1])

@@ -39,6 +39,7 @@ def step(module: nn.Module, optimizer: Optimizer, owner: int) -> None:
         (_fused_adam if plain_adam else _thinc_rule)(group, optimizer, scale)
     for key, parameter, table in updated:
         parameter.grad = None
+        torch.autograd.graph.increment_version(parameter)  # Caches go by this, and fused kernels may not count.
         optimizer.nr_update[key] += 1
         if optimizer.averages is not None:
             _average(optimizer.averages, key, parameter, optimizer.nr_update[key], sparse=table is not None)

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import HanError
-from .labels import as_flag
-from .tables import ReadOptions, Row
+from .labels import as_flag, spelling
+from .options import ReadOptions
+from .tables import Row
 
 # In tiers: a name in an earlier tier wins, and two names in one tier leave the choice to the user.
 TEXT_NAMES = (
@@ -47,36 +47,46 @@ def _tier(names: Sequence[Any], tiers: Sequence[str]) -> list[Any]:
     return next(filter(None, matches), [])
 
 
+def _tiers(given: Sequence[str], remembered: Sequence[str], usual: Sequence[str]) -> list[str]:
+    return [" ".join(map(plain, given))] if given else [" ".join(map(plain, remembered)), *usual]
+
+
 def text_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
-    return _tier(names, [" ".join(map(plain, options.text_columns))] if options.text_columns else TEXT_NAMES)
+    return _tier(names, _tiers(options.text_column, (options.remembered or options).text_column, TEXT_NAMES))
 
 
 def label_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
-    return _tier(names, [" ".join(map(plain, options.label_columns))] if options.label_columns else LABEL_NAMES)
+    return _tier(names, _tiers(options.label_column, (options.remembered or options).label_column, LABEL_NAMES))
 
 
-def find_columns(path: Path, names: list[str], sample: list[Row], options: ReadOptions, labelled: bool) -> Columns:
+def find_columns(source: str, names: list[str], sample: list[Row], options: ReadOptions, labelled: bool) -> Columns:
     listing = "Its columns are: " + ", ".join(repr(name[:40]) for name in names) + "."
 
-    def given(wanted: str, flag: str) -> str:
+    def named(wanted: str) -> str | None:
         matches = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
-        if len(matches) != 1:
-            raise HanError(f"{path} has no single column named {wanted!r}. {listing} Give one with {flag}.")
-        return matches[0]
+        return matches[0] if len(matches) == 1 else None
+
+    def chosen(keyword: str) -> list[Any]:
+        """The columns that the user names, or else the model's if they are all there."""
+        for wanted in getattr(options, keyword):
+            if named(wanted) is None:
+                raise HanError(f"No single column of {source} is named {wanted!r}. {listing} Use `{keyword}=`.")
+        found = list(map(named, getattr(options, keyword) or getattr(options.remembered, keyword, ())))
+        return [] if None in found else found
 
     def usual(matches: list[str], what: str) -> list[str]:
         if len(matches) != 1:
             kind = NoLabelColumn if what == "label" and not matches else HanError
-            raise kind(f"It is unclear which column of {path} holds the {what}. {listing} Use --{what}-column.")
+            raise kind(f"It is unclear which column of {source} holds the {what}. {listing} Use `{what}_column=`.")
         return matches
 
-    text = [given(name, "--text-column") for name in options.text_columns] or usual(text_names(names, options), "text")
+    text = chosen("text_column") or usual(_tier(names, TEXT_NAMES), "text")
     if not labelled:
         return Columns(text, [])
-    if options.label_columns:
-        return Columns(text, [given(name, "--label-column") for name in options.label_columns])
+    if labels := chosen("label_column"):
+        return Columns(text, labels)
     others = [name for name in names if name not in text]
-    matches = label_names(others, options)
+    matches = _tier(others, LABEL_NAMES)
     if not matches:
         flags = [name for name in others if _holds_flags([row.fields.get(name) for row in sample])]
         if len(flags) > 1:
@@ -85,5 +95,5 @@ def find_columns(path: Path, names: list[str], sample: list[Row], options: ReadO
 
 
 def _holds_flags(cells: list[Any]) -> bool:
-    filled = [cell for cell in cells if cell not in (None, "")]
+    filled = [cell for cell in cells if spelling(cell)]
     return bool(filled) and all(as_flag(cell) is not None for cell in filled)

@@ -1,163 +1,176 @@
-"""A user's files to train, dev and test DocBins, in bounded memory.
+"""Labelled data to train, dev and test DocBins, in bounded memory.
 
-The first pass checks every row and sets its text aside on disk. The second tokenises each part.
+`Converter.read` checks every row and sets its text aside on disk. `write` then tokenises each part.
 """
 
 import pickle
 import random
+import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 from spacy.language import Language
 from tqdm import tqdm
 
-from ..errors import HanError
+from ..errors import HanError, log
 from ..files import remove, replacing
 from ..progress import progress_bar
-from .docbins import GIVEN, Writer
-from .labels import common_spellings, sort_labels
+from .data import Data, as_paths
+from .docbins import GIVEN, Writer, holds_docbins
+from .labels import common_spellings, is_distribution, label_key, merge_labels, sort_labels, true_labels
+from .options import ReadOptions
 from .records import Source, make_doc
 from .splits import fingerprint, split
-from .summary import Item, Summary
-from .tables import ReadOptions
+from .summary import Item, check_script, describe
 from .tokenizer import tokenizer_name
 
-Part = Path | float
-"""A file of its own, or a share of the input."""
-
+DEFAULT_SHARE = 0.1
 # A part past the first size becomes a folder of shards of the second.
-_MOST_TOKENS_IN_ONE_FILE = 8_000_000
-_TOKENS_IN_A_SHARD = 500_000
-_TOKENS_WORTH_OF_OVERHEAD = 30
-_MOST_LABELS = 5000
+_MAX_TOKENS_PER_FILE = 8_000_000
+_TOKENS_PER_SHARD = 500_000
+_DOC_OVERHEAD_IN_TOKENS = 30
+_MAX_LABELS = 5000
 
 
-def convert(
-    nlp: Language,
-    path: Path,
-    out: Path,
-    options: ReadOptions,
-    *,
-    dev: Part | None = None,
-    test: Part | None = None,
-    multi_label: bool = False,
-    seed: int = 0,
-    before_writing: Callable[[], None] = lambda: None,
-) -> Summary:
-    """A part that is None comes from the input's own folder of that name, or else is a tenth of the input.
+@contextmanager
+def open_converter(out: Path, options: ReadOptions, seed: int) -> Iterator["Converter"]:
+    """The texts wait on the disk that `out` will be on, because the system's temporary folder may be in memory."""
+    with TemporaryFile(dir=next(folder for folder in (out, *out.resolve().parents) if folder.is_dir())) as spool:
+        yield Converter(out, options, seed, spool)
 
-    `before_writing` runs once the input is known to be good.
-    """
-    parts = {"dev": dev, "test": test}
-    files = [(path, None), *((part, name) for name, part in parts.items() if isinstance(part, Path))]
-    targets = {name: out / f"{name}.spacy" for name in ("train", *parts)}
-    for file, _ in files:
-        if file.resolve() in {out.resolve(), *(target.resolve() for target in targets.values())} and (
-            file.suffix == ".spacy" or any(file.glob("*.spacy"))
-        ):
-            raise HanError(f"Writing to {out} would replace the input {file}. Choose another folder.")
-    summary = Summary()
-    sources = [(Source(file, options, labelled=True), name) for file, name in files]
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryFile(dir=out) as spool:
-        items = [item for source, name in sources for item in _read(source, name, spool, summary)]
-        items = _assign_parts(items, path, parts, seed, summary, multi_label or bool(options.label_separator))
-        summary.check_script(str(nlp.lang), [_load(spool, item)[0] for item in items[:: len(items) // 200 + 1]])
-        before_writing()
-        with progress_bar("Tokenising", "docs", total=len(items)) as progress:
-            for name, target in targets.items():
-                if chosen := [item for item in items if item.part == name]:
-                    with replacing(target, folder=True) as draft:
-                        _write(nlp, chosen, spool, draft, summary, seed, progress)
+
+class Converter:
+    def __init__(self, out: Path, options: ReadOptions, seed: int, spool: IO[bytes]) -> None:
+        self.out, self.options, self.seed, self._spool = out, options, seed, spool
+        self.items: list[Item] = []
+        self.labels: list[str] = []
+        self.multi_label = bool(options.label_separator)
+        self._parts = ["train"]
+        self._counts: Counter[str] = Counter()
+        self._spellings: dict[str, str] = {}
+
+    def read(self, data: Any, parts: dict[str, Any], *, multi_label: bool) -> None:
+        """Each of `parts`, "dev" and "test", is data of its own or a share of `data`.
+
+        One that is None comes from `data`'s own part of that name, or else is a tenth of it.
+        """
+        self._parts += parts
+        self.multi_label |= multi_label
+        shares: dict[str, Any] = {name: part for name, part in parts.items() if isinstance(part, Real)}
+        own_data = {name: part for name, part in parts.items() if part is not None and name not in shares}
+        for name, share in shares.items():
+            if not 0 <= share < 1:
+                raise HanError(f"`{name}={share:g}` is not a share. Give data, or a number from 0 to below 1.")
+        self._protect([data, *own_data.values()])
+        main = Data(data, self.options, labelled=True)
+        # The user's choice of a part overrides the folder's own.
+        self.items = [item for item in self._read(main) if item.part is None or parts.get(item.part) is None]
+        for name, part in own_data.items():
+            self.items += self._read(Data(part, self.options, labelled=True, part=name, role=name))
+        self._settle_labels(main.name)
+        shares = dict.fromkeys(parts, DEFAULT_SHARE) | shares
+        present = {item.part for item in self.items}
+        self._split(main.name, {name: share for name, share in shares.items() if share and name not in present})
+
+    def _protect(self, inputs: Iterable[Any]) -> None:
+        targets = {path.resolve() for path in (self.out, *map(self.path_of, self._parts))}
+        for path in (path for data in inputs for path in as_paths(data, labelled=True)):
+            if path.resolve() in targets and holds_docbins(path):
+                raise HanError(f"Writing to {self.out} would replace the input {path}. Choose another folder.")
+
+    def path_of(self, part: str) -> Path:
+        return self.out / f"{part}.spacy"
+
+    def _read(self, data: Data) -> list[Item]:
+        items = []
+        for source, row, text, labels, names_all in progress_bar("Reading", "rows", data):
+            part = data.part or (None if row.part == "train" else row.part)
+            true = tuple(map(sys.intern, true_labels(labels)))
+            items.append(Item(source, row.place, self._spool.tell(), len(text), fingerprint(text), true, part))
+            pickle.dump((_tidy(text), row.tokens, labels, names_all), self._spool)
+            self._counts.update(labels.keys())
+            self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
+        for source, count in Counter(item.source for item in items).items():
+            text, labels = (", ".join(map(repr, names)) for names in source.columns)
+            log.info(f"Read {count:,} rows from {source.name}: text from {text}, labels from {labels}")
+        data.finish_pass(len(items))
+        return items
+
+    def _load(self, item: Item) -> tuple:
+        self._spool.seek(item.offset)
+        return pickle.load(self._spool)  # Our own nameless file, written a moment ago.
+
+    def _settle_labels(self, name: str) -> None:
+        self._spellings = common_spellings(self._counts)
+        self.labels = sort_labels(self._spellings.values())
+        for item in self.items:
+            item.true = tuple(sorted({self._spellings[label] for label in item.true}))
+        if len(self.labels) < (1 if self.multi_label else 2):
+            raise HanError(
+                f"The only labels in {name} are {self.labels}. A classifier needs two: check `label_column=`."
+            )
+        named_once = sum(count == 1 for count in self._counts.values())
+        if len(self.labels) > _MAX_LABELS or named_once and len(self.labels) > max(50, 0.9 * len(self.items)):
+            raise HanError(
+                f"There are {len(self.labels):,} different labels in the {len(self.items):,} rows of {name}, such as "
+                f"{self.labels[0][:40]!r}. Check `label_column=` and `label_separator=`; the limit is {_MAX_LABELS:,}."
+            )
+
+    def _split(self, name: str, shares: dict[str, float]) -> None:
+        if sum(shares.values()) >= 1:
+            raise HanError("The shares of `dev=` and `test=` leave nothing to train on. Keep their sum below 1.")
+        rest = [item for item in self.items if item.part is None]
+        if not rest:
+            raise HanError(f"There is nothing to train on in {name}: it holds only dev or test data.")
+        for item, part in zip(rest, split([i.fingerprint for i in rest], [i.true for i in rest], shares, self.seed)):
+            item.part = part
+        for part in shares.keys() - {item.part for item in rest}:
+            raise HanError(
+                f"There are too few different texts in {name} for a {part} set. Add rows, raise `{part}=` or make it 0."
+            )
+
+    def write(self, nlp: Language) -> None:
+        check_script(str(nlp.lang), [self._load(item)[0] for item in self.items[:: len(self.items) // 200 + 1]])
+        with progress_bar("Tokenising", "docs", total=len(self.items)) as progress:
+            for part in self._parts:
+                if items := [item for item in self.items if item.part == part]:
+                    with replacing(self.path_of(part), folder=True) as draft:
+                        self._write_part(nlp, items, draft, progress)
                 else:
-                    remove(target)  # One from an earlier split would overlap the new training set.
-    summary.describe(items)
-    return summary
+                    remove(self.path_of(part))  # One from an earlier split would overlap the new training set.
+        describe(self.items, self.labels, self.multi_label)
+
+    def _write_part(self, nlp: Language, items: list[Item], target: Path, progress: tqdm) -> None:
+        characters_per_token = 1 if nlp.lang == "zh" else 5
+        size = sum(item.characters / characters_per_token + _DOC_OVERHEAD_IN_TOKENS for item in items)
+        shards = 1 if size <= _MAX_TOKENS_PER_FILE else min(len(items), int(size // _TOKENS_PER_SHARD))
+        if shards > 1:
+            target.mkdir()
+            random.Random(self.seed).shuffle(items)  # So that any few shards mix the labels of a sorted file.
+        tokenizer = tokenizer_name(nlp)
+        for shard in range(shards):
+            writer = Writer(self.options.keywords())
+            for item in items[shard::shards]:
+                text, tokens, labels, names_all = self._load(item)
+                doc = make_doc(nlp, text, tokens)
+                doc.cats = self._cats(labels, names_all, item.source)
+                writer.append(doc, GIVEN if tokens else tokenizer)
+                item.tokens = len(doc)
+                progress.update()
+            writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)
+
+    def _cats(self, labels: dict[str, float], names_all: bool, source: Source) -> dict[str, float]:
+        labels = merge_labels(labels, self._spellings.__getitem__)
+        total = 1.0 if self.multi_label else sum(labels.values())  # Rounded probabilities miss 1 by a little.
+        complete = names_all or not source.has_zeros or not self.multi_label
+        return {label: labels.get(label, 0.0) / total for label in self.labels if complete or label in labels}
 
 
-def _read(source: Source, part: str | None, spool: IO[bytes], summary: Summary) -> list[Item]:
-    items = []
-    for row, text, labels, complete in progress_bar("Reading", "rows", source):
-        if part and row.split not in (None, part):
-            continue
-        own = part or (None if row.split == "train" else row.split)
-        items.append(Item(source.path, row.place, spool.tell(), len(text), fingerprint(text), labels, complete, own))
-        pickle.dump((text, row.tokens), spool)
-    for item in items:
-        item.complete |= source.blanks_are_false
-    text, labels = (", ".join(map(repr, names)) for names in source.columns)
-    summary.lines += [f"Read {len(items):,} rows from {source.path}: text from {text}, labels from {labels}"]
-    summary.warnings += source.notes()
-    if not items:
-        raise HanError(" ".join([f"{source.path} has no row with both a text and a label.", *source.notes()]))
-    return items
-
-
-def _load(spool: IO[bytes], item: Item) -> tuple:
-    spool.seek(item.offset)
-    return pickle.load(spool)  # Our own nameless file, written a moment ago.
-
-
-def _assign_parts(
-    items: list[Item], path: Path, parts: dict[str, Part | None], seed: int, summary: Summary, multi_label: bool
-) -> list[Item]:
-    for name, part in parts.items():
-        if part is not None:  # The user's choice overrides the folder's own part.
-            items = [item for item in items if item.part != name or item.path == part]
-    own = {item.part for item in items}
-    shares = {name: 0.1 if part is None else part for name, part in parts.items() if name not in own}
-    wanted = {name: share for name, share in shares.items() if isinstance(share, float | int) and share}
-    if sum(wanted.values()) >= 1:
-        raise HanError("The shares of --dev and --test leave nothing to train on. Keep their sum below 1.")
-
-    spellings = common_spellings(Counter(label for item in items for label in item.labels))
-    shared: dict[tuple, dict[str, float]] = {}
-    for item in items:
-        merged = {spellings[label]: value for label, value in sorted(item.labels.items(), key=lambda pair: pair[1])}
-        item.labels = shared.setdefault(tuple(merged.items()), merged)
-    summary.labels = sort_labels(spellings.values())
-    summary.multi_label = multi_label or any(sum(labels.values()) != 1 for labels in shared.values())
-    if len(summary.labels) < (1 if summary.multi_label else 2):
-        raise HanError(f"{path} has only the labels {summary.labels}. A classifier needs two: check --label-column.")
-    if len(summary.labels) > min(_MOST_LABELS, max(50, 0.9 * len(items))):
-        raise HanError(
-            f"{path} has {len(summary.labels):,} different labels in {len(items):,} rows, such as "
-            f"{summary.labels[0][:40]!r}. Check --label-column and --label-separator; the limit is {_MOST_LABELS:,}."
-        )
-
-    rest = [item for item in items if item.part is None]
-    if not rest:
-        raise HanError(f"{path} has nothing to train on: it holds only dev or test data.")
-    for item, name in zip(rest, split([i.fingerprint for i in rest], [i.true for i in rest], wanted, seed)):
-        item.part = name
-    for name in wanted.keys() - {item.part for item in rest}:
-        raise HanError(f"{path} has too few different texts for a {name} set. Add rows, raise --{name} or make it 0.")
-    return items
-
-
-def _write(
-    nlp: Language, items: list[Item], spool: IO[bytes], target: Path, summary: Summary, seed: int, progress: tqdm
-) -> None:
-    characters_a_token = 1 if nlp.lang == "zh" else 5
-    size = sum(item.characters / characters_a_token + _TOKENS_WORTH_OF_OVERHEAD for item in items)
-    shards = 1 if size <= _MOST_TOKENS_IN_ONE_FILE else min(len(items), int(size // _TOKENS_IN_A_SHARD))
-    if shards > 1:
-        target.mkdir()
-        random.Random(seed).shuffle(items)  # So that any few shards mix the labels, however the file is sorted.
-    name, none = tokenizer_name(nlp), dict.fromkeys(summary.labels, 0.0)
-    for shard in range(shards):
-        writer = Writer()
-        for item in items[shard::shards]:
-            text, tokens = _load(spool, item)
-            doc = make_doc(nlp, text, tokens)
-            if item.complete or not summary.multi_label:
-                doc.cats = none | item.labels
-            else:
-                doc.cats = {label: item.labels[label] for label in summary.labels if label in item.labels}
-            writer.append(doc, GIVEN if tokens else name)
-            item.tokens = len(doc)
-            progress.update()
-        writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)
+def _tidy(text: str) -> str:
+    """A file that Windows or a web form has touched makes the same corpus as a clean one."""
+    return text.strip().replace("\r\n", "\n").replace("\xa0", " ")

@@ -6,25 +6,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from ..errors import HanError
 from .grids import count_filled, find_header, to_table, usual_width
-from .tables import SAMPLE_ROWS, ReadOptions, Row, Table, read_lines, suffix
+from .options import ReadOptions
+from .tables import SAMPLE_ROWS, Row, Table, encoding_of, read_lines, suffix
 
 _DELIMITERS = ",\t;|"
 _QUOTE_CURE = 'Close the quote, and write any quote inside a text twice ("").'
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
-    csv.field_size_limit(2**31 - 1)
-    head = list(islice(read_lines(path, options.encoding), SAMPLE_ROWS))
+    encoding = encoding_of(path, options)
+    head = list(islice(read_lines(path, encoding), SAMPLE_ROWS))
     delimiter = max(_DELIMITERS, key=lambda candidate: _fit(head, candidate, options))
-    cells = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+    cells = list(_parse(head, delimiter=delimiter, skipinitialspace=True))
     tabbed = delimiter == "\t" and usual_width(cells) > 1
     if suffix(path) == ".txt" and not (tabbed or _is_grid(cells) or find_header(cells, options)[1] > 1):
-        lines = enumerate(read_lines(path, options.encoding), 1)
+        lines = enumerate(read_lines(path, encoding), 1)
         return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
-    rows = _rows(path, options.encoding, delimiter)
+    rows = _rows(path, encoding, delimiter)
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         return Table([], iter([]))
@@ -34,11 +36,25 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         header, body = names, sample[at:]
     else:
         header, body = cells[at], sample[at + 1 :]
-    return to_table(path, header, _unswallowed(path, chain(body, rows), cells[at:], delimiter))
+    return to_table(path, header, _check_stray_quotes(path, chain(body, rows), cells[at:], delimiter))
+
+
+def _parse(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
+    """`csv.reader` with no limit on a cell. That limit is the whole process's, so it is put back after each row."""
+    reader = csv.reader(lines, **dialect)
+    while True:
+        limit = csv.field_size_limit(2**31 - 1)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield cells
 
 
 def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bool, float]:
-    cells = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+    cells = list(_parse(head, delimiter=delimiter, skipinitialspace=True))
     width = usual_width(cells)
     steady = sum(count_filled(row) == width for row in cells) / sum(map(any, cells)) if width > 1 else 0
     # Commas are common in text and tabs are not, so tabs on most lines settle it.
@@ -68,7 +84,7 @@ def _rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list
         for number, line in enumerate(read_lines(path, encoding), 1):
             cells = line.rstrip("\n").split("\t")
             with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter="\t", strict=True))
+                cells = next(_parse([line], delimiter="\t", strict=True))
             yield number, cells, [line]
         return
     lines: list[str] = []
@@ -78,14 +94,15 @@ def _rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list
             lines.append(line)
             yield line.rstrip(" \n") + "\n" if line.rstrip(" \n").endswith('"') else line
 
-    reader = csv.reader(recorded(), delimiter=delimiter, strict=True, skipinitialspace=True)
-    number = 0
+    reader = _parse(recorded(), delimiter=delimiter, strict=True, skipinitialspace=True)
+    number, first_line = 0, 1
     try:
         for number, cells in enumerate(reader, 1):
             yield number, cells, lines.copy()
+            first_line += len(lines)
             lines.clear()
     except csv.Error as error:
-        where = f"{path}, row {number + 1} (line {reader.line_num - len(lines) + 1})"
+        where = f"{path}, row {number + 1} (line {first_line})"
         raise HanError(f"{where} has a broken quote. {_QUOTE_CURE}") from error
 
 
@@ -94,7 +111,7 @@ def _one_row_a_line(lines: Iterable[str]) -> bool:
     return len(tabs) == 1
 
 
-def _unswallowed(
+def _check_stray_quotes(
     path: Path, rows: Iterable[tuple[int, list[str], list[str]]], sample: list[list[str]], delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
     """Two stray quotes make valid CSV of the rows between them. It shows when each line ends or starts as a

@@ -1,7 +1,8 @@
 """DocBins, written fast and read without building a Doc until it is needed.
 
 Ours are spaCy's own format. Format 1 adds two flags to each Doc, which spaCy ignores: `spacy_han`, the
-format number, and `tokenizer`, which names what made the tokens.
+format number, and `tokenizer`, which names what made the tokens. The first Doc's flags can also have
+`reading`, the options that its file was read with.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,9 @@ from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
 from ..errors import HanError
-from .tables import open_binary, suffix
+from ..notes import Notes
+from .labels import is_distribution
+from .tables import PART_NAMES, in_part, open_binary, suffix
 
 FORMAT = 1
 GIVEN = "given"
@@ -26,8 +29,9 @@ class Writer(DocBin):
     """Keeps tokens, sentences and cats. `DocBin.add` reads nine strings from every token, and is slower
     than tokenising."""
 
-    def __init__(self) -> None:
+    def __init__(self, reading: dict[str, Any]) -> None:
         super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
+        self.reading = reading
 
     def append(self, doc: Doc, tokenizer: str) -> None:
         table = doc.to_array([*self.attrs, SPACY])
@@ -41,6 +45,7 @@ class Writer(DocBin):
         columns = [0, self.attrs.index(NORM)]
         keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
         self.strings = {vocab.strings[key] for key in keys.tolist()}
+        self.flags[0]["reading"] = self.reading
         self.to_disk(path)
 
 
@@ -48,11 +53,15 @@ def holds_docbins(path: Path) -> bool:
     return suffix(path) == ".spacy" or path.is_dir() and any(path.glob("*.spacy"))
 
 
-def docbin_files(path: Path) -> list[Path]:
+def docbin_files(path: Path, part: str | None = None) -> dict[Path, str | None]:
+    """The files that serve as `part`, and the part that each is by its name, as in corpus/dev.spacy."""
     files = sorted(file for file in path.rglob("*.spacy") if file.is_file()) if path.is_dir() else [path]
     if not path.exists() or not files:
         raise HanError(f"There is no DocBin at {path}. `spacy han convert` makes one from your data.")
-    return files
+    parts = {file: PART_NAMES.get(Path(*file.relative_to(path).parts[:1]).stem) for file in files}
+    if chosen := {file: own for file, own in parts.items() if in_part(own, part)}:
+        return chosen
+    raise HanError(f"{path} has no {part} part. Give one of its files, such as {files[0]}.")
 
 
 def load_docbin(path: Path) -> DocBin:
@@ -67,20 +76,25 @@ def load_docbin(path: Path) -> DocBin:
 
 
 def is_multi_label(path: Path) -> bool:
-    """Whether any Doc under `path` has no true label or several."""
-    return any(sum(cats.values()) != 1 for file in docbin_files(path) for cats in load_docbin(file).cats)
+    """Whether any Doc under `path` has cats that do not add up to 1."""
+    return any(not is_distribution(cats) for file in docbin_files(path) for cats in load_docbin(file).cats)
 
 
 class Entry:
     """One document of a DocBin, in a tenth of a Doc's memory."""
 
-    __slots__ = ("docbin", "index", "path")
+    __slots__ = ("docbin", "index", "notes", "path")
 
     def __init__(self, docbin: DocBin, index: int, path: Path) -> None:
         self.docbin, self.index, self.path = docbin, index, path
+        self.notes = Notes()
 
     def __len__(self) -> int:
         return len(self.docbin.tokens[self.index])
+
+    @property
+    def orths(self) -> np.ndarray:
+        return self.docbin.tokens[self.index][:, 0]
 
     @property
     def cats(self) -> dict[str, Any]:
@@ -90,9 +104,13 @@ class Entry:
     def tokenizer(self) -> str | None:
         return self.docbin.flags[self.index].get("tokenizer")
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        return self.docbin.flags[0].get("reading", {})
+
     def doc(self, vocab: Vocab) -> Doc:
         source, i = self.docbin, self.index
-        words, spaces = source.tokens[i][:, 0].tolist(), source.spaces[i].ravel().tolist()
+        words, spaces = self.orths.tolist(), source.spaces[i].ravel().tolist()
         doc = Doc(vocab, words=words, spaces=None if source.flags[i].get("has_unknown_spaces") else spaces)
         doc.from_array(source.attrs, source.tokens[i])  # type: ignore[arg-type]
         doc.cats = dict(self.cats)

@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from gzip import BadGzipFile
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,24 @@ from spacy.vocab import Vocab
 from ..errors import HanError
 from .delimited import read_delimited
 from .docbins import docbin_files, holds_docbins, read_entries
+from .frames import arrow_rows
 from .grids import find_header, to_table
-from .tables import SAMPLE_ROWS, GivenTokens, ReadOptions, Row, Table, locate, open_binary, read_lines, suffix
+from .options import ReadOptions
+from .tables import (
+    PART_NAMES,
+    SAMPLE_ROWS,
+    GivenTokens,
+    Row,
+    Table,
+    encoding_of,
+    given_tokens,
+    locate,
+    open_binary,
+    read_lines,
+    suffix,
+    table_of,
+)
 
-_SPLITS = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S+)")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
@@ -26,36 +40,32 @@ _JSON = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".ss", *_SPREADSHEETS, *_PARQUET, *_JSON)
 
 
-def read_table(path: Path, options: ReadOptions) -> Table:
-    if not path.exists():
-        raise HanError(f"{path} does not exist. Check its name and folder.")
+def read_table(path: Path, options: ReadOptions, part: str | None = None) -> Table:
+    """Files of another part than `part` need not be read."""
     if holds_docbins(path):
-        return Table(["text", "cats"], _docbins(path))
+        return Table(["text", "cats"], _docbins(path, part))
     if path.is_dir():
-        return _from_rows(_folder(path, options))
+        return table_of(_folder(path, options))
     if suffix(path) in _SPREADSHEETS:
         return _spreadsheet(path, options)
     if suffix(path) in _PARQUET:
-        return _from_rows(_parquet(path))
+        return table_of(_parquet(path))
     if suffix(path) in _JSON:
-        return _from_rows(_json(path, options))
+        return table_of(_json(path, options))
     if suffix(path) == ".ss":
-        return _from_rows(_tang(path, options))
+        return table_of(_tang(path, options))
     if suffix(path) in (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".pdf", ".docx", ".numbers"):
         raise HanError(f"{path}: {suffix(path)} files cannot be read. Unpack it, or save it as CSV or xlsx.")
-    head = [line for line in islice(read_lines(path, options.encoding), 20) if line.strip()]
+    head = [line for line in islice(read_lines(path, encoding_of(path, options)), 20) if line.strip()]
     if sum(bool(_FASTTEXT_LABEL.search(line)) for line in head) > len(head) / 3:
-        return _from_rows(_fasttext(path, options))
+        return table_of(_fasttext(path, options))
     return read_delimited(path, options)
 
 
-def _from_rows(rows: Iterator[Row]) -> Table:
-    sample = list(islice(rows, SAMPLE_ROWS))
-    return Table(list(dict.fromkeys(name for row in sample for name in row.fields)), chain(sample, rows))
-
-
 def _numbered_lines(path: Path, options: ReadOptions) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(read_lines(path, options.encoding), 1) if line.strip())
+    return (
+        (number, line) for number, line in enumerate(read_lines(path, encoding_of(path, options)), 1) if line.strip()
+    )
 
 
 def _fasttext(path: Path, options: ReadOptions) -> Iterator[Row]:
@@ -83,7 +93,7 @@ def _json(path: Path, options: ReadOptions) -> Iterator[Row]:
     if not head or head[0][0] + head[0][-1] == "{}" and len(head) == 2:
         items = ((number, _parse(path, number, line)) for number, line in _numbered_lines(path, options))
     else:
-        items = enumerate(_objects(_parse(path, 1, "".join(read_lines(path, options.encoding)))), 1)
+        items = enumerate(_objects(_parse(path, 1, "".join(read_lines(path, encoding_of(path, options))))), 1)
     for number, item in items:
         if not isinstance(item, dict):
             raise HanError(f'{locate(path, number)} is not an object. Write {{"text": "...", "label": "..."}}.')
@@ -118,9 +128,8 @@ def _parquet(path: Path) -> Iterator[Row]:
 
     try:
         with open_binary(path) as file:
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=SAMPLE_ROWS)
-            for number, fields in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield Row(number, fields)
+            table = pyarrow.parquet.ParquetFile(file)
+            yield from arrow_rows(table.schema_arrow, table.iter_batches(batch_size=SAMPLE_ROWS), first=1)
     except (pyarrow.ArrowException, EOFError, zlib.error, BadGzipFile) as error:
         raise HanError(f"{path} is cut short or is not a Parquet file. Export it again. ({error})") from error
 
@@ -131,7 +140,9 @@ def _spreadsheet(path: Path, options: ReadOptions) -> Table:
     try:
         with open_binary(path) as file:
             book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        names = [name for name in book.sheet_names if options.sheet in (None, name)]
+        remembered = options.remembered and options.remembered.sheet
+        wanted = options.sheet or (remembered if remembered in book.sheet_names else None)
+        names = [name for name in book.sheet_names if wanted in (None, name)]
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
     except (CalamineError, EOFError, zlib.error, BadGzipFile) as error:
         raise HanError(f"{path} cannot be opened as a spreadsheet. Save it again as xlsx. ({error})") from error
@@ -140,7 +151,7 @@ def _spreadsheet(path: Path, options: ReadOptions) -> Table:
     if sheets and not best:
         return Table([], iter([]))
     if len(best) != 1:
-        raise HanError(f"It is unclear which sheet of {path} to read. Give --sheet, one of: {book.sheet_names}.")
+        raise HanError(f"It is unclear which sheet of {path} to read. Give `sheet=`, one of: {book.sheet_names}.")
     rows, at = sheets[best[0]], headers[best[0]][0]
     # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.
     whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row] for row in rows[at + 1 :])
@@ -156,26 +167,25 @@ def _folder(path: Path, options: ReadOptions) -> Iterator[Row]:
     """A folder for each label, perhaps within train/ and test/ as in aclImdb; or just files of text."""
     children = [child for child in _visible(path, "*") if child.is_dir()]
     is_split = any(child.name.lower() == "train" and any(p.is_dir() for p in child.iterdir()) for child in children)
-    roots = [(c, _SPLITS[c.name.lower()]) for c in children if c.name.lower() in _SPLITS] if is_split else [(path, "")]
-    for root, split in roots:
+    roots = (
+        [(c, PART_NAMES[c.name.lower()]) for c in children if c.name.lower() in PART_NAMES]
+        if is_split
+        else [(path, "")]
+    )
+    for root, part in roots:
         # aclImdb keeps its unlabelled reviews in unsup/, and notes in loose files beside the labels' folders.
         labels = [child for child in _visible(root, "*") if child.is_dir() and child.name != "unsup"]
         for folder in labels or [root]:
             for file in filter(Path.is_file, _visible(folder, "**/*")):
-                name = file.relative_to(path).as_posix()
-                fields = {"file": name, "text": "".join(read_lines(file, options.encoding))}
-                yield Row(name, fields | ({"label": folder.name} if labels else {}), split=split or None)
+                name = file.relative_to(path)
+                fields = {"file": name.as_posix(), "text": "".join(read_lines(file, encoding_of(file, options)))}
+                yield Row(name, fields | ({"label": folder.name} if labels else {}), part=part or None)
 
 
-def _docbins(path: Path) -> Iterator[Row]:
+def _docbins(path: Path, part: str | None) -> Iterator[Row]:
     number = 0
-    for file in docbin_files(path):
+    for file, own_part in docbin_files(path, part).items():
         vocab = Vocab()
-        top = file.relative_to(path).parts[0] if path.is_dir() else ""
         for entry in read_entries(file, vocab):
-            doc, tokens, number = entry.doc(vocab), None, number + 1
-            if len(doc) > 1 and doc.has_annotation("SENT_START"):
-                tokens = GivenTokens(
-                    *map(list, zip(*((t.text, bool(t.whitespace_), bool(t.is_sent_start)) for t in doc)))
-                )
-            yield Row(number, {"text": doc.text, "cats": doc.cats}, tokens, _SPLITS.get(Path(top).stem))
+            doc, number = entry.doc(vocab), number + 1
+            yield Row(number, {"text": doc.text, "cats": doc.cats}, given_tokens(doc), own_part)

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..errors import HanError
 from .columns import label_names, text_names
-from .tables import ReadOptions, Row, Table, locate
+from .options import ReadOptions
+from .tables import Row, Table, locate
 
 Cells = Sequence[Any]
 
-_MOST_TITLE_ROWS = 30
+_MAX_TITLE_ROWS = 30
 
 
 def count_filled(cells: Cells) -> int:
@@ -37,7 +38,7 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int
         return len(names)
 
     width = usual_width(sample)
-    wide = [i for i, cells in enumerate(sample[:_MOST_TITLE_ROWS]) if count_filled(cells) >= min(2, width)]
+    wide = [i for i, cells in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(cells) >= min(2, width)]
     # One familiar word further down, past a row as wide as the table, is more likely a cell of data.
     first_full = next((i for i in wide if count_filled(sample[i]) >= width), len(sample))
     best = max((i for i in wide if i <= first_full or known(i) > 1), key=known, default=0)
@@ -46,15 +47,20 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int
     return best, known(best)
 
 
+def unique_names(header: Iterable[Any]) -> list[str]:
+    seen: Counter[str] = Counter()
+    names = []
+    for i, name in enumerate(map(str, header), 1):
+        seen[name] += 1
+        names.append(f"column {i}" if not name else name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
 def to_table(path: Path, header: Cells, rows: Iterable[tuple[int, Cells]]) -> Table:
     header = [str(cell).strip() for cell in header]
     while header and not header[-1]:
         header.pop()
-    seen: Counter[str] = Counter()
-    names = []
-    for i, name in enumerate(header, 1):
-        seen[name] += 1
-        names.append(f"column {i}" if not name else name if seen[name] == 1 else f"{name} ({seen[name]})")
+    names = unique_names(header)
 
     def named() -> Iterator[Row]:
         for number, cells in rows:

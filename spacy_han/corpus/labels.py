@@ -5,12 +5,12 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
 Labels = dict[str, float]
-"""Labels that a row names. A value of 0 says outright that the label does not apply."""
+"""Labels that a row names, and their probabilities. A value of 0 says outright that the label does not apply."""
 
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:\.0+|,00?)")
 _FLAGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
@@ -36,6 +36,34 @@ def as_flag(value: Any) -> float | None:
     return _FLAGS.get(spelling(value).casefold())
 
 
+def as_probability(value: Any) -> float | None:
+    if not isinstance(value, int | float):
+        if (flag := as_flag(value)) is not None:
+            return flag
+        try:
+            value = float(spelling(value))
+        except ValueError:
+            return None
+    return float(value) if 0 <= value <= 1 else None
+
+
+def is_distribution(labels: Labels) -> bool:
+    """Whether the values add up to 1, allowing for rounding. Those of a row with one true label do."""
+    return abs(sum(labels.values()) - 1) <= 0.021
+
+
+def true_labels(labels: Labels) -> list[str]:
+    """Soft labels count as the most probable one if they add up to 1, or else as those from 0.5 up."""
+    if is_distribution(labels):
+        return [max(labels, key=labels.__getitem__)]
+    return [label for label, value in labels.items() if value >= 0.5]
+
+
+def merge_labels(labels: Labels, rename: Callable[[str], str]) -> Labels:
+    """Of labels that get the same new name, the highest value stands."""
+    return {rename(label): value for label, value in sorted(labels.items(), key=lambda pair: pair[1])}
+
+
 def parse_labels(cell: Any, separator: str | None) -> tuple[Labels, bool] | None:
     """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
     if isinstance(cell, str) and re.fullmatch(r"""\s*(\[\s*(['"\d].*)?\]|\{\s*['"].*\})\s*""", cell):
@@ -44,11 +72,11 @@ def parse_labels(cell: Any, separator: str | None) -> tuple[Labels, bool] | None
         except (ValueError, SyntaxError):
             raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']") from None
     if isinstance(cell, dict):
-        flags = {spelling(name): as_flag(value) for name, value in cell.items() if spelling(value)}
-        for name, flag in flags.items():
-            if flag is None:
-                raise ValueError(f"the label {name!r} has a value other than 0 or 1. Use 0, 1, or leave it empty")
-        return (flags, False) if flags else None  # type: ignore[return-value]
+        values = {spelling(name): as_probability(value) for name, value in cell.items() if spelling(value)}
+        for name, value in values.items():
+            if value is None:
+                raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")
+        return (values, False) if values else None  # type: ignore[return-value]
     if separator and not isinstance(cell, list | tuple | set):
         cell = (cell if isinstance(cell, str) else spelling(cell)).split(separator)
     if isinstance(cell, list | tuple | set):

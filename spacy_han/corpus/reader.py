@@ -1,4 +1,4 @@
-"""The training reader. Unlike `spacy.Corpus.v1` it keeps a file's own tokens and sentences, and streams."""
+"""The training reader. Unlike `spacy.Corpus.v1` it keeps given tokens, sentences and soft labels, and streams."""
 
 import random
 from collections.abc import Iterable, Iterator
@@ -7,17 +7,32 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from spacy.attrs import ORTH
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 
 from ..errors import HanError
 from .docbins import GIVEN, Entry, docbin_files, read_entries
-from .tables import locate, too_long
+from .records import make_doc
+from .tables import given_tokens, locate, too_long
 from .tokenizer import tokenizer_name
 
 # Shuffling holds about this many tokens, or one file if that is larger.
 _SHUFFLED_TOKENS = 4_000_000
+
+
+class SoftLabel(float):
+    """A target between 0 and 1. The stock pipes compute the right gradient for one, but first refuse any value
+    that does not equal 0 or 1. So this compares as the nearer of those."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return other == (self > 0.501)
+
+    __hash__ = None  # type: ignore[assignment]
 
 
 class Survey(NamedTuple):
@@ -26,31 +41,32 @@ class Survey(NamedTuple):
 
 
 class Corpus:
-    def __init__(self, path: Path | None, shuffle: bool = False, limit: int = 0) -> None:
-        self.path, self.shuffle, self.limit = path, shuffle, limit
-        self._examples: tuple[Language, list[Example]] | None = None
+    def __init__(self, path: Path | None, shuffle: bool = False, limit: int = 0, part: str | None = None) -> None:
+        self.path, self.shuffle, self.limit, self.part = path, shuffle, limit, part
+        self._examples: tuple[Language, str, list[Example]] | None = None
         self._only_file: tuple[Language, list[Entry]] | None = None
 
     @cached_property
     def files(self) -> list[Path]:
         if self.path is None:
-            raise HanError("The config names no corpus. Give --paths.train and --paths.dev.")
-        return docbin_files(Path(self.path))
+            raise HanError("The config names no corpus. Set paths.train and paths.dev.")
+        return list(docbin_files(Path(self.path), self.part))
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
         """spaCy reads the training set four times before its first step, and the dev set at each evaluation.
         So the examples of one whole pass are kept, unless they are a folder of shards with no limit."""
-        if self._examples and self._examples[0] is nlp:
-            kept = self._examples[1]
+        tokenizer = tokenizer_name(nlp)
+        if self._examples and self._examples[:2] == (nlp, tokenizer):
+            kept = self._examples[2]
             yield from random.sample(kept, len(kept)) if self.shuffle else kept
             return
-        kept, keep, tokenizer = [], self.limit or len(self.files) == 1, tokenizer_name(nlp)
+        kept, keep = [], self.limit or len(self.files) == 1
         for entry in self.entries(nlp, random.getrandbits(32) if self.shuffle else None):
             example = make_example(nlp, entry, tokenizer)
             if keep:
                 kept.append(example)
             yield example
-        self._examples = (nlp, kept) if keep else None
+        self._examples = (nlp, tokenizer, kept) if keep else None
 
     def inputs(self, nlp: Language, seed: int | None) -> Iterator[tuple[Doc, dict[str, float]]]:
         """The Docs that the model reads, and their true cats."""
@@ -86,15 +102,13 @@ class Corpus:
 
 def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
     """The stored tokens where they are right, or else those of the pipeline's own tokenizer."""
-    if entry.tokenizer in (GIVEN, tokenizer):
-        return doc
-    if len(doc) > 1 and doc.has_annotation("SENT_START"):
-        starts = [token.is_sent_start for token in doc]
-        words, spaces = [token.text for token in doc], [bool(token.whitespace_) for token in doc]
-        return Doc(nlp.vocab, words=words, spaces=spaces, sent_starts=starts)  # type: ignore[arg-type]
-    if len(text := doc.text) > nlp.max_length:
-        raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
-    return nlp.make_doc(text)
+    if entry.tokenizer not in (GIVEN, tokenizer):
+        text, tokens = doc.text, given_tokens(doc)
+        if tokens is None and len(text) > nlp.max_length:
+            raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
+        doc = make_doc(nlp, text, tokens)
+    entry.notes.attach(doc)
+    return doc
 
 
 def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = False) -> Example:
@@ -106,7 +120,7 @@ def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = 
     doc = _make_input(nlp, entry, reference, tokenizer)
     if cats_only:
         reference = Doc(nlp.vocab)
-        reference.cats = entry.cats
+    reference.cats = {label: SoftLabel(value) if 0 < value < 1 else value for label, value in entry.cats.items()}
     return Example(doc, reference)
 
 
@@ -125,6 +139,18 @@ def survey(nlp: Language, corpus: Any) -> Survey:
     return Survey(list(labels), lengths)
 
 
+def holds_any(nlp: Language, corpus: Any, docs: Iterable[Doc]) -> bool:
+    """Whether any of these reference Docs is in the corpus, with the same cats."""
+
+    def key(orths: np.ndarray, cats: dict[str, float]) -> tuple:
+        return orths.tobytes(), *((label, float(value)) for label, value in cats.items())
+
+    wanted = {key(doc.to_array(ORTH), doc.cats) for doc in docs}
+    if isinstance(corpus, Corpus):
+        return any(key(entry.orths, entry.cats) in wanted for entry in corpus.entries(nlp, None))
+    return any(key(eg.reference.to_array(ORTH), eg.reference.cats) in wanted for eg in corpus(nlp))
+
+
 def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, dict[str, float]]]:
     """Input Docs and their true cats from any reader, up to about `tokens` tokens. Ours draws them at random."""
     if isinstance(corpus, Corpus):
@@ -139,4 +165,10 @@ def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, 
 
 
 def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0) -> Corpus:
+    """Reads DocBins for training.
+
+    path: A DocBin, or a folder of them.
+    shuffle: Whether each pass has a new random order.
+    limit: The most documents in a pass, or 0 for all.
+    """
     return Corpus(path, shuffle, limit)

@@ -28,7 +28,7 @@ _SYMBOL = rf"(?:[^\w\s<]|_|<(?!{_BR}))"
 _WHOLE = re.compile(rf"([^a-zA-Z0-9\s](?:(?<=<){_BR}|(?<![^\W_]){_SYMBOL}{{15,}}+) ?)")
 _PIECE = re.compile(r"\S{1,400} ?|\s+")
 _CHARACTER = re.compile(rf"(?:<{_BR}|\S) ?|\s+")
-_MOST_CACHED = 150_000
+_MAX_CACHED = 150_000
 # No English suffix or infix starts with a letter, except a unit after a digit. Testing that first spares
 # most characters the long list of rules. It holds only for spaCy's own two lists, known by their checksums.
 _ENGLISH_BREAK = r"(?=[^a-zA-Z]|(?<=[0-9]))"
@@ -49,7 +49,7 @@ def _make_doc(
     if None in packed:
         new = split(list(dict.fromkeys(piece for piece, rows in zip(pieces, packed) if rows is None)))
         packed = [rows or new[piece] for piece, rows in zip(pieces, packed)]
-        if len(cache) < _MOST_CACHED and not vocab.in_memory_zone:  # type: ignore[attr-defined]
+        if len(cache) < _MAX_CACHED and not vocab.in_memory_zone:  # type: ignore[attr-defined]
             cache.update(new)  # A memory zone's strings end with it, so its pieces cannot be kept.
     table = np.frombuffer(b"".join(packed), dtype=np.uint64).reshape(-1, 3)
     doc = Doc(vocab, words=table[:, 0].tolist(), spaces=table[:, 2].astype(bool).tolist())
@@ -111,13 +111,19 @@ def _worth_aligning(examples: Iterable[Any]) -> list[Any]:
 
 
 def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
-    """`segmenter` applies to Chinese. Other languages with a segmenter of their own keep it."""
+    """spaCy's tokens for the pipeline's language, from a cache. A language with its own segmenter keeps it.
+
+    segmenter: For Chinese, "char" or "jieba".
+    """
     if segmenter not in ("char", "jieba"):
         raise HanError(f"nlp.tokenizer.segmenter must be 'char' or 'jieba', but it is {segmenter!r}.")
 
     def create(nlp: Language) -> Any:
         if nlp.lang == "zh" and segmenter == "jieba":
             require_extra("jieba", "jieba", "The jieba segmenter")
+            import jieba
+
+            jieba.setLogLevel("WARNING")  # It would print four lines about its dictionary.
             return ChineseTokenizer(nlp.vocab, Segmenter.jieba)
         if nlp.lang == "zh":
             return CharacterTokenizer(nlp.vocab)
@@ -126,7 +132,7 @@ def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
             return own
         suffixes, infixes = _gated(own.suffix_search), _gated(own.infix_finditer)
         rules = (own.rules, own.prefix_search, suffixes, infixes, own.token_match, own.url_match)
-        return WordTokenizer(nlp.vocab, *rules, max_cache_size=_MOST_CACHED)
+        return WordTokenizer(nlp.vocab, *rules, max_cache_size=_MAX_CACHED)
 
     return create
 
@@ -139,5 +145,12 @@ def _gated(method: Any) -> Any:
 
 
 def tokenizer_name(nlp: Language) -> str:
-    """Equal for pipelines that tokenise alike."""
-    return " ".join([str(nlp.lang), *map(str, nlp.config["nlp"]["tokenizer"].values())])
+    """Equal for pipelines that tokenise alike. The checksum covers rules that code has changed."""
+    tokenizer: Any = nlp.tokenizer
+    rules = b""
+    if isinstance(tokenizer, Tokenizer):
+        matchers = ("prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match")
+        patterns = [getattr(getattr(tokenizer, name), "__self__", None) for name in matchers]
+        rules = repr([tokenizer.rules, *(getattr(one, "pattern", one) for one in patterns)]).encode()  # type: ignore
+    settings = map(str, nlp.config["nlp"]["tokenizer"].values())
+    return " ".join([str(nlp.lang), *settings, f"{zlib.crc32(type(tokenizer).__name__.encode() + rules):08x}"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 
-from ..bridge.batches import sentence_sizes
 from ..bridge.pipes import Component, find_classifier
 from ..errors import HanError
-from ..report.heatmap import View, render_heatmaps
+from ..features.tokens import Tokens
+from ..report.heatmap import View, inline_frame, render_heatmaps
 from .attribution import METHODS, attribute
 
-_MOST_LABELS_ON_A_PAGE = 12
+_MAX_LABELS_PER_PAGE = 12
 
 
 @dataclass(eq=False)
@@ -71,14 +70,10 @@ class Explanation:
         return render_heatmaps([view_of(self)])
 
     def _repr_html_(self) -> str:
-        height = min(720, 260 + 34 * len(self._sizes) + len(self.doc) // 2)
-        return (
-            f'<iframe title="Explanation" sandbox="allow-scripts" srcdoc="{escape(self.to_html())}" '
-            f'style="width:100%;height:{height}px;border:0;resize:vertical"></iframe>'
-        )
+        return inline_frame("Explanation", self.to_html(), min(720, 260 + 34 * len(self._sizes) + len(self.doc) // 2))
 
 
-def view_of(explanation: Explanation, truth: list[str] | None = None, labels: int = _MOST_LABELS_ON_A_PAGE) -> View:
+def view_of(explanation: Explanation, truth: list[str] | None = None, labels: int = _MAX_LABELS_PER_PAGE) -> View:
     """What a page shows: the evidence for the explained label, the true ones and the most probable others."""
     component, cats = explanation._component, explanation.cats
     ranked = [explanation.label, *(truth or []), *sorted(cats, key=cats.__getitem__, reverse=True)]
@@ -87,6 +82,11 @@ def view_of(explanation: Explanation, truth: list[str] | None = None, labels: in
         (other,) = attribute(component, [explanation.doc], component.labels.index(label), explanation.method)
         scores[label] = other.token_scores
     return View(explanation.doc, explanation.sentences, cats, explanation.attention, scores, truth)
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise HanError(f"There is no method {method!r}. Use one of: {', '.join(METHODS)}.")
 
 
 def explain(
@@ -114,8 +114,7 @@ def explain_many(
     labels = classifier.labels
     if isinstance(texts, str | Doc):
         raise HanError("explain_many takes a list of texts. For a single one, use explain.")
-    if method not in METHODS:
-        raise HanError(f"There is no method {method!r}. Use one of: {', '.join(METHODS)}.")
+    check_method(method)
     if label is not None and label not in labels:
         raise HanError(f"The model has no label {label!r}. Its labels are: {', '.join(labels)}.")
     place = nlp.pipe_names.index(classifier.name)
@@ -124,10 +123,17 @@ def explain_many(
         # The pass that explains also predicts, so the classifier itself is not run again.
         docs = list(nlp.pipe(batch, disable=nlp.pipe_names[place:], batch_size=batch_size))
         found = attribute(classifier, docs, None if label is None else labels.index(label), method)
-        for doc, result, sizes in zip(docs, found, sentence_sizes(classifier.shim, docs)):
+        for doc, result, sizes in zip(docs, found, _sentence_sizes(classifier, docs)):
             cats = dict(zip(labels, result.probabilities.tolist()))
             doc.cats.update(cats)
             scores = result.token_scores, result.attention, method, result.logit, result.baseline_logit
             explanations.append(Explanation(doc, labels[result.label], cats, *scores, classifier, sizes))
         list(nlp.pipe(docs, disable=nlp.pipe_names[: place + 1], batch_size=batch_size))
     return explanations
+
+
+def _sentence_sizes(component: Component, docs: list[Doc]) -> list[np.ndarray]:
+    network: Any = component.shim.settings.branches[0]
+    filled = [doc for doc in docs if len(doc)]
+    sizes = iter(network.find_sentences(Tokens(filled)).split() if filled else [])
+    return [next(sizes) if len(doc) else np.zeros(0, dtype=np.int64) for doc in docs]

@@ -4,7 +4,6 @@ The logit is log(p / (1 - p)) for the label's probability p, in either pipe. The
 with every input vector and n-gram value at zero.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,18 +12,18 @@ import torch
 from spacy.tokens import Doc
 from torch import Tensor
 
-from ..bridge.batches import Prepared, annotate, groups, prepare, probabilities
+from ..bridge.model import annotate_docs
 from ..bridge.pipes import Component
-from ..features.tokens import Column
-from ..nn.classifier import Inputs, Output, probed
+from ..classifier import Outputs
+from ..errors import warn
 from ..nn.mode import Mode
-from ..nn.segments import to_device
+from ..nn.tensors import to_device
 
 METHODS = ("gradient", "integrated")
 
 # Integrated gradients is refined until a document's scores add up this closely.
 _TOLERANCE = 0.01
-_STEPS, _MOST_SPLITS = 16, 200
+_STEPS, _MAX_SPLITS = 16, 200
 
 
 class Attribution(NamedTuple):
@@ -40,15 +39,15 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
     """For `label`, or each Doc's most probable one. Leaves attention on the Docs, as predicting does."""
     nothing = np.zeros(0, dtype=np.float32)
     results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, None)] * len(docs)
-    for group in groups(docs, component.shim.device):
+    classifier = component.classifier
+    for group in classifier.groups(docs):
         run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
-        logits, scores, output = run.at(1.0)
-        attention = annotate(component.shim, run.prepared, run.inputs, output)
-        cats = probabilities(component.shim.module.logits(output.branches.detach()), component.exclusive).cpu().numpy()
-        for place, i in enumerate(group):
-            tokens = slice(run.prepared.lengths.starts[place], run.prepared.lengths.ends[place])
-            values = cats[place], scores[tokens].astype(np.float32), attention[tokens], float(logits[place])
-            results[i] = Attribution(int(run.labels[place]), *values, None)
+        logits, scores, outputs = run.at(1.0)
+        attention = annotate_docs(classifier, run.batch, outputs.attention)
+        cats = classifier.probabilities(outputs.logits.detach()).cpu().numpy()
+        per_doc = map(run.batch.documents.split, (scores.astype(np.float32), attention))
+        for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist()):
+            results[i] = Attribution._make([*values, None])
         if method == "integrated":
             _integrate(component, docs, group, results)
     return results
@@ -57,7 +56,7 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
 def _integrate(component: Component, docs: Sequence[Doc], group: list[int], results: list[Attribution]) -> None:
     """Sundararajan et al. 2017: the mean gradient along the line from the baseline, times the input."""
     run = _Run(component, [docs[i] for i in group], np.array([results[i].label for i in group]))
-    parts = Column(run.integral(0, 1, _STEPS), run.prepared.lengths.lengths).split()
+    parts = run.batch.documents.split(run.integral(0, 1, _STEPS))
     for i, scores, baseline in zip(group, parts, run.at(0.0)[0].tolist()):
         logit = results[i].logit
         if not _adds_up(scores, logit - baseline):
@@ -68,7 +67,7 @@ def _integrate(component: Component, docs: Sequence[Doc], group: list[int], resu
 def _refine(run: "_Run", baseline: float, logit: float) -> np.ndarray:
     """Attention can switch within a tiny stretch of the line. Halve the stretch that misses its change most."""
     logits, stretches = {0.0: baseline, 1.0: logit}, {(0.0, 1.0): run.integral(0, 1, 1)}
-    for _ in range(_MOST_SPLITS):
+    for _ in range(_MAX_SPLITS):
         low, high = max(stretches, key=lambda ends: abs(stretches[ends].sum() - logits[ends[1]] + logits[ends[0]]))
         middle = (low + high) / 2
         logits[middle] = float(run.at(middle)[0][0])
@@ -77,7 +76,7 @@ def _refine(run: "_Run", baseline: float, logit: float) -> np.ndarray:
         scores = np.sum(list(stretches.values()), axis=0)
         if _adds_up(scores, logit - baseline):
             return scores
-    warnings.warn("Integrated gradients did not add up to the change in the logit for one text.", stacklevel=2)
+    warn("Integrated gradients did not add up to the change in the logit for one text.")
     return scores
 
 
@@ -89,27 +88,23 @@ class _Run:
     """Passes over one batch, whose features and embeddings are computed once."""
 
     def __init__(self, component: Component, docs: list[Doc], labels: np.ndarray | None) -> None:
-        self.module, self.exclusive = component.shim.module, component.exclusive
-        self.prepared: Prepared = prepare(component.pipe.model, docs)
+        self.classifier = component.classifier
         with torch.no_grad():
-            self.inputs: Inputs = self.module.embed(self.prepared.batch, Mode())
+            self.batch, self.inputs = self.classifier.embed(docs, component.pipe.model.layers, Mode())
         self.labels: np.ndarray = np.zeros(0) if labels is None else labels
 
     @torch.enable_grad()
-    def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Output]:
+    def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""
-        inputs = probed(self.inputs, scale)
-        output = self.module(self.prepared.batch, inputs, Mode())
-        logits = self.module.logits(output.branches)
+        probes = [branch.probe(own, scale) for branch, own in zip(self.classifier.branches, self.inputs)]
+        outputs = self.classifier([probe.inputs for probe in probes], Mode())
+        logits = self.classifier.mixed(outputs.logits)
         if not len(self.labels):
             self.labels = logits.argmax(1).cpu().numpy()
         target = self._log_odds(logits)
-        leaves = [leaf for leaf in (inputs.sequences.probe, inputs.ngram_values) if leaf is not None]
-        gradients = [gradient.cpu().numpy() for gradient in torch.autograd.grad(target.sum(), leaves)]
-        scores = np.bincount(inputs.tokens, gradients[0]) / (scale or 1)
-        if (ngrams := self.prepared.batch.ngrams) and (owners := self.prepared.ngram_owners) is not None:
-            scores += np.bincount(owners, _spread(gradients[1] * ngrams[1]), minlength=len(scores))
-        return target.detach().cpu().numpy(), scores, output
+        gradients = torch.autograd.grad(target.sum(), [probe.leaf for probe in probes])
+        scores = np.sum([probe.token_scores(gradient) for probe, gradient in zip(probes, gradients)], axis=0)
+        return target.detach().cpu().numpy(), scores, outputs
 
     def integral(self, low: float, high: float, steps: int) -> np.ndarray:
         """Of the token scores over a stretch of scales, by Gauss-Legendre quadrature."""
@@ -120,13 +115,4 @@ class _Run:
     def _log_odds(self, logits: Tensor) -> Tensor:
         index = to_device(self.labels, logits.device)[:, None]
         own = logits.gather(1, index)[:, 0]
-        return own - logits.scatter(1, index, -torch.inf).logsumexp(1) if self.exclusive else own
-
-
-def _spread(terms: np.ndarray) -> np.ndarray:
-    """Share each n-gram's term equally among its units. `terms[i, n - 1]` is the n-gram starting at unit i."""
-    shares = np.zeros(len(terms))
-    for n in range(1, min(terms.shape) + 1):
-        for offset in range(n):
-            shares[offset:] += terms[: len(terms) - offset, n - 1] / n
-    return shares
+        return own - logits.scatter(1, index, -torch.inf).logsumexp(1) if self.classifier.exclusive else own

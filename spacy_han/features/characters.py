@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from spacy.strings import hash_string  # type: ignore[attr-defined]
 
-from .lookup import Lookup
-from .tokens import Column, Tokens
+from .tokens import Tokens
 
 
 class Characters(NamedTuple):
@@ -33,11 +32,10 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
 
     pieces = tokens.texts().tolist()
     widths = np.fromiter(map(len, pieces), np.int64, len(pieces))
-    bounds = zip(tokens.starts.tolist(), tokens.lengths.cumsum().tolist())
     # The separators keep a phrase from spanning two documents.
-    text = simplify("\n".join("".join(pieces[first:last]) for first, last in bounds))
+    text = simplify("\n".join("".join(pieces[first:last]) for first, last in tokens.documents.bounds()))
     real = np.ones(len(text), dtype=bool)
-    real[(np.add.reduceat(widths, tokens.starts) + 1).cumsum()[:-1] - 1] = False
+    real[(np.add.reduceat(widths, tokens.documents.starts) + 1).cumsum()[:-1] - 1] = False
     codes = encode(text)[real].astype(np.uint64)
     keys = _syllable_keys(tones)[readings(tones)(text)[real]] if pinyin else np.zeros_like(codes)
     return Characters(codes, np.repeat(np.arange(len(tokens)), widths), keys)
@@ -52,14 +50,3 @@ def homophone_groups(codes: np.ndarray) -> np.ndarray:
     from .pinyin import readings
 
     return readings(False).usual[codes]
-
-
-class CharacterIds:
-    def __init__(self, characters: Lookup, syllables: Lookup, *, pinyin: bool, tones: bool) -> None:
-        self.characters, self.syllables, self.pinyin, self.tones = characters, syllables, pinyin, tones
-
-    def __call__(self, tokens: Tokens, sentences: Column) -> dict[str, Column]:
-        found = read_characters(tokens, pinyin=self.pinyin, tones=self.tones)
-        owners = tokens.local(found.owners)
-        ids = np.stack([self.characters(found.codes), self.syllables(found.syllables)], 1)
-        return {"ids": Column(ids, owners.counts), "owners": owners}

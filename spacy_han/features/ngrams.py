@@ -11,55 +11,43 @@ import numpy as np
 import scipy.sparse
 
 from ..jit import compiled
-from .census import Census
+from ..ragged import Ragged, Segments
 from .characters import read_characters
 from .lookup import Lookup, count_keys, scatter
-from .tokens import Column, Tokens
+from .tokens import CorpusStats, Tokens
 
 _ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
 _SMOOTHING = 4.0
-_LONGER = 0.7
+_LENGTH_DISCOUNT = 0.7
 
 
-def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Column]:
+def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged]:
     """[units, size] The keys of the n-grams that start at each word or character, and the units' tokens."""
-    # Line breaks must not part a phrase. A blank document keeps a token, so that none is without units.
-    wanted = ~tokens.blank
-    wanted[tokens.starts] |= ~np.logical_or.reduceat(wanted, tokens.starts)
+    wanted = tokens.not_blank(tokens.documents)  # Line breaks must not part a phrase.
     if unit == "word":
         units, owners = tokens.lower, np.arange(len(tokens))
     else:
         units, owners, _ = read_characters(tokens)
     kept = wanted[owners]
-    column = tokens.local(owners[kept])
-    return _hash(units[kept], column.counts, size), column
+    local = tokens.documents.to_local(owners[kept])
+    return _hash(units[kept], local.segments.lengths, size), local
 
 
-class NGramIds:
-    def __init__(self, ngrams: Lookup, scales: np.ndarray, unit: str, size: int) -> None:
-        self.ngrams, self.scales, self.unit, self.size = ngrams, np.array(scales), unit, size
-
-    def __call__(self, tokens: Tokens, sentences: Column) -> dict[str, Column]:
-        keys, owners = ngram_keys(tokens, self.unit, self.size)
-        rows = self.ngrams(keys)  # An absent n-gram gets row 0, whose scale is 0.
-        values = _weigh(rows.ravel(), self.scales.take(rows.ravel()), owners.counts * self.size).reshape(rows.shape)
-        return {
-            "ngram_rows": Column(rows.astype(np.int32), owners.counts),
-            "ngram_values": Column(values, owners.counts),
-            "ngram_owners": Column(owners.values.astype(np.int32), owners.counts),
-        }
+def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments) -> np.ndarray:
+    """[units, size] Each occurrence's share of its n-gram's weight in its document."""
+    return _weigh(rows.ravel(), scales.take(rows.ravel()), documents.lengths * rows.shape[1]).reshape(rows.shape)
 
 
-def choose_ngrams(census: Census, unit: str, size: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+def choose_ngrams(corpus: CorpusStats, unit: str, size: int, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The keys of up to `most` n-grams, those in the most documents, and their scales."""
     present, documents, seen = [], [], 0
-    for tokens in census.batches:
-        keys, owners = ngram_keys(tokens, unit, size)
-        _, first = _repeats(keys.ravel().view(np.int64), owners.counts * size)
+    for tokens in corpus.batches:
+        keys, (_, units) = ngram_keys(tokens, unit, size)
+        _, first = _repeats(keys.ravel().view(np.int64), units.lengths * size)
         first &= keys.ravel() != _ABSENT
         present.append(keys.ravel()[first])
-        documents.append(np.repeat(np.arange(len(owners.counts), dtype=np.int32), owners.counts * size)[first])
-        seen += len(owners.counts)
+        documents.append(np.repeat(units.owners.astype(np.int32), size)[first])
+        seen += len(units)
     keys, frequencies = count_keys(present, least=2)
     if len(keys) < most:  # There is room for the words and pairs that one document alone has.
         keys, frequencies = count_keys(present)
@@ -76,11 +64,11 @@ def choose_ngrams(census: Census, unit: str, size: int, most: int) -> tuple[np.n
         (np.ones(len(rows), np.float32), rows, np.append(0, per_document.cumsum())), (seen, len(lookup))
     )
     rarity = 1 + np.log((1 + seen) / (1 + frequencies))
-    leaning = _leaning((presence.T @ np.concatenate(census.truths))[1:])
-    return keys, (rarity**0.75 * leaning**0.6 * _LONGER**lengths).astype(np.float32)
+    log_ratio = _log_ratio((presence.T @ np.nan_to_num(corpus.targets))[1:])
+    return keys, (rarity**0.75 * log_ratio**0.6 * _LENGTH_DISCOUNT**lengths).astype(np.float32)
 
 
-def _leaning(counts: np.ndarray) -> np.ndarray:
+def _log_ratio(counts: np.ndarray) -> np.ndarray:
     """The root mean square, over labels, of the log ratio of an n-gram's rate in and outside the label."""
     prior = (counts.sum(0) + 1) / (counts.sum() + counts.shape[1] + 1)
     inside = counts / prior + _SMOOTHING

@@ -11,7 +11,8 @@ import re
 import numpy as np
 
 from ..errors import HanError
-from .tokens import Column, Tokens
+from ..ragged import Ragged, Segments
+from .tokens import Tokens
 
 _SENTENCE = re.compile(rb"w[^TB]*(?:(?:T[TC]*|B)[SB]*|$)")
 
@@ -32,14 +33,14 @@ _KINDS = re.compile(
 
 
 _known_kinds: dict[int, int] = {}
-_MOST_KNOWN = 100_000
+_MAX_KNOWN_KINDS = 100_000
 
 
 def _kinds(tokens: Tokens) -> np.ndarray:
     def classify(orth: int) -> int:
         match = _KINDS.fullmatch(tokens.strings[orth][:100])
         kind = ord(match.lastgroup[0]) if match and match.lastgroup else ord("w")
-        if len(_known_kinds) < _MOST_KNOWN:
+        if len(_known_kinds) < _MAX_KNOWN_KINDS:
             _known_kinds[orth] = kind
         return kind
 
@@ -50,7 +51,7 @@ def _kinds(tokens: Tokens) -> np.ndarray:
 def _letters(tokens: Tokens) -> bytes:
     kinds = _kinds(tokens)
     before, after, glued_left = np.roll(kinds, 1), np.roll(kinds, -1), ~np.roll(tokens.spaces, 1)
-    before[tokens.starts] = after[tokens.starts - 1] = ord("S")
+    before[tokens.documents.starts] = after[tokens.documents.starts - 1] = ord("S")
 
     def among(values: np.ndarray, letters: bytes) -> np.ndarray:
         return np.bincount(list(letters), minlength=256).astype(bool).take(values)
@@ -63,7 +64,7 @@ def _letters(tokens: Tokens) -> bytes:
     # With no space on either side, as in Chinese, every second straight quote closes.
     quotes = kinds == ord("q")
     seen = quotes.cumsum()
-    even = (seen - np.repeat((seen - quotes)[tokens.starts], tokens.lengths)) % 2 == 0
+    even = (seen - np.repeat((seen - quotes)[tokens.documents.starts], tokens.documents.lengths)) % 2 == 0
 
     letters = np.where(among(kinds, b"BSC"), kinds, np.uint8(ord("w")))
     letters[ends] = ord("T")
@@ -74,17 +75,17 @@ def _letters(tokens: Tokens) -> bytes:
 def rule_starts(tokens: Tokens) -> np.ndarray:
     """[tokens] True where the rule starts a sentence."""
     letters, starts = _letters(tokens), np.zeros(len(tokens) + 1, dtype=bool)
-    for first, last in zip(tokens.starts.tolist(), tokens.lengths.cumsum().tolist()):
+    for first, last in tokens.documents.bounds():
         starts[[match.end() for match in _SENTENCE.finditer(letters, first, last)]] = True
-    starts[tokens.starts] = True
+    starts[tokens.documents.starts] = True
     return starts[:-1]
 
 
-def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) -> Column:
+def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) -> Ragged:
     """Tokens in each sentence. One of more than `longest` tokens is cut into even pieces."""
     marked = tokens.given_starts != 0
-    marked[tokens.starts] = tokens.lengths == 1
-    annotated = np.logical_or.reduceat(marked, tokens.starts) & (source != "rule")
+    marked[tokens.documents.starts] = tokens.documents.lengths == 1
+    annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule")
     if source == "doc" and not annotated.all():
         raise HanError(
             'The model has sentences = "doc", but a Doc has no sentence boundaries. Put a component that '
@@ -93,10 +94,10 @@ def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) ->
         )
     starts = tokens.given_starts == 1
     if not annotated.all():
-        starts = np.where(np.repeat(annotated, tokens.lengths), starts, rule_starts(tokens))
-    starts[tokens.starts] = True
+        starts = np.where(np.repeat(annotated, tokens.documents.lengths), starts, rule_starts(tokens))
+    starts[tokens.documents.starts] = True
     lengths = np.diff(np.flatnonzero(starts), append=len(tokens))
     pieces = -(-lengths // (longest or len(tokens)))
     place = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
     lengths = (np.repeat(lengths, pieces) + place) // np.repeat(pieces, pieces)
-    return Column(lengths, tokens.local(lengths.cumsum() - lengths).counts)
+    return Ragged(lengths, tokens.documents.to_local(Segments(lengths).starts).segments)

@@ -8,21 +8,7 @@ import numpy as np
 from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
 from spacy.tokens import Doc
 
-
-class Column(NamedTuple):
-    """Values for a batch, document after document. An index of a token counts within its document."""
-
-    values: np.ndarray
-    counts: np.ndarray
-    """How many values each document has."""
-
-    def split(self) -> list[np.ndarray]:
-        ends = self.counts.cumsum().tolist()
-        return [self.values[start:end] for start, end in zip([0, *ends], ends)]
-
-    @classmethod
-    def join(cls, parts: Sequence[np.ndarray]) -> "Column":
-        return cls(np.concatenate(parts), np.array([len(part) for part in parts]))
+from ..ragged import Ragged, Segments
 
 
 def token_array(doc: Doc) -> np.ndarray:
@@ -33,9 +19,8 @@ class Tokens:
     """The tokens of one or more non-empty Docs."""
 
     def __init__(self, docs: Sequence[Doc]) -> None:
-        table, self.lengths = Column.join([token_array(doc) for doc in docs])
+        table, self.documents = Ragged.join([token_array(doc) for doc in docs])
         self.strings = docs[0].vocab.strings
-        self.starts = self.lengths.cumsum() - self.lengths
         self.lower = table[:, 1].copy()
         self.spaces = table[:, 2].astype(bool)
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
@@ -48,16 +33,25 @@ class Tokens:
 
     @cached_property
     def distinct(self) -> tuple[list[int], np.ndarray]:
-        """The hashes of the distinct texts, and each token's place among them."""
-        orths, places = np.unique(self._orths, return_inverse=True)
-        return orths.tolist(), places.astype(np.int32)
+        """The hashes of the distinct texts, and each token's index among them."""
+        orths, indexes = np.unique(self._orths, return_inverse=True)
+        return orths.tolist(), indexes.astype(np.int32)
 
     def texts(self) -> np.ndarray:
         """[tokens] of str."""
-        orths, places = self.distinct
-        return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[places]
+        orths, indexes = self.distinct
+        return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes]
 
-    def local(self, owners: np.ndarray) -> Column:
-        """Ascending indexes of tokens in the batch, as indexes within their documents."""
-        counts = np.diff(np.searchsorted(owners, self.starts), append=len(owners))
-        return Column(owners - np.repeat(self.starts, counts), counts)
+    def not_blank(self, segments: Segments) -> np.ndarray:
+        """[tokens] False for whitespace. A segment of whitespace alone keeps its first token, so none is empty."""
+        kept = ~self.blank
+        kept[segments.starts] |= ~np.logical_or.reduceat(kept, segments.starts)
+        return kept
+
+
+class CorpusStats(NamedTuple):
+    """Training documents to count words, characters and n-grams in."""
+
+    batches: Sequence[Tokens]
+    targets: np.ndarray
+    """[documents, labels] NaN where a label is unknown."""

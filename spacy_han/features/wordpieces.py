@@ -3,7 +3,8 @@
 import numpy as np
 from tokenizers import Tokenizer
 
-from .tokens import Column, Tokens
+from ..ragged import Ragged
+from .tokens import Tokens
 
 
 class WordPieces:
@@ -17,10 +18,10 @@ class WordPieces:
         self.before, self.after = sample.ids[: real[0]], sample.ids[real[-1] + 1 :]
         self.room = window - len(self.before) - len(self.after)
 
-    def __call__(self, tokens: Tokens, sentences: Column) -> dict[str, Column]:
+    def __call__(self, tokens: Tokens, sentences: Ragged) -> dict[str, Ragged]:
         texts = tokens.texts() + np.where(tokens.spaces, " ", "").astype(object)
-        documents = map(self._pack, Column(texts, tokens.lengths).split(), sentences.split())
-        return dict(zip(("ids", "owners", "windows"), map(Column.join, zip(*documents))))
+        documents = map(self._pack, tokens.documents.split(texts), sentences.split())
+        return dict(zip(("ids", "owners", "windows"), map(Ragged.join, zip(*documents))))
 
     def _pack(self, texts: np.ndarray, sentences: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         encoding = self.tokenizer.encode("".join(texts), add_special_tokens=False)

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..ragged import Segments
 from .encoder import BiRNN, Sequences
 from .kernels import attend
 from .mode import Mode
-from .segments import Segments, to_device
+from .tensors import to_device
 
 # Prediction reads a longer document in chunks of this many positions.
 CHUNK = 1 << 15

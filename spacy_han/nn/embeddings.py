@@ -5,9 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..ragged import Segments
 from .encoder import Sequences
 from .mode import Mode
-from .segments import Segments, to_device
+from .tensors import to_device
 
 UNKNOWN = 0
 
@@ -79,7 +80,6 @@ class CharPinyinEmbedding(nn.Module):
         self.register_buffer("frequencies", torch.zeros(characters, dtype=torch.int64))
         self.width = width + pinyin_width if combine == "features" else width
         self.combine, self.char_dropout, self.homophone_noise = combine, char_dropout, homophone_noise
-        self._homophones: tuple[np.ndarray, ...] | None = None
 
     def forward(self, ids: np.ndarray, segments: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         """`ids` [characters, 2] holds each character's row and its syllable's."""
@@ -104,12 +104,9 @@ class CharPinyinEmbedding(nn.Module):
 
     def _mistype(self, characters: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Redraw the chosen characters from those that sound the same, by frequency."""
-        if self._homophones is None:
-            sounds, frequencies = self.sounds.cpu().numpy(), self.frequencies.cpu().numpy()
-            order = np.argsort(sounds, kind="stable")
-            masses = np.bincount(sounds, frequencies)
-            self._homophones = sounds, order, frequencies[order].cumsum(), masses, masses.cumsum() - masses
-        sounds, order, cumulative, masses, floors = self._homophones
+        sounds, frequencies = self.sounds.cpu().numpy(), self.frequencies.cpu().numpy()
+        order, masses = np.argsort(sounds.astype(np.int16), kind="stable"), np.bincount(sounds, frequencies)
+        cumulative, floors = frequencies[order].cumsum(), masses.cumsum() - masses
         places = np.flatnonzero(chosen & (sounds[characters] > 0))
         groups = sounds[characters[places]]
         draws = floors[groups] + torch.rand(len(places)).numpy() * masses[groups]

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..ragged import Segments
 from .kernels import cpu_recurrence, fused, recurrence_kernels, reference
 from .mode import Mode
-from .segments import Segments, to_device
+from .tensors import to_device
 
 # A larger embedding table is projected batch by batch, as its projection would take too much memory.
-_MOST_KEPT_ROWS = 1 << 17
+_MAX_CACHED_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class BiRNN(nn.Module):
         self.ahead: nn.RNNBase = kind(width, hidden)
         self.back: nn.RNNBase = kind(width, hidden)
         self.hidden = hidden
-        self.kept_projection: Tensor | None = None
+        self._cached: tuple[list[tuple[int, int]], list[Tensor], Tensor] | None = None
 
     def forward(self, inputs: Sequences, mode: Mode, carry: Tensor | None = None) -> Tensor:
         """Returns [T, 2 * hidden].
@@ -64,7 +65,7 @@ class BiRNN(nn.Module):
         kernels = recurrence_kernels(vectors, self.hidden)
         if kernels is None or (carry is not None and kernels is not cpu_recurrence):
             return self._unfused(inputs, carry)
-        if inputs.constant and len(vectors) > _MOST_KEPT_ROWS:
+        if inputs.constant and len(vectors) > _MAX_CACHED_ROWS:
             inputs = inputs.compact()
         rows = to_device(inputs.rows, vectors.device)
         gates_in, w_hh, bias = self._project(inputs, mode), self._both("weight_hh", mode), self._bias(mode)
@@ -85,13 +86,19 @@ class BiRNN(nn.Module):
         return torch.cat([(b_ih + b_hh)[:, :split], b_ih[:, split:], b_hh[:, split:]], 1)
 
     def _project(self, inputs: Sequences, mode: Mode) -> Tensor:
-        projection = self.kept_projection if inputs.constant else None
-        if projection is None:
-            w_ih = self._both("weight_ih", mode).flatten(0, 1)
-            projection = (inputs.vectors @ w_ih.T).unflatten(1, (2, -1))
-            if inputs.constant:
-                self.kept_projection = projection
-        return projection
+        """W_ih x for each vector. A whole table's projection is reused until the table or W_ih changes."""
+
+        def project() -> Tensor:
+            return (inputs.vectors @ self._both("weight_ih", mode).flatten(0, 1).T).unflatten(1, (2, -1))
+
+        if not inputs.constant:
+            return project()
+        sources = [inputs.vectors, *(cell.get_parameter("weight_ih_l0").detach() for cell in (self.ahead, self.back))]
+        state, cached = [(source.data_ptr(), source._version) for source in sources], self._cached
+        if cached is None or cached[0] != state:
+            # Holding the sources keeps any other tensor from taking their addresses.
+            cached = self._cached = state, sources, project()
+        return cached[2]
 
     def _unfused(self, inputs: Sequences, carry: Tensor | None) -> Tensor:
         vectors = inputs.vectors.index_select(0, to_device(inputs.rows, inputs.vectors.device))

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..ragged import Segments
 from .embeddings import Table
+from .losses import LOGITS_PER_MARGIN
 from .mode import Mode
-from .segments import Segments, to_device
-
-LOGITS_A_MARGIN = 4.0
+from .tensors import to_device
 
 
 class NGramModel(nn.Module):
@@ -32,4 +32,4 @@ class NGramModel(nn.Module):
             weight = self.table(distinct, mode)
         index, offsets = (to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device))
         sums = F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())
-        return LOGITS_A_MARGIN * (self.bias + sums)
+        return LOGITS_PER_MARGIN * (self.bias + sums)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from ..ragged import Segments
 from .kernels import attend
-from .segments import Segments, to_device
+from .tensors import to_device
 
 
 class AttentionPooling(nn.Module):

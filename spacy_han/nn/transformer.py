@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ..ragged import Segments
 from .mode import Mode
-from .segments import Segments, to_device
+from .tensors import to_device
 
 
 class TransformerEmbedding(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ class View(NamedTuple):
     scores: dict[str, np.ndarray]
     """Token scores for each label that can be chosen. The first is shown at the start."""
     truth: list[str] | None = None
+    origin: str | None = None
+    """The file and row that the text came from."""
 
 
 def word_shades(view: View) -> np.ndarray:
@@ -61,6 +64,7 @@ def _document(view: View) -> dict[str, Any]:
         "cats": sorted(((label, view.cats[label]) for label in view.scores), key=lambda pair: -pair[1]),
         "more": len(view.cats) - len(view.scores),
         "truth": view.truth,
+        "origin": view.origin,
         "sentences": sentences,
     }
 
@@ -77,3 +81,11 @@ def render_heatmaps(views: Sequence[View], drivers: dict[str, list[dict[str, Any
 
 def render_report(metrics: dict[str, Any], mistakes: Sequence[View]) -> str:
     return _templates().get_template("report.html").render(m=metrics, documents=list(map(_document, mistakes)))
+
+
+def inline_frame(title: str, page: str, height: int) -> str:
+    """A page inside a notebook. The frame keeps its styles and its script apart from the notebook's."""
+    return (
+        f'<iframe title="{title}" sandbox="allow-scripts" srcdoc="{escape(page)}" '
+        f'style="width:100%;height:{height}px;border:0;resize:vertical"></iframe>'
+    )

@@ -9,7 +9,6 @@ from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecut
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from ..corpus.records import Record
 from ..errors import HanError, require_extra
 from .scorer import Scored, Scorer, Text, texts_of
 
-_BATCHES_A_WORKER = 3
+_BATCHES_PER_WORKER = 3
 _one_at_a_time = threading.Lock()
 
 
@@ -35,17 +34,17 @@ class Job:
 
 
 def score_elsewhere(
-    job: Job, batches: Iterable[tuple[Path, list[Record]]], n_process: int, scheduler: str | None
-) -> Generator[tuple[Path, list[Record], Scored], None, None]:
+    job: Job, batches: Iterable[list[Record]], n_process: int, scheduler: str | None
+) -> Generator[tuple[list[Record], Scored], None, None]:
     """Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
-    pending: deque[tuple[Path, list[Record], Any]] = deque()
+    pending: deque[tuple[list[Record], Any]] = deque()
     with _cluster(scheduler) if scheduler else _processes(n_process) as (executor, workers):
-        for path, batch in batches:
-            pending.append((path, batch, executor.submit(_score, job, texts_of(batch))))
-            if len(pending) > _BATCHES_A_WORKER * workers:
-                path, batch, future = pending.popleft()
-                yield path, batch, future.result()
-        yield from ((path, batch, future.result()) for path, batch, future in pending)
+        for batch in batches:
+            pending.append((batch, executor.submit(_score, job, texts_of(batch))))
+            if len(pending) > _BATCHES_PER_WORKER * workers:
+                batch, future = pending.popleft()
+                yield batch, future.result()
+        yield from ((batch, future.result()) for batch, future in pending)
 
 
 @lru_cache(maxsize=1)
@@ -60,7 +59,7 @@ def _score(job: Job, texts: Sequence[Text]) -> Scored:
 
 @contextmanager
 def _cluster(scheduler: str) -> Iterator[tuple[Any, int]]:
-    require_extra("distributed", "dask", "--scheduler")
+    require_extra("distributed", "dask", "`scheduler=`")
     from distributed import Client, KilledWorker
 
     try:
@@ -88,7 +87,7 @@ def _processes(count: int) -> Iterator[tuple[Any, int]]:
     try:
         yield pool, count
     except BrokenExecutor as error:
-        raise HanError("A worker process died, perhaps for want of memory. Lower --n-process.") from error
+        raise HanError("A worker process died, perhaps for want of memory. Lower `n_process=`.") from error
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,12 +1,12 @@
 """Fits the temperature, the branches' weights and multi-label thresholds on dev data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, log_softmax
+from scipy.special import expit, log_softmax
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
@@ -23,8 +23,10 @@ _THRESHOLDS = np.linspace(-3, 3, 61)
 
 
 class Fit(NamedTuple):
+    mix: np.ndarray
+    offsets: np.ndarray
     loss: float
-    """Cross-entropy a document, after calibration."""
+    """Cross-entropy a document, after calibration. Every way of training keeps the model where it is lowest."""
     score: float
     measure: str
 
@@ -35,28 +37,38 @@ class Fit(NamedTuple):
 def calibrate(nlp: Language, component: Component, examples: Iterable[tuple[Doc, dict[str, float]]]) -> Fit:
     """Store the best mix and offsets in the classifier. `examples` are Docs and their true cats."""
     before = nlp.pipe_names[: nlp.pipe_names.index(component.name)]
-    labels, logits, rows = component.labels, [], []
+    logits, cats = [], []
     for batch in minibatch((example for example in examples if len(example[0])), 256):
         docs = [doc for doc, _ in batch]
         if component.pipe.model.layers or set(before) - {"han_sentencizer"} or _needs_boundaries(component):
             docs = list(nlp.pipe((doc.copy() for doc in docs), disable=set(nlp.pipe_names) - set(before)))
-        logits.append(branch_logits(component.pipe.model, docs).cpu().numpy())
-        rows += [[cats.get(label, 0 if component.exclusive else np.nan) for label in labels] for _, cats in batch]
-    truths = np.array(rows, dtype=np.float64).reshape(-1, len(labels))
-    usable = truths.sum(1) == 1 if component.exclusive else ~np.isnan(truths).all(1)
-    if not usable.any():
-        raise HanError(f"No dev document has any of the model's labels ({', '.join(labels[:10])}). Check the file.")
-    branches = np.concatenate(logits)[usable].astype(np.float64)
-    if not np.isfinite(branches).all():
-        raise HanError(NON_FINITE)
-    mix, offsets, fit = (_fit_exclusive if component.exclusive else _fit_multi_label)(branches, truths[usable])
-    component.shim.module.mix.copy_(torch.from_numpy(mix))
-    component.shim.module.offsets.copy_(torch.from_numpy(offsets))
+        logits += list(branch_logits(component.pipe.model, docs).cpu().numpy())
+        cats += [own for _, own in batch]
+    fit = fit_mix(np.array(logits), cats, component.labels, component.exclusive)
+    component.classifier.mix.copy_(torch.from_numpy(fit.mix))
+    component.classifier.offsets.copy_(torch.from_numpy(fit.offsets))
     return fit
 
 
+def target_matrix(cats: Iterable[dict[str, float]], labels: Sequence[str], exclusive: bool) -> np.ndarray:
+    """[documents, labels] NaN where a label is unknown."""
+    rows = [[own.get(label, 0 if exclusive else np.nan) for label in labels] for own in cats]
+    return np.array(rows, dtype=np.float32).reshape(-1, len(labels))
+
+
+def fit_mix(logits: np.ndarray, cats: Sequence[dict[str, float]], labels: Sequence[str], exclusive: bool) -> Fit:
+    """`logits` is [documents, branches, labels]."""
+    targets = target_matrix(cats, labels, exclusive).astype(np.float64)
+    usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
+    if not usable.any():
+        raise HanError(f"No dev document has any of the model's labels ({', '.join(labels[:10])}). Check the file.")
+    if not np.isfinite(logits).all():
+        raise HanError(NON_FINITE)
+    return (_fit_exclusive if exclusive else _fit_multi_label)(logits[usable].astype(np.float64), targets[usable])
+
+
 def _needs_boundaries(component: Component) -> bool:
-    return getattr(component.shim.settings.network, "sentences", None) == "doc"
+    return getattr(component.shim.settings.branches[0], "sentences", None) == "doc"
 
 
 def _fit_weights(inputs: np.ndarray, truths: np.ndarray, exclusive: bool) -> tuple[np.ndarray, float]:
@@ -74,7 +86,7 @@ def _fit_weights(inputs: np.ndarray, truths: np.ndarray, exclusive: bool) -> tup
             logs = log_softmax(logits, axis=1)
             loss, errors = -(truths * logs).sum(), np.exp(logs) - truths
         else:
-            loss, errors = (-(log_expit((2 * truths - 1) * logits) * known).sum(), (expit(logits) - truths) * known)
+            loss, errors = ((np.logaddexp(0, logits) - truths * logits) * known).sum(), (expit(logits) - truths) * known
         pull = weights - start
         return loss + 2 * pull @ pull, np.einsum("dbl,dl->b", inputs, errors) + 4 * pull
 
@@ -84,20 +96,20 @@ def _fit_weights(inputs: np.ndarray, truths: np.ndarray, exclusive: bool) -> tup
     return result.x, float(result.fun) / len(inputs)
 
 
-def _fit_exclusive(branches: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray, Fit]:
+def _fit_exclusive(branches: np.ndarray, truths: np.ndarray) -> Fit:
     mix, loss = _fit_weights(branches, truths, exclusive=True)
     right = np.einsum("dbl,b->dl", branches, mix).argmax(1) == truths.argmax(1)
-    return mix, np.zeros(truths.shape[1]), Fit(loss, right.mean(), "accuracy")
+    return Fit(mix, np.zeros(truths.shape[1]), loss, right.mean(), "accuracy")
 
 
-def _fit_multi_label(branches: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray, Fit]:
+def _fit_multi_label(branches: np.ndarray, truths: np.ndarray) -> Fit:
     inputs = np.concatenate([branches, np.ones_like(branches[:, :1])], 1)
     weights, loss = _fit_weights(inputs, truths, exclusive=False)
     logits = np.where(np.isnan(truths), -np.inf, np.einsum("dbl,b->dl", inputs, weights))
-    thresholds = fit_thresholds(logits, truths == 1)
+    thresholds = fit_thresholds(logits, truths >= 0.5)
     chosen = logits >= thresholds
-    micro_f1 = 2 * (chosen & (truths == 1)).sum() / max(1, chosen.sum() + (truths == 1).sum())
-    return weights[:-1], weights[-1] - thresholds, Fit(loss, micro_f1, "micro F1")
+    micro_f1 = 2 * (chosen & (truths >= 0.5)).sum() / max(1, chosen.sum() + (truths >= 0.5).sum())
+    return Fit(weights[:-1], weights[-1] - thresholds, loss, micro_f1, "micro F1")
 
 
 def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:

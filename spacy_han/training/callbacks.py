@@ -1,62 +1,104 @@
 """The `[initialize]` callbacks of the shipped configs."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-import numpy as np
 from spacy.language import Language
+from spacy.training import Example
 from spacy.util import minibatch, registry, resolve_dot_names
 from spacy.vectors import Vectors
 
-from ..bridge.pipes import Component, classifiers, thinc_models
-from ..corpus.reader import sample_docs, survey
+from ..bridge.pipes import classifiers, thinc_models
+from ..corpus.reader import Corpus, holds_any, sample_docs, survey
 from ..errors import HanError
-from ..features.census import Census
-from ..features.tokens import Tokens
+from ..features.tokens import CorpusStats, Tokens
+from .calibration import target_matrix
 from .packaging import set_requirements
 from .schedule import choose_batch_size, count_batches, fit_steps
 
 # Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
-_CENSUS_TOKENS = 8_000_000
+_COUNTED_TOKENS = 8_000_000
+_READER = "han_corpus_reader"
 
 
 def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000) -> Callable[[Language], Language]:
-    """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open."""
+    """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
+
+    epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
+    min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
+    """
 
     def read_corpus(nlp: Language) -> Language:
-        components = classifiers(nlp)
         set_requirements(nlp)
-        config = nlp.config.interpolate()
-        (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
-        if getattr(corpus, "path", True) is None:
-            return nlp  # Someone has called `nlp.initialize` with examples of their own.
-        labels, lengths = survey(nlp, corpus)
-        if not lengths:
-            raise HanError("The training corpus has no document with any text. Check paths.train.")
-        for component in components:
-            if "labels" not in config["initialize"]["components"].get(component.name, {}):
-                for label in labels:
-                    component.pipe.add_label(label)
-            component.shim.take_census = partial(_take_census, nlp, corpus, component)
-
-        training, batcher = nlp.config["training"], config["training"]["batcher"]
-        if batcher.get("size", 0) is None:
-            batcher["size"] = training["batcher"]["size"] = choose_batch_size(len(lengths))
-        batches = count_batches(registry.resolve({"batcher": batcher})["batcher"], lengths)
-        training.update(fit_steps(config["training"], batches, epochs, min_steps))
+        training = nlp.config["training"]
+        if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
+            training["dropout"] = float(training["dropout"])
+        if _READER not in nlp.component_names:
+            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps})
         return nlp
 
     return read_corpus
 
 
-def _take_census(nlp: Language, corpus: Any, component: Component) -> Census:
-    component.shim.take_census = lambda: None  # Lets go of the corpus.
-    labels, batches, truths = component.labels, [], []
-    for batch in minibatch(sample_docs(nlp, corpus, _CENSUS_TOKENS), 256):
+@Language.factory(_READER)
+@dataclass
+class CorpusReader:
+    """spaCy shows the examples to components, but not to callbacks. So this stands first in the pipeline until
+    it is initialised, and reads the config's corpus only if the examples come from there."""
+
+    nlp: Language
+    name: str
+    epochs: float
+    min_steps: int
+
+    def __call__(self, doc: Any) -> Any:
+        return doc
+
+    def initialize(self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language) -> None:
+        nlp.remove_pipe(self.name)
+        config = nlp.config.interpolate()
+        (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
+        if not _is_training_corpus(nlp, corpus, get_examples):
+            return
+        labels, lengths = survey(nlp, corpus)
+        if not lengths:
+            raise HanError("The training corpus has no document with any text. Check paths.train.")
+        if isinstance(corpus, Corpus):
+            nlp.meta["reading"] = next(corpus.entries(nlp, None)).reading
+        for component in classifiers(nlp):
+            given = config["initialize"]["components"].get(component.name, {}).get("labels")
+            for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
+                component.pipe.add_label(label)
+            component.shim.corpus = count_corpus(nlp, corpus, component.labels, component.exclusive)
+
+        training, batcher = nlp.config["training"], config["training"]["batcher"]
+        if batcher.get("size", 0) is None:
+            batcher["size"] = training["batcher"]["size"] = choose_batch_size(len(lengths))
+        batches = count_batches(registry.resolve({"batcher": batcher})["batcher"], lengths)
+        training.update(fit_steps(config["training"], batches, self.epochs, self.min_steps))
+
+
+def _is_training_corpus(nlp: Language, corpus: Any, get_examples: Callable[[], Iterable[Example]]) -> bool:
+    """A trained pipeline's config still names its corpus, when someone initialises it with other examples."""
+    if getattr(corpus, "path", True) is None:
+        return False
+    labelled = [example.reference for example in islice(get_examples(), 100) if example.reference.cats]
+    if not labelled:  # `nlp.initialize()` makes up an example.
+        return True
+    try:
+        return holds_any(nlp, corpus, labelled)
+    except (ValueError, OSError):  # The corpus is gone, so the examples are not from it.
+        return False
+
+
+def count_corpus(nlp: Language, corpus: Any, labels: list[str], exclusive: bool) -> CorpusStats:
+    batches, cats = [], []
+    for batch in minibatch(sample_docs(nlp, corpus, _COUNTED_TOKENS), 256):
         batches.append(Tokens([doc for doc, _ in batch]))
-        truths.append(np.array([[cats.get(label, 0) for label in labels] for _, cats in batch], dtype=np.float32))
-    return Census(batches, truths)
+        cats += [own for _, own in batch]
+    return CorpusStats(batches, target_matrix(cats, labels, exclusive))
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

@@ -74,7 +74,7 @@ def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress
             version, *state = json.loads(file.metadata()["spacy_han"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
-        raise HanError(f"{path} is cut short or damaged. Train again with --force.") from error
+        raise HanError(f"{path} is cut short or damaged. Train again with `force=True`.") from error
     if version > FORMAT:
         raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
     for name, model in thinc_models(nlp).items():

@@ -1,98 +1,124 @@
-"""spaCy's update loop, fed by a resumable stream of batches, with our own evaluation and saving."""
+"""The update loop: spaCy's steps, on a stream of batches that can be resumed and shared between ranks."""
 
-import sys
 import time
-from itertools import islice
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
 from typing import Any
 
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
-from spacy.training.loop import create_before_to_disk_callback, train_while_improving
+from spacy.training import Example
+from spacy.training.loop import create_before_to_disk_callback, subdivide_batch
 from spacy.util import registry, resolve_dot_names
 
 from ..bridge.model import NON_FINITE
-from ..bridge.pipes import Component
+from ..bridge.pipes import Component, thinc_models
 from ..corpus.reader import sample_docs, survey
-from ..errors import HanError
-from ..files import replacing
-from ..progress import progress_bar
+from ..errors import HanError, log
+from ..progress import progress_bar, showing_progress
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
+from .folder import RunFolder
 from .ranks import Ranks
 from .schedule import count_batches, last_step
 from .stream import stream_batches
-from .view import PipelineView
-
-BEST, CHECKPOINT = "model-best", "checkpoint.safetensors"
 
 
-def train(nlp: Language, component: Component, out: Path, ranks: Ranks, *, has_dev: bool) -> Progress:
-    """Goes on from `out`'s checkpoint if there is one. The best model has the lowest calibrated dev loss."""
+def resolve_training(nlp: Language) -> dict[str, Any]:
+    """The `[training]` block, with its corpora and a new optimiser."""
     config = nlp.config.interpolate()
-    T = registry.resolve(config["training"], schema=ConfigSchemaTraining)
-    corpus, dev_corpus = resolve_dot_names(config, [T["train_corpus"], T["dev_corpus"]])
-    optimizer, before_to_disk = T["optimizer"], create_before_to_disk_callback(T["before_to_disk"])
-    progress = load_checkpoint(out / CHECKPOINT, nlp, optimizer) if (out / CHECKPOINT).exists() else Progress()
-    if not (out / BEST).exists():
-        if progress.finished:
-            raise HanError(f"The run has finished, but {out / BEST} is gone. Put it back, or train again with --force.")
-        progress.best_loss = None  # So that the next evaluation saves a model.
-    if progress.finished:
-        if ranks.writes:
-            print("The run had already finished. To train again, use --force.")
-        return progress
-    if ranks.writes and not progress.steps:  # So that no model of this run is ever without a checkpoint.
-        save_checkpoint(out / CHECKPOINT, nlp, optimizer, progress)
-    for _ in range(progress.steps):
+    training = registry.resolve(config["training"], schema=ConfigSchemaTraining)
+    corpora = resolve_dot_names(config, [training["train_corpus"], training["dev_corpus"]])
+    return training | dict(zip(("train_corpus", "dev_corpus"), corpora))
+
+
+def take_steps(
+    nlp: Language, training: dict[str, Any], batches: Iterable[tuple[int, list[Example]]], ranks: Ranks, done: int = 0
+) -> Iterator[int]:
+    """One update for each batch, as `spacy train` makes it, after `done` earlier ones. Yields each one's epoch."""
+    optimizer, dropout = training["optimizer"], training["dropout"]
+    frozen, annotating = training["frozen_components"], training["annotating_components"]
+    pipes: list[Any] = [pipe for name, pipe in nlp.pipeline if name not in frozen and hasattr(pipe, "update")]
+    models = [model for name, model in thinc_models(nlp).items() if name not in frozen]
+    dropouts = repeat(float(dropout)) if isinstance(dropout, int | float) else islice(dropout, done, None)
+    for _ in range(done):
         optimizer.step_schedules()
-    dev = list(sample_docs(nlp, dev_corpus, DEV_TOKENS)) if has_dev and ranks.writes else []
+    for step, ((epoch, batch), drop) in enumerate(zip(batches, dropouts), done):
+        if training["before_update"]:
+            training["before_update"](nlp, {"step": step, "epoch": epoch})
+        for part in subdivide_batch(batch, training["accumulate_gradient"]):
+            if annotating:
+                nlp.update(part, drop=drop, sgd=False, exclude=frozen, annotates=annotating)  # type: ignore[arg-type]
+            else:  # `nlp.update` copies every example, at a fifth of a step's time.
+                for pipe in pipes:
+                    pipe.update(part, drop=drop, sgd=None, losses={})
+        if ranks.world > 1:
+            ranks.sum_gradients(models)
+        for pipe in pipes:
+            if getattr(pipe, "is_trainable", False) and pipe.model not in (True, False, None):
+                pipe.finish_update(optimizer)
+        optimizer.step_schedules()
+        yield epoch
+
+
+def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Ranks) -> None:
+    """Goes on from the folder's checkpoint if there is one. The best model has the lowest calibrated dev loss."""
+    training = resolve_training(nlp)
+    optimizer, corpus = training["optimizer"], training["train_corpus"]
+    progress = _restore(nlp, training, folder)
+    if progress.finished:
+        log.info("The run had already finished. To train again, use `force=True`.")
+        return
+
+    def checkpoint() -> None:
+        if ranks.writes and not folder.temporary:
+            save_checkpoint(folder.checkpoint, nlp, optimizer, progress)
+
+    if not progress.steps:  # So that no model of this run is ever without a checkpoint.
+        checkpoint()
+    dev = list(sample_docs(nlp, training["dev_corpus"], DEV_TOKENS)) if folder.dev.exists() and ranks.writes else []
     # Every rank must agree on the end, so it is a number of steps. spaCy counts them from 0.
-    total = 1 + (T["max_steps"] or last_step(T["max_epochs"], count_batches(T["batcher"], survey(nlp, corpus).lengths)))
-    frequency = T["eval_frequency"] or 200
-    dropout: Any = T["dropout"] if isinstance(T["dropout"], float) else islice(T["dropout"], progress.steps, None)
-    steps = train_while_improving(
-        PipelineView(nlp, ranks, T["frozen_components"]),  # type: ignore[arg-type]
-        optimizer,
-        stream_batches(nlp, corpus, T["batcher"], T["seed"] or 0, ranks, progress.steps),
-        lambda: (0.0, {}),
-        dropout=dropout,
-        accumulate_gradient=T["accumulate_gradient"],
-        exclude=T["frozen_components"],
-        annotating_components=T["annotating_components"],
-        before_update=T["before_update"],
-        # These count from the start of a run, so they are applied below, where a resumed run's count is known.
-        eval_frequency=sys.maxsize,
-        patience=0,
-        max_steps=0,
+    last = training["max_steps"] or last_step(
+        training["max_epochs"], count_batches(training["batcher"], survey(nlp, corpus).lengths)
     )
+    batches = stream_batches(nlp, corpus, training["batcher"], training["seed"] or 0, ranks, progress.steps)
     began = time.monotonic()
-    with progress_bar("Training", "steps", total=total, initial=progress.steps, disable=not ranks.writes) as bar:
-        for _, info, _ in steps:
-            progress.steps += 1
+    with (
+        showing_progress(ranks.writes),
+        progress_bar("Training", "steps", total=last + 1, initial=progress.steps) as bar,
+    ):
+        for step, epoch in enumerate(take_steps(nlp, training, batches, ranks, progress.steps), progress.steps):
             bar.update()
-            progress.finished = progress.steps >= total
-            if not progress.finished and (progress.steps == 1 or (progress.steps - 1) % frequency):
+            progress.steps, progress.finished = step + 1, step >= last
+            if not progress.finished and (not step or step % (training["eval_frequency"] or 200)):
                 continue
             if ranks.writes:
                 with nlp.use_params(optimizer.averages):
                     fit = calibrate(nlp, component, dev) if dev else None
                     best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
                     if best:
-                        progress.best_loss, progress.best_steps = fit and fit.loss, progress.steps  # type: ignore
-                        _save_best(before_to_disk(nlp), component, out / BEST)
-                progress.finished |= 0 < T["patience"] <= progress.steps - progress.best_steps
-                save_checkpoint(out / CHECKPOINT, nlp, optimizer, progress)
-                place = f"step {progress.steps - 1:>6}  epoch {info['epoch'] + 1:>2}  {time.monotonic() - began:5.0f} s"
-                bar.write(f"{place}  {fit or ''}{'  saved' * best}")
-                sys.stdout.flush()
+                        progress.best_loss, progress.best_steps = fit.loss if fit else None, progress.steps
+                        _check_finite(component)
+                        folder.save_best(create_before_to_disk_callback(training["before_to_disk"])(nlp))
+                progress.finished |= 0 < training["patience"] <= progress.steps - progress.best_steps
+                checkpoint()
+                seconds = time.monotonic() - began
+                log.info(f"step {step:>6}  epoch {epoch + 1:>2}  {seconds:5.0f} s  {fit or ''}{'  saved' * best}")
             if ranks.from_writer(progress.finished):
                 break
+
+
+def _restore(nlp: Language, training: dict[str, Any], folder: RunFolder) -> Progress:
+    if not folder.checkpoint.exists():
+        return Progress()
+    progress = load_checkpoint(folder.checkpoint, nlp, training["optimizer"])
+    if not folder.best.exists():
+        if progress.finished:
+            raise HanError(f"The run has finished, but {folder.best} is gone. Put it back, or use `force=True`.")
+        progress.best_loss = None  # So that the next evaluation saves a model.
     return progress
 
 
-def _save_best(nlp: Language, component: Component, path: Path) -> None:
-    if not all(parameter.isfinite().all() for parameter in component.shim.module.parameters()):
+def _check_finite(component: Component) -> None:
+    if not all(parameter.isfinite().all() for parameter in component.classifier.parameters()):
         raise HanError(NON_FINITE)
-    with replacing(path, folder=True) as draft:
-        nlp.to_disk(draft)

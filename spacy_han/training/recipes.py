@@ -1,6 +1,8 @@
 """The shipped configs, and fitting one to a corpus."""
 
+from collections.abc import Mapping
 from importlib.resources import files
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from thinc.api import Config
 from ..errors import HanError
 
 _STREAMED_DEV_DOCUMENTS = 4000
+_TOKENIZER_SETTINGS = ("tokenizer", "before_creation", "after_creation")
 
 
 def recipe_names() -> list[str]:
@@ -25,13 +28,16 @@ def recipe_text(name: str) -> str:
     return (files("spacy_han.configs") / f"{name.removesuffix('.cfg')}.cfg").read_text("utf-8")
 
 
-def load_recipe(name: str | None, lang: str | None, overrides: dict[str, Any]) -> Config:
-    """A config file or a shipped config, with every default filled in so that any setting can be overridden.
+def load_recipe(name: str | PathLike | Mapping | None, lang: str | None, overrides: dict[str, Any]) -> Config:
+    """A config, a file or a shipped config, with every default filled in so that any setting can be overridden.
 
     With no name, the language picks one. With no language, the config's own stands.
     """
     name = name or ("bilstm" if lang == "zh" else "han")
-    text = Path(name).read_text("utf-8-sig") if Path(name).is_file() else recipe_text(name)
+    if isinstance(name, Mapping):
+        text = Config(dict(name)).to_str(interpolate=False)
+    else:
+        text = Path(name).read_text("utf-8-sig") if Path(name).is_file() else recipe_text(str(name))
     overrides = ({"nlp.lang": lang} if lang else {}) | overrides
     config = Config().from_str(text, interpolate=False)
     defaults = spacy.util.load_config(DEFAULT_CONFIG_PATH, interpolate=False)
@@ -44,9 +50,9 @@ def blank_pipeline(config: Config) -> Language:
     try:
         spacy.util.get_lang_class(settings["lang"])
     except ImportError as error:
-        raise HanError(f"spaCy has no language {settings['lang']!r}. Give --lang a code such as en or zh.") from error
+        raise HanError(f"spaCy has no language {settings['lang']!r}. Give `lang=` a code such as en or zh.") from error
     try:
-        return spacy.blank(settings["lang"], config={"nlp": {"tokenizer": settings["tokenizer"]}})
+        return spacy.blank(settings["lang"], config={"nlp": {name: settings[name] for name in _TOKENIZER_SETTINGS}})
     except ImportError as error:  # spaCy says which segmenter to install.
         raise HanError(str(error)) from error
 
@@ -63,13 +69,18 @@ def classifier_name(config: Config) -> str:
     return names[0]
 
 
+def reads_vectors(config: Config) -> bool:
+    return config["initialize"]["vectors"] == "${paths.vectors}"
+
+
 def make_multi_label(config: Config) -> None:
     """Turn a recipe's `textcat` into `textcat_multilabel`."""
     name = classifier_name(config)
     if config["components"][name].get("factory") != "textcat":
         return
     component = config["components"].pop(name)
-    component.pop("scorer", None)
+    if component.get("scorer", {}).get("@scorers") != "spacy-han.Scorer.v1":
+        component.pop("scorer", None)
     component.update(factory="textcat_multilabel", threshold=0.5)
     component["model"]["exclusive_classes"] = False
     # Other blocks can refer to the pipe by its name.
@@ -103,3 +114,13 @@ def bound_memory(config: Config, *, sharded: bool) -> None:
         training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.
         readers[0].update(shuffle=True)
         readers[1].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
+
+
+def training_recipe(name: Any, lang: str | None, overrides: dict[str, Any], model: dict[str, Any]) -> Config:
+    """`load_recipe`, with `model` set in the classifier's own block."""
+    # The pipe is renamed for multi-label data, which is not known yet. Either name can be overridden.
+    if "textcat" in load_recipe(name, lang, {})["components"]:
+        overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
+    config = load_recipe(name, lang, overrides)
+    config["components"][classifier_name(config)].get("model", {}).update(model)
+    return config

@@ -8,9 +8,9 @@ from ..errors import HanError
 
 Item = TypeVar("Item", bound=Sized)
 
-_MOST_EPOCHS = 40
+_MAX_EPOCHS = 40
 _EVALUATIONS = 12
-_MOST_STEPS_UNSAVED = 1500
+_MAX_STEPS_BETWEEN_EVALUATIONS = 1500
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Batcher:
 
 
 def create_batcher_v1(size: int | None = None, max_tokens: int = 100_000) -> Batcher:
+    """Batches that are bounded in documents and in tokens.
+
+    size: The most documents. None lets `spacy-han.ReadCorpus.v1` fit it to the corpus.
+    max_tokens: The most tokens. A longer document is a batch of its own.
+    """
     if max_tokens < 1 or size is not None and size < 1:
         raise HanError("training.batcher.size and max_tokens must be at least 1.")
     return Batcher(size, max_tokens)
@@ -59,9 +64,9 @@ def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: 
     if training["max_epochs"] > 0:
         steps = max(1, min(steps or float("inf"), last_step(training["max_epochs"], batches)))
     elif not steps:
-        steps = max(round(epochs * batches), min(min_steps, _MOST_EPOCHS * batches), 1)
+        steps = max(round(epochs * batches), min(min_steps, _MAX_EPOCHS * batches), 1)
     if not frequency:
-        frequency = min(_MOST_STEPS_UNSAVED, max(1, steps // _EVALUATIONS))
+        frequency = min(_MAX_STEPS_BETWEEN_EVALUATIONS, max(1, steps // _EVALUATIONS))
         if training["max_steps"] or training["max_epochs"] > 0:
             divisors = (n for n in range(frequency, steps + 1) if steps % n == 0)
             frequency = next((n for n in divisors if n <= 2 * frequency), frequency)

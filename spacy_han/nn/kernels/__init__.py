@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...errors import HanError
-from ..segments import Segments
+from ...ragged import Segments
 from . import cpu_attention, cpu_recurrence, reference
 
 _CHOICES = ("auto", "torch", "triton")

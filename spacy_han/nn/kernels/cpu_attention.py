@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...jit import compiled
-from ..segments import Segments
+from ...ragged import Segments
 from . import threads
 from .memory import as_arrays, empty
 from .simd import LANES, flush, fma, load, splat, store, tanh, total

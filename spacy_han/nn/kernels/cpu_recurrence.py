@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...jit import compiled
-from ..segments import Segments
+from ...ragged import Segments
 from . import threads
 from .memory import as_arrays, empty
 from .simd import LANES, PANEL, flush, fma, load, multiply, pack, sigmoid, splat, store, tanh, total

@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..segments import Segments, to_device
+from ...ragged import Segments
+from ..tensors import to_device
 
 BLOCK = 16
 # Four 64 x 64 float32 matrices take 64 KB. At 128 units they would outgrow a multiprocessor's memory.

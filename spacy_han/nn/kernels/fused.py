@@ -18,7 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..segments import Segments, to_device
+from ...ragged import Segments
+from ..tensors import to_device
 
 
 class Recurrence(torch.autograd.Function):

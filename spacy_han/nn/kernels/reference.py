@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from ..segments import Segments, to_device
+from ...ragged import Segments
+from ..tensors import to_device
 
 # Padding is not tried when it would multiply the positions by more than this.
 _MOST_PADDING = 8

@@ -1,0 +1,146 @@
+"""Branches, mixed into one set of logits."""
+
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import torch
+from spacy.tokens import Doc
+from thinc.api import Model
+from torch import Tensor, nn
+
+from .features.lookup import Vocabulary
+from .features.tokens import Tokens, token_array
+from .nn.losses import balanced_weights, probabilities
+from .nn.mode import Mode
+from .nn.tensors import extend
+from .notes import get_notes
+from .protocols import Attention, Batch, Branch, BranchSettings, Features, PartSettings, Setup
+from .ragged import Ragged, Segments
+from .validation import Share, Validated
+
+_TOKENS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 18}
+
+
+class ClassifierSettings(Validated):
+    branches: tuple[BranchSettings, ...]
+    """The network comes first."""
+    exclusive_classes: bool
+    dropout: Share | None
+    class_weights: bool
+    attention_key: str | None
+
+    def parts(self) -> list[PartSettings]:
+        return [part for branch in self.branches for part in branch.parts()]
+
+    def word2vec_width(self) -> int | None:
+        return next(filter(None, (part.word2vec_width() for part in self.parts())), None)
+
+    def create(self, setup: Setup, labels: int) -> "Classifier":
+        vocabulary = Vocabulary({"labels": labels})
+        return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
+
+    def load(self, vocabulary: Vocabulary) -> "Classifier":
+        return Classifier(self, vocabulary, [branch.load(vocabulary) for branch in self.branches])
+
+
+class Outputs(NamedTuple):
+    logits: Tensor
+    """[documents, branches, labels]"""
+    attention: Attention
+
+
+class Classifier(nn.Module):
+    """logits = the sum over branches of mix * the branch's logits, plus offsets"""
+
+    mix: Tensor
+    """[branches] Each branch's weight over the temperature."""
+    offsets: Tensor
+    """[labels] Moves each label's decision threshold to a probability of 0.5."""
+    label_counts: Tensor
+    """[2, labels] How often training has seen each label false and true."""
+
+    def __init__(self, settings: ClassifierSettings, vocabulary: Vocabulary, branches: list[Branch]) -> None:
+        super().__init__()
+        self.settings, self.vocabulary, self.branches = settings, vocabulary, branches
+        self.exclusive = settings.exclusive_classes
+        self._notes_key = object()
+        for branch in branches:
+            for name, module in branch.modules.items():
+                self.add_module(name, module)
+        self.register_buffer("mix", torch.full([len(branches)], 1 / len(branches)))
+        self.register_buffer("offsets", torch.zeros(vocabulary.labels))
+        self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
+
+    def groups(self, docs: Sequence[Doc]) -> Iterator[list[int]]:
+        """The indexes of the non-empty Docs, in runs that bound the memory of one pass."""
+        group: list[int] = []
+        size, limit = 0, _TOKENS_AT_ONCE.get(self.mix.device.type, _TOKENS_AT_ONCE["cpu"])
+        for i, doc in enumerate(docs):
+            if not len(doc):
+                continue
+            # One token can hold a million characters, and some models read them all.
+            cost = max(len(doc), (doc[-1].idx + len(doc[-1])) // 6)
+            if group and size + cost > limit:
+                yield group
+                group, size = [], 0
+            group.append(i)
+            size += cost
+        if group:
+            yield group
+
+    def read(self, docs: Sequence[Doc]) -> list[Features]:
+        """Each branch's features of non-empty Docs. A Doc from the training reader keeps them in its notes."""
+        notes: list[Any] = [get_notes(doc) for doc in docs]
+        if any(one is None for one in notes):
+            return self._read(docs)
+        key = self._notes_key
+        # An annotating component can change a Doc's sentences from one epoch to the next.
+        digests = [blake2b(token_array(doc).tobytes(), digest_size=16).digest() for doc in docs]
+        if new := [i for i, one in enumerate(notes) if one.features.get(key, [None])[0] != digests[i]]:
+            fresh = enumerate(self._read([docs[i] for i in new]))
+            parts = {(b, name): ragged.split() for b, features in fresh for name, ragged in features.items()}
+            for i, arrays in zip(new, zip(*parts.values())):
+                notes[i].features[key] = digests[i], dict(zip(parts, arrays))
+        kept = [one.features[key][1] for one in notes]
+        joined: list[Features] = [{} for _ in self.branches]
+        for b, name in kept[0]:
+            joined[b][name] = Ragged.join([arrays[b, name] for arrays in kept])
+        return joined
+
+    def _read(self, docs: Sequence[Doc]) -> list[Features]:
+        tokens = Tokens(docs)
+        return [branch.read(tokens) for branch in self.branches]
+
+    def embed(self, docs: Sequence[Doc], layers: Sequence[Model], mode: Mode) -> tuple[Batch, list[Any]]:
+        """Each branch's inputs. At least one Doc must have tokens."""
+        filled = [doc for doc in docs if len(doc)]
+        batch = Batch(docs, Segments([len(doc) for doc in filled]), layers)
+        return batch, [branch.embed(own, batch, mode) for branch, own in zip(self.branches, self.read(filled))]
+
+    def forward(self, inputs: Sequence[Any], mode: Mode) -> Outputs:
+        outputs = [branch.forward(own, mode) for branch, own in zip(self.branches, inputs)]
+        attention = next(output.attention for output in outputs if output.attention)
+        return Outputs(torch.stack([output.logits for output in outputs], 1), attention)
+
+    def mixed(self, logits: Tensor) -> Tensor:
+        return (logits * self.mix[:, None]).sum(1) + self.offsets
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return probabilities(self.mixed(logits), self.exclusive)
+
+    def loss(self, logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
+        """Each branch has a loss of its own, so that none learns to lean on another."""
+        weights = known
+        if self.settings.class_weights:
+            self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])
+            weights = known * balanced_weights(self.label_counts, targets, self.exclusive)
+        pairs = zip(self.branches, logits.unbind(1))
+        return torch.stack([branch.loss(own, targets, weights, self.exclusive) for branch, own in pairs]).sum()
+
+    def add_labels(self, count: int) -> None:
+        for branch in self.branches:
+            branch.add_labels(count)
+        extend(self, "offsets", 0, count, 0.0)
+        extend(self, "label_counts", 1, count, 0.0)
+        self.vocabulary.facts["labels"] += count

@@ -1,0 +1,83 @@
+"""How a command shows the library's log, warnings and errors."""
+
+import io
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import wraps
+from typing import Any
+
+import typer
+from tqdm import tqdm
+
+from ..errors import HanError, HanWarning, log, printable
+
+Command = Callable[..., None]
+
+_KEYWORD = re.compile(r"`([a-z_]+)=([^`]*)`")
+
+
+def with_flags(message: str) -> str:
+    """`text_column=` becomes --text-column, `force=True` --force, and `lang='zh'` --lang zh."""
+
+    def flag(match: re.Match[str]) -> str:
+        value = "" if match[2] == "True" else re.sub(r"^'([\w.-]+)'$", r"\1", match[2])
+        return f"--{match[1].strip('_').replace('_', '-')} {value}".strip()
+
+    return _KEYWORD.sub(flag, message)
+
+
+def say(text: str) -> None:
+    with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():  # Keeps a bar below the text.
+        print(printable(text), flush=True)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(with_flags(record.getMessage()))
+
+
+@contextmanager
+def _messages_shown() -> Iterator[None]:
+    handler, level, usual = _Handler(), log.level, warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *rest: Any, **more: Any) -> None:
+        if issubclass(category, HanWarning):
+            say(f"Warning: {with_flags(str(message))}")
+        else:
+            usual(message, category, *rest, **more)
+
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="always", category=HanWarning):
+            warnings.showwarning = show  # type: ignore[assignment]
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def on_console(command: Command) -> Command:
+    """Bad input ends with a message and no traceback. A bug of ours still shows its traceback."""
+
+    @wraps(command)
+    def run(*args: Any, **kwargs: Any) -> None:
+        from ..calls import user_errors
+
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe or an old console may not take every label.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            with _messages_shown(), user_errors():
+                return command(*args, **kwargs)
+        except KeyboardInterrupt:
+            typer.echo("\nInterrupted.", err=True)
+            raise typer.Exit(130) from None
+        except HanError as error:
+            typer.echo(printable(f"Error: {with_flags(str(error))}"), err=True)
+            raise typer.Exit(1) from None
+
+    return run

@@ -1,0 +1,119 @@
+"""The commands that run a model over data."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..corpus.options import ReadOptions
+from ..errors import HanError
+from . import flags
+from .console import say
+
+
+@flags.reads_files(labels=True)
+def evaluate(
+    model: flags.Model,
+    input: flags.Input,
+    output: flags.Json = None,
+    html: flags.Html = None,
+    faithfulness: Annotated[bool, Option("--faithfulness", help="Also test the explanations.")] = False,
+    method: flags.Method = "gradient",
+    component: flags.Component = None,
+    gpu_id: flags.GpuId = -1,
+    **reading: Any,
+) -> None:
+    """Measure a model on a labelled file."""
+    from ..scoring.evaluation import evaluate
+
+    report = evaluate(
+        model,
+        input,
+        output=output,
+        html=html,
+        faithfulness=faithfulness,
+        method=method,
+        component=component,
+        gpu_id=gpu_id,
+        **reading,
+    )
+    say(str(report))
+
+
+@flags.reads_files(labels=False)
+def predict(
+    model: flags.Model,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Files, patterns or a folder.")],
+    output: Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")],
+    top_sentences: Annotated[int, Option(min=0, help="Add this many sentences with the most evidence.")] = 0,
+    n_process: Annotated[int, Option(min=1, help="Processes to use on this machine.")] = 1,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this Dask cluster.")] = None,
+    component: flags.Component = None,
+    gpu_id: flags.GpuId = -1,
+    **reading: Any,
+) -> None:
+    """Write each row again, in order, with `predicted` and `cats` added."""
+    from ..scoring.prediction import predict
+
+    predict(
+        model,
+        inputs,
+        output=output,
+        top_sentences=top_sentences,
+        n_process=n_process,
+        scheduler=scheduler,
+        component=component,
+        gpu_id=gpu_id,
+        **reading,
+    )
+
+
+@flags.reads_files(labels=True)
+def explain(
+    model: flags.Model,
+    text: Annotated[str | None, Argument(help="The text to explain.")] = None,
+    input: Annotated[Path | None, Option(help="A file of texts. With labels, also lists each label's words.")] = None,
+    label: Annotated[str | None, Option(help="Default: the most probable one.")] = None,
+    html: flags.Html = None,
+    output: Annotated[Path | None, Option("--output", "--json", help="Write JSON to this file.")] = None,
+    method: flags.Method = "gradient",
+    attention: Annotated[bool, Option("--attention", help="Shade the terminal's words by attention.")] = False,
+    limit: Annotated[int, Option(min=0, help="How many of a file's first texts to show.")] = 20,
+    component: flags.Component = None,
+    gpu_id: flags.GpuId = -1,
+    **reading: Any,
+) -> None:
+    """Show which sentences and words speak for and against a label."""
+    from ..corpus.tables import NOT_TEXT
+    from ..explanation.api import explain_many, view_of
+    from ..files import check_outputs, write_json, write_text
+    from ..report.heatmap import render_heatmaps
+    from ..report.terminal import format_drivers, format_explanation
+    from ..scoring.explaining import Selection, read_for_explaining
+    from ..scoring.scorer import Scorer
+
+    if (text is None) == (input is None):
+        raise HanError("Give either a TEXT to explain, or --input FILE.")
+    if text and NOT_TEXT.search(text):
+        raise HanError("The text is not valid in this terminal's encoding. Put it in a file, and use --input.")
+    check_outputs([output, html], [input])
+    scorer = Scorer(model, component, gpu_id)
+    if text is None:
+        docs, truths, drivers = read_for_explaining(scorer, input, ReadOptions.of(**reading), limit, method)
+    else:
+        docs, truths, drivers = Selection([scorer.nlp.make_doc(text)], [None])
+    label = label and scorer.spell(label)
+    found = explain_many(scorer.nlp, docs, label, component=scorer.component.name, method=method)
+    if html:
+        write_text(html, render_heatmaps(list(map(view_of, found, truths)), drivers))
+    if output:
+        result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
+        write_json(output, result, indent=None)
+    if not html and not output:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        views = (view_of(one, labels=1) for one in found)
+        print("\n\n".join(format_explanation(view, colour=colour, attention=attention) for view in views))
+    if drivers:
+        say("\n" + format_drivers(drivers))

@@ -1,0 +1,132 @@
+"""Data that is already in Python, read as a table. pandas, Polars and datasets are never imported here."""
+
+import json
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+from spacy.tokens import Doc
+
+from ..errors import HanError
+from .grids import unique_names
+from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, table_of
+
+
+def is_a(value: Any, library: str, *names: str) -> bool:
+    """`isinstance`, for a library that may not be installed."""
+    return library in sys.modules and isinstance(value, tuple(getattr(sys.modules[library], name) for name in names))
+
+
+def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
+    """A name for messages, and a function that starts a pass over the rows. Rows are counted from 0."""
+    if is_a(data, "pandas", "DataFrame"):
+        return f"the {role}DataFrame", lambda: _pandas(data)
+    if is_a(data, "polars", "DataFrame"):
+        return f"the {role}DataFrame", lambda: table_of(_numbered(data.iter_rows(named=True)))
+    if is_a(data, "pyarrow", "Table"):
+        return f"the {role}table", lambda: table_of(arrow_rows(data.schema, data.to_batches(SAMPLE_ROWS)))
+    if is_a(data, "datasets", "Dataset"):
+        return f"the {role}Dataset", lambda: table_of(_dataset(data))
+    if is_a(data, "datasets", "DatasetDict"):
+        parts = [(PART_NAMES[name], part) for name, part in data.items() if name in PART_NAMES]
+        return f"the {role}DatasetDict", lambda: table_of(r._replace(part=n) for n, p in parts for r in _dataset(p))
+    name = f"the {role}{type(data).__name__}"
+    if is_a(data, "pandas", "Series"):
+        return name, lambda: table_of(r._replace(place=i) for i, r in zip(data.index, _items(name, data)))
+    if isinstance(data, Mapping):
+        lengths = {len(column) if isinstance(column, Sequence | np.ndarray) else None for column in data.values()}
+        if len(lengths) != 1 or None in lengths or any(isinstance(column, str) for column in data.values()):
+            raise HanError("A dict must hold columns: lists of one length. For a single row, put the dict in a list.")
+        return name, lambda: table_of(_items(name, (dict(zip(data, row)) for row in zip(*data.values()))))
+    if not isinstance(data, Iterable) or isinstance(data, bytes | Doc):
+        raise HanError(f"Cannot read rows from a {type(data).__name__}. Give a path, a DataFrame or a list.")
+    if isinstance(data, Iterator):
+        spool = _Spool(_items(name, data))
+        return name, lambda: table_of(iter(spool))
+    return name, lambda: table_of(_items(name, data))
+
+
+def _numbered(rows: Iterable[dict[str, Any]], first: int = 0) -> Iterator[Row]:
+    return (Row(number, fields) for number, fields in enumerate(rows, first))
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and pandas' own values, as a file would give them."""
+    if type(value) is str:
+        return value
+    if isinstance(value, np.ndarray | np.number | np.bool_ | np.str_):
+        return value.tolist()
+    pandas = sys.modules.get("pandas")
+    return None if pandas and (value is pandas.NA or value is pandas.NaT) else value
+
+
+def _pandas(frame: Any) -> Table:
+    """A row goes by its label in the index."""
+    names = unique_names(frame.columns)
+    rows = frame.itertuples(name=None)
+    return Table(names, (Row(_plain(index), dict(zip(names, map(_plain, cells)))) for index, *cells in rows))
+
+
+def _dataset(dataset: Any) -> Iterator[Row]:
+    return arrow_rows(dataset.features.arrow_schema, dataset.with_format("arrow").iter(SAMPLE_ROWS))
+
+
+def arrow_rows(schema: Any, batches: Iterable[Any], first: int = 0) -> Iterator[Row]:
+    """Hugging Face stores classes as numbers, with their names in the schema and -1 for no label."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    classes = {column: _class_names(feature) for column, feature in features.items()}
+
+    def named(value: Any, names: dict[int, str]) -> Any:
+        return [names.get(code) for code in value] if isinstance(value, list) else names.get(value)
+
+    for row in _numbered((fields for batch in batches for fields in batch.to_pylist()), first):
+        row.fields.update({c: named(row.fields[c], names) for c, names in classes.items() if names and c in row.fields})
+        yield row
+
+
+def _class_names(feature: Any) -> dict[int, str]:
+    if isinstance(feature, list):
+        return _class_names(feature[0])
+    if feature.get("_type") == "ClassLabel":
+        return dict(enumerate(feature["names"]))
+    return _class_names(feature["feature"]) if "_type" in feature and "feature" in feature else {}
+
+
+def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
+    for number, item in enumerate(map(_plain, items)):
+        if isinstance(item, Mapping):
+            yield Row(number, {str(key): _plain(value) for key, value in item.items()})
+        elif isinstance(item, Doc):
+            yield Row(number, {"text": item.text} | ({"cats": item.cats} if item.cats else {}), given_tokens(item))
+        elif isinstance(item, tuple | list) and len(item) == 2:
+            text, label = map(_plain, item)
+            if isinstance(label, dict) and isinstance(label.get("cats"), dict):  # As in spaCy's own examples.
+                label = label["cats"]
+            yield Row(number, {"text": text, "label": label})
+        elif isinstance(item, str | float | int | None):
+            yield Row(number, {"text": item})
+        else:
+            raise HanError(f"{locate(name, number)} is not a text, a dict or a (text, label) pair. Make it one.")
+
+
+class _Spool:
+    """A generator can be read only once, so its rows wait in a nameless file."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.file = TemporaryFile()  # noqa: SIM115  It lives as long as this object.
+        for row in rows:
+            pickle.dump(row, self.file)
+        self.size = self.file.tell()
+
+    def __iter__(self) -> Iterator[Row]:
+        offset = 0
+        while offset < self.size:
+            self.file.seek(offset)  # Another pass may have moved it.
+            row, offset = pickle.load(self.file), self.file.tell()
+            yield row
+
+    def __del__(self) -> None:
+        self.file.close()

@@ -1,0 +1,48 @@
+"""The options that say how to read data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from inspect import Parameter, signature
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    text_column: tuple[str, ...] = ()
+    label_column: tuple[str, ...] = ()
+    label_separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    remembered: "ReadOptions | None" = None
+    """Those that a model was trained with. Each applies where none is given and the data fits it."""
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        text_column: str | Sequence[str] | None = None,
+        label_column: str | Sequence[str] | None = None,
+        label_separator: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> "ReadOptions":
+        """From the keywords of the public functions."""
+        return cls(_names(text_column), _names(label_column), label_separator, encoding, sheet)
+
+    def keywords(self) -> dict[str, Any]:
+        """The options that were given, as `of` takes them."""
+        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "remembered"}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items() if value}
+
+    def remembering(self, keywords: dict[str, Any]) -> "ReadOptions":
+        known = signature(self.of).parameters  # A later release may store more.
+        remembered = self.of(**{name: value for name, value in keywords.items() if name in known})
+        return replace(self, label_separator=self.label_separator or remembered.label_separator, remembered=remembered)
+
+
+def _names(columns: Any) -> tuple[str, ...]:
+    return () if columns is None else tuple(map(str, [columns] if isinstance(columns, str | int) else columns))
+
+
+def reading_parameters(*, labels: bool) -> list[Parameter]:
+    return [one for one in signature(ReadOptions.of).parameters.values() if labels or "label" not in one.name]

@@ -1,0 +1,1 @@
+"""The input vectors of the network branch. `protocols.py` has their interface."""

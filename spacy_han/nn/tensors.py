@@ -1,0 +1,15 @@
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy without waiting for the device. On the CPU the memory is shared."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def extend(module: nn.Module, name: str, dim: int, count: int, value: float) -> None:
+    """Lengthen a parameter or a buffer along `dim`, by `count` entries of `value`."""
+    old = getattr(module, name)
+    new = torch.cat([old.detach(), old.new_full((*old.shape[:dim], count, *old.shape[dim + 1 :]), value)], dim)
+    setattr(module, name, nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new)

@@ -1,0 +1,139 @@
+"""What a branch and an embedding provide. A new one is a module with a class and its settings, and a builder.
+
+A branch reads a batch and gives logits, which the classifier mixes. An embedding gives the network branch
+its input vectors.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from spacy.tokens import Doc
+from spacy.vocab import Vocab
+from thinc.api import Model
+from torch import Tensor, nn
+
+from .features.lookup import Vocabulary
+from .features.tokens import CorpusStats, Tokens
+from .nn.encoder import Sequences
+from .nn.losses import cross_entropy
+from .nn.mode import Mode
+from .ragged import Ragged, Segments
+from .validation import Validated
+
+Features = dict[str, Ragged]
+"""Arrays cut into documents. They depend on the text alone, so training computes them only once."""
+
+
+@dataclass
+class Batch:
+    docs: Sequence[Doc]
+    """With the empty ones, which a listener counts. All else in a batch leaves them out."""
+    documents: Segments
+    """Tokens, cut into documents."""
+    layers: Sequence[Model]
+    """The thinc layers under the classifier."""
+    after_backward: list[Callable[[], None]] = field(default_factory=list)
+    """These pass PyTorch's gradients on to those layers."""
+
+
+class Setup(NamedTuple):
+    """What a new classifier is made from."""
+
+    vocab: Vocab
+    exclusive: bool
+    corpus: CorpusStats | None
+    """None unless `spacy-han.ReadCorpus.v1` has read the corpus."""
+    sample: Sequence[Doc]
+    layers: Sequence[Model]
+
+
+class Attention(NamedTuple):
+    words: Tensor
+    """[positions] Sums to 1 in each sentence. `tokens` gives each position's token."""
+    tokens: np.ndarray
+    sentences: Tensor
+    sentence_lengths: Ragged
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    """[documents, labels]"""
+    attention: Attention | None = None
+
+
+class Probe(NamedTuple):
+    """A branch's inputs at some scale. `token_scores` turns `leaf`'s gradient into input x gradient, by token."""
+
+    inputs: Any
+    leaf: Tensor
+    token_scores: Callable[[Tensor], np.ndarray]
+
+
+class Branch(ABC):
+    modules: dict[str, nn.Module]
+    """The weights to train and save, under these names."""
+    loss = staticmethod(cross_entropy)
+
+    @abstractmethod
+    def read(self, tokens: Tokens) -> Features: ...
+
+    @abstractmethod
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> Any:
+        """The inputs of `forward`. Explanations attribute the logits to them."""
+
+    @abstractmethod
+    def forward(self, inputs: Any, mode: Mode) -> Output: ...
+
+    @abstractmethod
+    def probe(self, inputs: Any, scale: float) -> Probe:
+        """At scale 0 the inputs are the explanation's baseline, and at 1 they are the text's own."""
+
+    @abstractmethod
+    def add_labels(self, count: int) -> None: ...
+
+
+class Embedding(ABC):
+    module: nn.Module
+    width: int
+    needs_sentences: ClassVar[bool] = False
+    """Whether `read` needs real sentences even under a network that reads a document whole."""
+
+    @abstractmethod
+    def read(self, tokens: Tokens, sentences: Ragged) -> Features: ...
+
+    @abstractmethod
+    def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        """The vectors of each sentence, and the token of each position. A token can have several."""
+
+
+class PartSettings(Validated, ABC):
+    """A config block's settings. No model file overrides them."""
+
+    extras: ClassVar[tuple[str, ...]] = ()
+    """Those of spacy-han's extras that the part needs to run."""
+
+    @abstractmethod
+    def load(self, vocabulary: Vocabulary) -> Any:
+        """The branch or embedding, in the right shape for saved weights."""
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> Any:
+        """A new one. Whatever `load` will need goes into `vocabulary`."""
+        return self.load(vocabulary)
+
+    def parts(self) -> list["PartSettings"]:
+        return [self]
+
+    def word2vec_width(self) -> int | None:
+        """The width of the word vectors that it starts from, or None if it reads none."""
+        return None
+
+
+class BranchSettings(PartSettings):
+    """Makes a `Branch`."""
+
+
+class EmbeddingSettings(PartSettings):
+    """Makes an `Embedding`."""

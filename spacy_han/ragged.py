@@ -1,0 +1,66 @@
+"""Ragged batches: one flat array, cut into sequences. Nothing is padded."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Segments:
+    """Where consecutive sequences start and end. It stays on the host, so reading it never waits for a GPU."""
+
+    def __init__(self, lengths: np.ndarray | Sequence[int]) -> None:
+        self.lengths = np.array(lengths, dtype=np.int64)
+        self.ends = self.lengths.cumsum()
+        self.starts = self.ends - self.lengths
+        self.total = int(self.ends[-1]) if len(self.ends) else 0
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """[positions] The sequence that each position belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def longest_first(self) -> np.ndarray:
+        return np.argsort(-self.lengths, kind="stable")
+
+    def bounds(self) -> Iterator[tuple[int, int]]:
+        return zip(self.starts.tolist(), self.ends.tolist())
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values[start:end] for start, end in self.bounds()]
+
+    def to_local(self, positions: np.ndarray) -> "Ragged":
+        """Ascending positions in the flat array, as positions within their sequences."""
+        counts = np.diff(np.searchsorted(positions, self.starts), append=len(positions))
+        return Ragged(positions - np.repeat(self.starts, counts), Segments(counts))
+
+    def to_flat(self, local: "Ragged") -> np.ndarray:
+        """The inverse of `to_local`. A position of -1 stays -1."""
+        return np.where(local.values < 0, -1, local.values + np.repeat(self.starts, local.segments.lengths))
+
+    def groups(self, limit: int) -> Iterator[tuple[slice, "Segments"]]:
+        """Runs of whole sequences of at most `limit` positions. A longer sequence stands alone."""
+        first = 0
+        while first < len(self):
+            last = max(first + 1, int(np.searchsorted(self.ends, self.starts[first] + limit, side="right")))
+            yield slice(self.starts[first], self.ends[last - 1]), Segments(self.lengths[first:last])
+            first = last
+
+
+class Ragged(NamedTuple):
+    """A flat array with its `Segments`."""
+
+    values: np.ndarray
+    segments: Segments
+
+    def split(self) -> list[np.ndarray]:
+        return self.segments.split(self.values)
+
+    @classmethod
+    def join(cls, parts: Sequence[np.ndarray]) -> "Ragged":
+        return cls(np.concatenate(parts), Segments([len(part) for part in parts]))

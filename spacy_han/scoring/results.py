@@ -1,0 +1,80 @@
+"""A user's rows with our columns added: as a file, a DataFrame or a list."""
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..corpus.data import Data
+from ..corpus.frames import is_a
+from ..corpus.records import Record
+from ..errors import log
+from ..files import check_outputs, locked, replacing
+from .outputs import Fields, choose_output
+
+
+class Result(NamedTuple):
+    position: int
+    """The record's position in the data, from 0."""
+    record: Record
+    added: Fields
+
+
+class Results:
+    """`sample` has a typical value for each of our columns, from which a file takes their types."""
+
+    def __init__(self, data: Data, output: Path | None, sample: Fields) -> None:
+        check_outputs([output], data.paths)
+        self.data, self.output, self.writer = data, output, output and choose_output(output)
+        self.sample = ({"source_file": ""} if len(data.sources) > 1 else {}) | sample
+
+    def survey(self, records: Sequence[Record]) -> None:
+        """Every row that will be delivered has to pass through here first."""
+        if self.writer:
+            self.writer.survey([self._own_fields(record) for record in records])
+
+    def deliver(self, batches: Iterable[list[Result]]) -> Any:
+        """Writes the output if there is one, and otherwise returns the rows."""
+        given = self.data.given
+        if self.output and self.writer:
+            return self._write(self.output, self.writer, batches)
+        if not is_a(given, "pandas", "DataFrame") and not is_a(given, "polars", "DataFrame"):
+            return [self._row(result) for batch in batches for result in batch]
+        positions, columns = [], dict[str, list]({name: [] for name in self.sample})
+        for position, _, added in (result for batch in batches for result in batch):
+            positions.append(position)
+            for name, values in columns.items():
+                values.append(added[name])
+        renamed = self._renamed(given.columns)
+        if is_a(given, "pandas", "DataFrame"):
+            return given.iloc[positions].rename(columns=renamed).assign(**columns)
+        return given[positions].rename(renamed).hstack(type(given)(columns, strict=False))
+
+    def _write(self, output: Path, writer: Any, batches: Iterable[list[Result]]) -> None:
+        count = 0
+
+        def rows(batch: list[Result]) -> list[Fields]:
+            nonlocal count
+            count += len(batch)
+            return list(map(self._row, batch))
+
+        writer.survey([self.sample])
+        with locked(output, f"Another process is writing {output}. Wait, or give another name."):  # noqa: SIM117
+            with replacing(output) as draft:
+                writer.write(draft, map(rows, batches))
+        log.info(f"Wrote {count:,} rows to {output}")
+
+    def _row(self, result: Result) -> Fields:
+        added = {"source_file": result.record.source.name} | result.added
+        return self._own_fields(result.record) | {name: added[name] for name in self.sample}
+
+    def _own_fields(self, record: Record) -> Fields:
+        renamed = self._renamed(record.row.fields)
+        return {renamed.get(name, name): value for name, value in record.row.fields.items()}
+
+    def _renamed(self, names: Collection[Any]) -> dict[str, str]:
+        """A column of the input that has one of our names is kept under another."""
+
+        def free(name: str) -> str:
+            return free(f"input_{name}") if name in self.sample or name in names else name
+
+        return {name: free(name) for name in self.sample if name in names}

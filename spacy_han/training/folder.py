@@ -1,0 +1,85 @@
+"""The folder that a training run works in."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import spacy
+from spacy.language import Language
+from thinc.api import Config
+
+from ..errors import HanError
+from ..files import locked, remove, replacing, write_json, write_text
+
+
+class RunFolder:
+    def __init__(self, path: Path, *, temporary: bool = False) -> None:
+        """A temporary run cannot be resumed, so it writes no checkpoints."""
+        self.path, self.temporary = path, temporary
+        self.config, self.vectors, self.best = path / "config.cfg", path / "vectors", path / "model-best"
+        self.checkpoint, self.metrics = path / "checkpoint.safetensors", path / "dev-metrics.json"
+        self.corpus = path / "corpus"
+        self.train, self.dev = self.corpus / "train.spacy", self.corpus / "dev.spacy"
+        self._marker = self.corpus / "text-columns.json"  # It also shows that training made the corpus beside it.
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """A folder that this creates goes again if nothing is written in it."""
+        if self.path.is_file():
+            raise HanError(f"{self.path} is a file. Give a folder to train in.")
+        new = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with locked(self.checkpoint, f"Another training is using {self.path}. Wait, or choose another folder."):
+                yield
+        finally:
+            if new:
+                with suppress(OSError):
+                    self.path.rmdir()
+
+    def resumes(self, *, force: bool, resume: bool) -> bool:
+        """Whether to go on from the checkpoint. If not, checks that a new run would replace nothing unasked."""
+        if resume and force:
+            raise HanError("`resume=True` goes on with a run and `force=True` starts it again. Give only one.")
+        if resume and self.checkpoint.exists():
+            return True
+        if self.best.exists() and not force:
+            cure = "Choose another folder, or train again with `force=True` to replace it."
+            if self.checkpoint.exists():
+                raise HanError(f"{self.best} already exists. {cure} `resume=True` goes on with an interrupted run.")
+            raise HanError(f"{self.best} is from an earlier run, and there is no checkpoint to go on from. {cure}")
+        in_the_way = [path for path in (self.config, *self.corpus.glob("*.spacy")) if path.exists()]
+        if in_the_way and not force and not self._marker.exists():
+            raise HanError(
+                f"Training did not write {in_the_way[0]}, and would replace it. Use another folder, or `force=True`."
+            )
+        return False
+
+    def start_over(self, text_columns: Sequence[str]) -> None:
+        """Delete the old checkpoint before writing a new corpus, so that a resumed run cannot mix the two."""
+        remove(self.checkpoint)
+        remove(self.metrics)
+        write_json(self._marker, text_columns)
+
+    def text_columns(self) -> list[str]:
+        return json.loads(self._marker.read_text("utf-8"))
+
+    def save_config(self, config: Config) -> None:
+        config["paths"]["train"] = str(self.train.resolve())
+        config["paths"]["dev"] = str((self.dev if self.dev.exists() else self.train).resolve())
+        write_text(self.config, config.to_str(interpolate=False))
+
+    def load_config(self) -> Config:
+        """The folder may have been moved or copied, and another run may stand at its old place."""
+        config = spacy.util.load_config(self.config, interpolate=False)
+        paths = config["paths"]
+        old = Path(paths["train"]).parent.parent
+        for name in "train", "dev", "vectors":
+            if paths[name] and Path(paths[name]).is_relative_to(old):
+                paths[name] = str(self.path.resolve() / Path(paths[name]).relative_to(old))
+        return config
+
+    def save_best(self, nlp: Language) -> None:
+        with replacing(self.best, folder=True) as draft:
+            nlp.to_disk(draft)

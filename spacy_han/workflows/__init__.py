@@ -1,0 +1,1 @@
+"""The public functions that train, from data to a pipeline."""

@@ -60,7 +60,7 @@ commands:
         python -m spacy han convert "${vars.data}" corpus/${vars.name}
         --lang ${vars.lang} --config "${vars.config}"
     # Without the slash, spaCy would join a list of two variables into one string.
-    deps: ["${vars.data}", "${vars.config}/"]
+    deps: ["${vars.data}/", "${vars.config}"]
     outputs: ["corpus/${vars.name}"]
 
   - name: vectors

@@ -47,6 +47,7 @@ def converted(data: Path, corpus: str, lang: str, work: Path) -> Path:
     nlp = blank_pipeline(load_recipe(None, lang, {}))
     with open_converter(work / corpus, ReadOptions(), seed=0) as converter:
         converter.read(data / corpus / "train.jsonl.gz", {"dev": 0.1, "test": 0}, multi_label=False)
+        converter.split()
         converter.write(nlp)
     return work / corpus
 

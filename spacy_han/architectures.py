@@ -4,6 +4,7 @@ from typing import Any
 
 from thinc.api import Model
 
+from .branches.encoder import SentenceEncoderSettings
 from .branches.network import BiLSTMSettings, HANSettings, NetworkSettings
 from .branches.ngrams import NGramSettings
 from .bridge.model import make_block, make_model
@@ -20,6 +21,7 @@ def build_han_v1(
     *,
     embed: Model | None = None,
     ngrams: Model | None = None,
+    encoder: Model | None = None,
     exclusive_classes: bool = True,
     word_hidden: int = 50,
     sentence_hidden: int = 50,
@@ -37,6 +39,7 @@ def build_han_v1(
 
     embed: An embedding block, or any tok2vec layer or listener. By default, `spacy-han.WordEmbed.v1`.
     ngrams: A second branch, such as `spacy-han.NGrams.v1`.
+    encoder: A third branch, such as `spacy-han.SentenceEncoder.v1`.
     exclusive_classes: True in `textcat`, and false in `textcat_multilabel`.
     word_hidden: Units in each direction of the word encoder.
     sentence_hidden: Units in each direction of the sentence encoder.
@@ -58,6 +61,7 @@ def build_bilstm_attention_v1(
     *,
     embed: Model | None = None,
     ngrams: Model | None = None,
+    encoder: Model | None = None,
     exclusive_classes: bool = True,
     hidden: int = 128,
     layers: int = 2,
@@ -70,6 +74,7 @@ def build_bilstm_attention_v1(
 
     embed: An embedding block, or any tok2vec layer or listener. By default, `spacy-han.CharPinyinEmbed.v1`.
     ngrams: A second branch, such as `spacy-han.NGrams.v1`.
+    encoder: A third branch, such as `spacy-han.SentenceEncoder.v1`.
     exclusive_classes: True in `textcat`, and false in `textcat_multilabel`.
     hidden: Units in each direction, and the width of the query and the hidden layer.
     layers: 1 or 2.
@@ -82,11 +87,11 @@ def build_bilstm_attention_v1(
     return _build_classifier(BiLSTMSettings, **locals())
 
 
-def _build_classifier(network: type[NetworkSettings], embed: Model, ngrams: Model | None, **settings: Any) -> Model:
+def _build_classifier(network: type[NetworkSettings], embed: Model, **settings: Any) -> Model:
     embedding = embed.attrs["settings"] if embed.name == "han_block" else Tok2VecSettings()
-    others: list[Any] = [block.attrs.get("settings") for block in (ngrams,) if block]
+    others: list[Any] = [block.attrs.get("settings") for name in ("ngrams", "encoder") if (block := settings.pop(name))]
     if not isinstance(embedding, EmbeddingSettings) or not all(isinstance(one, BranchSettings) for one in others):
-        raise HanError("spacy-han.NGrams.v1 belongs in the model's ngrams block, and an embedding in embed.")
+        raise HanError("An embedding belongs in the model's embed block, and a branch in ngrams or encoder.")
     shared = {name: settings.pop(name) for name in ClassifierSettings.model_fields if name in settings}
     classifier = ClassifierSettings(branches=(network(embed=embedding, **settings), *others), **shared)
     return make_model(classifier, layers=[] if embed.name == "han_block" else [embed])
@@ -141,7 +146,13 @@ def build_char_pinyin_embed_v1(
 
 
 def build_transformer_embed_v1(
-    *, name: str, window: int = 128, windows_at_once: int = 16, frozen: bool = False, learn_rate_scale: float = 0.05
+    *,
+    name: str,
+    window: int = 128,
+    windows_at_once: int = 16,
+    frozen: bool = False,
+    learn_rate_scale: float = 0.05,
+    prompt: str | None = "",
 ) -> Model:
     """A pretrained encoder as the embedding. A token's vector is the mean of its word pieces.
 
@@ -150,6 +161,7 @@ def build_transformer_embed_v1(
     windows_at_once: Windows in one pass of the encoder, which bounds its memory.
     frozen: Whether the encoder stays as it is.
     learn_rate_scale: The encoder's learning rate, as a share of the optimiser's.
+    prompt: What each window starts with. None takes the encoder's own. A saved model keeps the one it had.
     """
     require_extra("spacy_transformers", "transformers", "spacy-han.TransformerEmbed.v1")
     return make_block(TransformerSettings(**locals()))
@@ -162,6 +174,8 @@ def build_ngrams_v1(
     max_weights: int = 8_000_000,
     learn_rate_scale: float = 1.0,
     ngram_dropout: float = 0.0,
+    subwords_below: int = 0,
+    pinyin: bool = False,
 ) -> Model:
     """A linear branch over hashed n-grams.
 
@@ -170,5 +184,27 @@ def build_ngrams_v1(
     max_weights: The most n-grams times labels. The most widespread n-grams are kept.
     learn_rate_scale: Multiplies the table's usual learning rate.
     ngram_dropout: The share of n-grams left out of each training text.
+    subwords_below: A corpus with fewer tokens also gets the runs of 3 to 5 characters within each word.
+    pinyin: Whether to add n-grams of toneless pinyin syllables.
     """
     return make_block(NGramSettings(**locals()))
+
+
+def build_sentence_encoder_v1(
+    *,
+    name: str | list[str] | None = None,
+    prompt: str | None = None,
+    descriptions: str | None = None,
+    max_centres: int = 2500,
+    max_documents: int = 50_000,
+) -> Model:
+    """A branch of frozen pretrained encoders, with kernel ridge regression and the labels' names on top.
+
+    name: One or more Hugging Face names or folders. None takes the default for the language. Only training reads it.
+    prompt: What each window starts with. None takes each encoder's own.
+    descriptions: A table of labels and their descriptions, which stand in for the names. Only training reads it.
+    max_centres: The most training documents whose vectors are kept. Fitting takes time cubic in this.
+    max_documents: The most training documents that the branch learns from.
+    """
+    require_extra("transformers", "transformers", "The encoder branch")
+    return make_block(SentenceEncoderSettings(**locals()))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from spacy.tokens import Doc
 from thinc.api import Model
@@ -65,10 +66,12 @@ class Classifier(nn.Module):
         self.settings, self.vocabulary, self.branches = settings, vocabulary, branches
         self.exclusive = settings.exclusive_classes
         self._notes_key = object()
+        self.open_vocabulary = False
+        """Whether training adds the words that it meets, as it must to learn a label that was added later."""
         for branch in branches:
             for name, module in branch.modules.items():
                 self.add_module(name, module)
-        self.register_buffer("mix", torch.full([len(branches)], 1 / len(branches)))
+        self.register_buffer("mix", torch.from_numpy(self.prior_mix()).float())
         self.register_buffer("offsets", torch.zeros(vocabulary.labels))
         self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
 
@@ -89,39 +92,49 @@ class Classifier(nn.Module):
         if group:
             yield group
 
-    def read(self, docs: Sequence[Doc]) -> list[Features]:
+    def prior_mix(self) -> np.ndarray:
+        weights = np.array([branch.prior_weight for branch in self.branches])
+        return weights / weights.sum()
+
+    def read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> list[Features]:
         """Each branch's features of non-empty Docs. A Doc from the training reader keeps them in its notes."""
         notes: list[Any] = [get_notes(doc) for doc in docs]
         if any(one is None for one in notes):
-            return self._read(docs)
-        key = self._notes_key
+            return self._read(docs, branches)
+        key = self._notes_key, *map(self.branches.index, branches)
         # An annotating component can change a Doc's sentences from one epoch to the next.
         digests = [blake2b(token_array(doc).tobytes(), digest_size=16).digest() for doc in docs]
         if new := [i for i, one in enumerate(notes) if one.features.get(key, [None])[0] != digests[i]]:
-            fresh = enumerate(self._read([docs[i] for i in new]))
+            fresh = enumerate(self._read([docs[i] for i in new], branches))
             parts = {(b, name): ragged.split() for b, features in fresh for name, ragged in features.items()}
             for i, arrays in zip(new, zip(*parts.values())):
                 notes[i].features[key] = digests[i], dict(zip(parts, arrays))
         kept = [one.features[key][1] for one in notes]
-        joined: list[Features] = [{} for _ in self.branches]
+        joined: list[Features] = [{} for _ in branches]
         for b, name in kept[0]:
             joined[b][name] = Ragged.join([arrays[b, name] for arrays in kept])
         return joined
 
-    def _read(self, docs: Sequence[Doc]) -> list[Features]:
+    def _read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> list[Features]:
         tokens = Tokens(docs)
-        return [branch.read(tokens) for branch in self.branches]
+        return [branch.read(tokens) for branch in branches]
 
-    def embed(self, docs: Sequence[Doc], layers: Sequence[Model], mode: Mode) -> tuple[Batch, list[Any]]:
-        """Each branch's inputs. At least one Doc must have tokens."""
-        filled = [doc for doc in docs if len(doc)]
+    def embed(
+        self, docs: Sequence[Doc], layers: Sequence[Model], mode: Mode, *, solved: bool = True
+    ) -> tuple[Batch, dict[Branch, Any]]:
+        """Each branch's inputs, but for the solved ones unless `solved`. At least one Doc must have tokens."""
+        filled, branches = [doc for doc in docs if len(doc)], [b for b in self.branches if solved or not b.solved]
         batch = Batch(docs, Segments([len(doc) for doc in filled]), layers)
-        return batch, [branch.embed(own, batch, mode) for branch, own in zip(self.branches, self.read(filled))]
+        features = self.read(filled, branches)
+        return batch, {branch: branch.embed(own, batch, mode) for branch, own in zip(branches, features)}
 
-    def forward(self, inputs: Sequence[Any], mode: Mode) -> Outputs:
-        outputs = [branch.forward(own, mode) for branch, own in zip(self.branches, inputs)]
-        attention = next(output.attention for output in outputs if output.attention)
-        return Outputs(torch.stack([output.logits for output in outputs], 1), attention)
+    def forward(self, inputs: dict[Branch, Any], mode: Mode) -> Outputs:
+        """A branch without inputs has logits of 0."""
+        outputs = {branch: branch.forward(own, mode) for branch, own in inputs.items()}
+        first, attention = outputs[self.branches[0]]
+        assert attention is not None
+        logits = [outputs[branch].logits if branch in outputs else torch.zeros_like(first) for branch in self.branches]
+        return Outputs(torch.stack(logits, 1), attention)
 
     def mixed(self, logits: Tensor) -> Tensor:
         return (logits * self.mix[:, None]).sum(1) + self.offsets
@@ -135,12 +148,26 @@ class Classifier(nn.Module):
         if self.settings.class_weights:
             self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])
             weights = known * balanced_weights(self.label_counts, targets, self.exclusive)
-        pairs = zip(self.branches, logits.unbind(1))
+        pairs = [pair for pair in zip(self.branches, logits.unbind(1)) if not pair[0].solved]
         return torch.stack([branch.loss(own, targets, weights, self.exclusive) for branch, own in pairs]).sum()
 
     def add_labels(self, count: int) -> None:
         for branch in self.branches:
             branch.add_labels(count)
+            branch.solved = False
         extend(self, "offsets", 0, count, 0.0)
         extend(self, "label_counts", 1, count, 0.0)
         self.vocabulary.facts["labels"] += count
+        self.open_vocabulary = True
+
+    def add_words(self, batches: Sequence[Tokens]) -> None:
+        if [branch for branch in self.branches if branch.add_words(batches)]:
+            self._notes_key = object()  # Features in the Docs' notes hold the old rows.
+
+    def go_on(self, setup: Setup) -> None:
+        """Prepare a trained classifier, which already has any new labels, to learn from `setup`'s corpus."""
+        assert setup.corpus is not None
+        self.add_words(setup.corpus.batches)
+        self.open_vocabulary = False
+        for branch in self.branches:
+            branch.go_on(setup)

@@ -13,9 +13,9 @@ class Notes(dict):
 
     def __init__(self) -> None:
         self.features: dict[object, tuple[bytes, dict[Any, np.ndarray]]] = {}
-        """For each classifier: a digest of the tokens, and their features."""
-        self.logits: np.ndarray | None = None
-        """[branches, labels] From the last prediction, for the scorer."""
+        """For each set of branches: a digest of the tokens, and their features."""
+        self.prediction: tuple[np.ndarray, np.ndarray] | None = None
+        """For the scorer: the latest logits [branches, labels], and the branches' prior weights."""
 
     def attach(self, doc: Doc) -> None:
         doc.user_data[_KEY] = self

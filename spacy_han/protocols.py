@@ -10,13 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 from thinc.api import Model
 from torch import Tensor, nn
 
 from .features.lookup import Vocabulary
-from .features.tokens import CorpusStats, Tokens
+from .features.stats import CorpusStats
+from .features.tokens import Tokens
 from .nn.encoder import Sequences
 from .nn.losses import cross_entropy
 from .nn.mode import Mode
@@ -44,10 +46,12 @@ class Setup(NamedTuple):
 
     vocab: Vocab
     exclusive: bool
+    class_weights: bool
     corpus: CorpusStats | None
     """None unless `spacy-han.ReadCorpus.v1` has read the corpus."""
     sample: Sequence[Doc]
     layers: Sequence[Model]
+    device: torch.device
 
 
 class Attention(NamedTuple):
@@ -76,6 +80,12 @@ class Branch(ABC):
     modules: dict[str, nn.Module]
     """The weights to train and save, under these names."""
     loss = staticmethod(cross_entropy)
+    prior_weight = 1.0
+    """Its part in the mix, against the other branches', until held-out scores say otherwise."""
+    solved = False
+    """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
+    held_out: np.ndarray | None = None
+    """[documents, labels] If it was solved for a small corpus, each document's logits from a fit without it."""
 
     @abstractmethod
     def read(self, tokens: Tokens) -> Features: ...
@@ -94,6 +104,13 @@ class Branch(ABC):
     @abstractmethod
     def add_labels(self, count: int) -> None: ...
 
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        """Make room for what these texts hold that is unknown so far. Returns whether there was any."""
+        return False
+
+    def go_on(self, setup: Setup) -> None:  # noqa: B027
+        """Before a trained model learns from a new corpus. A branch that can be solved takes in the corpus here."""
+
 
 class Embedding(ABC):
     module: nn.Module
@@ -107,6 +124,10 @@ class Embedding(ABC):
     @abstractmethod
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         """The vectors of each sentence, and the token of each position. A token can have several."""
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        """See `Branch.add_words`."""
+        return False
 
 
 class PartSettings(Validated, ABC):
@@ -122,6 +143,9 @@ class PartSettings(Validated, ABC):
     def create(self, setup: Setup, vocabulary: Vocabulary) -> Any:
         """A new one. Whatever `load` will need goes into `vocabulary`."""
         return self.load(vocabulary)
+
+    def check(self, lang: str) -> None:  # noqa: B027
+        """Raises now if `create` would fail for want of a file or a download."""
 
     def parts(self) -> list["PartSettings"]:
         return [self]

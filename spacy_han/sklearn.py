@@ -40,6 +40,8 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         config: str | os.PathLike | Mapping | None = None,
         dev: float | None = None,
         overrides: Mapping[str, Any] | None = None,
+        encoder: Any = None,
+        label_descriptions: Mapping[Any, str] | None = None,
         vectors: str | os.PathLike | None = None,
         class_weights: bool = False,
         gpu_id: int = -1,
@@ -50,6 +52,8 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         self.config = config
         self.dev = dev
         self.overrides = overrides
+        self.encoder = encoder
+        self.label_descriptions = label_descriptions
         self.vectors = vectors
         self.class_weights = class_weights
         self.gpu_id = gpu_id

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import MODELS, QUICK, SAMPLES, build, han
+from helpers import CLUES, FILLER, MODELS, QUICK, SAMPLES, build, han
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -49,3 +49,19 @@ def multi_tickets(tmp_path_factory):
         75,
     )
     return out
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """A folder with a random BERT that knows the toy corpora's words."""
+    transformers = pytest.importorskip("transformers")
+    folder = tmp_path_factory.mktemp("encoder")
+    words = [word for lang in FILLER for word in (*FILLER[lang], *CLUES[lang].values())]
+    pieces = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", ":", "query", *words])
+    transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=32, **shape))
+    model.embeddings.position_embeddings.weight.data /= 10  # So that words count for more than their places.
+    model.save_pretrained(folder)
+    return folder

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from spacy_han.bridge.pipes import find_classifier
 from spacy_han.cli import app
+from spacy_han.features.tokens import Tokens
 
 ROOT = Path(__file__).parent.parent
 SAMPLES, INPUTS = ROOT / "assets" / "samples", ROOT / "tests" / "inputs"
@@ -108,7 +109,7 @@ def module_of(nlp):
 
 def features_of(nlp, text):
     """The network branch's."""
-    return module_of(nlp).read([nlp.make_doc(text)])[0]
+    return module_of(nlp).branches[0].read(Tokens([nlp.make_doc(text)]))
 
 
 def weights_of(nlp):

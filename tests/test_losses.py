@@ -47,14 +47,15 @@ def test_each_loss_is_lowest_at_the_soft_target(values, exclusive, loss):
     torch.testing.assert_close(probabilities(logits, exclusive), targets, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("way", ["spacy han train", "spacy train"])
+@pytest.mark.parametrize("way, folds", [("spacy han train", 3), ("spacy train", 0)])
 @pytest.mark.parametrize("wanted", [[[0.7, 0.3], [0.2, 0.8]], [[0.7, 0.9], [0.2, 0.4]]], ids=["exclusive", "multi"])
-def test_every_branch_learns_soft_labels(way, wanted, tmp_path):
+def test_every_branch_learns_soft_labels(way, folds, wanted, tmp_path):
     texts, exclusive = ["a superb film", "one awful night"], sum(wanted[0]) == 1
     srsly.write_jsonl(
         tmp_path / "a.jsonl", [{"text": t, "cats": dict(zip("ab", w))} for t, w in zip(texts, wanted)] * 8
     )
     steps = ["--training.max_steps", 200, "--training.eval_frequency", 100, "--training.dropout", 0]
+    steps += ["--initialize.before_init.folds", folds]
     han("train", tmp_path / "a.jsonl", tmp_path, "--dev", tmp_path / "a.jsonl", *QUICK, *steps)
     if way == "spacy train":
         spacy_train(tmp_path / "config.cfg", tmp_path)

@@ -17,9 +17,9 @@ from spacy.tokens import Doc
 
 from spacy_han.features.characters import read_characters
 from spacy_han.features.lookup import Lookup
-from spacy_han.features.ngrams import choose_ngrams, ngram_keys, weigh_ngrams
+from spacy_han.features.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, weigh_ngrams
 from spacy_han.features.pinyin import simplify, syllables
-from spacy_han.features.tokens import CorpusStats, Tokens
+from spacy_han.features.tokens import Tokens
 
 
 def shipped(lang, segmenter="char"):
@@ -197,11 +197,11 @@ def test_lookup(keys, others):
 
 def test_ngram_weights_and_their_bound():
     tokens = Tokens([OURS["en"](text) for text in ("a b\na b c", "c d", " ")])
-    corpus = CorpusStats([tokens], np.array([[1, 0], [0, 1], [0, 1]], dtype="f"))
-    assert len(choose_ngrams(corpus, "word", 2, most=3)[0]) == 3
-    keys, scales = choose_ngrams(corpus, "word", 2, most=100)
+    counted, targets = Counted([tokens], "word", 2), np.array([[1, 0], [0, 1], [0, 1]], dtype="f")
+    assert len(choose_ngrams([counted], most=3)) == 3
+    keys = choose_ngrams([counted], most=100)
     assert len(keys) == len(["a", "b", "c", "d", " ", "a b", "b a", "b c", "c d"])
-    scales = np.append(np.float32(0), scales)
+    scales = ngram_scales(keys, [counted.matrix(Lookup(keys, 1))], targets, Weighting(0.75, 0.6, 0.7))
     found, (_, documents) = ngram_keys(tokens, "word", 2)
     rows = Lookup(keys, 1)(found)
     rows, values = (documents.split(array)[0].ravel() for array in (rows, weigh_ngrams(rows, scales, documents)))

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import psutil
@@ -19,9 +20,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from spacy.cli.train import train as spacy_train
 
-from spacy_han import evaluate, files
+from spacy_han import evaluate, files, mixing
 from spacy_han.corpus import convert
-from spacy_han.training import calibration, stream
+from spacy_han.training import loop, stream
 from spacy_han.training.schedule import Batcher, fit_steps
 
 TICKETS = SAMPLES / "tickets.csv"
@@ -57,9 +58,9 @@ def test_multi_label_data_picks_its_pipe(multi_tickets):
 
 def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_path):
     spacy_train(tickets / "config.cfg", tmp_path)
-    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() == [0.5, 0.5]
-    assert "accuracy" in han("calibrate", tmp_path / "model-best", tickets / "corpus" / "dev.spacy")
-    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() != [0.5, 0.5]
+    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() == pytest.approx([0.2, 0.8])
+    assert "accuracy" in han("calibrate", tmp_path / "model-best", SAMPLES / "tickets.tsv")
+    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() != pytest.approx([0.2, 0.8])
 
 
 def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
@@ -154,16 +155,26 @@ def tok2vec_config(folder):
     return ["--config", folder / "own.cfg"]
 
 
+def stop_after(count, batches):
+    yield from islice(batches, count)
+    interrupt()
+
+
 @pytest.mark.parametrize("kind", ["plain", "sharded", "tok2vec"])
 def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch):
     if kind == "sharded":
         monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 2000)
         monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 800)
-    flags = [*QUICK, "--training.eval_frequency", 7, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
+    flags = [
+        *QUICK,
+        *["--dev", 0.1] * (kind == "sharded"),
+        "--training.eval_frequency",
+        7,
+        *(tok2vec_config(tmp_path) if kind == "tok2vec" else []),
+    ]
     han("train", TICKETS, tmp_path / "whole", *flags)
     with monkeypatch.context() as patch:
-        seed_step = stream._seed_step
-        patch.setattr(stream, "_seed_step", lambda *keys: seed_step(*keys) if keys[1] < 18 else interrupt())
+        patch.setattr(loop, "stream_batches", lambda *given: stop_after(17, stream.stream_batches(*given)))
         assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
     (tmp_path / "broken").rename(tmp_path / "moved")
     output = han("train", TICKETS, tmp_path / "moved", "--resume")
@@ -229,7 +240,7 @@ def wait_for(process, text):
     assert any(text in line for line in process.stdout)
 
 
-ENDLESS = [*QUICK, "--training.max_steps", 100_000, "--training.eval_frequency", 1]
+ENDLESS = [*QUICK, "--dev", 0.1, "--training.max_steps", 100_000, "--training.eval_frequency", 1]
 
 
 @pytest.mark.slow
@@ -260,6 +271,7 @@ def torchrun(out, *flags):
 def test_two_ranks_make_the_update_of_one(kind, tmp_path):
     # 81 documents in batches of 16 leave one rank with nothing at the sixth step.
     flags = [*QUICK, "--training.max_steps", 7, "--training.dropout", 0.0, "--training.batcher.size", 16]
+    flags += ["--dev", 0.1, "--initialize.before_init.folds", 0]
     flags += ["--training.optimizer.eps", 1e-3, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
     with torchrun(tmp_path / "two", *flags) as process:
         output = process.communicate()[0]
@@ -307,7 +319,7 @@ def test_calibration_finds_the_temperature_and_ignores_a_useless_branch():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (5000, 3))
     truths = np.eye(3)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
-    mix, *_ = calibration._fit_exclusive(np.stack([4 * logits, rng.normal(size=logits.shape)], 1), truths)
+    mix, *_ = mixing.fit_mix(np.stack([4 * logits, rng.normal(size=logits.shape)], 1), truths, np.ones(2) / 2, True)
     assert mix == pytest.approx([0.25, 0], abs=0.04)
 
 
@@ -317,5 +329,5 @@ def test_rare_labels_thresholds_shrink_toward_the_common_one():
     truths = rng.random(logits.shape) < expit(logits + [0, 0, 0, 0, 1.5, 0])
     logits[:, 5], truths[:, 5] = -9, False
     logits[:2, 5], truths[:2, 5] = -2.5, True
-    thresholds = calibration.fit_thresholds(logits, truths)
+    thresholds = mixing.fit_thresholds(logits, truths)
     assert thresholds[4] < thresholds[0] - 0.8 and thresholds[5] == pytest.approx(thresholds[:4].mean(), abs=0.4)

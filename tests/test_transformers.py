@@ -46,7 +46,7 @@ def test_evidence_after_the_512th_piece_decides(frozen):
         (filler * rng.randint(1, 12) + f"it was {clue}.", [label])
         for clue, label in [("superb", "pos"), ("awful", "neg")] * 16
     ]
-    for step in range(12):
+    for step in range(24):
         frozen.update(make_examples(frozen, rows[step % 4 * 8 :][:8]), sgd=optimizer)
     good, bad = (explain(frozen, filler * 80 + f"it was {clue}.") for clue in ("superb", "awful"))
     assert (good.label, bad.label) == ("pos", "neg") and len(good.doc) > 600

@@ -142,7 +142,7 @@ def test_features_are_computed_once_a_text_and_go_with_the_corpus(tmp_path, monk
     examples, read = list(Corpus(tmp_path / "train.spacy")(nlp))[:6], module_of(nlp)._read
     for example in examples:
         example.reference.cats = {"pos": 1, "neg": 0}
-    monkeypatch.setattr(module_of(nlp), "_read", lambda docs: computed.append(len(docs)) or read(docs))
+    monkeypatch.setattr(module_of(nlp), "_read", lambda docs, parts: computed.append(len(docs)) or read(docs, parts))
     losses = [nlp.update(batch, sgd=False)["textcat"] for batch in (examples[:4], examples, examples[3::-1])]
     assert computed == [4, 2] and losses[0] == pytest.approx(losses[2])
     notes = weakref.ref(get_notes(examples[0].predicted))

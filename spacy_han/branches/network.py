@@ -1,6 +1,7 @@
 """The attention network over an embedding: HAN, or the flat BiLSTM."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -145,3 +146,6 @@ class NetworkBranch(Branch):
         self.network.output.out_features += count
         extend(self.network.output, "weight", 0, count, 0.0)
         extend(self.network.output, "bias", 0, count, _NEW_LABEL_BIAS)
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        return self.embedding.add_words(batches)

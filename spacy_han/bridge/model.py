@@ -12,6 +12,7 @@ from thinc.util import convert_recursive, is_xp_array
 from ..attention import register_extensions, store_attention
 from ..classifier import Classifier, ClassifierSettings
 from ..errors import HanError
+from ..features.tokens import Tokens
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
 from ..notes import get_notes
@@ -82,7 +83,8 @@ def _init(model: Model, X: Sequence[Doc] | None = None, Y: Any = None) -> None:
     if exclusive:
         targets = to_numpy(Y)
         _check_exclusive(targets[targets.any(1)])  # `nlp.initialize()` makes up an example with no label.
-    shim.set_module(shim.settings.create(Setup(X[0].vocab, exclusive, corpus, X, model.layers), Y.shape[1]))
+    setup = Setup(X[0].vocab, exclusive, shim.settings.class_weights, corpus, X, model.layers, shim.device)
+    shim.set_module(shim.settings.create(setup, Y.shape[1]))
     model.set_dim("nO", Y.shape[1], force=True)
 
 
@@ -111,10 +113,12 @@ def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Ca
             scores[filled] = classifier.probabilities(branch_logits(model, docs, annotate=True)).cpu().numpy()
         return scores, lambda d_scores: []
 
+    if classifier.open_vocabulary:
+        classifier.add_words([Tokens([docs[i] for i in filled])])
     dropout = classifier.settings.dropout
     mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():
-        batch, inputs = classifier.embed(docs, model.layers, mode)
+        batch, inputs = classifier.embed(docs, model.layers, mode, solved=False)
         logits = classifier(inputs, mode).logits
     if not logits.isfinite().all():
         raise HanError(NON_FINITE)
@@ -140,18 +144,18 @@ def _recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) 
 
 
 @torch.no_grad()
-def branch_logits(model: Model, docs: Sequence[Doc], *, annotate: bool = False) -> torch.Tensor:
+def branch_logits(model: Model, docs: Sequence[Doc], *, annotate: bool = False, solved: bool = True) -> torch.Tensor:
     """[non-empty Docs, branches, labels], before the mix. With `annotate`, attention is left on the Docs."""
     classifier, parts = _classifier(model), []
     for group in classifier.groups(docs):
-        batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode())
+        batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode(), solved=solved)
         logits, attention = classifier(inputs, Mode())
         parts.append(logits)
         if annotate:
             annotate_docs(classifier, batch, attention)
             for i, doc in enumerate(batch.docs):
                 if (notes := get_notes(doc)) is not None:
-                    notes.logits = logits[i].cpu().numpy()
+                    notes.prediction = logits[i].cpu().numpy(), classifier.prior_mix()
     return torch.cat(parts)
 
 

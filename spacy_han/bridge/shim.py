@@ -18,7 +18,7 @@ from thinc.api import Optimizer, Shim
 from ..classifier import Classifier, ClassifierSettings
 from ..errors import HanError
 from ..features.lookup import Vocabulary
-from ..features.tokens import CorpusStats
+from ..features.stats import CorpusStats
 from . import updates
 from .devices import current_device
 

@@ -58,13 +58,17 @@ def _parameters(
     for name, parameter in module.named_parameters(recurse=False):
         yield prefix + name, parameter, module if isinstance(module, Table) else None, scale
     for name, child in module.named_children():
+        if getattr(child, "frozen", False):  # Walking an encoder's layers would take a millisecond.
+            continue
         yield from _parameters(child, f"{prefix}{name}.", scale)
 
 
 def _state(store: dict[Key, Any], key: Key, like: Tensor) -> Tensor:
-    """Zeros at first, and again when a new label has changed the shape."""
+    """Zeros at first, and for any new label or word."""
     if key not in store or store[key].shape != like.shape:
-        store[key] = like.new_zeros(like.shape)
+        old, store[key] = store.get(key), like.new_zeros(like.shape)
+        if old is not None and all(before <= now for before, now in zip(old.shape, like.shape)):
+            store[key][tuple(map(slice, old.shape))] = old
     return store[key]
 
 

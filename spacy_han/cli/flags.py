@@ -17,9 +17,13 @@ OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write t
 Model = Annotated[str, Argument(help="A pipeline's folder, or an installed pipeline's name.")]
 Component = Annotated[str | None, Option(help="The classifier, if the pipeline has several.")]
 Lang = Annotated[str | None, Option(help="The language's code. Default: the config's, or en.")]
-ConfigName = Annotated[str | None, Option(help="A shipped config's name, or a file. Default: han, or bilstm for zh.")]
+ConfigName = Annotated[
+    str | None, Option(help="A shipped config's name, such as few, or a file. Default: han, or bilstm for zh.")
+]
+Encoder = Annotated[list[str] | None, Option(help="A Hugging Face name or a folder, for --config few. Repeatable.")]
+LabelDescriptions = Annotated[Path | None, Option(help="A table of label and description, for --config few.")]
 TokenizerConfig = Annotated[str | None, Option(help="The config whose tokenizer to use.")]
-Dev = Annotated[str | None, Option(metavar="FILE|SHARE", help="Dev data: a file, or a share of INPUT. Default: 0.1.")]
+Dev = Annotated[str | None, Option(metavar="FILE|SHARE", help="Dev data: a file, or a share of INPUT.")]
 MultiLabel = Annotated[bool, Option("--multi-label", help="Use textcat_multilabel, whatever the rows show.")]
 GpuId = Annotated[int, Option(help="The GPU to use, or -1 for the CPU.")]
 Html = Annotated[Path | None, Option(help="Write one self-contained page to this file.")]

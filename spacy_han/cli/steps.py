@@ -11,7 +11,7 @@ from .console import say
 
 
 def config(
-    name: Annotated[str, Argument(help="han, han-paper, han-zh, han-trf, bilstm or bilstm-classic.")],
+    name: Annotated[str, Argument(help="han, few, few-zh, han-paper, han-zh, han-trf, bilstm or bilstm-classic.")],
     multi_label: Annotated[bool, Option("--multi-label", help="With the textcat_multilabel pipe.")] = False,
 ) -> None:
     """Print a shipped config."""
@@ -45,6 +45,7 @@ def convert(
     parts = {"dev": flags.file_or_share(dev), "test": flags.file_or_share(test)}
     with open_converter(out_dir, ReadOptions.of(**reading), seed) as converter:
         converter.read(input, parts, multi_label=multi_label)
+        converter.split()
         converter.write(nlp)
 
 

@@ -3,11 +3,12 @@
 `Converter.read` checks every row and sets its text aside on disk. `write` then tokenises each part.
 """
 
+import os
 import pickle
 import random
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
@@ -22,7 +23,7 @@ from ..files import remove, replacing
 from ..progress import progress_bar
 from .data import Data, as_paths
 from .docbins import GIVEN, Writer, holds_docbins
-from .labels import common_spellings, is_distribution, label_key, merge_labels, sort_labels, true_labels
+from .labels import Labels, common_spellings, is_distribution, label_key, merge_labels, sort_labels, true_labels
 from .options import ReadOptions
 from .records import Source, make_doc
 from .splits import fingerprint, split
@@ -50,21 +51,23 @@ class Converter:
         self.items: list[Item] = []
         self.labels: list[str] = []
         self.multi_label = bool(options.label_separator)
-        self._parts = ["train"]
+        self._name, self._parts = "", ["train"]
+        self._shares: dict[str, Any] = {}
+        self._made_up: list[Item] = []
         self._counts: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
 
-    def read(self, data: Any, parts: dict[str, Any], *, multi_label: bool) -> None:
-        """Each of `parts`, "dev" and "test", is data of its own or a share of `data`.
+    def read(self, data: Any, parts: dict[str, Any], *, multi_label: bool, known_labels: Sequence[str] = ()) -> None:
+        """Each of `parts`, "dev" and "test", is data of its own, a share of `data`, or None.
 
-        One that is None comes from `data`'s own part of that name, or else is a tenth of it.
+        `known_labels` are a trained model's. They count as labels of the corpus, under their own spellings.
         """
         self._parts += parts
         self.multi_label |= multi_label
-        shares: dict[str, Any] = {name: part for name, part in parts.items() if isinstance(part, Real)}
-        own_data = {name: part for name, part in parts.items() if part is not None and name not in shares}
-        for name, share in shares.items():
-            if not 0 <= share < 1:
+        self._shares = {name: part for name, part in parts.items() if part is None or isinstance(part, Real)}
+        own_data = {name: part for name, part in parts.items() if name not in self._shares}
+        for name, share in self._shares.items():
+            if not 0 <= (share or 0) < 1:
                 raise HanError(f"`{name}={share:g}` is not a share. Give data, or a number from 0 to below 1.")
         self._protect([data, *own_data.values()])
         main = Data(data, self.options, labelled=True)
@@ -72,10 +75,8 @@ class Converter:
         self.items = [item for item in self._read(main) if item.part is None or parts.get(item.part) is None]
         for name, part in own_data.items():
             self.items += self._read(Data(part, self.options, labelled=True, part=name, role=name))
-        self._settle_labels(main.name)
-        shares = dict.fromkeys(parts, DEFAULT_SHARE) | shares
-        present = {item.part for item in self.items}
-        self._split(main.name, {name: share for name, share in shares.items() if share and name not in present})
+        self._name = main.name
+        self._settle_labels(main.name, known_labels)
 
     def _protect(self, inputs: Iterable[Any]) -> None:
         targets = {path.resolve() for path in (self.out, *map(self.path_of, self._parts))}
@@ -105,8 +106,10 @@ class Converter:
         self._spool.seek(item.offset)
         return pickle.load(self._spool)  # Our own nameless file, written a moment ago.
 
-    def _settle_labels(self, name: str) -> None:
-        self._spellings = common_spellings(self._counts)
+    def _settle_labels(self, name: str, known: Sequence[str]) -> None:
+        own = {label_key(label): label for label in known}
+        self._spellings = {label: own.get(label_key(label), to) for label, to in common_spellings(self._counts).items()}
+        self._spellings |= {label: label for label in known}
         self.labels = sort_labels(self._spellings.values())
         for item in self.items:
             item.true = tuple(sorted({self._spellings[label] for label in item.true}))
@@ -121,7 +124,11 @@ class Converter:
                 f"{self.labels[0][:40]!r}. Check `label_column=` and `label_separator=`; the limit is {_MAX_LABELS:,}."
             )
 
-    def _split(self, name: str, shares: dict[str, float]) -> None:
+    def split(self, default_share: float = DEFAULT_SHARE) -> None:
+        """A part that was None comes from the data's own part of that name, or else gets `default_share`."""
+        name, present = self._name, {item.part for item in self.items}
+        shares = {part: default_share if share is None else share for part, share in self._shares.items()}
+        shares = {part: share for part, share in shares.items() if share and part not in present}
         if sum(shares.values()) >= 1:
             raise HanError("The shares of `dev=` and `test=` leave nothing to train on. Keep their sum below 1.")
         rest = [item for item in self.items if item.part is None]
@@ -134,16 +141,26 @@ class Converter:
                 f"There are too few different texts in {name} for a {part} set. Add rows, raise `{part}=` or make it 0."
             )
 
+    def sample_texts(self, count: int) -> list[str]:
+        return [self._load(item)[0] for item in self.items[:: len(self.items) // count + 1]]
+
+    def add_training_rows(self, rows: Iterable[tuple[str, Labels]]) -> None:
+        """Rows of our own making, which the summary leaves out. A label that they do not name is false."""
+        for text, labels in rows:
+            offset = self._spool.seek(0, os.SEEK_END)
+            self._made_up.append(Item(self.items[0].source, None, offset, len(text), b"", (), "train"))
+            pickle.dump((text, None, labels, True), self._spool)
+
     def write(self, nlp: Language) -> None:
-        check_script(str(nlp.lang), [self._load(item)[0] for item in self.items[:: len(self.items) // 200 + 1]])
-        with progress_bar("Tokenising", "docs", total=len(self.items)) as progress:
+        check_script(str(nlp.lang), self.sample_texts(200))
+        with progress_bar("Tokenising", "docs", total=len(self.items + self._made_up)) as progress:
             for part in self._parts:
-                if items := [item for item in self.items if item.part == part]:
+                if items := [item for item in self.items + self._made_up if item.part == part]:
                     with replacing(self.path_of(part), folder=True) as draft:
                         self._write_part(nlp, items, draft, progress)
                 else:
                     remove(self.path_of(part))  # One from an earlier split would overlap the new training set.
-        describe(self.items, self.labels, self.multi_label)
+        describe(self.items, sort_labels(self._spellings[label] for label in self._counts), self.multi_label)
 
     def _write_part(self, nlp: Language, items: list[Item], target: Path, progress: tqdm) -> None:
         characters_per_token = 1 if nlp.lang == "zh" else 5

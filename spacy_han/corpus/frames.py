@@ -15,9 +15,9 @@ from .grids import unique_names
 from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, table_of
 
 
-def is_a(value: Any, library: str, *names: str) -> bool:
+def is_a(value: Any, library: str, name: str) -> bool:
     """`isinstance`, for a library that may not be installed."""
-    return library in sys.modules and isinstance(value, tuple(getattr(sys.modules[library], name) for name in names))
+    return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
 def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:

@@ -100,6 +100,17 @@ class Corpus:
         return entries
 
 
+class Subset(Corpus):
+    """Some entries of a corpus, in memory."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        super().__init__(None)
+        self.files, self._entries = [Path()], entries
+
+    def _read(self, nlp: Language, file: Path) -> list[Entry]:
+        return self._entries
+
+
 def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
     """The stored tokens where they are right, or else those of the pipeline's own tokenizer."""
     if entry.tokenizer not in (GIVEN, tokenizer):

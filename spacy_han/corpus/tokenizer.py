@@ -28,6 +28,8 @@ _SYMBOL = rf"(?:[^\w\s<]|_|<(?!{_BR}))"
 _WHOLE = re.compile(rf"([^a-zA-Z0-9\s](?:(?<=<){_BR}|(?<![^\W_]){_SYMBOL}{{15,}}+) ?)")
 _PIECE = re.compile(r"\S{1,400} ?|\s+")
 _CHARACTER = re.compile(rf"(?:<{_BR}|\S) ?|\s+")
+_EMOJI = "\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
+_EMOJI_OR_REST = re.compile(f"[{_EMOJI}] ?|[^{_EMOJI}]+")
 _MAX_CACHED = 150_000
 # No English suffix or infix starts with a letter, except a unit after a digit. Testing that first spares
 # most characters the long list of rules. It holds only for spaCy's own two lists, known by their checksums.
@@ -62,8 +64,11 @@ class WordTokenizer(Tokenizer):
     def __call__(self, text: str) -> Doc:
         pieces: list[str] = []
         for i, part in enumerate(_WHOLE.split(text)):
-            pieces += [part] if i % 2 else _PIECE.findall(part)
+            pieces += self._split_run(part) if i % 2 else _PIECE.findall(part)
         return _make_doc(self.vocab, pieces, self.__dict__.setdefault("_pieces", {}), self._split)
+
+    def _split_run(self, run: str) -> list[str]:
+        return [run]
 
     def _split(self, pieces: list[str]) -> dict[str, bytes]:
         """All new pieces go through spaCy in one call, parted by a kind of whitespace that is no special case."""
@@ -84,6 +89,13 @@ class WordTokenizer(Tokenizer):
 
     def score(self, examples: Iterable[Any], **kwargs: Any) -> dict[str, Any]:
         return super().score(_worth_aligning(examples), **kwargs)
+
+
+class EmojiTokenizer(WordTokenizer):
+    """Each emoji in a long run of symbols is a token, as it is in a short run."""
+
+    def _split_run(self, run: str) -> list[str]:
+        return _EMOJI_OR_REST.findall(run)
 
 
 class CharacterTokenizer(ChineseTokenizer):
@@ -110,10 +122,11 @@ def _worth_aligning(examples: Iterable[Any]) -> list[Any]:
     return examples[:1] if same else examples
 
 
-def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
+def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool = False) -> Callable[[Language], Any]:
     """spaCy's tokens for the pipeline's language, from a cache. A language with its own segmenter keeps it.
 
     segmenter: For Chinese, "char" or "jieba".
+    split_emoji: Whether emoji are split out of a run of 16 or more symbols, which is otherwise one token.
     """
     if segmenter not in ("char", "jieba"):
         raise HanError(f"nlp.tokenizer.segmenter must be 'char' or 'jieba', but it is {segmenter!r}.")
@@ -132,7 +145,7 @@ def create_tokenizer_v1(segmenter: str = "char") -> Callable[[Language], Any]:
             return own
         suffixes, infixes = _gated(own.suffix_search), _gated(own.infix_finditer)
         rules = (own.rules, own.prefix_search, suffixes, infixes, own.token_match, own.url_match)
-        return WordTokenizer(nlp.vocab, *rules, max_cache_size=_MAX_CACHED)
+        return (EmojiTokenizer if split_emoji else WordTokenizer)(nlp.vocab, *rules, max_cache_size=_MAX_CACHED)
 
     return create
 
@@ -152,5 +165,11 @@ def tokenizer_name(nlp: Language) -> str:
         matchers = ("prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match")
         patterns = [getattr(getattr(tokenizer, name), "__self__", None) for name in matchers]
         rules = repr([tokenizer.rules, *(getattr(one, "pattern", one) for one in patterns)]).encode()  # type: ignore
-    settings = map(str, nlp.config["nlp"]["tokenizer"].values())
-    return " ".join([str(nlp.lang), *settings, f"{zlib.crc32(type(tokenizer).__name__.encode() + rules):08x}"])
+    settings = nlp.config["nlp"]["tokenizer"]
+    return " ".join(
+        [
+            str(nlp.lang),
+            *(str(settings[key]) for key in sorted(settings)),
+            f"{zlib.crc32(type(tokenizer).__name__.encode() + rules):08x}",
+        ]
+    )

@@ -1,5 +1,6 @@
 """Trained tables of characters and of their pinyin syllables."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,10 +13,11 @@ from ..features.tokens import Tokens
 from ..nn.embeddings import CharPinyinEmbedding
 from ..nn.encoder import Sequences
 from ..nn.mode import Mode
+from ..nn.tensors import extend
 from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
 from ..ragged import Ragged, Segments
 from ..validation import Share
-from .tables import INITIAL_STD, initial_table, pipeline_vectors
+from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 256
 
@@ -60,7 +62,7 @@ class Characters(Embedding):
     module: CharPinyinEmbedding
 
     def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
-        self.settings, width = settings, vocabulary.facts["width"]
+        self.settings, self.vocabulary, width = settings, vocabulary, vocabulary.facts["width"]
         self.characters, self.syllables = vocabulary.lookup("characters"), vocabulary.lookup("syllables")
         self.module = CharPinyinEmbedding(
             len(self.characters),
@@ -85,3 +87,12 @@ class Characters(Embedding):
         characters = Segments(np.bincount(sentences.owners[owners]))
         sequences, sources = self.module(features["ids"].values, characters, mode)
         return sequences, owners[sources]
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        rows = self.vocabulary.add_keys("characters", (read_characters(one).codes for one in batches), MAX_NEW_ROWS)
+        if len(rows):
+            self.characters = self.vocabulary.lookup("characters")
+            self.module.characters.copy_rows(rows, NEW_ROW_NOISE)
+            for name in "sounds", "frequencies":  # So homophone noise leaves them alone.
+                extend(self.module, name, 0, len(rows), 0)
+        return bool(len(rows))

@@ -13,6 +13,8 @@ from ..errors import HanError
 from ..features.lookup import Vocabulary
 
 INITIAL_STD = 0.1  # Of vectors that start from nothing. PyTorch's 1.0 costs accuracy on small corpora.
+MAX_NEW_ROWS = 100_000
+NEW_ROW_NOISE = 0.5  # A word that a trained model meets starts near the unknown word.
 
 
 class Pretrained(NamedTuple):

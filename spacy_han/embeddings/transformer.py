@@ -24,6 +24,10 @@ class TransformerSettings(EmbeddingSettings):
     windows_at_once: PositiveInt
     frozen: bool
     learn_rate_scale: PositiveFloat
+    prompt: str | None = ""
+
+    def check(self, lang: str) -> None:
+        download(self.name)
 
     def load(self, vocabulary: Vocabulary) -> "Transformer":
         return Transformer(self, vocabulary, build_transformer(vocabulary.facts["encoder"]))
@@ -32,7 +36,8 @@ class TransformerSettings(EmbeddingSettings):
         encoder = download(self.name)
         if not 8 <= self.window <= encoder.longest:
             raise HanError(f"The embedding has window = {self.window}, but '{self.name}' needs 8 to {encoder.longest}.")
-        vocabulary.facts.update(encoder=encoder.config, tokenizer=encoder.tokenizer)
+        prompt = encoder.usage.prompt if self.prompt is None else self.prompt
+        vocabulary.facts.update(encoder=encoder.config, tokenizer=encoder.tokenizer, prompt=prompt)
         return Transformer(self, vocabulary, encoder.model)
 
 
@@ -43,13 +48,13 @@ class Transformer(Embedding):
     def __init__(self, settings: TransformerSettings, vocabulary: Vocabulary, encoder: Any) -> None:
         from ..features.wordpieces import WordPieces
 
-        self.pieces = WordPieces(vocabulary.facts["tokenizer"], settings.window)
+        self.pieces = WordPieces(vocabulary.facts["tokenizer"], settings.window, vocabulary.facts.get("prompt", ""))
         scale = 0.0 if settings.frozen else settings.learn_rate_scale
         self.module = TransformerEmbedding(encoder, windows_at_once=settings.windows_at_once, learn_rate_scale=scale)
         self.width = self.module.width
 
     def read(self, tokens: Tokens, sentences: Ragged) -> Features:
-        return self.pieces(tokens, sentences)
+        return self.pieces(tokens, tokens.texts(), sentences)
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         owners, windows = batch.documents.to_flat(features["owners"]), Segments(features["windows"].values)

@@ -1,5 +1,7 @@
 """A trained table of lower-cased words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 from spacy.strings import hash_string  # type: ignore[attr-defined]
@@ -13,7 +15,7 @@ from ..nn.mode import Mode
 from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
 from ..ragged import Ragged, Segments
 from ..validation import Share
-from .tables import Pretrained, initial_table, pipeline_vectors
+from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 200
 # Pretrained word vectors that are tuned at the full rate memorise names within an epoch.
@@ -55,6 +57,7 @@ class Words(Embedding):
     module: WordEmbedding
 
     def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
         self.lookup, self.width = vocabulary.lookup("words"), vocabulary.facts["width"]
         scale = 0.0 if settings.frozen else _PRETRAINED_RATE_SCALE if vocabulary.facts["pretrained"] else 1.0
         self.module = WordEmbedding(
@@ -69,3 +72,10 @@ class Words(Embedding):
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         return self.module(features["ids"].values, sentences, mode)
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        rows = self.vocabulary.add_keys("words", (tokens.lower for tokens in batches), MAX_NEW_ROWS)
+        if len(rows):
+            self.lookup = self.vocabulary.lookup("words")
+            self.module.words.copy_rows(rows, NEW_ROW_NOISE)
+        return bool(len(rows))

@@ -96,13 +96,13 @@ class _Run:
     @torch.enable_grad()
     def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""
-        probes = [branch.probe(own, scale) for branch, own in zip(self.classifier.branches, self.inputs)]
-        outputs = self.classifier([probe.inputs for probe in probes], Mode())
+        probes = [branch.probe(own, scale) for branch, own in self.inputs.items()]
+        outputs = self.classifier({branch: probe.inputs for branch, probe in zip(self.inputs, probes)}, Mode())
         logits = self.classifier.mixed(outputs.logits)
         if not len(self.labels):
             self.labels = logits.argmax(1).cpu().numpy()
         target = self._log_odds(logits)
-        gradients = torch.autograd.grad(target.sum(), [probe.leaf for probe in probes])
+        gradients = torch.autograd.grad(target.sum(), [probe.leaf for probe in probes], materialize_grads=True)
         scores = np.sum([probe.token_scores(gradient) for probe, gradient in zip(probes, gradients)], axis=0)
         return target.detach().cpu().numpy(), scores, outputs
 

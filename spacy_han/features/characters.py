@@ -30,15 +30,20 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
     # pypinyin takes a third of a second to import, which English models need not pay.
     from .pinyin import encode, readings, simplify
 
-    pieces = tokens.texts().tolist()
-    widths = np.fromiter(map(len, pieces), np.int64, len(pieces))
-    # The separators keep a phrase from spanning two documents.
-    text = simplify("\n".join("".join(pieces[first:last]) for first, last in tokens.documents.bounds()))
-    real = np.ones(len(text), dtype=bool)
-    real[(np.add.reduceat(widths, tokens.documents.starts) + 1).cumsum()[:-1] - 1] = False
+    if "characters" not in tokens.shared:
+        pieces = tokens.texts().tolist()
+        widths = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        # The separators keep a phrase from spanning two documents.
+        text = simplify("\n".join("".join(pieces[first:last]) for first, last in tokens.documents.bounds()))
+        real = np.ones(len(text), dtype=bool)
+        real[(np.add.reduceat(widths, tokens.documents.starts) + 1).cumsum()[:-1] - 1] = False
+        tokens.shared["characters"] = text, real, np.repeat(np.arange(len(tokens), dtype=np.int32), widths)
+    text, real, owners = tokens.shared["characters"]
     codes = encode(text)[real].astype(np.uint64)
-    keys = _syllable_keys(tones)[readings(tones)(text)[real]] if pinyin else np.zeros_like(codes)
-    return Characters(codes, np.repeat(np.arange(len(tokens)), widths), keys)
+    if pinyin and ("syllables", tones) not in tokens.shared:
+        tokens.shared["syllables", tones] = readings(tones)(text)[real]
+    keys = _syllable_keys(tones)[tokens.shared["syllables", tones]] if pinyin else np.zeros_like(codes)
+    return Characters(codes, owners, keys)
 
 
 def all_syllables(tones: bool) -> np.ndarray:

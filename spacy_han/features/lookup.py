@@ -47,6 +47,13 @@ class Vocabulary:
     def set_lookup(self, name: str, keys: np.ndarray, spare: int) -> None:
         self.arrays[name], self.facts[f"spare_{name}"] = keys, spare
 
+    def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int) -> np.ndarray:
+        """Lists up to `most` more keys, most frequent first. Returns the rows that have stood for them so far."""
+        lookup, (keys, _) = self.lookup(name), count_keys(batches)
+        keys = keys[lookup(keys) < lookup.spare][: max(0, most)]
+        self.arrays[name] = np.concatenate([lookup.keys, keys])
+        return lookup(keys)
+
     def lookup(self, name: str) -> Lookup:
         return Lookup(self.arrays[name], self.facts[f"spare_{name}"])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
@@ -26,6 +26,8 @@ class Tokens:
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
         self.given_starts = table[:, 3].astype(np.int8)
         self.blank = table[:, 4].astype(bool)
+        self.shared: dict[Any, Any] = {}
+        """Work that several branches need, done once."""
         self._orths = table[:, 0].copy()
 
     def __len__(self) -> int:
@@ -47,11 +49,3 @@ class Tokens:
         kept = ~self.blank
         kept[segments.starts] |= ~np.logical_or.reduceat(kept, segments.starts)
         return kept
-
-
-class CorpusStats(NamedTuple):
-    """Training documents to count words, characters and n-grams in."""
-
-    batches: Sequence[Tokens]
-    targets: np.ndarray
-    """[documents, labels] NaN where a label is unknown."""

@@ -3,12 +3,13 @@
 import numpy as np
 from tokenizers import Tokenizer
 
+from ..errors import HanError
 from ..ragged import Ragged
 from .tokens import Tokens
 
 
 class WordPieces:
-    def __init__(self, definition: str, window: int) -> None:
+    def __init__(self, definition: str, window: int, prompt: str = "") -> None:
         self.tokenizer = Tokenizer.from_str(definition)
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
@@ -16,10 +17,15 @@ class WordPieces:
         sample = self.tokenizer.encode("a")
         real = np.flatnonzero(np.array(sample.special_tokens_mask) == 0)
         self.before, self.after = sample.ids[: real[0]], sample.ids[real[-1] + 1 :]
+        self.before += self.tokenizer.encode(prompt.rstrip(), add_special_tokens=False).ids
         self.room = window - len(self.before) - len(self.after)
 
-    def __call__(self, tokens: Tokens, sentences: Ragged) -> dict[str, Ragged]:
-        texts = tokens.texts() + np.where(tokens.spaces, " ", "").astype(object)
+        if self.room < 1:
+            raise HanError(f"The prompt {prompt!r} fills the encoder's window of {window} word pieces. Shorten it.")
+
+    def __call__(self, tokens: Tokens, texts: np.ndarray, sentences: Ragged) -> dict[str, Ragged]:
+        """`texts` is what to read for each token. Each window starts with the prompt, whose pieces have owner -1."""
+        texts = texts + np.where(tokens.spaces, " ", "").astype(object)
         documents = map(self._pack, tokens.documents.split(texts), sentences.split())
         return dict(zip(("ids", "owners", "windows"), map(Ragged.join, zip(*documents))))
 

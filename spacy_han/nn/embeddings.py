@@ -28,6 +28,14 @@ class Table(nn.Module):
     def forward(self, rows: np.ndarray, mode: Mode) -> Tensor:
         return F.embedding(to_device(rows, self.weight.device), mode.weight(self.weight), sparse=True)
 
+    def copy_rows(self, rows: np.ndarray, noise: float = 0.0) -> None:
+        """Appends copies of these rows. `noise` tells them apart, as a share of the table's spread."""
+        weight = self.weight.detach()
+        copies = weight[to_device(rows, weight.device)]
+        if noise:
+            copies += noise * weight.std() * torch.randn_like(copies)
+        self.weight = nn.Parameter(torch.cat([weight, copies]), self.weight.requires_grad)
+
 
 def _embedding_table(rows: int, width: int, learn_rate_scale: float) -> Table:
     return Table(rows, width, 20 * width**0.5 * learn_rate_scale, damping=0.01)

@@ -3,12 +3,14 @@
 It is a support vector machine for each label, trained to margins of +1 and -1.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..ragged import Segments
+from ..ragged import Ragged, Segments
 from .embeddings import Table
 from .losses import LOGITS_PER_MARGIN
 from .mode import Mode
@@ -22,8 +24,12 @@ class NGramModel(nn.Module):
         self.bias = nn.Parameter(torch.full([labels], 2 / max(2, labels) - 1))
         self.dropout = dropout
 
-    def forward(self, rows: np.ndarray, values: Tensor, documents: Segments, mode: Mode) -> Tensor:
-        """`rows` and `values` are [units, n]: the n-grams of each length that start at each unit."""
+    def forward(self, rows: Sequence[Ragged], values: Sequence[Tensor], mode: Mode) -> Tensor:
+        """Each kind of unit has `rows` and `values` [units, n]: the n-grams of each length that start at each unit."""
+        sums = [self._sum(*own_rows, own_values, mode) for own_rows, own_values in zip(rows, values)]
+        return LOGITS_PER_MARGIN * sum(sums, self.bias)
+
+    def _sum(self, rows: np.ndarray, documents: Segments, values: Tensor, mode: Mode) -> Tensor:
         weight, flat = self.table.weight.detach(), rows.ravel()
         if mode.dropout:
             values = Mode(dropout=self.dropout).drop(values)
@@ -31,5 +37,4 @@ class NGramModel(nn.Module):
             distinct, flat = np.unique(flat, return_inverse=True)
             weight = self.table(distinct, mode)
         index, offsets = (to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device))
-        sums = F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())
-        return LOGITS_PER_MARGIN * (self.bias + sums)
+        return F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())

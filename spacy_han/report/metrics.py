@@ -14,6 +14,11 @@ def decide(scores: np.ndarray, exclusive: bool) -> np.ndarray:
     return np.arange(scores.shape[1]) == scores.argmax(1)[:, None] if exclusive else scores >= 0.5
 
 
+def harden(targets: np.ndarray, exclusive: bool) -> np.ndarray:
+    """Soft labels as 0 and 1. NaN stays."""
+    return np.where(np.isnan(targets), np.nan, decide(targets, exclusive))
+
+
 def wilson_interval(right: int, total: int) -> list[float]:
     """95%. Unlike the normal approximation, it holds for few documents and near 0 or 1."""
     z = 1.959964

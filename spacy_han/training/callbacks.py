@@ -1,11 +1,12 @@
 """The `[initialize]` callbacks of the shipped configs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from spacy.language import Language
+from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import minibatch, registry, resolve_dot_names
 from spacy.vectors import Vectors
@@ -13,8 +14,9 @@ from spacy.vectors import Vectors
 from ..bridge.pipes import classifiers, thinc_models
 from ..corpus.reader import Corpus, holds_any, sample_docs, survey
 from ..errors import HanError
-from ..features.tokens import CorpusStats, Tokens
-from .calibration import target_matrix
+from ..features.stats import SMALL_CORPUS, CorpusStats
+from ..features.tokens import Tokens
+from ..mixing import target_matrix
 from .packaging import set_requirements
 from .schedule import choose_batch_size, count_batches, fit_steps
 
@@ -23,23 +25,25 @@ _COUNTED_TOKENS = 8_000_000
 _READER = "han_corpus_reader"
 
 
-def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000) -> Callable[[Language], Language]:
+def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000, folds: int = 0) -> Callable[[Language], Language]:
     """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
 
     epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
     min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
+    folds: Above 1, a corpus of up to 3,000 documents is small: its n-grams are solved exactly, and without dev
+        data `spacy_han.train` cross-validates in this many folds.
     """
 
-    def read_corpus(nlp: Language) -> Language:
+    def add_reader(nlp: Language) -> Language:
         set_requirements(nlp)
         training = nlp.config["training"]
         if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
             training["dropout"] = float(training["dropout"])
         if _READER not in nlp.component_names:
-            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps})
+            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps, "folds": folds})
         return nlp
 
-    return read_corpus
+    return add_reader
 
 
 @Language.factory(_READER)
@@ -52,6 +56,7 @@ class CorpusReader:
     name: str
     epochs: float
     min_steps: int
+    folds: int
 
     def __call__(self, doc: Any) -> Any:
         return doc
@@ -60,24 +65,30 @@ class CorpusReader:
         nlp.remove_pipe(self.name)
         config = nlp.config.interpolate()
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
-        if not _is_training_corpus(nlp, corpus, get_examples):
-            return
-        labels, lengths = survey(nlp, corpus)
-        if not lengths:
-            raise HanError("The training corpus has no document with any text. Check paths.train.")
-        if isinstance(corpus, Corpus):
-            nlp.meta["reading"] = next(corpus.entries(nlp, None)).reading
-        for component in classifiers(nlp):
-            given = config["initialize"]["components"].get(component.name, {}).get("labels")
-            for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
-                component.pipe.add_label(label)
-            component.shim.corpus = count_corpus(nlp, corpus, component.labels, component.exclusive)
+        if _is_training_corpus(nlp, corpus, get_examples):
+            read_corpus(nlp, corpus, self.epochs, self.min_steps, self.folds)
 
-        training, batcher = nlp.config["training"], config["training"]["batcher"]
-        if batcher.get("size", 0) is None:
-            batcher["size"] = training["batcher"]["size"] = choose_batch_size(len(lengths))
-        batches = count_batches(registry.resolve({"batcher": batcher})["batcher"], lengths)
-        training.update(fit_steps(config["training"], batches, self.epochs, self.min_steps))
+
+def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, folds: int) -> None:
+    """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule."""
+    config = nlp.config.interpolate()
+    labels, lengths = survey(nlp, corpus)
+    if not lengths:
+        raise HanError("The training corpus has no document with any text. Check paths.train.")
+    if isinstance(corpus, Corpus):
+        nlp.meta["reading"] = next(corpus.entries(nlp, None)).reading
+    small = folds > 1 and len(lengths) <= SMALL_CORPUS and sum(lengths) <= _COUNTED_TOKENS
+    for component in classifiers(nlp):
+        given = config["initialize"]["components"].get(component.name, {}).get("labels")
+        for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
+            component.pipe.add_label(label)
+        component.shim.corpus = count_corpus(nlp, corpus, component.labels, component.exclusive, small)
+
+    training, batcher = nlp.config["training"], config["training"]["batcher"]
+    if batcher.get("size", 0) is None:
+        batcher["size"] = training["batcher"]["size"] = choose_batch_size(len(lengths))
+    batches = count_batches(registry.resolve({"batcher": batcher})["batcher"], lengths)
+    training.update(fit_steps(config["training"], batches, epochs, min_steps))
 
 
 def _is_training_corpus(nlp: Language, corpus: Any, get_examples: Callable[[], Iterable[Example]]) -> bool:
@@ -93,12 +104,17 @@ def _is_training_corpus(nlp: Language, corpus: Any, get_examples: Callable[[], I
         return False
 
 
-def count_corpus(nlp: Language, corpus: Any, labels: list[str], exclusive: bool) -> CorpusStats:
+def counted_docs(nlp: Language, corpus: Any) -> Iterator[tuple[Doc, dict[str, float]]]:
+    """The documents of `CorpusStats`, in its order."""
+    return sample_docs(nlp, corpus, _COUNTED_TOKENS)
+
+
+def count_corpus(nlp: Language, corpus: Any, labels: list[str], exclusive: bool, small: bool) -> CorpusStats:
     batches, cats = [], []
-    for batch in minibatch(sample_docs(nlp, corpus, _COUNTED_TOKENS), 256):
+    for batch in minibatch(counted_docs(nlp, corpus), 256):
         batches.append(Tokens([doc for doc, _ in batch]))
         cats += [own for _, own in batch]
-    return CorpusStats(batches, target_matrix(cats, labels, exclusive))
+    return CorpusStats(batches, target_matrix(cats, labels, exclusive), labels, small)
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

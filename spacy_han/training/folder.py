@@ -75,11 +75,25 @@ class RunFolder:
         config = spacy.util.load_config(self.config, interpolate=False)
         paths = config["paths"]
         old = Path(paths["train"]).parent.parent
-        for name in "train", "dev", "vectors":
-            if paths[name] and Path(paths[name]).is_relative_to(old):
+        for name in "train", "dev", "vectors", "base", "descriptions":
+            if paths.get(name) and Path(paths[name]).is_relative_to(old):
                 paths[name] = str(self.path.resolve() / Path(paths[name]).relative_to(old))
         return config
 
-    def save_best(self, nlp: Language) -> None:
+    def save_best(self, nlp: Language, strings: list[str] | None) -> None:
+        """`strings`, if given, replace the vocabulary's own."""
         with replacing(self.best, folder=True) as draft:
             nlp.to_disk(draft)
+            if strings is not None:
+                write_json(draft / "vocab" / "strings.json", strings, indent=None)
+
+    def save_base(self, nlp: Language) -> str:
+        """A copy of the model to go on from, which may be this folder's own best one. Returns its path."""
+        with replacing(self.corpus / "base-model", folder=True) as draft:
+            nlp.to_disk(draft)
+        return str((self.corpus / "base-model").resolve())
+
+    def save_descriptions(self, descriptions: dict[str, str]) -> str:
+        path = self.corpus / "label-descriptions.json"
+        write_json(path, [{"label": [label], "description": text} for label, text in descriptions.items()])
+        return str(path.resolve())

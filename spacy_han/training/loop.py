@@ -19,8 +19,9 @@ from ..progress import progress_bar, showing_progress
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
+from .packaging import strings_to_keep
 from .ranks import Ranks
-from .schedule import count_batches, last_step
+from .schedule import count_batches
 from .stream import stream_batches
 
 
@@ -30,6 +31,13 @@ def resolve_training(nlp: Language) -> dict[str, Any]:
     training = registry.resolve(config["training"], schema=ConfigSchemaTraining)
     corpora = resolve_dot_names(config, [training["train_corpus"], training["dev_corpus"]])
     return training | dict(zip(("train_corpus", "dev_corpus"), corpora))
+
+
+def count_steps(nlp: Language, training: dict[str, Any]) -> int:
+    """Every rank must agree on the end, so it is a number of steps. spaCy counts `max_steps` from 0."""
+    if training["max_steps"]:
+        return training["max_steps"] + 1
+    return training["max_epochs"] * count_batches(training["batcher"], survey(nlp, training["train_corpus"]).lengths)
 
 
 def take_steps(
@@ -77,10 +85,8 @@ def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Rank
     if not progress.steps:  # So that no model of this run is ever without a checkpoint.
         checkpoint()
     dev = list(sample_docs(nlp, training["dev_corpus"], DEV_TOKENS)) if folder.dev.exists() and ranks.writes else []
-    # Every rank must agree on the end, so it is a number of steps. spaCy counts them from 0.
-    last = training["max_steps"] or last_step(
-        training["max_epochs"], count_batches(training["batcher"], survey(nlp, corpus).lengths)
-    )
+    strings = strings_to_keep(nlp, corpus) if ranks.writes else None
+    last = count_steps(nlp, training) - 1
     batches = stream_batches(nlp, corpus, training["batcher"], training["seed"] or 0, ranks, progress.steps)
     began = time.monotonic()
     with (
@@ -99,7 +105,7 @@ def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Rank
                     if best:
                         progress.best_loss, progress.best_steps = fit.loss if fit else None, progress.steps
                         _check_finite(component)
-                        folder.save_best(create_before_to_disk_callback(training["before_to_disk"])(nlp))
+                        folder.save_best(create_before_to_disk_callback(training["before_to_disk"])(nlp), strings)
                 progress.finished |= 0 < training["patience"] <= progress.steps - progress.best_steps
                 checkpoint()
                 seconds = time.monotonic() - began

@@ -3,15 +3,24 @@
 import json
 import re
 import shutil
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import numpy as np
+import srsly
 from spacy.language import Language
 
 from ..about import __version__
 from ..bridge.pipes import classifiers
+from ..corpus.reader import Corpus
 from ..errors import HanError
+from ..features.lookup import count_keys
 from ..files import replacing
+
+_DOCUMENTS_FOR_WORDS = 20_000
+_MIN_DOCUMENTS_PER_WORD = 3
 
 
 def set_requirements(nlp: Language) -> None:
@@ -24,6 +33,21 @@ def set_requirements(nlp: Language) -> None:
     # spaCy looks for our bare name in the list, and does not see it before a bracket.
     ours = [f"spacy-han>={__version__}"] + [f"spacy-han[{extras}]"] * bool(extras)
     nlp.meta["requirements"] = [*ours, *others]
+
+
+def strings_to_keep(nlp: Language, corpus: Any) -> list[str] | None:
+    """spaCy would save every token that it has met, down to a customer's address. Our classifier needs none of them.
+
+    The words of several documents stay, for `rehearsal`. None if another component may need the rest.
+    """
+    ours = {one.name for one in classifiers(nlp) if not one.pipe.model.layers} | {"han_sentencizer"}
+    if not isinstance(corpus, Corpus) or set(nlp.component_names) - ours or nlp.vocab.vectors.shape[0]:
+        return None
+    entries = islice(corpus.entries(nlp, 0), _DOCUMENTS_FOR_WORDS)
+    orths, _ = count_keys((np.unique(entry.orths) for entry in entries), least=_MIN_DOCUMENTS_PER_WORD)
+    words = {word.lower() for word in map(nlp.vocab.strings.__getitem__, orths.tolist()) if word.isalpha()}
+    base = nlp.config["paths"].get("base")
+    return sorted(words.union(srsly.read_json(Path(base, "vocab", "strings.json")) if base else ()))
 
 
 def build_wheel(nlp: Language, model: Path, out: Path, name: str, version: str | None) -> tuple[str, Path]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from importlib.resources import files
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,8 @@ from thinc.api import Config
 from ..errors import HanError
 
 _STREAMED_DEV_DOCUMENTS = 4000
+_SCHEDULE = ("paths", "system", "training", "initialize")
+_FOR_CHINESE: dict[Any, Any] = {None: "bilstm", "few": "few-zh"}
 _TOKENIZER_SETTINGS = ("tokenizer", "before_creation", "after_creation")
 
 
@@ -28,12 +29,13 @@ def recipe_text(name: str) -> str:
     return (files("spacy_han.configs") / f"{name.removesuffix('.cfg')}.cfg").read_text("utf-8")
 
 
-def load_recipe(name: str | PathLike | Mapping | None, lang: str | None, overrides: dict[str, Any]) -> Config:
+def load_recipe(name: Any, lang: str | None, overrides: dict[str, Any]) -> Config:
     """A config, a file or a shipped config, with every default filled in so that any setting can be overridden.
 
     With no name, the language picks one. With no language, the config's own stands.
     """
-    name = name or ("bilstm" if lang == "zh" else "han")
+    if isinstance(name, str | None) and not Path(name or "").is_file():
+        name = _FOR_CHINESE.get(name, name) if lang == "zh" else name or "han"
     if isinstance(name, Mapping):
         text = Config(dict(name)).to_str(interpolate=False)
     else:
@@ -67,6 +69,10 @@ def classifier_name(config: Config) -> str:
     if len(names) != 1:
         raise HanError(f"The config must train exactly one textcat pipe, but it has {names}. Use `spacy train`.")
     return names[0]
+
+
+def classifier_block(config: Config) -> dict[str, Any]:
+    return config["components"][classifier_name(config)].get("model", {})
 
 
 def reads_vectors(config: Config) -> bool:
@@ -116,11 +122,37 @@ def bound_memory(config: Config, *, sharded: bool) -> None:
         readers[1].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
 
 
-def training_recipe(name: Any, lang: str | None, overrides: dict[str, Any], model: dict[str, Any]) -> Config:
-    """`load_recipe`, with `model` set in the classifier's own block."""
+def training_recipe(
+    name: Any, lang: str | None, overrides: dict[str, Any], *, encoders: list[str], class_weights: bool
+) -> Config:
+    """`load_recipe`, with what `train`'s own keywords ask of the classifier."""
+    name = name or ("few" if encoders else None)
     # The pipe is renamed for multi-label data, which is not known yet. Either name can be overridden.
     if "textcat" in load_recipe(name, lang, {})["components"]:
         overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
     config = load_recipe(name, lang, overrides)
-    config["components"][classifier_name(config)].get("model", {}).update(model)
+    model = classifier_block(config)
+    if class_weights:
+        model["class_weights"] = True
+    if encoders:
+        names = [str(Path(name).resolve()) if Path(name).is_dir() else name for name in encoders]
+        model["encoder"] = (model.get("encoder") or {"@architectures": "spacy-han.SentenceEncoder.v1"}) | {
+            "name": names
+        }
+    return config
+
+
+def recipe_to_go_on(base: Config) -> Config:
+    """A trained pipeline's config, without what belonged to its corpus. One that we did not train gets our schedule."""
+    config = base.copy()
+    if not corpus_callback(config):
+        config.update(
+            {key: value for key, value in load_recipe(None, base["nlp"]["lang"], {}).items() if key in _SCHEDULE}
+        )
+    config["paths"] = dict.fromkeys(config["paths"])
+    config["initialize"].update(vectors=None, components={})
+    config["training"].update(max_steps=0, max_epochs=0, eval_frequency=0)
+    config["corpora"] = load_recipe(None, None, {})["corpora"]
+    if "max_tokens" in config["training"]["batcher"]:
+        config["training"]["batcher"]["size"] = None
     return config

@@ -1,79 +1,31 @@
-"""The steps from a user's data to a trained pipeline in a run's folder."""
+"""From a run's config and corpus to its best model."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import spacy
 from spacy.language import Language
-from spacy.tokens import Doc
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
-from ..bridge.pipes import find_classifier
-from ..classifier import ClassifierSettings
-from ..corpus.convert import open_converter
-from ..corpus.options import ReadOptions
-from ..errors import HanError
+from ..bridge.pipes import Component, find_classifier
+from ..files import write_json
+from ..protocols import Setup
+from ..report.metrics import compute_metrics, harden
+from .calibration import calibrate_on
+from .callbacks import count_corpus, read_corpus
 from .folder import RunFolder
-from .loop import run_loop
+from .folds import cross_validate
+from .loop import resolve_training, run_loop
 from .ranks import Ranks
-from .recipes import blank_pipeline, bound_memory, classifier_name, corpus_callback, make_multi_label, reads_vectors
-from .vectors import import_vectors, read_docs, train_vectors
+from .recipes import classifier_name, corpus_callback
 
 
-@dataclass
-class Plan:
-    """A config that is known to build. Making one reports a wrong setting or a missing extra before any long step."""
+class HeldOut(NamedTuple):
+    """[documents, labels] Each document's scores from a model that did not learn from it."""
 
-    config: Config
-    tokenizer: Language
-    settings: ClassifierSettings
-    seed: int
-
-    @classmethod
-    def of(cls, config: Config) -> "Plan":
-        tokenizer, training = blank_pipeline(config), config.interpolate()["training"]
-        if not corpus_callback(config) and training["max_epochs"] <= 0 and not training["max_steps"]:
-            raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
-        built = spacy.util.load_model_from_config(config, auto_fill=True)
-        settings = find_classifier(built, classifier_name(config)).shim.settings
-        return cls(config, tokenizer, settings, training["seed"] or 0)
-
-
-def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: ReadOptions, multi_label: bool) -> None:
-    """An earlier run in the folder stays whole until the data is known to be good."""
-    with open_converter(folder.corpus, options, plan.seed) as converter:
-        converter.read(data, {"dev": dev, "test": 0}, multi_label=multi_label or not plan.settings.exclusive_classes)
-        folder.start_over(options.text_column)
-        converter.write(plan.tokenizer)
-    if converter.multi_label:
-        make_multi_label(plan.config)
-    bound_memory(plan.config, sharded=folder.train.is_dir())
-
-
-def use_given_vectors(plan: Plan, folder: RunFolder, name: str) -> None:
-    _set_vectors(plan.config, import_vectors(str(plan.tokenizer.lang), name, folder.vectors))
-
-
-def read_unlabelled(plan: Plan, data: Any, options: ReadOptions) -> Iterable[Doc]:
-    if plan.settings.word2vec_width() is None:
-        raise HanError("This config's embedding takes no word2vec vectors. Leave out `unlabelled=`.")
-    return read_docs(plan.tokenizer, data, ReadOptions(encoding=options.encoding).remembering(options.keywords()))
-
-
-def add_word2vec(plan: Plan, folder: RunFolder, unlabelled: Iterable[Doc] | None) -> None:
-    """Trains vectors, if the model starts from vectors and has none yet."""
-    config, width = plan.config, plan.settings.word2vec_width()
-    if width and (unlabelled is not None or reads_vectors(config) and not config["paths"]["vectors"]):
-        docs = chain(read_docs(plan.tokenizer, folder.train, ReadOptions()), unlabelled or ())
-        train_vectors(plan.tokenizer, docs, folder.vectors, width=width, seed=plan.seed)
-        _set_vectors(config, str(folder.vectors.resolve()))
-
-
-def _set_vectors(config: Config, name: str) -> None:
-    config["paths"]["vectors"], config["initialize"]["vectors"] = name, "${paths.vectors}"
+    scores: np.ndarray
+    targets: np.ndarray
 
 
 def initialize(config: Config, gpu_id: int) -> Language:
@@ -85,10 +37,55 @@ def initialize(config: Config, gpu_id: int) -> Language:
     return nlp
 
 
-def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int) -> str:
-    """From the folder's config and corpus to its best model. Returns the classifier's name."""
+def _go_on_from_base(config: Config) -> Language:
+    """The trained pipeline, under this run's config, with the corpus's new labels and words."""
+    spacy.util.fix_random_seed(config.interpolate()["training"]["seed"] or 0)
+    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
+    nlp.from_disk(config["paths"]["base"], exclude=["config"])
+    nlp.meta.pop("performance", None)
+    callback = {"epochs": 3, "min_steps": 1000} | corpus_callback(config)
+    read_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], folds=2)
+    _, pipe, shim = find_classifier(nlp, classifier_name(config))
+    settings = shim.settings
+    setup = Setup(nlp.vocab, settings.exclusive_classes, settings.class_weights, shim.corpus, [], [], shim.device)
+    shim.module.go_on(setup)
+    shim.corpus = None
+    return nlp
+
+
+def start(folder: RunFolder, gpu_id: int) -> tuple[Language, Component]:
+    """The pipeline before its first step, and its classifier."""
     config = folder.load_config()
-    nlp, name = initialize(config, gpu_id), classifier_name(config)
+    goes_on, fits_schedule = bool(config["paths"].get("base")), not config["training"]["eval_frequency"]
+    nlp = _go_on_from_base(config) if goes_on else initialize(config, gpu_id)
     nlp.meta["text_columns"] = folder.text_columns()
-    run_loop(nlp, find_classifier(nlp, name), folder, ranks)
-    return name
+    if fits_schedule and not folder.dev.exists() and (goes_on or count_folds(nlp, folder)):
+        nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]  # Nothing can pick a step.
+    return nlp, find_classifier(nlp, classifier_name(config))
+
+
+def count_folds(nlp: Language, folder: RunFolder) -> int:
+    """0 unless the run cross-validates."""
+    folds = corpus_callback(nlp.config).get("folds", 0)
+    return folds if folds > 1 and not folder.dev.exists() and not nlp.config["paths"].get("base") else 0
+
+
+def calibrate_by_folds(nlp: Language, component: Component, folds: int) -> HeldOut:
+    """In the order of `counted_docs`."""
+    corpus, classifier = resolve_training(nlp)["train_corpus"], component.classifier
+    stats = count_corpus(nlp, corpus, component.labels, component.exclusive, small=True)
+    logits = cross_validate(nlp, component, stats, folds)
+    calibrate_on(component, logits, stats.targets)
+    return HeldOut(classifier.probabilities(classifier.mix.new_tensor(logits)).cpu().numpy(), stats.targets)
+
+
+def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int) -> str:
+    """Returns the classifier's name."""
+    nlp, component = start(folder, gpu_id)
+    # A checkpoint holds the mix, so a resumed run need not cross-validate again.
+    if ranks.writes and (folds := count_folds(nlp, folder)) and not folder.checkpoint.exists():
+        scores, targets = calibrate_by_folds(nlp, component, folds)
+        metrics = compute_metrics(component.labels, scores, harden(targets, component.exclusive), component.exclusive)
+        write_json(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
+    run_loop(nlp, component, folder, ranks)
+    return component.name

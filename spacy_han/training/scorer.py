@@ -9,6 +9,7 @@ from spacy.scorer import Scorer
 from spacy.tokens import Doc
 from spacy.training import Example
 
+from ..mixing import fit_mix, target_matrix
 from ..notes import get_notes
 
 
@@ -18,17 +19,16 @@ def create_scorer_v1() -> Callable[..., dict[str, Any]]:
 
 
 def score_cats(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
-    from .calibration import fit_mix  # Every loaded model resolves its scorer, and few need SciPy's optimiser.
-
     examples, labels = list(examples), settings["labels"]
     exclusive = "positive_label" in settings  # Only `textcat` has that setting.
     scores = Scorer.score_cats(map(_with_hard_labels, examples), "cats", multi_label=not exclusive, **settings)
-    scored = [example for example in examples if len(example.predicted) and example.reference.cats.keys() & labels]
+    scored = [example for example in examples if len(example.predicted)]
     if not scored:
         return scores
-    logits = np.array([_branch_logits(example.predicted, labels, exclusive) for example in scored])
-    fit = fit_mix(logits, [example.reference.cats for example in scored], labels, exclusive)
-    return scores | {"cats_likelihood": math.exp(-fit.loss)}
+    logits, priors = zip(*(_branch_logits(example.predicted, labels, exclusive) for example in scored))
+    targets = target_matrix((example.reference.cats for example in scored), labels, exclusive)
+    fit = fit_mix(np.array(logits), targets, priors[0], exclusive)
+    return scores | {"cats_likelihood": math.exp(-fit.loss) if fit else 0.0}
 
 
 def _with_hard_labels(example: Example) -> Example:
@@ -40,10 +40,10 @@ def _with_hard_labels(example: Example) -> Example:
     return Example(example.predicted, reference)
 
 
-def _branch_logits(doc: Doc, labels: list[str], exclusive: bool) -> np.ndarray:
+def _branch_logits(doc: Doc, labels: list[str], exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
     """A Doc from another reader than ours has no notes, and then the whole model counts as one branch."""
     notes = get_notes(doc)
-    if notes is not None and notes.logits is not None and notes.logits.shape[1] == len(labels):
-        return notes.logits
+    if notes is not None and notes.prediction is not None and notes.prediction[0].shape[1] == len(labels):
+        return notes.prediction
     scores = np.array([[doc.cats.get(label, 0) for label in labels]]).clip(1e-7, 1 - 1e-7)
-    return np.log(scores if exclusive else scores / (1 - scores))
+    return np.log(scores if exclusive else scores / (1 - scores)), np.ones(1)

@@ -75,7 +75,7 @@ def train_vectors(nlp: Language, docs: Iterable[Doc], out: Path, *, width: int, 
             model.train(corpus_file=str(corpus), total_words=tokens, epochs=passes, callbacks=[Progress()])
     words = [nlp.vocab.strings[keys[int(number)]] for number in model.wv.index_to_key]
     # All skip-gram vectors share one large component, which tells no word from another.
-    _save(str(nlp.lang), words, model.wv.vectors - model.wv.vectors.mean(0), out)
+    _save(str(nlp.lang), words, model.wv.vectors - model.wv.vectors.mean(0) * (len(words) > 1), out)
     return len(words)
 
 

@@ -1,0 +1,91 @@
+"""Fits the temperature, the branches' weights and multi-label thresholds to held-out logits."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_softmax
+
+# No branch is ever switched off whole, so that attention always belongs to a part of the decision.
+_SMALLEST_WEIGHT = 0.02
+# A label's own threshold counts as much as the common one when dev has this many examples of it.
+_TRUSTED_EXAMPLES = 100
+_THRESHOLDS = np.linspace(-3, 3, 61)
+
+
+class Fit(NamedTuple):
+    mix: np.ndarray
+    offsets: np.ndarray
+    loss: float
+    """Cross-entropy a document, after calibration. Every way of training keeps the model where it is lowest."""
+    score: float
+    measure: str
+
+    def __str__(self) -> str:
+        return f"dev loss {self.loss:.4f}  {self.measure} {self.score:.2%}"
+
+
+def target_matrix(cats: Iterable[dict[str, float]], labels: Sequence[str], exclusive: bool) -> np.ndarray:
+    """[documents, labels] NaN where a label is unknown."""
+    rows = [[own.get(label, 0 if exclusive else np.nan) for label in labels] for own in cats]
+    return np.array(rows, dtype=np.float32).reshape(-1, len(labels))
+
+
+def fit_mix(logits: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool) -> Fit | None:
+    """`logits` is [documents, branches, labels]. None if no document has a label."""
+    usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
+    if not usable.any():
+        return None
+    logits, targets = logits[usable].astype(np.float64), targets[usable].astype(np.float64)
+    mix, bias, loss = fit_weights(logits, targets, prior, exclusive, smallest=_SMALLEST_WEIGHT)
+    mixed = np.einsum("dbl,b->dl", logits, mix) + bias
+    if exclusive:
+        return Fit(mix, np.zeros(targets.shape[1]), loss, (mixed.argmax(1) == targets.argmax(1)).mean(), "accuracy")
+    mixed[np.isnan(targets)] = -np.inf
+    true = targets >= 0.5
+    thresholds = fit_thresholds(mixed, true)
+    chosen = mixed >= thresholds
+    return Fit(mix, bias - thresholds, loss, 2 * (chosen & true).sum() / max(1, chosen.sum() + true.sum()), "micro F1")
+
+
+def fit_weights(
+    scores: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool, *, smallest: float = 0, bias: float = 0
+) -> tuple[np.ndarray, float, float]:
+    """Logistic regression on `scores` [documents, parts, labels]. Returns the weights, a bias and the mean loss.
+
+    A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
+    """
+    from scipy.optimize import minimize  # It takes a while to import, and predicting does not need it.
+
+    known, targets = ~np.isnan(targets), np.nan_to_num(targets)
+    flat, start = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64), np.append(prior, bias)
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = (weights[:-1] @ flat).reshape(targets.shape) + weights[-1]
+        if exclusive:
+            logs = log_softmax(logits, axis=1)
+            loss, errors = -(targets * logs).sum(), np.exp(logs) - targets
+        else:
+            loss = ((np.logaddexp(0, logits) - targets * logits) * known).sum()
+            errors = (expit(logits) - targets) * known
+        pull = weights - start
+        return loss + 2 * pull @ pull, np.append(flat @ errors.ravel(), errors.sum()) + 4 * pull
+
+    bounds = [(smallest, None)] * len(prior) + [(None, None)]  # A softmax ignores the bias.
+    result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds)
+    return result.x[:-1], float(result.x[-1]), float(result.fun) / len(scores)
+
+
+def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """For each label, the logit that serves micro F1 best, shrunk toward the one that serves all labels."""
+    hits, calls = np.zeros((2, len(_THRESHOLDS), truths.shape[1]))
+    for i, threshold in enumerate(_THRESHOLDS):
+        decisions = expit(4 * (logits - threshold))  # Soft, so that no single example places a threshold.
+        hits[i], calls[i] = (decisions * truths).sum(0), decisions.sum(0)
+    nearness = 1e-4 * np.abs(_THRESHOLDS)  # Ties go to a probability of one half.
+    micro_f1 = 2 * hits.sum(1) / (calls.sum(1) + truths.sum() + 1e-9)
+    best = np.argmax(micro_f1 - nearness)
+    # A further call raises micro F1 if its chance of being right is above half of that F1.
+    own = _THRESHOLDS[np.argmax(2 * hits - micro_f1[best] * calls - nearness[:, None], axis=0)]
+    trust = truths.sum(0) / (truths.sum(0) + _TRUSTED_EXAMPLES)
+    return trust * own + (1 - trust) * _THRESHOLDS[best]

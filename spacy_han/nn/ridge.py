@@ -1,0 +1,71 @@
+"""Kernel ridge regression on a subset of centres (Nyström), with exact held-out scores for those centres.
+
+With every row a centre, this is A = (K + penalty I)^-1 Y. In the features F that whiten the kernel, the hat
+matrix is H = F (F'F + penalty I)^-1 F', and a group g left out of the fit would have the residuals
+(I - H_gg)^-1 (Y_g - fitted_g).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_ROWS_AT_ONCE = 4096
+_IMPUTATION_ROUNDS = 8
+
+
+def kernel(vectors: Tensor, centres: Tensor) -> Tensor:
+    """For vectors of unit length, the Gaussian kernel. The added 1 gives each label a bias."""
+    return (vectors @ centres.T - 1).exp() + 1
+
+
+class KernelRidge:
+    """The first `centres` of `vectors` are the centres. A target of NaN is unknown."""
+
+    def __init__(self, vectors: Tensor, centres: int, targets: Tensor) -> None:
+        self.vectors, self.centres = vectors, vectors[:centres].double()
+        inner = kernel(self.centres, self.centres)
+        values, basis = torch.linalg.eigh(inner)
+        kept = values > 1e-6  # Copies of a text add no direction.
+        self.spectrum, self.projection = values[kept], basis[:, kept] * values[kept].rsqrt()
+        if len(vectors) > centres:  # Turn the features so that F'F is diagonal, as it already is otherwise.
+            gram: Tensor = sum(features.T @ features for features in self._features())  # type: ignore[assignment]
+            self.spectrum, turn = torch.linalg.eigh(gram)
+            self.projection = self.projection @ turn
+        self.features = inner @ self.projection
+        self.targets, unknown = targets.double(), targets.isnan()
+        if unknown.any():  # Expectation-maximisation: an unknown target takes its fitted value, and so pulls nowhere.
+            self.targets = torch.where(unknown, self.targets.nanmean(0).nan_to_num(), self.targets)
+            for _ in range(_IMPUTATION_ROUNDS):
+                weights = self._moments() / (self.spectrum[:, None] + 0.3)
+                self.targets = torch.where(unknown, torch.cat([f @ weights for f in self._features()]), self.targets)
+        self.moments = self._moments()
+
+    def _features(self) -> Iterator[Tensor]:
+        return (kernel(part.double(), self.centres) @ self.projection for part in self.vectors.split(_ROWS_AT_ONCE))
+
+    def _moments(self) -> Tensor:
+        """F'Y"""
+        if len(self.vectors) == len(self.centres):
+            return self.features.T @ self.targets
+        pairs = zip(self._features(), self.targets.split(_ROWS_AT_ONCE))
+        return sum(features.T @ targets for features, targets in pairs)  # type: ignore[return-value]
+
+    def coefficients(self, penalty: float) -> Tensor:
+        """[centres, labels] Scores are `kernel(vectors, centres) @ coefficients`."""
+        return (self.projection @ (self.moments / (self.spectrum[:, None] + penalty))).float()
+
+    def held_out(self, penalty: float, groups: np.ndarray) -> Tensor:
+        """[len(groups), labels] The first rows' scores, each from a fit without the rows of its group."""
+        features = self.features[: len(groups)]
+        if len(groups) > len(self.centres):
+            features = kernel(self.vectors[: len(groups)].double(), self.centres) @ self.projection
+        shrunk, targets = features / (self.spectrum + penalty), self.targets[: len(groups)]
+        residuals = targets - shrunk @ self.moments
+        left_out = residuals / (1 - (shrunk * features).sum(1, keepdim=True))
+        for group in np.flatnonzero(np.bincount(groups) > 1):
+            rows = torch.from_numpy(np.flatnonzero(groups == group))
+            hat = shrunk[rows] @ features[rows].T
+            left_out[rows] = torch.linalg.solve(torch.eye(len(rows), device=hat.device) - hat, residuals[rows])
+        return (targets - left_out).float()

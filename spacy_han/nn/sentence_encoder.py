@@ -1,0 +1,130 @@
+"""A frozen pretrained encoder, and the head that scores its document vectors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..ragged import Segments
+from .mode import Mode
+from .ridge import kernel
+from .tensors import to_device
+
+_PIECES_AT_ONCE = {"cpu": 1536, "cuda": 32768}
+_ABSENT = 1e-30  # The presence of padding. Its logarithm has to be finite.
+
+
+def _save_as_half(module: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
+    state.update({k: v.half() for k, v in state.items() if k.startswith(prefix) and v.is_floating_point()})
+
+
+class FrozenEncoder(nn.Module):
+    """Gives each document a vector from each layer in the upper half, and then the encoder's own pooled vector."""
+
+    frozen = True
+
+    def __init__(self, transformer: Any, pooling: str, unpooled: int) -> None:
+        """The first `unpooled` pieces of a window stay out of its mean."""
+        super().__init__()
+        self.transformer, self.pooling, self.unpooled = transformer.eval().requires_grad_(False), pooling, unpooled
+        self.upper = max(1, transformer.config.num_hidden_layers // 2)
+        self.shape = self.upper + 1, transformer.config.hidden_size
+        # Half precision halves the file. Rounding now means that saving changes no score.
+        self.register_state_dict_post_hook(_save_as_half)
+        self.load_state_dict(self.state_dict())
+
+    def forward(self, pieces: np.ndarray, windows: Segments, documents: Segments, presence: Tensor | None) -> Tensor:
+        """[documents, *shape] The mean over a document's windows, by their lengths.
+
+        `presence` [pieces] scales how much attention and pooling each piece gets, so that 0 deletes it.
+        """
+        device = self.transformer.device
+        sums = torch.zeros(len(documents), *self.shape, device=device)
+        totals = np.bincount(documents.owners, windows.lengths, len(documents))
+        shares, order = (windows.lengths / totals[documents.owners]).astype(np.float32), windows.longest_first
+        while len(order):
+            steps = np.arange(windows.lengths[order[0]])
+            group, order = np.split(order, [max(1, _PIECES_AT_ONCE.get(device.type, 1536) // len(steps))])
+            real = steps < windows.lengths[group, None]
+            places = np.where(real, windows.starts[group, None] + steps, 0)
+            ids = to_device(np.where(real, pieces[places], self.transformer.config.pad_token_id or 0), device)
+            mask = to_device(real, device)
+            if presence is None:
+                vectors = self._encode(ids, mask, mask.float())
+            else:  # Recomputing a group in the backward pass keeps only one group's activations in memory.
+                weights = (presence[to_device(places, device)] * mask).clamp(min=_ABSENT)
+                bias = weights.log()[:, None, None, :].expand(-1, 1, len(steps), -1)
+                vectors = checkpoint(self._encode, ids, bias, weights, use_reentrant=False)
+            weighted = vectors * to_device(shares[group], device)[:, None, None]
+            sums = sums.index_add(0, to_device(documents.owners[group], device), weighted)
+        return sums
+
+    def _encode(self, ids: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+        output = self.transformer(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+        lengths, last = (weights > _ABSENT).cumsum(1).argmax(1), output.last_hidden_state
+        weights = F.pad(weights[:, self.unpooled :], (self.unpooled, 0))
+        weights = weights / weights.sum(1, keepdim=True)
+        means = [torch.einsum("wp,wpd->wd", weights, states) for states in output.hidden_states[-self.upper :]]
+        if self.pooling == "max":
+            own = (last + (weights / weights.amax(1, keepdim=True)).clamp(min=_ABSENT).log()[:, :, None]).amax(1)
+        else:
+            own = {"mean": means[-1], "cls": last[:, 0], "lasttoken": last[range(len(last)), lengths]}[self.pooling]
+        return torch.stack([*means, own], 1)
+
+
+class KernelHead(nn.Module):
+    """scores = a * kernel(z, centres) @ coefficients + b * cos(vector, each label's name) + linear(vector)
+
+    z joins the centred pooled vector and the centred upper layers, at equal lengths. The linear layer stays at
+    0 unless the model is trained by gradient steps.
+    """
+
+    mean: Tensor
+    spreads: Tensor
+    centres: Tensor
+    coefficients: Tensor
+    names: Tensor
+    """[labels, width] Zeros for a name that says nothing."""
+    weights: Tensor
+    """a and b"""
+
+    learn_rate_scale = 20.0
+
+    def __init__(self, shape: tuple[int, int], centres: int, labels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("spreads", torch.ones(shape[0], 1))
+        self.register_buffer("centres", torch.zeros(centres, shape[0] * shape[1]))
+        self.register_buffer("coefficients", torch.zeros(centres, labels))
+        self.register_buffer("names", torch.zeros(labels, shape[1]))
+        self.register_buffer("weights", torch.zeros(2))
+        self.linear = nn.Parameter(torch.zeros(labels, shape[1]))
+
+    def centre_on(self, vectors: Tensor) -> None:
+        self.mean = vectors.float().mean(0)
+        self.spreads = (vectors - self.mean).square().sum(2, keepdim=True).mean(0).sqrt().clamp(min=1e-6)
+
+    def normalise(self, vectors: Tensor) -> Tensor:
+        """z, at unit length."""
+        centred = (vectors - self.mean) / self.spreads
+        return torch.cat([F.normalize(centred[:, :-1].flatten(1)), F.normalize(centred[:, -1])], 1) / 2**0.5
+
+    def pooled(self, z: Tensor) -> Tensor:
+        return z[:, -self.names.shape[1] :] * 2**0.5
+
+    def regression(self, z: Tensor) -> Tensor:
+        # The terms are large and nearly cancel, so single precision would make a score depend on its batch.
+        return (kernel(z, self.centres).double() @ self.coefficients.double()).float()
+
+    def name_cosines(self, z: Tensor) -> Tensor:
+        named = self.names.any(1, keepdim=True)
+        middle = self.names.sum(0) / named.sum() if named.sum() > 1 else self.mean[-1]
+        return self.pooled(z) @ (F.normalize(self.names - middle) * named).T
+
+    def forward(self, vectors: Tensor, mode: Mode) -> Tensor:
+        z = self.normalise(vectors)
+        fitted = self.weights[0] * self.regression(z) + self.weights[1] * self.name_cosines(z)
+        return fitted + self.pooled(z) @ mode.weight(self.linear).T

@@ -1,0 +1,62 @@
+"""Linear support vector machines, one for each label, by dual coordinate descent (Hsieh et al. 2008).
+
+The loss is `losses.squared_hinge`, and the penalty pulls toward the starting weights.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..jit import compiled
+
+_MAX_EPOCHS = 40
+_TOLERANCE = 0.05  # Of a margin.
+_BIAS_FEATURE = 0.5
+
+
+def fit_svm(
+    vectors: scipy.sparse.csr_array, margins: np.ndarray, costs: np.ndarray, weights: np.ndarray, bias: np.ndarray
+) -> None:
+    """Updates `weights` [features, labels] and `bias` in place, toward `margins` [documents, labels].
+
+    `costs` is C for each document and label, and 0 where a label is unknown.
+    """
+    rng, duals = np.random.default_rng(0), np.zeros_like(margins)
+    for _ in range(_MAX_EPOCHS):
+        order = rng.permutation(len(margins))
+        if (
+            _epoch(order, vectors.indptr, vectors.indices, vectors.data, margins, costs, duals, weights, bias)
+            < _TOLERANCE
+        ):
+            break
+
+
+@compiled
+def _epoch(
+    order: Any, ends: Any, rows: Any, values: Any, margins: Any, costs: Any, duals: Any, weights: Any, bias: Any
+) -> float:
+    """Solves each document's dual variables in turn. Returns the largest change in a margin."""
+    labels, largest = len(bias), 0.0
+    found = np.empty(labels, np.float32)
+    for i in order:
+        found[:], length = bias, _BIAS_FEATURE**2
+        for k in range(ends[i], ends[i + 1]):
+            value, row = values[k], weights[rows[k]]
+            length += value * value
+            for label in range(labels):
+                found[label] += value * row[label]
+        for label in range(labels):
+            if costs[i, label] == 0:
+                continue
+            slack, wanted, old = 0.5 / costs[i, label], margins[i, label], duals[i, label]
+            dual = old + (wanted - found[label] - slack * old) / (length + slack)
+            if abs(wanted) == 1 and dual * wanted < 0:  # Going past a full margin is free.
+                dual = 0.0
+            if dual != old:
+                duals[i, label], step = dual, np.float32(dual - old)
+                largest = max(largest, abs(step) * length)
+                bias[label] += step * _BIAS_FEATURE**2
+                for k in range(ends[i], ends[i + 1]):
+                    weights[rows[k], label] += step * values[k]
+    return largest

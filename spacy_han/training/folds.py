@@ -1,0 +1,64 @@
+"""A held-out score for every document of a small corpus, so that the final model can learn from all of them."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from spacy.language import Language
+from spacy.util import minibatch
+
+from ..bridge.pipes import Component, thinc_models
+from ..corpus.reader import Subset
+from ..features.stats import CorpusStats
+from ..progress import progress_bar
+from .calibration import predict_branches
+from .callbacks import counted_docs
+from .loop import count_steps, resolve_training, take_steps
+from .ranks import Ranks
+from .stream import stream_batches
+
+
+def cross_validate(nlp: Language, component: Component, stats: CorpusStats, folds: int) -> np.ndarray:
+    """[documents, branches, labels] in the order of `stats`. The pipeline ends with the weights that it had.
+
+    A solved branch has its own held-out logits. The others train once for each fold, for as many epochs as the
+    final model will.
+    """
+    training, branches = resolve_training(nlp), component.classifier.branches
+    corpus, restore = training["train_corpus"], _snapshot(nlp)
+    entries, docs = list(corpus.entries(nlp, 0)), [doc for doc, _ in counted_docs(nlp, corpus)]
+    logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
+    steps = [(out, round(count_steps(nlp, training) * (~out).mean())) for out in stats.folds(folds) if not out.all()]
+    with progress_bar("Cross-validating", "steps", total=sum(count for _, count in steps)) as bar:
+        for out, count in steps:
+            training, rest = resolve_training(nlp), Subset([entry for entry, left in zip(entries, out) if not left])
+            batches = stream_batches(nlp, rest, training["batcher"], training["seed"] or 0, Ranks(), 0)
+            for _ in islice(take_steps(nlp, training, batches, Ranks()), count):
+                bar.update()
+            with nlp.use_params(training["optimizer"].averages):
+                for rows in minibatch(np.flatnonzero(out), 256):
+                    logits[rows] = predict_branches(nlp, component, [docs[i] for i in rows], solved=False)
+            restore()
+    for i, branch in enumerate(branches):
+        if branch.held_out is not None:
+            logits[:, i] = branch.held_out
+    return logits
+
+
+def _snapshot(nlp: Language) -> Callable[[], None]:
+    """A function that puts back whatever gradient steps can change."""
+    nodes = [node for model in thinc_models(nlp).values() for node in model.walk()]
+    arrays = [(node, n, node.get_param(n).copy()) for node in nodes for n in node.param_names if node.has_param(n)]
+    modules: list[Any] = [shim._model for node in nodes for shim in node.shims if hasattr(shim._model, "parameters")]
+    live = [p for module in modules for p in module.parameters() if p.requires_grad]
+    live += [buffer for module in modules for buffer in module.buffers(recurse=False)]
+    tensors = [(tensor.detach(), tensor.detach().clone()) for tensor in live]
+
+    def restore() -> None:
+        for node, name, array in arrays:
+            node.set_param(name, array.copy())
+        for tensor, values in tensors:
+            tensor.copy_(values)
+
+    return restore

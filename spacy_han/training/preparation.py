@@ -1,0 +1,143 @@
+"""The steps from a user's data to a run's folder that is ready to train in."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import spacy
+from spacy.language import Language
+from spacy.tokens import Doc
+from thinc.api import Config
+
+from ..bridge.pipes import find_classifier
+from ..classifier import ClassifierSettings
+from ..corpus.convert import Converter, open_converter
+from ..corpus.descriptions import read_descriptions
+from ..corpus.labels import label_key
+from ..corpus.options import ReadOptions
+from ..errors import HanError, log, warn
+from ..features.stats import SMALL_CORPUS
+from .folder import RunFolder
+from .recipes import (
+    blank_pipeline,
+    bound_memory,
+    classifier_block,
+    classifier_name,
+    corpus_callback,
+    make_multi_label,
+    reads_vectors,
+)
+from .rehearsal import rehearsal_rows
+from .vectors import import_vectors, read_docs, train_vectors
+
+# With no dev set to stop it, a network that trains for longer only learns a small corpus by heart.
+_MIN_STEPS_WITHOUT_DEV = 200
+# The counted sample must hold the whole corpus, and a Chinese character is a token.
+_MAX_CHARACTERS_TO_CROSS_VALIDATE = 8_000_000
+
+
+@dataclass
+class Plan:
+    """A config that is known to build. Making one reports a wrong setting or a failed download at once."""
+
+    config: Config
+    tokenizer: Language
+    settings: ClassifierSettings
+    seed: int
+    base: Language | None
+    """The trained pipeline to go on from."""
+    descriptions: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, config: Config, base: Language | None = None) -> "Plan":
+        tokenizer, training = base or blank_pipeline(config), config.interpolate()["training"]
+        if not corpus_callback(config) and training["max_epochs"] <= 0 and not training["max_steps"]:
+            raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
+        built = spacy.util.load_model_from_config(config, auto_fill=True)
+        settings = find_classifier(built, classifier_name(config)).shim.settings
+        for part in settings.parts() if base is None else ():
+            part.check(str(tokenizer.lang))
+        return cls(config, tokenizer, settings, training["seed"] or 0, base)
+
+    @property
+    def encoder(self) -> dict[str, Any] | None:
+        return classifier_block(self.config).get("encoder")
+
+    def describe_labels(self, data: Any, options: ReadOptions) -> None:
+        if not self.encoder:
+            raise HanError("Only an encoder can read `label_descriptions=`. Add `config='few'`.")
+        self.descriptions = read_descriptions(data, ReadOptions(remembered=ReadOptions(encoding=options.encoding)))
+
+
+def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: ReadOptions, multi_label: bool) -> None:
+    """An earlier run in the folder stays whole until the data is known to be good."""
+    callback, exclusive = corpus_callback(plan.config), plan.settings.exclusive_classes
+    reader = plan.config["corpora"].get("train", {})
+    can_fold = callback.get("folds", 0) > 1 and reader.get("@readers") == "spacy-han.Corpus.v1"
+    with open_converter(folder.corpus, options, plan.seed) as converter:
+        known = find_classifier(plan.base, classifier_name(plan.config)).labels if plan.base else []
+        converter.read(data, {"dev": dev, "test": 0}, multi_label=multi_label or not exclusive, known_labels=known)
+        rows = [item for item in converter.items if item.part is None]
+        small = len(rows) <= SMALL_CORPUS and sum(item.characters for item in rows) <= _MAX_CHARACTERS_TO_CROSS_VALIDATE
+        converter.split(default_share=0 if small and (can_fold or plan.base) else 0.1)
+        if plan.base:
+            _rehearse(plan, plan.base, converter)
+        folder.start_over(options.text_column)
+        converter.write(plan.tokenizer)
+    if plan.encoder and (plan.descriptions or plan.base):
+        _keep_descriptions(plan, folder, converter.labels)
+    if plan.base:
+        plan.config["paths"]["base"] = folder.save_base(plan.base)
+    if converter.multi_label:
+        make_multi_label(plan.config)
+    if callback.get("folds") and not folder.dev.exists() and dev is not None:
+        callback["folds"] = 0  # The user asked for no held-out scores.
+    elif callback and not folder.dev.exists() and dev is None:
+        callback["min_steps"] = min(callback.get("min_steps", _MIN_STEPS_WITHOUT_DEV), _MIN_STEPS_WITHOUT_DEV)
+    bound_memory(plan.config, sharded=folder.train.is_dir())
+    if small and not plan.encoder and not plan.base:
+        log.info("With so few labels, `config='few'` is likely to be much more accurate. It downloads an encoder.")
+
+
+def _rehearse(plan: Plan, base: Language, converter: Converter) -> None:
+    component = find_classifier(base, classifier_name(plan.config))
+    if converter.multi_label and component.exclusive:
+        raise HanError("The data is multi-label, but the model in `from_=` picks exactly one label. Train a new model.")
+    counts = Counter(label for item in converter.items if item.part == "train" for label in item.true)
+    if rows := rehearsal_rows(base, component, converter.sample_texts(1000), counts, plan.seed):
+        converter.add_training_rows(rows)
+        log.info(f"Added {len(rows):,} made-up texts, so that the model keeps the labels that the new rows lack.")
+
+
+def _keep_descriptions(plan: Plan, folder: RunFolder, labels: list[str]) -> None:
+    descriptions, keys = plan.descriptions or {}, set(map(label_key, labels))
+    if unknown := [label for label in descriptions if label_key(label) not in keys]:
+        warn(f"These labels have a description, but no row has them: {', '.join(unknown)}")
+    plan.config["paths"]["descriptions"] = folder.save_descriptions(descriptions) if descriptions else None
+    classifier_block(plan.config)["encoder"]["descriptions"] = "${paths.descriptions}"
+
+
+def use_given_vectors(plan: Plan, folder: RunFolder, name: str | os.PathLike) -> None:
+    _set_vectors(plan.config, import_vectors(str(plan.tokenizer.lang), os.fspath(name), folder.vectors))
+
+
+def read_unlabelled(plan: Plan, data: Any, options: ReadOptions) -> Iterable[Doc]:
+    if plan.settings.word2vec_width() is None:
+        raise HanError("This config's embedding takes no word2vec vectors. Leave out `unlabelled=`.")
+    return read_docs(plan.tokenizer, data, ReadOptions(encoding=options.encoding).remembering(options.keywords()))
+
+
+def add_word2vec(plan: Plan, folder: RunFolder, unlabelled: Iterable[Doc] | None) -> None:
+    """Trains vectors, if the model starts from vectors and has none yet."""
+    config, width = plan.config, plan.settings.word2vec_width()
+    if width and (unlabelled is not None or reads_vectors(config) and not config["paths"]["vectors"]):
+        docs = chain(read_docs(plan.tokenizer, folder.train, ReadOptions()), unlabelled or ())
+        train_vectors(plan.tokenizer, docs, folder.vectors, width=width, seed=plan.seed)
+        _set_vectors(config, str(folder.vectors.resolve()))
+
+
+def _set_vectors(config: Config, name: str) -> None:
+    config["paths"]["vectors"], config["initialize"]["vectors"] = name, "${paths.vectors}"

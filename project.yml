@@ -33,12 +33,18 @@ vars:
     --vars.name=${vars.paper_name} --vars.config='${vars.paper_config}' --vars.lang=${vars.lang}
     --vars.gpu=${vars.gpu} --vars.workers=${vars.workers}
 
+  # Workflow `distill`, on `data`. The teacher needs the transformers extra, and reads about 6 reviews a second.
+  student_name: student
+  labels: 500
+  unlabelled: 2000
+
 directories: [assets, corpus, vectors, training, metrics, packages]
 
 workflows:
   all: [download, convert, vectors, train, evaluate, package, plugin]
   zh: [download-zh, convert-zh, vectors-zh, train-zh, evaluate-zh, package-zh, plugin]
   paper: [convert-paper, vectors-paper, train-paper, evaluate-paper]
+  distill: [download, draw, teacher, student, package-student, plugin]
 
 commands:
   - name: plugin
@@ -105,6 +111,34 @@ commands:
     deps: ["training/${vars.name}/model-best"]
     outputs: ["packages/${vars.lang}_${vars.name}-${vars.version}-py3-none-any.whl"]
 
+  - name: draw
+    help: Draw a few labelled rows, some texts without their labels, and rows to measure on
+    script:
+      - >-
+        python scripts/draw.py "${vars.data}" corpus/${vars.student_name} ${vars.labels} ${vars.unlabelled}
+    deps: ["${vars.data}"]
+    outputs: ["corpus/${vars.student_name}"]
+
+  - name: teacher
+    help: Train the `few` config on the labelled rows
+    script:
+      - >-
+        python -m spacy han train corpus/${vars.student_name}/labelled.jsonl training/${vars.student_name}-teacher
+        --config few --lang ${vars.lang} --gpu-id ${vars.gpu} --force
+    deps: ["corpus/${vars.student_name}/labelled.jsonl"]
+    outputs: ["training/${vars.student_name}-teacher/model-best"]
+
+  - name: student
+    help: Distil the teacher into a fast model
+    script:
+      - >-
+        python -m spacy han distill training/${vars.student_name}-teacher/model-best
+        corpus/${vars.student_name}/unlabelled.jsonl training/${vars.student_name}
+        --labelled corpus/${vars.student_name}/labelled.jsonl --dev corpus/${vars.student_name}/dev.jsonl
+        --extra-text 0 --gpu-id ${vars.gpu} --force
+    deps: ["training/${vars.student_name}-teacher/model-best", "corpus/${vars.student_name}"]
+    outputs: ["training/${vars.student_name}/model-best"]
+
   # The other workflows run the steps above with their own variables.
   - name: download-zh
     script: ["python -m weasel run download . ${vars.as_zh}"]
@@ -131,3 +165,9 @@ commands:
     script: ["python -m weasel run train . ${vars.as_paper}"]
   - name: evaluate-paper
     script: ["python -m weasel run evaluate . ${vars.as_paper}"]
+
+  - name: package-student
+    script:
+      - >-
+        python -m weasel run package . --vars.name=${vars.student_name} --vars.lang=${vars.lang}
+        --vars.version=${vars.version}

@@ -14,25 +14,34 @@ if TYPE_CHECKING:
     from .explanation.api import Explanation, explain, explain_many
     from .scoring.evaluation import evaluate
     from .scoring.prediction import predict
+    from .scoring.suggestion import suggest
+    from .workflows.auditing import audit
+    from .workflows.distillation import distill
     from .workflows.supervised import train
 
 __all__ = [
     "Explanation",
     "HanError",
     "__version__",
+    "audit",
+    "distill",
     "evaluate",
     "explain",
     "explain_many",
     "get_attention",
     "predict",
+    "suggest",
     "train",
 ]
 _MODULES = {
     "Explanation": ".explanation.api",
+    "audit": ".workflows.auditing",
+    "distill": ".workflows.distillation",
     "evaluate": ".scoring.evaluation",
     "explain": ".explanation.api",
     "explain_many": ".explanation.api",
     "predict": ".scoring.prediction",
+    "suggest": ".scoring.suggestion",
     "train": ".workflows.supervised",
 }
 

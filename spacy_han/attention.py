@@ -9,6 +9,7 @@ import numpy as np
 from spacy.attrs import IDX
 from spacy.tokens import Doc, Span, Token
 
+from .decisions import get_confidence, get_decision
 from .errors import HanError
 
 FORMAT = 1
@@ -107,6 +108,8 @@ def register_extensions() -> None:
         (Doc, "word_attention", _word_attention),
         (Doc, "sentence_attention", _sentence_attention),
         (Doc, "attention_sents", _attention_sents),
+        (Doc, "confidence", get_confidence),
+        (Doc, "decision", get_decision),
         (Span, "attention", _span_attention),
         (Token, "attention", _token_attention),
     ]

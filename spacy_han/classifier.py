@@ -10,6 +10,7 @@ from spacy.tokens import Doc
 from thinc.api import Model
 from torch import Tensor, nn
 
+from .confidence import confidences
 from .features.lookup import Vocabulary
 from .features.tokens import Tokens, token_array
 from .nn.losses import balanced_weights, probabilities
@@ -49,6 +50,8 @@ class Outputs(NamedTuple):
     logits: Tensor
     """[documents, branches, labels]"""
     attention: Attention
+    familiarity: np.ndarray
+    """[documents, branches] 0 for a branch that has no such measure."""
 
 
 class Classifier(nn.Module):
@@ -131,16 +134,30 @@ class Classifier(nn.Module):
     def forward(self, inputs: dict[Branch, Any], mode: Mode) -> Outputs:
         """A branch without inputs has logits of 0."""
         outputs = {branch: branch.forward(own, mode) for branch, own in inputs.items()}
-        first, attention = outputs[self.branches[0]]
+        first, attention, _ = outputs[self.branches[0]]
         assert attention is not None
         logits = [outputs[branch].logits if branch in outputs else torch.zeros_like(first) for branch in self.branches]
-        return Outputs(torch.stack(logits, 1), attention)
+        familiarity = np.zeros((len(first), len(self.branches)))
+        for branch, output in outputs.items():
+            familiarity[:, self.branches.index(branch)] = 0 if output.familiarity is None else output.familiarity
+        return Outputs(torch.stack(logits, 1), attention, familiarity)
 
     def mixed(self, logits: Tensor) -> Tensor:
         return (logits * self.mix[:, None]).sum(1) + self.offsets
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return probabilities(self.mixed(logits), self.exclusive)
+
+    def decide(self, logits: Tensor, familiarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores, and the confidence in each document's decision."""
+        mixed, usual = self.mixed(logits.detach()), self.vocabulary.facts.get("familiarity")
+        scores = probabilities(mixed, self.exclusive).cpu().numpy()
+        return scores, confidences(mixed.cpu().numpy(), familiarity, usual, self.exclusive)
+
+    @property
+    def abstention(self) -> dict[str, Any] | None:
+        """The precision to keep and its threshold, if one was asked for."""
+        return self.vocabulary.facts.get("abstention")
 
     def loss(self, logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
         """Each branch has a loss of its own, so that none learns to lean on another."""

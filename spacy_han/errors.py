@@ -7,10 +7,27 @@ turn that into a flag.
 import logging
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 from inspect import currentframe
 
 log = logging.getLogger("spacy_han")
+
+
+_logging = ContextVar("logging", default=True)
+log.addFilter(lambda record: _logging.get())
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a step that is a detail of the call that runs it."""
+    token = _logging.set(False)
+    try:
+        yield
+    finally:
+        _logging.reset(token)
 
 
 class HanError(ValueError):

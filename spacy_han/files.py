@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -75,6 +75,18 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         if output.resolve() in taken:
             raise HanError(f"Writing {output} would replace an input or another output. Give it another name.")
         taken.add(output.resolve())
+
+
+def check_replaceable(target: Path, is_earlier_output: Callable[[Path], bool]) -> None:
+    """An existing file is replaced unasked only if it is empty, or is a writable output of the same command."""
+    if not target.is_file():
+        return
+    if not target.stat().st_mode & 0o222 or not os.access(target, os.W_OK):
+        raise HanError(f"{target} is read-only. Give another name, or `force=True` to replace it.")
+    with suppress(ValueError):  # What cannot be read is not ours.
+        if not target.stat().st_size or is_earlier_output(target):
+            return
+    raise HanError(f"{target} holds other data, which would be lost. Give another name, or `force=True` to replace it.")
 
 
 def write_text(target: Path, text: str) -> None:

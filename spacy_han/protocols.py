@@ -66,6 +66,15 @@ class Output(NamedTuple):
     logits: Tensor
     """[documents, labels]"""
     attention: Attention | None = None
+    familiarity: np.ndarray | None = None
+    """[documents] From 0 to 1: how like the training texts each one is. Only prediction needs it."""
+
+
+class Prediction(NamedTuple):
+    """Of one branch, or with a second axis of all branches."""
+
+    logits: np.ndarray
+    familiarity: np.ndarray
 
 
 class Probe(NamedTuple):
@@ -84,8 +93,8 @@ class Branch(ABC):
     """Its part in the mix, against the other branches', until held-out scores say otherwise."""
     solved = False
     """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
-    held_out: np.ndarray | None = None
-    """[documents, labels] If it was solved for a small corpus, each document's logits from a fit without it."""
+    held_out: Prediction | None = None
+    """If it was solved for a small corpus, each document's prediction from a fit without it."""
 
     @abstractmethod
     def read(self, tokens: Tokens) -> Features: ...

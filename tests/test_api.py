@@ -183,7 +183,7 @@ def test_a_model_remembers_its_sheet(tmp_path):
     assert len(predict(train(tmp_path / "a.xlsx", sheet="Final", overrides=FAST), tmp_path / "a.xlsx")) == 90
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "predict"])
+@pytest.mark.parametrize("name", ["train", "evaluate", "predict", "distill", "audit", "suggest"])
 def test_each_flag_is_a_keyword(name):
     options = [one for one in typer.main.get_command(app).commands[name].params if one.param_type_name == "option"]
     assert {one.name for one in options} <= set(inspect.signature(getattr(spacy_han, name)).parameters)

@@ -13,7 +13,7 @@ from helpers import FAST, HAN, QUICK, SAMPLES, accuracy, add_classifier, han, ma
 from helpers import train as update
 
 from spacy_han import HanError, errors, evaluate, explain, train
-from spacy_han.bridge.model import branch_logits
+from spacy_han.bridge.model import predict_docs
 from spacy_han.corpus.descriptions import describe_label
 from spacy_han.features.tokens import Tokens
 from spacy_han.pretrained import download
@@ -189,7 +189,7 @@ def test_going_on_adds_a_label_and_keeps_the_old_ones(few):
         from_=few / "model-best",
         overrides={"training.max_steps": 10},
     )
-    logits = branch_logits(nlp.get_pipe("textcat").model, [nlp.make_doc("my friend with")])
+    logits, _ = predict_docs(nlp.get_pipe("textcat").model, [nlp.make_doc("my friend with")])
     assert nlp.get_pipe("textcat").labels[logits[0, 2].argmax()] == "new" and accuracy(alone(nlp)) > 0.85
 
 

@@ -114,6 +114,6 @@ def test_a_planted_signature_is_found(tmp_path):
 
 def test_the_terminal_gets_colour_only_from_us(tickets, trained):
     output = han("explain", tickets / "model-best", "The parcel is \x1b[2J late.", "--label", "Delivery")
-    assert "For: parcel +" in output and "\x1b" not in output
+    assert output.startswith("This is delivery (") and "because of “parcel" in output and "\x1b" not in output
     coloured = format_explanation(view_of(explain(trained("han"), "a superb \x1b[2J film")), colour=True)
     assert "msuperb\x1b[0m" in coloured and "\x1b[2J" not in coloured

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spacy.cli.train import train as spacy_train
 
-from spacy_han.bridge.model import branch_logits
+from spacy_han.bridge.model import predict_docs
 from spacy_han.nn.losses import cross_entropy, probabilities, squared_hinge
 
 
@@ -60,7 +60,7 @@ def test_every_branch_learns_soft_labels(way, folds, wanted, tmp_path):
     if way == "spacy train":
         spacy_train(tmp_path / "config.cfg", tmp_path)
     nlp = spacy.load(tmp_path / "model-best")
-    logits = branch_logits(nlp.pipeline[-1][1].model, list(map(nlp.make_doc, texts)))
+    logits, _ = predict_docs(nlp.pipeline[-1][1].model, list(map(nlp.make_doc, texts)))
     for branch in logits.unbind(1):
         np.testing.assert_allclose(probabilities(branch, exclusive), wanted, atol=0.06)
     np.testing.assert_allclose([list(nlp(text).cats.values()) for text in texts], wanted, atol=0.06)

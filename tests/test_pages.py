@@ -53,9 +53,10 @@ def test_the_heat_map(show, tickets):
     def paint():
         return word.evaluate("word => getComputedStyle(word).background")
 
-    attention = paint()
-    page.get_by_label("Evidence").check()
+    assert page.locator("article > *").first.inner_text().startswith("This is delivery")
     evidence = paint()
+    page.get_by_label("Attention").check()
+    attention = paint()
     page.locator("select").select_option("billing")
     assert len({attention, evidence, paint()}) == 3 and "against" in word.get_attribute("class")
     for reach in word.focus, word.hover:

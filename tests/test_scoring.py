@@ -95,10 +95,10 @@ def test_predict_keeps_given_sentences_and_lists_multi_labels(multi_tickets, tmp
 
 
 def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
-    (tmp_path / "out.csv").write_text("text\nearlier")
-    monkeypatch.setattr(scorer.Scorer, "score", interrupt)
+    (tmp_path / "out.csv").write_text("text,predicted,cats\nearlier")
+    monkeypatch.setattr(scorer.AnyScorer, "score", interrupt)
     han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.csv", fails=True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["text\nearlier"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["text,predicted,cats\nearlier"]
     assert "replace an input" in han("predict", model, tmp_path / "out.csv", tmp_path / "out.csv", fails=True)
     assert ".jsonl" in han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.doc", fails=True)
 
@@ -107,7 +107,7 @@ def test_unseen_words_do_not_pile_up(model, monkeypatch):
     monkeypatch.setattr(scorer, "_WARM_UP_CHARACTERS", -1)
     loaded = scorer.Scorer(str(model))
     before, text = len(loaded.nlp.vocab.strings), "The zyzzyva parcel is late."
-    first, second = (loaded.score([(text, None)], top).scores for top in (0, 1))
+    first, second = (loaded.score([(text, None)], top).matrix(loaded.labels) for top in (0, 1))
     assert len(loaded.nlp.vocab.strings) == before
     np.testing.assert_allclose(first, second, atol=1e-5)
 

@@ -23,7 +23,7 @@ from ..nn.sentence_encoder import FrozenEncoder, KernelHead
 from ..nn.tensors import extend, to_device
 from ..pretrained import Usage, build_transformer, download, takes_weighted_mask
 from ..progress import progress_bar
-from ..protocols import Batch, Branch, BranchSettings, Features, Output, Probe, Setup
+from ..protocols import Batch, Branch, BranchSettings, Features, Output, Prediction, Probe, Setup
 from ..ragged import Ragged, Segments
 
 # The first is better at sentiment and the second at intents. Together they are as good as the better one.
@@ -129,7 +129,8 @@ class EncoderBranch(Branch):
 
     @torch.no_grad()
     def read(self, tokens: Tokens) -> Features:
-        features, one_each = {}, Segments(np.ones(len(tokens.documents)))
+        features: Features = {}
+        one_each = Segments(np.ones(len(tokens.documents)))
         for i, reader in enumerate(self.readers):
             own = reader.split(tokens)
             own["vectors"] = Ragged(reader.encode(own).cpu().numpy(), one_each)
@@ -143,15 +144,18 @@ class EncoderBranch(Branch):
         )
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
-        logits = self.module.bias
+        """Familiarity is the cosine to the nearest training text."""
+        logits, nearness = self.module.bias, []
         for reader, features in zip(self.readers, inputs.features):
             if inputs.presence is None:
                 vectors = to_device(features["vectors"].values, logits.device)
             else:  # The special pieces and the prompt have owner -1, and so take the 1 at the end.
                 owners = to_device(inputs.documents.to_flat(features["owners"]), logits.device)
                 vectors = reader.encode(features, torch.cat([inputs.presence, logits.new_ones(1)])[owners])
-            logits = logits + reader.head(vectors, mode)
-        return Output(logits)
+            z = reader.head.normalise(vectors)
+            logits = logits + reader.head(z, mode)
+            nearness.append(reader.head.nearness(z))
+        return Output(logits, familiarity=torch.stack(nearness).mean(0).cpu().numpy())
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
         """A token's input is its presence, so the baseline is a text with no words."""
@@ -170,7 +174,7 @@ class EncoderBranch(Branch):
         self._encode_names(setup, corpus)
         batches, targets = self._sample(corpus)
         groups = corpus.groups[: len(targets)]
-        scored, parts = corpus.targets[: len(groups)], []
+        scored, parts, nearness = corpus.targets[: len(groups)], [], []
 
         def weigh(scores: list[Tensor], prior: list[float]) -> tuple[np.ndarray, float, float]:
             stacked = _LOGITS_PER_SCORE * torch.stack(scores, 1).cpu().numpy()
@@ -190,8 +194,11 @@ class EncoderBranch(Branch):
             reader.set_regression(z[: self.settings.max_centres], ridge.coefficients(penalty))
             reader.facts["penalty"] = penalty
             parts += [held_out[penalty], cosines]
-        weights, bias, _ = weigh(parts, [1 / len(self.readers), 0.25 / len(self.readers)] * len(self.readers))
-        weights = _LOGITS_PER_SCORE * targets.new_tensor(weights)
+            if corpus.small:
+                own_group = groups[:, None] == groups[: self.settings.max_centres]
+                nearness.append(reader.head.nearness(z, to_device(own_group, z.device)))
+        fitted, bias, _ = weigh(parts, [1 / len(self.readers), 0.25 / len(self.readers)] * len(self.readers))
+        weights = _LOGITS_PER_SCORE * targets.new_tensor(fitted)
         for reader, own in zip(self.readers, weights.split(2)):
             reader.head.weights.copy_(own)
         self.module.bias.fill_(bias)
@@ -199,8 +206,9 @@ class EncoderBranch(Branch):
             true, false = targets.nansum(0) + 1, (1 - targets).nansum(0) + 1
             self.module.bias += (true.mean() / true).log() if setup.exclusive else (false / true).log() / 2
         self.solved = True
-        if corpus.small and len(groups) == len(corpus.targets):
-            self.held_out = (torch.stack(parts, 2) @ weights + self.module.bias).cpu().numpy()
+        if corpus.small:
+            logits = torch.stack(parts, 2) @ weights + self.module.bias
+            self.held_out = Prediction(logits.cpu().numpy(), torch.stack(nearness).mean(0).cpu().numpy())
 
     @torch.no_grad()
     def go_on(self, setup: Setup) -> None:
@@ -217,6 +225,14 @@ class EncoderBranch(Branch):
             coefficients[: len(head.centres)] += head.coefficients
             reader.set_regression(z[:centres], coefficients)
         self.solved = True
+
+    @torch.no_grad()
+    def describe(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+        """Each document's pooled vectors, centred and joined, and its logits."""
+        zs = [reader.head.normalise(reader.encode(reader.split(tokens))) for reader in self.readers]
+        vectors = torch.cat([reader.head.pooled(z) for reader, z in zip(self.readers, zs)], 1)
+        logits = sum((reader.head(z, Mode()) for reader, z in zip(self.readers, zs)), self.module.bias)
+        return vectors.cpu().numpy(), logits.cpu().numpy()
 
     def _sample(self, corpus: CorpusStats) -> tuple[Sequence[Tokens], Tensor]:
         """Whole batches, up to about `max_documents`, and their targets."""
@@ -235,3 +251,7 @@ class EncoderBranch(Branch):
                 tokens = Tokens([Doc(setup.vocab, words=[text], spaces=[False])])
                 for reader in self.readers:
                     reader.head.names[i] = reader.encode(reader.split(tokens))[0, -1]
+
+
+def encoder_of(branches: Sequence[Branch]) -> EncoderBranch | None:
+    return next((branch for branch in branches if isinstance(branch, EncoderBranch)), None)

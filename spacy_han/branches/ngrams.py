@@ -26,7 +26,7 @@ from ..nn.mode import Mode
 from ..nn.ngrams import NGramModel
 from ..nn.svm import fit_svm
 from ..nn.tensors import extend, to_device
-from ..protocols import Batch, Branch, BranchSettings, Features, Output, Probe, Setup
+from ..protocols import Batch, Branch, BranchSettings, Features, Output, Prediction, Probe, Setup
 from ..ragged import Ragged, Segments
 from ..validation import Share
 
@@ -102,7 +102,7 @@ class NGramBranch(Branch):
         self.modules = {"ngrams": self.model}
 
     def read(self, tokens: Tokens) -> Features:
-        features = {}
+        features: Features = {}
         for unit, share in self.units.items():
             keys, (owners, documents) = ngram_keys(tokens, unit, self.settings.size)
             rows = self.lookup(keys)  # An absent n-gram gets row 0, whose scale is 0.
@@ -116,7 +116,12 @@ class NGramBranch(Branch):
         return Inputs(rows, [to_device(one.values, self.model.bias.device) for one in values], tokens, batch.documents)
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
-        return Output(self.model(inputs.rows, inputs.values, mode))
+        """Familiarity is the share of the words or characters that are known."""
+        logits, (rows, documents) = self.model(inputs.rows, inputs.values, mode), inputs.rows[0]
+        if mode.learn:
+            return Output(logits)
+        known = np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64)
+        return Output(logits, familiarity=known / documents.lengths)
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
         own = torch.cat([values.flatten() for values in inputs.values])
@@ -163,13 +168,17 @@ class NGramBranch(Branch):
 
     def cross_validate(self, setup: Setup, corpus: CorpusStats, matrices: list[Any], weighting: Weighting) -> None:
         """The scales depend on the labels, so each fold needs its own."""
-        self.held_out = np.zeros_like(corpus.targets)
+        self.held_out = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
+        single, counts = np.append(False, self.lookup.keys % 4 == 1), matrices[0].copy()
+        counts.data = np.exp(counts.data - 1)
+        lengths = np.maximum(1, counts @ single)
         for out in corpus.folds(_FOLDS):
             targets = corpus.targets[~out]
             scales = ngram_scales(self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting)
             vectors = unit_vectors(matrices, self.units.values(), scales)
             weights, bias = self._fit(setup, vectors[~out], targets)
-            self.held_out[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
+            self.held_out.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
+            self.held_out.familiarity[out] = counts[out] @ (single & (scales > 0)) / lengths[out]
 
     def _fit(self, setup: Setup, vectors: Any, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights and biases that fit, starting from the model's own."""

@@ -1,6 +1,6 @@
 """The thinc `Model` that the textcat pipes run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from thinc.api import Model, NumpyOps, to_numpy
 from thinc.util import convert_recursive, is_xp_array
 
 from ..attention import register_extensions, store_attention
-from ..classifier import Classifier, ClassifierSettings
+from ..classifier import Classifier, ClassifierSettings, Outputs
+from ..decisions import store_decision
 from ..errors import HanError
 from ..features.tokens import Tokens
 from ..nn.mode import Mode
@@ -109,8 +110,9 @@ def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Ca
     scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
     if not is_train or not filled:
-        if filled:
-            scores[filled] = classifier.probabilities(branch_logits(model, docs, annotate=True)).cpu().numpy()
+        for group, batch, outputs in _predict_groups(model, docs, solved=True):
+            scores[group] = annotate_decisions(classifier, batch.docs, outputs)
+            annotate_attention(classifier, batch, outputs.attention)
         return scores, lambda d_scores: []
 
     if classifier.open_vocabulary:
@@ -144,22 +146,35 @@ def _recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) 
 
 
 @torch.no_grad()
-def branch_logits(model: Model, docs: Sequence[Doc], *, annotate: bool = False, solved: bool = True) -> torch.Tensor:
-    """[non-empty Docs, branches, labels], before the mix. With `annotate`, attention is left on the Docs."""
-    classifier, parts = _classifier(model), []
+def _predict_groups(model: Model, docs: Sequence[Doc], solved: bool) -> Iterator[tuple[list[int], Batch, Outputs]]:
+    classifier = _classifier(model)
     for group in classifier.groups(docs):
         batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode(), solved=solved)
-        logits, attention = classifier(inputs, Mode())
-        parts.append(logits)
-        if annotate:
-            annotate_docs(classifier, batch, attention)
-            for i, doc in enumerate(batch.docs):
-                if (notes := get_notes(doc)) is not None:
-                    notes.prediction = logits[i].cpu().numpy(), classifier.prior_mix()
-    return torch.cat(parts)
+        yield group, batch, classifier(inputs, Mode())
 
 
-def annotate_docs(classifier: Classifier, batch: Batch, attention: Attention) -> np.ndarray:
+def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> tuple[torch.Tensor, np.ndarray]:
+    """The logits [non-empty Docs, branches, labels] before the mix, and each branch's familiarity."""
+    found = [(one.logits, one.familiarity) for *_, one in _predict_groups(model, docs, solved)]
+    return torch.cat([logits for logits, _ in found]), np.concatenate([familiarity for _, familiarity in found])
+
+
+def annotate_decisions(classifier: Classifier, docs: Sequence[Doc], outputs: Outputs) -> np.ndarray:
+    """Leave each Doc's confidence and decision on it, and return the scores."""
+    scores, confidence = classifier.decide(outputs.logits, outputs.familiarity)
+    key, abstention = classifier.settings.attention_key, classifier.abstention
+    threshold = abstention["threshold"] if abstention else 0
+    if key is not None or abstention:
+        chosen = scores.max(1).tolist() if classifier.exclusive else [row[row >= 0.5].tolist() for row in scores]
+        for doc, sure, own in zip(docs, confidence.tolist(), chosen):
+            store_decision(doc, key or "attention", sure, own if sure >= threshold else None)
+    for i, doc in enumerate(docs):
+        if (notes := get_notes(doc)) is not None:
+            notes.prediction = outputs.logits[i].detach().cpu().numpy(), classifier.prior_mix()
+    return scores
+
+
+def annotate_attention(classifier: Classifier, batch: Batch, attention: Attention) -> np.ndarray:
     """Leave attention on the Docs, and return the token weights. Nothing stored refers to a device."""
     weights = torch.cat([attention.words, attention.sentences]).detach().cpu().numpy()
     positions, (lengths, documents) = len(attention.tokens), attention.sentence_lengths

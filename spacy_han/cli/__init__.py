@@ -9,13 +9,15 @@ from .console import on_console
 app = typer.Typer(name="han", help="Train, evaluate and explain spacy-han's classifiers.", no_args_is_help=True)
 spacy_app.add_typer(app)
 
-_TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
+_TAKES_OVERRIDES = {"ignore_unknown_options": True}
 
-app.command(context_settings=_TAKES_OVERRIDES)(on_console(training.train))
+for command in training.train, training.distill, training.audit:
+    app.command(context_settings=_TAKES_OVERRIDES)(on_console(command))
 for command in (
     scoring.evaluate,
     scoring.predict,
     scoring.explain,
+    scoring.suggest,
     steps.package,
     steps.convert,
     steps.vectors,

@@ -10,9 +10,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..corpus.options import reading_parameters
+from ..errors import HanError
 from .console import Command
 
-Input = Annotated[Path, Argument(metavar="INPUT", help="A data file, or a folder with a folder for each label.")]
+Inputs = Annotated[
+    list[Path], Argument(metavar="INPUT...", help="Data files, or a folder with a folder for each label.")
+]
+Output = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
 OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write to.")]
 Model = Annotated[str, Argument(help="A pipeline's folder, or an installed pipeline's name.")]
 Component = Annotated[str | None, Option(help="The classifier, if the pipeline has several.")]
@@ -25,6 +29,15 @@ LabelDescriptions = Annotated[Path | None, Option(help="A table of label and des
 TokenizerConfig = Annotated[str | None, Option(help="The config whose tokenizer to use.")]
 Dev = Annotated[str | None, Option(metavar="FILE|SHARE", help="Dev data: a file, or a share of INPUT.")]
 MultiLabel = Annotated[bool, Option("--multi-label", help="Use textcat_multilabel, whatever the rows show.")]
+Precision = Annotated[
+    float | None, Option(help="Abstain below the confidence that gives this precision, such as 0.95.")
+]
+Seed = Annotated[int | None, Option(min=0, help="For the split, the vectors and training.")]
+Force = Annotated[bool, Option("--force", help="Replace an output that holds other data.")]
+ForceRun = Annotated[bool, Option("--force", help="Replace an earlier model in OUT_DIR.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with an interrupted run in OUT_DIR.")]
+NProcess = Annotated[int, Option(min=1, help="Processes to use on this machine.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Score on this Dask cluster.")]
 GpuId = Annotated[int, Option(help="The GPU to use, or -1 for the CPU.")]
 Html = Annotated[Path | None, Option(help="Write one self-contained page to this file.")]
 Json = Annotated[Path | None, Option(help="Write JSON to this file.")]
@@ -62,3 +75,20 @@ def file_or_share(value: str | None) -> Path | float | None:
     if not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)%?", value):
         return Path(value)
     return float(value[:-1]) / 100 if value.endswith("%") else float(value)
+
+
+def split_overrides(arguments: list[str], usage: str) -> tuple[list[Path], Path, dict[str, Any]]:
+    """The inputs, the output after them, and the config overrides among them, such as --training.dropout 0.2."""
+    from spacy.cli._util import parse_config_overrides
+
+    paths: list[str] = []
+    overrides: list[str] = []
+    takes_value = False
+    for argument in arguments:
+        if argument.startswith("--") and "." not in argument.partition("=")[0]:
+            raise HanError(f"There is no option {argument}. --help lists them.")
+        (overrides if takes_value or argument.startswith("--") else paths).append(argument)
+        takes_value = argument.startswith("--") and "=" not in argument
+    if len(paths) < 2:
+        raise HanError(f"Give {usage}.")
+    return list(map(Path, paths[:-1])), Path(paths[-1]), parse_config_overrides(overrides)

@@ -16,9 +16,11 @@ from .console import say
 @flags.reads_files(labels=True)
 def evaluate(
     model: flags.Model,
-    input: flags.Input,
+    inputs: flags.Inputs,
+    against: Annotated[str | None, Option(metavar="MODEL", help="Another model to compare with.")] = None,
     output: flags.Json = None,
     html: flags.Html = None,
+    force: flags.Force = False,
     faithfulness: Annotated[bool, Option("--faithfulness", help="Also test the explanations.")] = False,
     method: flags.Method = "gradient",
     component: flags.Component = None,
@@ -30,9 +32,11 @@ def evaluate(
 
     report = evaluate(
         model,
-        input,
+        inputs,
+        against=against,
         output=output,
         html=html,
+        force=force,
         faithfulness=faithfulness,
         method=method,
         component=component,
@@ -46,10 +50,12 @@ def evaluate(
 def predict(
     model: flags.Model,
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Files, patterns or a folder.")],
-    output: Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")],
+    output: flags.Output,
+    force: flags.Force = False,
+    top: Annotated[int | None, Option(min=1, help="Keep only this many labels' scores, and add `confidence`.")] = None,
     top_sentences: Annotated[int, Option(min=0, help="Add this many sentences with the most evidence.")] = 0,
-    n_process: Annotated[int, Option(min=1, help="Processes to use on this machine.")] = 1,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Score on this Dask cluster.")] = None,
+    n_process: flags.NProcess = 1,
+    scheduler: flags.Scheduler = None,
     component: flags.Component = None,
     gpu_id: flags.GpuId = -1,
     **reading: Any,
@@ -61,6 +67,8 @@ def predict(
         model,
         inputs,
         output=output,
+        force=force,
+        top=top,
         top_sentences=top_sentences,
         n_process=n_process,
         scheduler=scheduler,
@@ -78,6 +86,7 @@ def explain(
     label: Annotated[str | None, Option(help="Default: the most probable one.")] = None,
     html: flags.Html = None,
     output: Annotated[Path | None, Option("--output", "--json", help="Write JSON to this file.")] = None,
+    force: flags.Force = False,
     method: flags.Method = "gradient",
     attention: Annotated[bool, Option("--attention", help="Shade the terminal's words by attention.")] = False,
     limit: Annotated[int, Option(min=0, help="How many of a file's first texts to show.")] = 20,
@@ -88,9 +97,9 @@ def explain(
     """Show which sentences and words speak for and against a label."""
     from ..corpus.tables import NOT_TEXT
     from ..explanation.api import explain_many, view_of
-    from ..files import check_outputs, write_json, write_text
-    from ..report.heatmap import render_heatmaps
-    from ..report.terminal import format_drivers, format_explanation
+    from ..files import write_json, write_text
+    from ..report.heatmap import check_report_outputs, render_heatmaps
+    from ..report.terminal import format_drivers, format_explanation, format_summaries
     from ..scoring.explaining import Selection, read_for_explaining
     from ..scoring.scorer import Scorer
 
@@ -98,7 +107,7 @@ def explain(
         raise HanError("Give either a TEXT to explain, or --input FILE.")
     if text and NOT_TEXT.search(text):
         raise HanError("The text is not valid in this terminal's encoding. Put it in a file, and use --input.")
-    check_outputs([output, html], [input])
+    check_report_outputs(output, html, inputs=[input], force=force)
     scorer = Scorer(model, component, gpu_id)
     if text is None:
         docs, truths, drivers = read_for_explaining(scorer, input, ReadOptions.of(**reading), limit, method)
@@ -111,9 +120,44 @@ def explain(
     if output:
         result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
         write_json(output, result, indent=None)
-    if not html and not output:
+    if not html and not output and input:
+        say(format_summaries([view_of(one, labels=1) for one in found]))
+    elif not html and not output:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        views = (view_of(one, labels=1) for one in found)
-        print("\n\n".join(format_explanation(view, colour=colour, attention=attention) for view in views))
+        print(format_explanation(view_of(found[0], labels=1), colour=colour, attention=attention))
     if drivers:
         say("\n" + format_drivers(drivers))
+    if not html and not output and input:
+        say("\n--html and --output give the evidence in full.")
+
+
+@flags.reads_files(labels=False)
+def suggest(
+    model: flags.Model,
+    unlabelled: Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of texts.")],
+    output: flags.Output,
+    n: Annotated[int, Option("--n", min=1, help="How many rows to suggest.")] = 200,
+    exclude: Annotated[list[Path] | None, Option(help="A file of texts to leave out. Repeatable.")] = None,
+    force: flags.Force = False,
+    n_process: flags.NProcess = 1,
+    scheduler: flags.Scheduler = None,
+    component: flags.Component = None,
+    gpu_id: flags.GpuId = -1,
+    **reading: Any,
+) -> None:
+    """Write the rows most worth labelling, with the model's guess and an empty label column."""
+    from ..scoring.suggestion import suggest
+
+    suggest(
+        model,
+        unlabelled,
+        n=n,
+        exclude=exclude or None,
+        output=output,
+        force=force,
+        n_process=n_process,
+        scheduler=scheduler,
+        component=component,
+        gpu_id=gpu_id,
+        **reading,
+    )

@@ -27,7 +27,7 @@ def config(
 
 @flags.reads_files(labels=True)
 def convert(
-    input: flags.Input,
+    inputs: flags.Inputs,
     out_dir: flags.OutDir,
     lang: flags.Lang = None,
     dev: flags.Dev = None,
@@ -44,14 +44,14 @@ def convert(
     nlp = blank_pipeline(load_recipe(config, lang, {}))
     parts = {"dev": flags.file_or_share(dev), "test": flags.file_or_share(test)}
     with open_converter(out_dir, ReadOptions.of(**reading), seed) as converter:
-        converter.read(input, parts, multi_label=multi_label)
+        converter.read(inputs, parts, multi_label=multi_label)
         converter.split()
         converter.write(nlp)
 
 
 @flags.reads_files(labels=False)
 def vectors(
-    input: flags.Input,
+    inputs: flags.Inputs,
     out_dir: flags.OutDir,
     lang: flags.Lang = None,
     config: flags.TokenizerConfig = None,
@@ -71,7 +71,7 @@ def vectors(
         out_dir.mkdir(parents=True, exist_ok=True)
         return say("The config reads no word vectors, so none are trained.")
     nlp = blank_pipeline(recipe)
-    docs = read_docs(nlp, input, ReadOptions.of(**reading))
+    docs = read_docs(nlp, inputs, ReadOptions.of(**reading))
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
     count = train_vectors(nlp, docs, out_dir, width=width, seed=seed, workers=workers)
     say(f"Wrote {count:,} vectors, {width} wide, to {out_dir}")
@@ -80,7 +80,13 @@ def vectors(
 @flags.reads_files(labels=True)
 def calibrate(
     model: Annotated[Path, Argument(help="A pipeline's folder, which is updated.")],
-    dev: Annotated[Path, Argument(help="Labelled data that the model did not train on, or a corpus with a dev part.")],
+    dev: Annotated[
+        list[Path],
+        Argument(
+            metavar="INPUT...", help="Labelled data that the model did not train on, or a corpus with a dev part."
+        ),
+    ],
+    precision: flags.Precision = None,
     component: flags.Component = None,
     gpu_id: flags.GpuId = -1,
     **reading: Any,
@@ -88,8 +94,13 @@ def calibrate(
     """Fit temperature, branch weights and thresholds, after plain `spacy train` or on new data."""
     from ..scoring.recalibration import calibrate_saved
     from ..scoring.scorer import Scorer
+    from ..training.calibration import check_precision
 
-    fit = calibrate_saved(Scorer(model, component, gpu_id), model, dev, ReadOptions.of(**reading))
+    check_precision(precision)
+    scorer = Scorer(model, component, gpu_id)
+    records = scorer.read(dev, ReadOptions.of(**reading), labelled=True, part="dev")
+    records.finish_pass(sum(1 for _ in records))
+    fit = calibrate_saved(scorer, model, records, precision)
     say(f"Calibrated {model}: {fit}")
 
 

@@ -3,51 +3,50 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Option
 
 from . import flags
 
 
 @flags.reads_files(labels=True)
 def train(
-    context: Context,
-    input: flags.Input,
-    out_dir: flags.OutDir,
+    paths: Annotated[list[str], Argument(metavar="INPUT... OUT_DIR", help="Labelled files, then a folder.")],
     lang: flags.Lang = None,
     config: flags.ConfigName = None,
     dev: flags.Dev = None,
     encoder: flags.Encoder = None,
     label_descriptions: flags.LabelDescriptions = None,
     from_: Annotated[str | None, Option("--from", metavar="MODEL", help="A trained model to go on from.")] = None,
+    precision: flags.Precision = None,
     vectors: Annotated[str | None, Option(help="A word2vec or GloVe file, or a spaCy pipeline.")] = None,
     unlabelled: Annotated[list[Path] | None, Option(help="More text to train vectors on. Repeatable.")] = None,
     class_weights: Annotated[bool, Option("--class-weights", help="Give rare labels more weight.")] = False,
     multi_label: flags.MultiLabel = False,
-    seed: Annotated[int | None, Option(min=0, help="For the split, the vectors and training.")] = None,
+    seed: flags.Seed = None,
     gpu_id: flags.GpuId = -1,
-    force: Annotated[bool, Option("--force", help="Replace an earlier model in OUT_DIR.")] = False,
-    resume: Annotated[bool, Option("--resume", help="Go on from OUT_DIR's last checkpoint.")] = False,
+    force: flags.ForceRun = False,
+    resume: flags.Resume = False,
     **reading: Any,
 ) -> None:
-    """Train a classifier on a labelled file, and leave it in OUT_DIR/model-best.
+    """Train a classifier on labelled files, and leave it in OUT_DIR/model-best.
 
     Other options override the config, as in: --training.dropout 0.2
     """
-    from spacy.cli._util import parse_config_overrides
-
     from ..workflows.supervised import train
 
+    inputs, out_dir, overrides = flags.split_overrides(paths, "INPUT and OUT_DIR")
     train(
-        input,
+        inputs,
         out=out_dir,
         lang=lang,
         config=config,
         dev=flags.file_or_share(dev),
         seed=seed,
-        overrides=parse_config_overrides(context.args),
+        overrides=overrides,
         encoder=encoder,
         label_descriptions=label_descriptions,
         from_=from_,
+        precision=precision,
         vectors=vectors,
         unlabelled=unlabelled or None,
         class_weights=class_weights,
@@ -55,5 +54,86 @@ def train(
         gpu_id=gpu_id,
         force=force,
         resume=resume,
+        **reading,
+    )
+
+
+@flags.reads_files(labels=True)
+def distill(
+    teacher: Annotated[str, Argument(help="Any pipeline that sets doc.cats: its folder or its installed name.")],
+    paths: Annotated[list[str], Argument(metavar="UNLABELLED... OUT_DIR", help="Files of texts, then a folder.")],
+    labelled: Annotated[list[Path] | None, Option(help="A labelled file to learn from too. Repeatable.")] = None,
+    dev: Annotated[Path | None, Option(help="A labelled file that neither model learns from.")] = None,
+    precision: flags.Precision = None,
+    extra_text: Annotated[float, Option(min=0, help="Texts to make by splicing, for each one given.")] = 1.0,
+    lang: Annotated[str | None, Option(help="The language's code. Default: the teacher's.")] = None,
+    config: flags.ConfigName = None,
+    seed: flags.Seed = None,
+    n_process: flags.NProcess = 1,
+    scheduler: flags.Scheduler = None,
+    component: flags.Component = None,
+    gpu_id: flags.GpuId = -1,
+    force: flags.ForceRun = False,
+    resume: flags.Resume = False,
+    **reading: Any,
+) -> None:
+    """Train a fast student on a teacher's scores, and leave it in OUT_DIR/model-best.
+
+    Other options override the student's config, as in: --training.dropout 0.2
+    """
+    from ..workflows.distillation import distill
+
+    inputs, out_dir, overrides = flags.split_overrides(paths, "TEACHER, UNLABELLED and OUT_DIR")
+    distill(
+        teacher,
+        inputs,
+        labelled=labelled or None,
+        out=out_dir,
+        dev=dev,
+        precision=precision,
+        extra_text=extra_text,
+        lang=lang,
+        config=config,
+        seed=seed,
+        overrides=overrides,
+        n_process=n_process,
+        scheduler=scheduler,
+        component=component,
+        gpu_id=gpu_id,
+        force=force,
+        resume=resume,
+        **reading,
+    )
+
+
+@flags.reads_files(labels=True)
+def audit(
+    paths: Annotated[list[str], Argument(metavar="INPUT... OUTPUT", help="Labelled files, then a table to write.")],
+    force: flags.Force = False,
+    lang: flags.Lang = None,
+    config: flags.ConfigName = None,
+    encoder: flags.Encoder = None,
+    label_descriptions: flags.LabelDescriptions = None,
+    seed: flags.Seed = None,
+    multi_label: flags.MultiLabel = False,
+    gpu_id: flags.GpuId = -1,
+    **reading: Any,
+) -> None:
+    """Write the rows again with those whose label is most likely wrong first."""
+    from ..workflows.auditing import audit
+
+    inputs, output, overrides = flags.split_overrides(paths, "INPUT and OUTPUT")
+    audit(
+        inputs,
+        output=output,
+        force=force,
+        lang=lang,
+        config=config,
+        encoder=encoder,
+        label_descriptions=label_descriptions,
+        seed=seed,
+        overrides=overrides,
+        multi_label=multi_label,
+        gpu_id=gpu_id,
         **reading,
     )

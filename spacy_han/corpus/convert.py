@@ -48,6 +48,8 @@ def open_converter(out: Path, options: ReadOptions, seed: int) -> Iterator["Conv
 class Converter:
     def __init__(self, out: Path, options: ReadOptions, seed: int, spool: IO[bytes]) -> None:
         self.out, self.options, self.seed, self._spool = out, options, seed, spool
+        self.reading = options.keywords()
+        """For the model to remember."""
         self.items: list[Item] = []
         self.labels: list[str] = []
         self.multi_label = bool(options.label_separator)
@@ -89,7 +91,7 @@ class Converter:
 
     def _read(self, data: Data) -> list[Item]:
         items = []
-        for source, row, text, labels, names_all in progress_bar("Reading", "rows", data):
+        for source, _, row, text, labels, names_all in progress_bar("Reading", "rows", data):
             part = data.part or (None if row.part == "train" else row.part)
             true = tuple(map(sys.intern, true_labels(labels)))
             items.append(Item(source, row.place, self._spool.tell(), len(text), fingerprint(text), true, part))
@@ -171,7 +173,7 @@ class Converter:
             random.Random(self.seed).shuffle(items)  # So that any few shards mix the labels of a sorted file.
         tokenizer = tokenizer_name(nlp)
         for shard in range(shards):
-            writer = Writer(self.options.keywords())
+            writer = Writer(self.reading)
             for item in items[shard::shards]:
                 text, tokens, labels, names_all = self._load(item)
                 doc = make_doc(nlp, text, tokens)

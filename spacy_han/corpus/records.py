@@ -20,6 +20,8 @@ MAX_CHARACTERS = 1_000_000
 
 class Record(NamedTuple):
     source: "Source"
+    position: int
+    """Among the source's rows, from 0."""
     row: Row
     text: str
     """As the cell has it, or empty if that is blank."""
@@ -63,7 +65,7 @@ class Source:
     def __iter__(self) -> Iterator[Record]:
         rows, self._unread = self._unread or self._read().rows, None
         self.skipped.clear()
-        for row in rows:
+        for position, row in enumerate(rows):
             if not in_part(row.part, self.part):
                 continue
             try:
@@ -79,7 +81,7 @@ class Source:
                 self.skipped["no label"].append(row.place)
             else:
                 self.has_zeros = self.has_zeros or any(value < 0.5 for value in labels[0].values())
-                yield Record(self, row, text, *labels)
+                yield Record(self, position, row, text, *labels)
 
     def _text(self, row: Row) -> str:
         cells = [row.fields.get(name) for name in self.columns.text]

@@ -12,7 +12,7 @@ import torch
 from spacy.tokens import Doc
 from torch import Tensor
 
-from ..bridge.model import annotate_docs
+from ..bridge.model import annotate_attention, annotate_decisions
 from ..bridge.pipes import Component
 from ..classifier import Outputs
 from ..errors import warn
@@ -43,8 +43,8 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
     for group in classifier.groups(docs):
         run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
         logits, scores, outputs = run.at(1.0)
-        attention = annotate_docs(classifier, run.batch, outputs.attention)
-        cats = classifier.probabilities(outputs.logits.detach()).cpu().numpy()
+        attention = annotate_attention(classifier, run.batch, outputs.attention)
+        cats = annotate_decisions(classifier, run.batch.docs, outputs)
         per_doc = map(run.batch.documents.split, (scores.astype(np.float32), attention))
         for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist()):
             results[i] = Attribution._make([*values, None])

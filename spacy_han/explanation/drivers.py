@@ -3,12 +3,14 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import Doc
 
 from ..progress import progress_bar
+from ..report.metrics import wilson_interval
 from .api import explain_many
 
 
@@ -40,6 +42,16 @@ def find_drivers(
             }
             for word, total in (+totals).items()
         ]
-        # Words such as "the" gather a little evidence everywhere, and would crowd out the telling ones.
-        drivers[label] = heapq.nlargest(top, rows, key=lambda row: row["score"] * (1 - row["outside"] / row["inside"]))
+        rank = partial(_rank, members=len(members), others=max(1, len(docs) - len(members)))
+        drivers[label] = heapq.nlargest(top, (row for row in rows if rank(row) > 0), rank)
     return drivers
+
+
+def _rank(row: dict[str, Any], members: int, others: int) -> float:
+    """The evidence, times how much likelier the word surely is in the label's texts than in others.
+
+    Taking the cautious ends of both intervals drops words that a few texts have by chance, and words such as "the".
+    """
+    inside = wilson_interval(round(row["inside"] * members), members)[0]
+    outside = wilson_interval(round(row["outside"] * others), others)[1]
+    return row["score"] * (1 - outside / inside) if row["inside"] * members > 1.5 else 0.0

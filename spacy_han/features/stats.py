@@ -30,7 +30,7 @@ class CorpusStats:
     def groups(self) -> np.ndarray:
         """A number for each of the first documents, which near-copies share. They have to be left out together."""
         count = min(len(self.targets), SMALL_CORPUS)
-        needed = np.searchsorted(np.cumsum([len(tokens.documents) for tokens in self.batches]), count) + 1
+        needed = int(np.searchsorted(np.cumsum([len(tokens.documents) for tokens in self.batches]), count)) + 1
         counted = Counted(self.batches[:needed], "word", 2)
         keys = choose_ngrams([counted], most=10**7)
         matrix = counted.matrix(Lookup(keys, spare=1))[:count]

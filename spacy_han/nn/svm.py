@@ -55,7 +55,7 @@ def _epoch(
                 dual = 0.0
             if dual != old:
                 duals[i, label], step = dual, np.float32(dual - old)
-                largest = max(largest, abs(step) * length)
+                largest = max(largest, float(abs(step) * length))
                 bias[label] += step * _BIAS_FEATURE**2
                 for k in range(ends[i], ends[i + 1]):
                     weights[rows[k], label] += step * values[k]

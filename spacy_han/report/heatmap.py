@@ -1,15 +1,24 @@
 """The pages. Jinja escapes every text and label, and the pages load nothing from elsewhere."""
 
+import json
+import re
 from collections.abc import Sequence
 from functools import cache
 from html import escape
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
+from ..files import check_outputs, check_replaceable
+from .metrics import confused_pairs, describe_difference
+from .phrases import summarise
+
 _SMALLEST = 1e-12
+_PAIRS_SHOWN = 10
+_PAGE_START = re.compile(rb"<!doctype html>.*style-src .unsafe-inline.*<title>(Explanation|Evaluation)<", re.DOTALL)
 
 
 class View(NamedTuple):
@@ -33,6 +42,11 @@ def word_shades(view: View) -> np.ndarray:
 
 def signed_shades(scores: np.ndarray) -> np.ndarray:
     return scores / np.abs(scores).max(initial=_SMALLEST, axis=-1, keepdims=True)
+
+
+def summary_of(view: View) -> str:
+    label, scores = next(iter(view.scores.items()))
+    return summarise(view.doc, label, view.cats, scores) if len(view.doc) else "The text is empty."
 
 
 def _cells(attention: np.ndarray, shades: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
@@ -63,6 +77,7 @@ def _document(view: View) -> dict[str, Any]:
         "labels": list(view.scores),
         "cats": sorted(((label, view.cats[label]) for label in view.scores), key=lambda pair: -pair[1]),
         "more": len(view.cats) - len(view.scores),
+        "summary": summary_of(view),
         "truth": view.truth,
         "origin": view.origin,
         "sentences": sentences,
@@ -79,8 +94,28 @@ def render_heatmaps(views: Sequence[View], drivers: dict[str, list[dict[str, Any
     return _templates().get_template("explanation.html").render(documents=list(map(_document, views)), drivers=drivers)
 
 
-def render_report(metrics: dict[str, Any], mistakes: Sequence[View]) -> str:
-    return _templates().get_template("report.html").render(m=metrics, documents=list(map(_document, mistakes)))
+def render_report(
+    metrics: dict[str, Any], confusions: dict[tuple[str, str], list[tuple[str, str]]], mistakes: Sequence[View]
+) -> str:
+    """`confusions` holds the text and origin of some examples for each true and predicted label."""
+    pairs = [(*pair, confusions[pair[:2]]) for pair in confused_pairs(metrics, _PAIRS_SHOWN)] if confusions else []
+    verdict = describe_difference(metrics) if "against" in metrics else None
+    documents = list(map(_document, mistakes))
+    return _templates().get_template("report.html").render(m=metrics, pairs=pairs, verdict=verdict, documents=documents)
+
+
+def check_report_outputs(data: Path | None, page: Path | None, *, inputs: Sequence[Path | None], force: bool) -> None:
+    """A report or an explanation, as JSON or as a page, replaces only an earlier one."""
+
+    def is_ours(path: Path) -> bool:
+        if _PAGE_START.match(content := path.read_bytes()[:2000]):
+            return True
+        found = json.loads(path.read_bytes()) if content.startswith(b"{") else {}
+        return "calibration_error" in found or "baseline_logit" in found or "explanations" in found
+
+    check_outputs([data, page], inputs)
+    for path in () if force else filter(None, (data, page)):
+        check_replaceable(path, is_ours)
 
 
 def inline_frame(title: str, page: str, height: int) -> str:

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ..confidence import precision_curve
 from ..corpus.labels import as_numbers
 
 _BINS = 15
+_CURVE_POINTS = 100
 
 
 def decide(scores: np.ndarray, exclusive: bool) -> np.ndarray:
@@ -16,7 +18,12 @@ def decide(scores: np.ndarray, exclusive: bool) -> np.ndarray:
 
 def harden(targets: np.ndarray, exclusive: bool) -> np.ndarray:
     """Soft labels as 0 and 1. NaN stays."""
-    return np.where(np.isnan(targets), np.nan, decide(targets, exclusive))
+    return np.where(np.isnan(targets), np.nan, decide(targets, exclusive) & (targets > 0))
+
+
+def are_right(scores: np.ndarray, truths: np.ndarray, exclusive: bool) -> np.ndarray:
+    """[documents] Whether every label that is known is decided rightly."""
+    return ((decide(scores, exclusive) == truths) | np.isnan(truths)).all(1)
 
 
 def wilson_interval(right: int, total: int) -> list[float]:
@@ -30,7 +37,7 @@ def compute_metrics(labels: list[str], scores: np.ndarray, truths: np.ndarray, e
     """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing."""
     known, true = ~np.isnan(truths), truths == 1
     chosen = decide(scores, exclusive) & known
-    right = (chosen == true).all(1)
+    right = are_right(scores, truths, exclusive)
     hits, calls, support = (chosen & true).sum(0), chosen.sum(0), true.sum(0)
     f1 = 2 * hits / np.maximum(1, calls + support)
     in_play = calls + support > 0
@@ -76,3 +83,61 @@ def _calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
             if n
         ],
     }
+
+
+def abstention_metrics(confidence: np.ndarray, right: np.ndarray, stored: dict[str, Any] | None) -> dict[str, Any]:
+    """Precision against coverage as the threshold falls, and both at the model's own threshold if it has one."""
+    _, totals, rights = precision_curve(confidence, right)
+    shown = np.unique(np.searchsorted(totals, np.linspace(0, len(right), _CURVE_POINTS + 1)[1:]))
+    curve = [{"coverage": float(totals[i] / len(right)), "precision": float(rights[i] / totals[i])} for i in shown]
+    if not stored:
+        return {"coverage_curve": curve}
+    decided = right[confidence >= stored["threshold"]]
+    at_threshold = {
+        "asked_precision": stored["precision"],
+        "threshold": stored["threshold"],
+        "coverage": len(decided) / len(right),
+        "precision": float(decided.mean()) if len(decided) else None,
+        "precision_interval": wilson_interval(int(decided.sum()), len(decided)) if len(decided) else None,
+    }
+    return {"coverage_curve": curve, "abstention": at_threshold}
+
+
+def paired_difference(right: np.ndarray, other_right: np.ndarray) -> dict[str, Any]:
+    """The gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval."""
+    gained, lost = int((right & ~other_right).sum()), int((~right & other_right).sum())
+    total = len(right) + 2
+    centre = (gained - lost) / total
+    half = 1.959964 * ((gained + lost + 1) - (gained - lost) ** 2 / total) ** 0.5 / total
+    low, high = max(-1.0, centre - half), min(1.0, centre + half)
+    verdict = "better" if low > 0 else "worse" if high < 0 else "noise"
+    return {
+        "accuracy": float(other_right.mean()),
+        "difference": (gained - lost) / len(right),
+        "interval": [low, high],
+        "verdict": verdict,
+        "only_this_right": gained,
+        "only_other_right": lost,
+    }
+
+
+def confused_pairs(metrics: dict[str, Any], most: int) -> list[tuple[str, str, int]]:
+    """The commonest mistakes: the true label, the predicted one, and how many documents."""
+    labels, matrix = metrics["confusion"]["labels"], metrics["confusion"]["matrix"]
+    pairs = [(a, b, count) for a, row in zip(labels, matrix) for b, count in zip(labels, row) if count and a != b]
+    return sorted(pairs, key=lambda pair: -pair[2])[:most]
+
+
+def describe_difference(metrics: dict[str, Any]) -> str:
+    other = metrics["against"]
+    low, high = (100 * end for end in other["interval"])
+    verdict = {
+        "better": "This model is better, by more than noise.",
+        "worse": "This model is worse, by more than noise.",
+        "noise": "The difference is within the noise, so these rows cannot tell the models apart.",
+    }[other["verdict"]]
+    return (
+        f"{verdict} It scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "
+        f"{100 * other['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
+        f"It alone is right on {other['only_this_right']:,} rows, and the other alone on {other['only_other_right']:,}."
+    )

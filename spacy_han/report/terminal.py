@@ -1,13 +1,16 @@
 """Reports and explanations as text."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from wasabi import table
 
 from ..errors import printable
-from .heatmap import View, signed_shades, word_shades
+from .heatmap import View, signed_shades, summary_of, word_shades
+from .metrics import confused_pairs, describe_difference
 
 _WIDEST_MATRIX = 15
+_LABELS_LISTED = 20
 # Backgrounds from xterm's 256 colours, weak to strong.
 _BLUES, _ORANGES, _REDS = (195, 153, 117, 75), (230, 223, 215, 208), (224, 217, 210, 203)
 
@@ -25,6 +28,10 @@ def format_metrics(m: dict[str, Any]) -> str:
     ]
     if "mae" in m:
         lines.append(f"MAE {m['mae']:.3f}   RMSE {m['rmse']:.3f}")
+    if "abstention" in m:
+        lines.append(_abstention(m["abstention"]))
+    if absent := [label for label, row in m["labels"].items() if not row["support"]]:
+        lines.append(f"No row has these labels, so the figures say nothing of their recall: {', '.join(absent)}")
     if m["unseen_labels"]:
         lines.append(f"Labels that the model never saw, counted as mistakes: {', '.join(m['unseen_labels'])}")
     rows = [
@@ -34,19 +41,60 @@ def format_metrics(m: dict[str, Any]) -> str:
     ]
     parts = ["\n".join(lines), _table(["label", "precision", "recall", "F1", "support", "false +", "false -"], rows)]
     if "confusion" in m:
-        parts.append(_confusion(**m["confusion"]))
+        parts.append(_confusion(m))
     if m.get("faithfulness"):
         rows = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in m["faithfulness"].items()]
         parts.append(_table(["ranking", "comprehensiveness (high is good)", "sufficiency (low is good)"], rows))
-    return printable("\n\n".join(parts))
+    return printable("\n\n".join(parts + (_comparison(m) if "against" in m else [])))
 
 
-def _confusion(labels: list[str], matrix: list[list[int]]) -> str:
+def _confusion(m: dict[str, Any]) -> str:
+    labels, matrix = m["confusion"]["labels"], m["confusion"]["matrix"]
     if len(labels) <= _WIDEST_MATRIX:
         return _table(["true \\ predicted", *labels], [[label, *row] for label, row in zip(labels, matrix)])
-    pairs = [(n, a, b) for a, row in zip(labels, matrix) for b, n in zip(labels, row) if n and a != b]
-    commonest = sorted(pairs, reverse=True)[:_WIDEST_MATRIX]
-    return _table(["true", "most often taken for", "documents"], [[a, b, n] for n, a, b in commonest])
+    return _table(["true", "most often taken for", "documents"], list(map(list, confused_pairs(m, _WIDEST_MATRIX))))
+
+
+def _abstention(found: dict[str, Any]) -> str:
+    asked = f"At the threshold for {100 * found['asked_precision']:g}% precision"
+    if found["precision"] is None:
+        return f"{asked}, the model decides nothing"
+    low, high = found["precision_interval"]
+    return f"{asked}: coverage {found['coverage']:.1%}, precision {found['precision']:.1%} ({low:.1%} to {high:.1%})"
+
+
+def _comparison(m: dict[str, Any]) -> list[str]:
+    labels = [
+        [row["label"], f"{row['f1']:.1%}", f"{row['other_f1']:.1%}", row["support"]] for row in m["against"]["labels"]
+    ]
+    rows = [
+        f"{row['origin']}: {' '.join(row['text'].split())[:100]}\n"
+        f"    true: {row['true']}   this model: {row['predicted']}   the other: {row['other_predicted']}"
+        for row in m["against"]["rows"]
+    ]
+    changes = [_table(["changed most", "F1", "other's F1", "support"], labels)] if labels else []
+    return [*changes, *filter(None, ["\n".join(rows)]), describe_difference(m)]
+
+
+def format_distillation(report: dict[str, Any]) -> str:
+    names = {
+        "accuracy": f"accuracy on {report['dev_rows']:,} dev rows",
+        "texts_per_second": "texts a second",
+        "megabytes": "MB",
+    }
+    styles = {"accuracy": ".1%", "texts_per_second": ",.0f", "megabytes": ".1f"}
+    sides = report["teacher"], report["student"]
+    rows = [
+        [name, *(format(side[key], styles[key]) for side in sides)] for key, name in names.items() if key in sides[0]
+    ]
+    return "\n".join(
+        [
+            f"The student agrees with the teacher on {report['agreement']:.1%} of {report['held_out_texts']:,} texts "
+            "that it did not train on.\n",
+            _table(["", "teacher", "student"], rows),
+            *["\nFor their accuracy, give `dev=` labelled rows that neither learned from."] * (not report["dev_rows"]),
+        ]
+    )
 
 
 def _paint(text: str, shade: float, colours: tuple[int, ...]) -> str:
@@ -59,8 +107,8 @@ def _paint(text: str, shade: float, colours: tuple[int, ...]) -> str:
 def format_explanation(view: View, *, colour: bool, attention: bool = False) -> str:
     """Each sentence after its attention and its evidence. Words are shaded by evidence, or by `attention`."""
     label, scores = next(iter(view.scores.items()))
-    ranked = sorted(view.cats, key=view.cats.__getitem__, reverse=True)[:8]
-    lines = [printable("   ".join(f"{name} {view.cats[name]:.1%}" for name in ranked))]
+    ranked = sorted(view.cats, key=view.cats.__getitem__, reverse=True)[:3]
+    lines = [printable(summary_of(view)), printable("   ".join(f"{name} {view.cats[name]:.1%}" for name in ranked))]
     if not len(view.doc):
         return "The text is empty."
     lines.append(printable(f"\nattention  evidence  for (+) and against (-) '{label}'"))
@@ -73,20 +121,16 @@ def format_explanation(view: View, *, colour: bool, attention: bool = False) -> 
             words = [_paint(word, float(shades[token.i]), _BLUES) for word, token in zip(words, span)]
         text = "".join(word + token.whitespace_ for word, token in zip(words, span)).strip()
         lines.append(f"{gutter}  {scores[span.start : span.end].sum():+8.2f}  " + text.replace("\n", "\n" + " " * 21))
-    lines.append("")
-    for name, sign in ("For", 1), ("Against", -1):
-        order = [i for i in (-sign * scores).argsort().tolist() if sign * scores[i] > 0 and not view.doc[i].is_space]
-        listed = ", ".join(f"{view.doc[i].text} {scores[i]:+.2f}" for i in order[:6])
-        lines.append(printable(f"{name}: {listed or 'nothing'}"))
     return "\n".join(lines)
 
 
+def format_summaries(views: Sequence[View]) -> str:
+    """Two lines for each text."""
+    return printable("\n".join(f"{' '.join(view.doc.text.split())[:100]}\n    {summary_of(view)}" for view in views))
+
+
 def format_drivers(drivers: dict[str, list[dict[str, Any]]]) -> str:
-    tables = [
-        _table(
-            [f"words that drive '{label}'", "evidence", "in its texts", "in others"],
-            [[row["word"], f"{row['score']:+.3f}", f"{row['inside']:.0%}", f"{row['outside']:.0%}"] for row in rows],
-        )
-        for label, rows in drivers.items()
-    ]
-    return printable("\n\n".join(tables))
+    """A line for each label, up to a screenful."""
+    lines = [f"  {label}: {', '.join(row['word'] for row in rows[:8]) or '(none)'}" for label, rows in drivers.items()]
+    more = [f"  and {len(lines) - _LABELS_LISTED} more labels"] * (len(lines) > _LABELS_LISTED)
+    return printable("\n".join(["Words that drive each label:", *lines[:_LABELS_LISTED], *more]))

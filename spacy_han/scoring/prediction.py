@@ -1,26 +1,24 @@
 """Texts to rows of predictions."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
-from itertools import count
+from collections.abc import Iterator
+from contextlib import closing
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from spacy.language import Language
 
 from ..calls import public
 from ..corpus.options import ReadOptions
 from ..corpus.records import Record, in_batches
-from ..errors import HanError
+from ..errors import HanError, log
 from ..progress import progress_bar
 from ..report.metrics import decide
 from .outputs import Fields
 from .results import Result, Results
-from .scorer import Model, Scored, Scorer, texts_of
-from .workers import Job, score_elsewhere
+from .scorer import Model, Scored, Scorer
+from .workers import Workers
+
+_MANY_LABELS = 20
 
 
 @public(labels=False)
@@ -29,6 +27,8 @@ def predict(
     data: Any,
     *,
     output: str | PathLike | None = None,
+    force: bool = False,
+    top: int | None = None,
     top_sentences: int = 0,
     n_process: int = 1,
     scheduler: str | None = None,
@@ -38,65 +38,57 @@ def predict(
 ) -> Any:
     """Each row of `data`, in order, with `predicted` and `cats` added.
 
+    A model with a threshold also adds `decision` and `confidence`.
     A DataFrame comes back as the same kind of DataFrame, and anything else as a list of dicts.
 
     nlp: A pipeline, its folder, or its installed name.
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of texts or of dicts.
     output: A .jsonl, .csv, .tsv or .parquet file. The rows then stream into it, and None is returned.
+    force: Whether `output` may replace a file that holds other things than predictions.
+    top: Keeps only this many labels in `cats`, the best ones, and adds `confidence`.
     top_sentences: Adds this many sentences with the most evidence for the top label.
     n_process: Processes to use on this machine.
     scheduler: The address of a Dask cluster to score on.
     component: The classifier's name, if the pipeline has several.
     """
-    if top_sentences < 0 or n_process < 1:
-        raise HanError("`top_sentences=` must be at least 0, and `n_process=` at least 1.")
-    if n_process > 1 and (scheduler or gpu_id >= 0):
-        raise HanError("`n_process=` is for one machine's CPUs. Leave it out with `scheduler=` or `gpu_id=`.")
-    if scheduler and isinstance(nlp, Language):
-        raise HanError("With `scheduler=`, give the model's folder or installed name, which each worker must have.")
-    scorer = Scorer(nlp, component, -1 if scheduler else gpu_id)
+    if top_sentences < 0 or top is not None and top < 1:
+        raise HanError("`top_sentences=` must be at least 0, and `top=` at least 1.")
+    workers = Workers(n_process, scheduler, gpu_id)
+    workers.check(nlp)
+    scorer = Scorer(nlp, component, workers.own_gpu)
     records, labels = scorer.read(data, options, labelled=False), scorer.labels
     sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
+    sample |= {"decision": sample["predicted"]} if scorer.classifier.abstention else {}
+    sample |= {"confidence": 0.0} if top or scorer.classifier.abstention else {}
     sample |= {"top_sentences": [""]} if top_sentences else {}
-    results, total = Results(records, Path(output) if output else None, sample), 0
+    results, total = Results(records, output, sample, force=force), 0
     for batch in in_batches(records):  # A first pass finds any bad row before the long work starts.
         results.survey(batch)
         total += len(batch)
-
-    def scored() -> Generator[tuple[list[Record], Scored], None, None]:
-        if scheduler or n_process > 1:
-            with _loadable(nlp) as name:
-                job = Job(name, scorer.component.name, gpu_id, top_sentences)
-                yield from score_elsewhere(job, in_batches(records), n_process, scheduler)
-        else:
-            yield from ((batch, scorer.score(texts_of(batch), top_sentences)) for batch in in_batches(records))
+    if not top and len(labels) > _MANY_LABELS:
+        log.info(f"Each row gets {len(labels):,} scores. `top=3` keeps the best three, in a far smaller file.")
 
     def finish(batch: list[Record], found: Scored) -> list[Result]:
         bar.update(len(batch))
-        return [Result(next(positions), *pair) for pair in zip(batch, _columns(scorer, batch, found))]
+        return [*map(Result, batch, _columns(scorer, batch, found, top))]
 
-    positions = count()
-    with closing(scored()) as batches, progress_bar("Predicting", "rows", total=total) as bar:
-        return results.deliver(finish(*pair) for pair in batches)
+    scored = workers.score(scorer, scorer.component.name, in_batches(records), top_sentences)
+    with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
+        return results.deliver(finish(*pair) for pair in scored)
 
 
-def _columns(scorer: Scorer, batch: list[Record], found: Scored) -> Iterator[Fields]:
-    labels, scores = scorer.labels, found.scores.astype(float).round(7).tolist()
-    for i, (record, chosen) in enumerate(zip(batch, decide(found.scores, scorer.exclusive))):
+def _columns(scorer: Scorer, batch: list[Record], found: Scored, top: int | None) -> Iterator[Fields]:
+    labels, scores = scorer.labels, found.matrix(scorer.labels)
+    threshold = (scorer.classifier.abstention or {}).get("threshold", 0)
+    rounded, confidence = scores.astype(float).round(7).tolist(), found.confidence.tolist()
+    for i, (record, chosen) in enumerate(zip(batch, decide(scores, scorer.exclusive))):
         names = [labels[j] for j in np.flatnonzero(chosen)] if record.text else []
+        predicted = next(iter(names), None) if scorer.exclusive else names
+        kept = np.argsort(-scores[i], kind="stable")[:top].tolist() if top else range(len(labels))
         yield {
-            "predicted": next(iter(names), None) if scorer.exclusive else names,
-            "cats": dict(zip(labels, scores[i])),
+            "predicted": predicted,
+            "cats": {labels[j]: rounded[i][j] for j in kept},
+            "decision": predicted if record.text and confidence[i] >= threshold else None,
+            "confidence": round(confidence[i], 7),
             "top_sentences": found.top_sentences[i] if found.top_sentences else None,
         }
-
-
-@contextmanager
-def _loadable(nlp: Model) -> Iterator[str]:
-    """A name by which another process can load the pipeline."""
-    if isinstance(nlp, Language):
-        with TemporaryDirectory() as folder:
-            nlp.to_disk(folder)
-            yield folder
-    else:
-        yield str(Path(nlp).resolve()) if Path(nlp).exists() else str(nlp)

@@ -1,20 +1,21 @@
 """A user's rows with our columns added: as a file, a DataFrame or a list."""
 
 from collections.abc import Collection, Iterable, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..corpus.data import Data
+from ..corpus.formats import read_table
 from ..corpus.frames import is_a
+from ..corpus.options import ReadOptions
 from ..corpus.records import Record
 from ..errors import log
-from ..files import check_outputs, locked, replacing
+from ..files import check_outputs, check_replaceable, locked, replacing
 from .outputs import Fields, choose_output
 
 
 class Result(NamedTuple):
-    position: int
-    """The record's position in the data, from 0."""
     record: Record
     added: Fields
 
@@ -22,10 +23,21 @@ class Result(NamedTuple):
 class Results:
     """`sample` has a typical value for each of our columns, from which a file takes their types."""
 
-    def __init__(self, data: Data, output: Path | None, sample: Fields) -> None:
-        check_outputs([output], data.paths)
-        self.data, self.output, self.writer = data, output, output and choose_output(output)
+    def __init__(self, data: Data, output: str | PathLike | None, sample: Fields, *, force: bool) -> None:
+        self._own = sample
+        self.data, self.output = data, Path(output) if output else None
+        check_outputs([self.output], data.paths)
+        self.writer = self.output and choose_output(self.output)
+        if self.output and not force:
+            check_replaceable(self.output, self._is_earlier_output)
         self.sample = ({"source_file": ""} if len(data.sources) > 1 else {}) | sample
+
+    def _is_earlier_output(self, path: Path) -> bool:
+        """It has our columns, and nobody has filled in those that we leave empty."""
+        names, rows = read_table(path, ReadOptions())
+        blank = [name for name, value in self._own.items() if value is None]
+        ours = set(list(self._own)[:2]) <= set(names)
+        return ours and not (blank and any(row.fields.get(name) not in (None, "") for row in rows for name in blank))
 
     def survey(self, records: Sequence[Record]) -> None:
         """Every row that will be delivered has to pass through here first."""
@@ -40,8 +52,8 @@ class Results:
         if not is_a(given, "pandas", "DataFrame") and not is_a(given, "polars", "DataFrame"):
             return [self._row(result) for batch in batches for result in batch]
         positions, columns = [], dict[str, list]({name: [] for name in self.sample})
-        for position, _, added in (result for batch in batches for result in batch):
-            positions.append(position)
+        for record, added in (result for batch in batches for result in batch):
+            positions.append(record.position)
             for name, values in columns.items():
                 values.append(added[name])
         renamed = self._renamed(given.columns)

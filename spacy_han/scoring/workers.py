@@ -9,47 +9,87 @@ from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecut
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from spacy.language import Language
 
 from ..corpus.records import Record
 from ..errors import HanError, require_extra
-from .scorer import Scored, Scorer, Text, texts_of
+from .scorer import AnyScorer, Model, Scored, Text, texts_of
 
 _BATCHES_PER_WORKER = 3
 _one_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
+class Workers:
+    """Where to score. With the defaults, in this process."""
+
+    n_process: int = 1
+    scheduler: str | None = None
+    gpu_id: int = -1
+
+    def check(self, model: Model) -> None:
+        if self.n_process < 1:
+            raise HanError("`n_process=` must be at least 1.")
+        if self.n_process > 1 and (self.scheduler or self.gpu_id >= 0):
+            raise HanError("`n_process=` is for one machine's CPUs. Leave it out with `scheduler=` or `gpu_id=`.")
+        if self.scheduler and isinstance(model, Language):
+            raise HanError("With `scheduler=`, give the model's folder or installed name, which each worker must have.")
+
+    @property
+    def own_gpu(self) -> int:
+        return -1 if self.scheduler else self.gpu_id
+
+    def score(
+        self, scorer: AnyScorer, component: str | None, batches: Iterable[list[Record]], top_sentences: int = 0
+    ) -> Generator[tuple[list[Record], Scored], None, None]:
+        """In order. Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
+        if not self.scheduler and self.n_process == 1:
+            yield from ((batch, scorer.score(texts_of(batch), top_sentences)) for batch in batches)
+            return
+        pending: deque[tuple[list[Record], Any]] = deque()
+        pool = _cluster(self.scheduler) if self.scheduler else _processes(self.n_process)
+        with _loadable(scorer.model) as name, pool as (executor, workers):
+            job = Job(type(scorer), name, component, self.gpu_id, top_sentences)
+            for batch in batches:
+                pending.append((batch, executor.submit(_score, job, texts_of(batch))))
+                if len(pending) > _BATCHES_PER_WORKER * workers:
+                    batch, future = pending.popleft()
+                    yield batch, future.result()
+            yield from ((batch, future.result()) for batch, future in pending)
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs besides the texts."""
 
+    kind: type[AnyScorer]
     model: str
-    component: str
+    component: str | None
     gpu_id: int
     top_sentences: int
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """A later job loads the model again, since it may have been retrained."""
 
 
-def score_elsewhere(
-    job: Job, batches: Iterable[list[Record]], n_process: int, scheduler: str | None
-) -> Generator[tuple[list[Record], Scored], None, None]:
-    """Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
-    pending: deque[tuple[list[Record], Any]] = deque()
-    with _cluster(scheduler) if scheduler else _processes(n_process) as (executor, workers):
-        for batch in batches:
-            pending.append((batch, executor.submit(_score, job, texts_of(batch))))
-            if len(pending) > _BATCHES_PER_WORKER * workers:
-                batch, future = pending.popleft()
-                yield batch, future.result()
-        yield from ((batch, future.result()) for batch, future in pending)
+@contextmanager
+def _loadable(model: Model) -> Iterator[str]:
+    """A name by which another process can load the pipeline."""
+    if isinstance(model, Language):
+        with TemporaryDirectory() as folder:
+            model.to_disk(folder)
+            yield folder
+    else:
+        yield str(Path(model).resolve()) if Path(model).exists() else str(model)
 
 
 @lru_cache(maxsize=1)
-def _load(job: Job) -> Scorer:
-    return Scorer(job.model, job.component, job.gpu_id)
+def _load(job: Job) -> AnyScorer:
+    return job.kind(job.model, job.component, job.gpu_id)
 
 
 def _score(job: Job, texts: Sequence[Text]) -> Scored:

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import spacy
 from spacy.language import Language
 from thinc.api import Config
 
-from ..errors import HanError
+from ..errors import HanError, log
 from ..files import locked, remove, replacing, write_json, write_text
 
 
@@ -20,6 +21,7 @@ class RunFolder:
         self.config, self.vectors, self.best = path / "config.cfg", path / "vectors", path / "model-best"
         self.checkpoint, self.metrics = path / "checkpoint.safetensors", path / "dev-metrics.json"
         self.corpus = path / "corpus"
+        self.answers = self.corpus / "teacher"
         self.train, self.dev = self.corpus / "train.spacy", self.corpus / "dev.spacy"
         self._marker = self.corpus / "text-columns.json"  # It also shows that training made the corpus beside it.
 
@@ -86,6 +88,18 @@ class RunFolder:
             nlp.to_disk(draft)
             if strings is not None:
                 write_json(draft / "vocab" / "strings.json", strings, indent=None)
+
+    def hand_over(self, nlp: Language, performance: dict[str, Any]) -> Language:
+        """The loaded best model, with its figures in its meta, and no path to a folder that is about to go."""
+        nlp.meta["performance"] = performance
+        meta = json.loads((self.best / "meta.json").read_text("utf-8"))
+        write_json(self.best / "meta.json", meta | {"performance": performance})
+        if self.temporary:
+            paths, own = nlp.config["paths"], str(self.path.resolve())
+            paths.update({name: None for name, path in paths.items() if str(path).startswith(own)})
+        else:
+            log.info(f"The model is in {self.best}")
+        return nlp
 
     def save_base(self, nlp: Language) -> str:
         """A copy of the model to go on from, which may be this folder's own best one. Returns its path."""

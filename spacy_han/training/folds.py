@@ -12,6 +12,7 @@ from ..bridge.pipes import Component, thinc_models
 from ..corpus.reader import Subset
 from ..features.stats import CorpusStats
 from ..progress import progress_bar
+from ..protocols import Prediction
 from .calibration import predict_branches
 from .callbacks import counted_docs
 from .loop import count_steps, resolve_training, take_steps
@@ -19,8 +20,8 @@ from .ranks import Ranks
 from .stream import stream_batches
 
 
-def cross_validate(nlp: Language, component: Component, stats: CorpusStats, folds: int) -> np.ndarray:
-    """[documents, branches, labels] in the order of `stats`. The pipeline ends with the weights that it had.
+def cross_validate(nlp: Language, component: Component, stats: CorpusStats, folds: int) -> Prediction:
+    """In the order of `stats`. The pipeline ends with the weights that it had.
 
     A solved branch has its own held-out logits. The others train once for each fold, for as many epochs as the
     final model will.
@@ -29,6 +30,7 @@ def cross_validate(nlp: Language, component: Component, stats: CorpusStats, fold
     corpus, restore = training["train_corpus"], _snapshot(nlp)
     entries, docs = list(corpus.entries(nlp, 0)), [doc for doc, _ in counted_docs(nlp, corpus)]
     logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
+    familiarity = np.zeros(logits.shape[:2])
     steps = [(out, round(count_steps(nlp, training) * (~out).mean())) for out in stats.folds(folds) if not out.all()]
     with progress_bar("Cross-validating", "steps", total=sum(count for _, count in steps)) as bar:
         for out, count in steps:
@@ -38,12 +40,13 @@ def cross_validate(nlp: Language, component: Component, stats: CorpusStats, fold
                 bar.update()
             with nlp.use_params(training["optimizer"].averages):
                 for rows in minibatch(np.flatnonzero(out), 256):
-                    logits[rows] = predict_branches(nlp, component, [docs[i] for i in rows], solved=False)
+                    found = predict_branches(nlp, component, [docs[i] for i in rows], solved=False)
+                    logits[rows], familiarity[rows] = found
             restore()
     for i, branch in enumerate(branches):
         if branch.held_out is not None:
-            logits[:, i] = branch.held_out
-    return logits
+            logits[:, i], familiarity[:, i] = branch.held_out
+    return Prediction(logits, familiarity)
 
 
 def _snapshot(nlp: Language) -> Callable[[], None]:

@@ -45,7 +45,7 @@ def strings_to_keep(nlp: Language, corpus: Any) -> list[str] | None:
         return None
     entries = islice(corpus.entries(nlp, 0), _DOCUMENTS_FOR_WORDS)
     orths, _ = count_keys((np.unique(entry.orths) for entry in entries), least=_MIN_DOCUMENTS_PER_WORD)
-    words = {word.lower() for word in map(nlp.vocab.strings.__getitem__, orths.tolist()) if word.isalpha()}
+    words = {word.lower() for orth in orths.tolist() if (word := nlp.vocab[orth].text).isalpha()}
     base = nlp.config["paths"].get("base")
     return sorted(words.union(srsly.read_json(Path(base, "vocab", "strings.json")) if base else ()))
 

@@ -66,23 +66,30 @@ class Plan:
     def encoder(self) -> dict[str, Any] | None:
         return classifier_block(self.config).get("encoder")
 
+    def can_fold(self, rows: int, characters: int) -> bool:
+        """Whether a corpus of this size would be cross-validated."""
+        ours = self.config["corpora"].get("train", {}).get("@readers") == "spacy-han.Corpus.v1"
+        return ours and corpus_callback(self.config).get("folds", 0) > 1 and _is_small(rows, characters)
+
     def describe_labels(self, data: Any, options: ReadOptions) -> None:
         if not self.encoder:
             raise HanError("Only an encoder can read `label_descriptions=`. Add `config='few'`.")
         self.descriptions = read_descriptions(data, ReadOptions(remembered=ReadOptions(encoding=options.encoding)))
 
 
+def _is_small(rows: int, characters: int) -> bool:
+    return rows <= SMALL_CORPUS and characters <= _MAX_CHARACTERS_TO_CROSS_VALIDATE
+
+
 def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: ReadOptions, multi_label: bool) -> None:
     """An earlier run in the folder stays whole until the data is known to be good."""
     callback, exclusive = corpus_callback(plan.config), plan.settings.exclusive_classes
-    reader = plan.config["corpora"].get("train", {})
-    can_fold = callback.get("folds", 0) > 1 and reader.get("@readers") == "spacy-han.Corpus.v1"
     with open_converter(folder.corpus, options, plan.seed) as converter:
         known = find_classifier(plan.base, classifier_name(plan.config)).labels if plan.base else []
         converter.read(data, {"dev": dev, "test": 0}, multi_label=multi_label or not exclusive, known_labels=known)
         rows = [item for item in converter.items if item.part is None]
-        small = len(rows) <= SMALL_CORPUS and sum(item.characters for item in rows) <= _MAX_CHARACTERS_TO_CROSS_VALIDATE
-        converter.split(default_share=0 if small and (can_fold or plan.base) else 0.1)
+        size = len(rows), sum(item.characters for item in rows)
+        converter.split(default_share=0 if plan.can_fold(*size) or plan.base and _is_small(*size) else 0.1)
         if plan.base:
             _rehearse(plan, plan.base, converter)
         folder.start_over(options.text_column)
@@ -98,7 +105,7 @@ def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: Re
     elif callback and not folder.dev.exists() and dev is None:
         callback["min_steps"] = min(callback.get("min_steps", _MIN_STEPS_WITHOUT_DEV), _MIN_STEPS_WITHOUT_DEV)
     bound_memory(plan.config, sharded=folder.train.is_dir())
-    if small and not plan.encoder and not plan.base:
+    if _is_small(*size) and not plan.encoder and not plan.base:
         log.info("With so few labels, `config='few'` is likely to be much more accurate. It downloads an encoder.")
 
 
@@ -130,9 +137,9 @@ def read_unlabelled(plan: Plan, data: Any, options: ReadOptions) -> Iterable[Doc
     return read_docs(plan.tokenizer, data, ReadOptions(encoding=options.encoding).remembering(options.keywords()))
 
 
-def add_word2vec(plan: Plan, folder: RunFolder, unlabelled: Iterable[Doc] | None) -> None:
+def add_word2vec(plan: Plan, folder: RunFolder, unlabelled: Iterable[Doc] | None, width: int | None = None) -> None:
     """Trains vectors, if the model starts from vectors and has none yet."""
-    config, width = plan.config, plan.settings.word2vec_width()
+    config, width = plan.config, width or plan.settings.word2vec_width()
     if width and (unlabelled is not None or reads_vectors(config) and not config["paths"]["vectors"]):
         docs = chain(read_docs(plan.tokenizer, folder.train, ReadOptions()), unlabelled or ())
         train_vectors(plan.tokenizer, docs, folder.vectors, width=width, seed=plan.seed)

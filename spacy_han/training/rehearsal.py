@@ -5,19 +5,18 @@ in place of its own makes a text that it can label itself. This is known as pseu
 """
 
 import random
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from spacy.language import Language
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Token
 from spacy.util import minibatch
 
 from ..bridge.pipes import Component
 from .calibration import predict_branches
 
 _MAX_WORDS_SCORED = 20_000
-_SHARPNESS = 1.0
+_FRAMES_PER_ROW = 2
 _KEPT_SHARE = 0.3
 _ROWS_PER_LABEL = 20, 200
 _MAX_ROWS = 2000
@@ -38,21 +37,28 @@ def rehearsal_rows(
         return []
 
     def logits_of(docs: list[Doc]) -> np.ndarray:
-        parts = [predict_branches(nlp, component, batch) for batch in minibatch(docs, 256)]
+        parts = [predict_branches(nlp, component, batch).logits for batch in minibatch(docs, 256)]
         return classifier.mixed(classifier.mix.new_tensor(np.concatenate(parts))).cpu().numpy()
 
     evidence = logits_of([Doc(nlp.vocab, words=[word], spaces=[False]) for word in words])
     evidence -= evidence.mean(1, keepdims=True) if component.exclusive else 0
     evidence -= np.median(evidence, axis=0)
     patterns, made = [nlp.make_doc(text)[:_MAX_TOKENS] for text in texts], []
+    framed = min(1, _FRAMES_PER_ROW * sum(counts.values()) / sum(missing))  # More would drown the new rows.
     for column, count in zip(evidence.T, missing):
-        weights = column.clip(1e-6) ** _SHARPNESS
+        weights = column.clip(1e-6)
         for pattern in rng.choices(patterns, k=count):
             # The frame of a real text stays, so that its style is not taken for a sign of the new labels.
-            kept = [not t.is_alpha or t.is_stop or t.lower_ in known and rng.random() < _KEPT_SHARE for t in pattern]
+            kept = [rng.random() < framed * _chance_to_stay(token, known) for token in pattern]
             kept[rng.randrange(len(kept))] = False
             clues = rng.choices(words, weights.tolist(), k=len(pattern))
-            made.append("".join((t.text if keep else clue) + t.whitespace_ for t, keep, clue in zip(pattern, kept, clues)))
+            made.append(
+                "".join((t.text if keep else clue) + t.whitespace_ for t, keep, clue in zip(pattern, kept, clues))
+            )
     logits = classifier.mix.new_tensor(logits_of([nlp.make_doc(text) for text in made]))
     scores = (logits.softmax(1) if component.exclusive else logits.sigmoid()).tolist()
     return [(text, dict(zip(labels, own))) for text, own in zip(made, scores)]
+
+
+def _chance_to_stay(token: Token, known: set[str]) -> float:
+    return 1.0 if token.is_stop or not token.is_alpha else _KEPT_SHARE * (token.lower_ in known)

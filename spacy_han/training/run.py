@@ -1,31 +1,22 @@
 """From a run's config and corpus to its best model."""
 
-from typing import NamedTuple
-
-import numpy as np
 import spacy
 from spacy.language import Language
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
 from ..bridge.pipes import Component, find_classifier
+from ..errors import HanError, warn
 from ..files import write_json
 from ..protocols import Setup
-from ..report.metrics import compute_metrics, harden
-from .calibration import calibrate_on
+from ..report.metrics import abstention_metrics, are_right, compute_metrics, harden
+from .calibration import HeldOut, ask_for_precision, calibrate_on
 from .callbacks import count_corpus, read_corpus
 from .folder import RunFolder
 from .folds import cross_validate
 from .loop import resolve_training, run_loop
 from .ranks import Ranks
 from .recipes import classifier_name, corpus_callback
-
-
-class HeldOut(NamedTuple):
-    """[documents, labels] Each document's scores from a model that did not learn from it."""
-
-    scores: np.ndarray
-    targets: np.ndarray
 
 
 def initialize(config: Config, gpu_id: int) -> Language:
@@ -72,20 +63,26 @@ def count_folds(nlp: Language, folder: RunFolder) -> int:
 
 def calibrate_by_folds(nlp: Language, component: Component, folds: int) -> HeldOut:
     """In the order of `counted_docs`."""
-    corpus, classifier = resolve_training(nlp)["train_corpus"], component.classifier
+    corpus = resolve_training(nlp)["train_corpus"]
     stats = count_corpus(nlp, corpus, component.labels, component.exclusive, small=True)
-    logits = cross_validate(nlp, component, stats, folds)
-    calibrate_on(component, logits, stats.targets)
-    return HeldOut(classifier.probabilities(classifier.mix.new_tensor(logits)).cpu().numpy(), stats.targets)
+    return calibrate_on(component, cross_validate(nlp, component, stats, folds), stats.targets)
 
 
-def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int) -> str:
-    """Returns the classifier's name."""
+def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int, precision: float | None = None) -> str:
+    """Returns the classifier's name. A checkpoint holds the mix and the precision, so a resumed run keeps them."""
     nlp, component = start(folder, gpu_id)
-    # A checkpoint holds the mix, so a resumed run need not cross-validate again.
-    if ranks.writes and (folds := count_folds(nlp, folder)) and not folder.checkpoint.exists():
-        scores, targets = calibrate_by_folds(nlp, component, folds)
-        metrics = compute_metrics(component.labels, scores, harden(targets, component.exclusive), component.exclusive)
+    folds, exclusive = count_folds(nlp, folder), component.exclusive
+    if not folder.checkpoint.exists() and not folds and not folder.dev.exists():
+        if precision is not None:
+            raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
+        if component.classifier.vocabulary.facts.pop("abstention", None):
+            warn("The earlier model's threshold no longer holds, and is removed. Give `dev=` to fit it again.")
+    ask_for_precision(component.classifier, precision)
+    if ranks.writes and folds and not folder.checkpoint.exists():
+        scores, confidence, targets, _ = calibrate_by_folds(nlp, component, folds)
+        truths = harden(targets, exclusive)
+        metrics = compute_metrics(component.labels, scores, truths, exclusive)
+        metrics |= abstention_metrics(confidence, are_right(scores, truths, exclusive), component.classifier.abstention)
         write_json(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
     run_loop(nlp, component, folder, ranks)
     return component.name

@@ -75,7 +75,7 @@ def train_vectors(nlp: Language, docs: Iterable[Doc], out: Path, *, width: int, 
             model.train(corpus_file=str(corpus), total_words=tokens, epochs=passes, callbacks=[Progress()])
     words = [nlp.vocab.strings[keys[int(number)]] for number in model.wv.index_to_key]
     # All skip-gram vectors share one large component, which tells no word from another.
-    _save(str(nlp.lang), words, model.wv.vectors - model.wv.vectors.mean(0) * (len(words) > 1), out)
+    save_vectors(str(nlp.lang), words, model.wv.vectors - model.wv.vectors.mean(0) * (len(words) > 1), out)
     return len(words)
 
 
@@ -108,7 +108,7 @@ def import_vectors(lang: str, name: str, out: Path) -> str:
     if suffix(path) in (".model", ".kv", ".pkl"):
         raise HanError(f"{path} is a pickle, which could run code. Export it with gensim's save_word2vec_format.")
     words, data = _read_binary(path) if suffix(path) == ".bin" else _read_text(path)
-    _save(lang, words, data, out)
+    save_vectors(lang, words, data, out)
     return str(out.resolve())
 
 
@@ -152,7 +152,7 @@ def _check_target(out: Path) -> None:
         raise HanError(f"{out} holds other files than vectors, which would be lost. Choose an empty folder.")
 
 
-def _save(lang: str, words: list[str], data: np.ndarray, out: Path) -> None:
+def save_vectors(lang: str, words: list[str], data: np.ndarray, out: Path) -> None:
     _check_target(out)
     nlp = spacy.blank(lang)
     keys = [nlp.vocab.strings.add(word) for word in words]

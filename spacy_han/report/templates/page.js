@@ -37,3 +37,17 @@ for (const menu of document.querySelectorAll(".heatmap select")) {
     }
   });
 }
+
+for (const heading of document.querySelectorAll(".sortable th")) {
+  heading.addEventListener("click", () => {
+    const body = heading.closest("table").tBodies[0];
+    const ascending = heading.getAttribute("aria-sort") !== "ascending";
+    const text = (row) => row.cells[heading.cellIndex].textContent;
+    const compare = heading.cellIndex
+      ? (a, b) => parseFloat(text(a)) - parseFloat(text(b))
+      : (a, b) => text(a).localeCompare(text(b), undefined, { numeric: true });
+    for (const other of heading.parentNode.children) other.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    body.append(...[...body.rows].sort((a, b) => (ascending ? compare(a, b) : compare(b, a))));
+  });
+}

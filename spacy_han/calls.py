@@ -32,9 +32,9 @@ def public(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[..., R
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         @wraps(function)
         def call(*args: Any, progress: bool = True, **keywords: Any) -> Result:
-            options = ReadOptions.of(**{one.name: keywords.pop(one.name) for one in reading if one.name in keywords})
+            given = {one.name: keywords.pop(one.name) for one in reading if one.name in keywords}
             with user_errors(), process_restored(), showing_progress(progress):
-                return function(*args, **keywords, options=options)
+                return function(*args, **keywords, options=ReadOptions.of(**given))
 
         own = signature(function)
         shown = [parameter for parameter in own.parameters.values() if parameter.name != "options"]

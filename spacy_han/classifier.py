@@ -152,7 +152,7 @@ class Classifier(nn.Module):
         """The scores, and the confidence in each document's decision."""
         mixed, usual = self.mixed(logits.detach()), self.vocabulary.facts.get("familiarity")
         scores = probabilities(mixed, self.exclusive).cpu().numpy()
-        return scores, confidences(mixed.cpu().numpy(), familiarity, usual, self.exclusive)
+        return scores, confidences(mixed.cpu().numpy(), familiarity, usual, self.prior_mix(), self.exclusive)
 
     @property
     def abstention(self) -> dict[str, Any] | None:

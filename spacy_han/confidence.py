@@ -1,43 +1,43 @@
 """How sure a model is, and the threshold above which it is precise enough.
 
-confidence = the probability of the decision * a factor for each sign of familiarity
-
-The signs are each branch's own, such as the share of known words, and the top logit. A factor is 1 for a text
-as familiar as the median held-out one, and falls toward 0 for a text far below that.
+The confidence is the probability of the decision, moved in log odds by how familiar each branch finds the text:
+by the share of its words that are known, or the cosine to the nearest training text. Familiarity counts in
+spreads from the median held-out text's.
 """
 
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, expit, softmax
+from scipy.special import betaincinv, expit, logit, softmax
 
 BOUND = 0.95
 """The one-sided confidence with which a threshold's precision is at least the one asked for."""
 NEVER = 2.0
 """A threshold that no confidence reaches."""
-_SMALLEST_SPREAD = 0.05
-_HALVED_AT = 3.0  # Spreads below the median.
+_SMALLEST_SPREAD = 0.1
+# Among many fine labels, a text of an unknown one looks like a near miss, and familiarity tells them apart best.
+_LOG_ODDS_PER_SPREAD = 0.45  # Times the log of the number of labels.
+_FOREIGN_FROM, _FOREIGN_LOG_ODDS_PER_SPREAD = 3.0, 2.0
 
 
-def _signs(logits: np.ndarray, familiarity: np.ndarray, exclusive: bool) -> np.ndarray:
-    # With several labels, a text can rightly have none, so a low top logit is no bad sign.
-    return np.column_stack([familiarity, logits.max(1)]) if exclusive else familiarity
-
-
-def fit_familiarity(logits: np.ndarray, familiarity: np.ndarray, exclusive: bool) -> list[list[float]]:
-    """Each sign's median over held-out texts, and its spread: the distance from there to the lowest tenth."""
-    low, median = np.quantile(_signs(logits, familiarity, exclusive), [0.1, 0.5], axis=0)
+def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:
+    """Each branch's median over held-out texts, and its spread: the distance from there to the lowest tenth."""
+    low, median = np.quantile(familiarity, [0.1, 0.5], axis=0)
     return [median.tolist(), np.maximum(median - low, _SMALLEST_SPREAD).tolist()]
 
 
-def confidences(logits: np.ndarray, familiarity: np.ndarray, usual: Any, exclusive: bool) -> np.ndarray:
-    """`logits` are mixed, [documents, labels]. `usual` is from `fit_familiarity`, or None if it has never run."""
+def confidences(
+    logits: np.ndarray, familiarity: np.ndarray, usual: Any, trust: np.ndarray, exclusive: bool
+) -> np.ndarray:
+    """`logits` are mixed. `usual` is from `fit_familiarity`, or None. `trust` is each branch's share of the say."""
     logits = logits.astype(np.float64)
     probability = softmax(logits, axis=1).max(1) if exclusive else expit(np.abs(logits)).prod(1)
     if usual is None:
         return probability
-    shortfalls = np.minimum(0, (_signs(logits, familiarity, exclusive) - usual[0]) / usual[1])
-    return probability * (expit(_HALVED_AT + shortfalls) / expit(_HALVED_AT)).prod(1)
+    spreads = (familiarity - usual[0]) / usual[1]
+    shift = _LOG_ODDS_PER_SPREAD * np.log(max(2, logits.shape[1])) * np.minimum(spreads, 1) @ trust
+    shift += _FOREIGN_LOG_ODDS_PER_SPREAD * np.minimum(0, spreads + _FOREIGN_FROM).sum(1)
+    return expit(logit(probability).clip(-30, 12) + shift)
 
 
 def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -77,13 +77,13 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         taken.add(output.resolve())
 
 
-def check_replaceable(target: Path, is_earlier_output: Callable[[Path], bool]) -> None:
+def check_replaceable(target: Path, is_earlier_output: Callable[[Path], bool], *, folder: bool = False) -> None:
     """An existing file is replaced unasked only if it is empty, or is a writable output of the same command."""
-    if not target.is_file():
+    if not target.exists() or target.is_dir() and not folder:
         return
     if not target.stat().st_mode & 0o222 or not os.access(target, os.W_OK):
         raise HanError(f"{target} is read-only. Give another name, or `force=True` to replace it.")
-    with suppress(ValueError):  # What cannot be read is not ours.
+    with suppress(HanError, json.JSONDecodeError, UnicodeError):  # What cannot be read is not ours.
         if not target.stat().st_size or is_earlier_output(target):
             return
     raise HanError(f"{target} holds other data, which would be lost. Give another name, or `force=True` to replace it.")

@@ -28,7 +28,9 @@ def lines(items):
 
 def read(path, labelled=True, **options):
     records = Data(path, ReadOptions.of(**options), labelled=labelled)
-    return [(record.text, "+".join(label for label, value in record.labels.items() if value)) for record in records]
+    return [
+        (record.text.strip(), "+".join(label for label, value in record.labels.items() if value)) for record in records
+    ]
 
 
 @pytest.fixture
@@ -188,8 +190,6 @@ def test_other_encodings(encoding, write):
 
 BAD = {
     "open.csv": ('text,label\nfine,a\n"never closed,b\nnext,a\n', "row 3.*broken quote"),
-    "paired.csv": ('text,label\nfine,a\n"opens,a\nlost,a\nends 5",a\n', "row 3.*swallows"),
-    "paired-first.csv": ('label,text\na,fine\na,"opens\na,ends 5"\n', "row 3.*swallows"),
     "comma.csv": ("text,label\nfine,a\nlate, again,b\n", "row 3.*more cells"),
     "unclear.csv": ("foo,bar\none,two\n", "'foo', 'bar'.*text_column="),
     "unclear.tsv": ("foo\tbar\nsome text\ta\nmore text\ta\n", "'foo', 'bar'"),

@@ -49,6 +49,8 @@ _READING = {
     "label_column": Annotated[list[str] | None, Option(help="The column of labels. Repeat it for columns of 0 and 1.")],
     "label_separator": Annotated[str | None, Option(help="What parts several labels in one cell, such as '|'.")],
     "encoding": Annotated[str | None, Option(help="Of text files, such as gb18030 or utf-16. Default: utf-8.")],
+    "no_header": Annotated[bool, Option("--no-header", help="The first row is data. Columns go by position, from 1.")],
+    "label_names": Annotated[Path | None, Option(help="A file of codes and their names, or of names one a line.")],
     "sheet": Annotated[str | None, Option(help="The sheet of a spreadsheet to read.")],
 }
 

@@ -95,7 +95,7 @@ def explain(
     **reading: Any,
 ) -> None:
     """Show which sentences and words speak for and against a label."""
-    from ..corpus.tables import NOT_TEXT
+    from ..corpus.opening import NOT_TEXT
     from ..explanation.api import explain_many, view_of
     from ..files import write_json, write_text
     from ..report.heatmap import check_report_outputs, render_heatmaps

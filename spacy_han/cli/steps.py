@@ -35,6 +35,7 @@ def convert(
     config: flags.TokenizerConfig = None,
     multi_label: flags.MultiLabel = False,
     seed: Annotated[int, Option(help="For the split.")] = 0,
+    force: flags.Force = False,
     **reading: Any,
 ) -> None:
     """Split and tokenise a labelled file into train.spacy, dev.spacy and test.spacy."""
@@ -45,6 +46,8 @@ def convert(
     parts = {"dev": flags.file_or_share(dev), "test": flags.file_or_share(test)}
     with open_converter(out_dir, ReadOptions.of(**reading), seed) as converter:
         converter.read(inputs, parts, multi_label=multi_label)
+        if not force:
+            converter.check_targets()
         converter.split()
         converter.write(nlp)
 

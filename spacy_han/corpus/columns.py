@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..errors import HanError
-from .labels import as_flag, spelling
+from .labels import as_flag, as_numbers, spelling
 from .options import ReadOptions
-from .tables import Row
+from .tables import Row, Table
 
 # In tiers: a name in an earlier tier wins, and two names in one tier leave the choice to the user.
 TEXT_NAMES = (
@@ -24,6 +24,7 @@ LABEL_NAMES = (
     "category categories class classes target sentiment topic topics tag tags intent polarity "
     "类别 分类 类型 情感 主题 意图",
     "rating stars score 评分 星级",
+    "annotation",
 )
 
 
@@ -59,39 +60,55 @@ def label_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
     return _tier(names, _tiers(options.label_column, (options.remembered or options).label_column, LABEL_NAMES))
 
 
-def find_columns(source: str, names: list[str], sample: list[Row], options: ReadOptions, labelled: bool) -> Columns:
-    listing = "Its columns are: " + ", ".join(repr(name[:40]) for name in names) + "."
+def find_columns(source: str, table: Table, sample: list[Row], options: ReadOptions, labelled: bool) -> Columns:
+    names = table.columns
+    listing = "Its columns are: " + ", ".join(repr(name[:40]) for name in names[:40]) + "."
 
-    def named(wanted: str) -> str | None:
+    def named(wanted: str, by_position: bool) -> str | None:
         matches = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
+        if not matches and by_position and wanted in map(str, range(1, len(names) + 1)):
+            return names[int(wanted) - 1]
         return matches[0] if len(matches) == 1 else None
 
-    def chosen(keyword: str) -> list[Any]:
-        """The columns that the user names, or else the model's if they are all there."""
-        for wanted in getattr(options, keyword):
-            if named(wanted) is None:
-                raise HanError(f"No single column of {source} is named {wanted!r}. {listing} Use `{keyword}=`.")
-        found = list(map(named, getattr(options, keyword) or getattr(options.remembered, keyword, ())))
-        return [] if None in found else found
+    def choose(what: str, settled: str | None, usual: list[str]) -> list[Any]:
+        """The columns that the user names; the model's, if they are all there; the format's; or the usual ones."""
+        given, remembered = (getattr(own, f"{what}_column", ()) for own in (options, options.remembered))
+        for wanted in given:
+            if named(wanted, True) is None:
+                raise HanError(f"No single column of {source} is named {wanted!r}. {listing} Use `{what}_column=`.")
+        found = [named(wanted, bool(given) or not usual) for wanted in given or remembered]
+        if found and None not in found:
+            return found
+        if settled or len(usual) == 1:
+            return [settled] if settled else usual
+        if what == "label" and not usual:
+            flags = [name for name in names if name not in text and _holds_flags([r.fields.get(name) for r in sample])]
+            if len(flags) > 1:
+                return flags
+        kind = NoLabelColumn if what == "label" and not usual else HanError
+        cure = f"Use `{what}_column=`." + (_advice_without_header(table, sample, labelled) if not usual else "")
+        raise kind(f"It is unclear which column of {source} holds the {what}. {listing} {cure}")
 
-    def usual(matches: list[str], what: str) -> list[str]:
-        if len(matches) != 1:
-            kind = NoLabelColumn if what == "label" and not matches else HanError
-            raise kind(f"It is unclear which column of {source} holds the {what}. {listing} Use `{what}_column=`.")
-        return matches
-
-    text = chosen("text_column") or usual(_tier(names, TEXT_NAMES), "text")
+    text = choose("text", table.text, names if names == ["column 1"] else _tier(names, TEXT_NAMES))
     if not labelled:
         return Columns(text, [])
-    if labels := chosen("label_column"):
-        return Columns(text, labels)
-    others = [name for name in names if name not in text]
-    matches = _tier(others, LABEL_NAMES)
-    if not matches:
-        flags = [name for name in others if _holds_flags([row.fields.get(name) for row in sample])]
-        if len(flags) > 1:
-            return Columns(text, flags)
-    return Columns(text, usual(matches, "label"))
+    return Columns(text, choose("label", table.label, _tier([n for n in names if n not in text], LABEL_NAMES)))
+
+
+def _advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
+    """Labels have the fewest different values, and texts are no numbers."""
+    if (
+        not table.has_header
+        or _tier(table.columns, [*TEXT_NAMES, *LABEL_NAMES])
+        and len(max(table.columns, key=len)) < 20
+    ):
+        return ""
+    columns = [[spelling(row.fields[name]) for row in sample] for name in table.columns]
+    label = min(range(len(columns)), key=lambda i: len(set(columns[i]))) if labelled and len(columns) > 1 else None
+    texts = [i for i, cells in enumerate(columns) if i != label and not as_numbers(filter(None, cells))]
+    flags = [f"`label_column={label + 1}`"] if label is not None else []
+    flags += [f"`text_column={i + 1}`" for i in texts]
+    return f" If its first row is data, use `no_header=True` {' '.join(flags)}."
 
 
 def _holds_flags(cells: list[Any]) -> bool:

@@ -7,9 +7,10 @@ import os
 import pickle
 import random
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -19,15 +20,16 @@ from spacy.language import Language
 from tqdm import tqdm
 
 from ..errors import HanError, log
-from ..files import remove, replacing
+from ..files import check_replaceable, remove, replacing
 from ..progress import progress_bar
-from .data import Data, as_paths
-from .docbins import GIVEN, Writer, holds_docbins
+from .checks import check_labels, check_script
+from .data import Data, find_files
+from .docbins import GIVEN, Writer, holds_docbins, is_converted
 from .labels import Labels, common_spellings, is_distribution, label_key, merge_labels, sort_labels, true_labels
 from .options import ReadOptions
 from .records import Source, make_doc
 from .splits import fingerprint, split
-from .summary import Item, check_script, describe
+from .summary import Item, describe
 from .tokenizer import tokenizer_name
 
 DEFAULT_SHARE = 0.1
@@ -72,17 +74,32 @@ class Converter:
             if not 0 <= (share or 0) < 1:
                 raise HanError(f"`{name}={share:g}` is not a share. Give data, or a number from 0 to below 1.")
         self._protect([data, *own_data.values()])
-        main = Data(data, self.options, labelled=True)
+        options = replace(self.options, multi_label=self.multi_label)
+        main = Data(data, options, labelled=True)
         # The user's choice of a part overrides the folder's own.
         self.items = [item for item in self._read(main) if item.part is None or parts.get(item.part) is None]
         for name, part in own_data.items():
-            self.items += self._read(Data(part, self.options, labelled=True, part=name, role=name))
+            self.items += self._read(Data(part, options, labelled=True, part=name, role=name))
         self._name = main.name
         self._settle_labels(main.name, known_labels)
+        check_labels(self.items, lambda item: self._load(item)[0], self._written())
+
+    def _written(self) -> dict[str, set[str]]:
+        """For each label, the ways in which the data writes it."""
+        written: dict[str, set[str]] = defaultdict(set)
+        for source in {item.source for item in self.items}:
+            for label, forms in source.labels.written.items():
+                written[self._spellings.get(label, label)] |= forms
+        return written
+
+    def check_targets(self) -> None:
+        """Someone else's DocBins must not be replaced unasked."""
+        for part in self._parts:
+            check_replaceable(self.path_of(part), is_converted, folder=True)
 
     def _protect(self, inputs: Iterable[Any]) -> None:
         targets = {path.resolve() for path in (self.out, *map(self.path_of, self._parts))}
-        for path in (path for data in inputs for path in as_paths(data, labelled=True)):
+        for path in (path for data in inputs for path in find_files(data, labelled=True)):
             if path.resolve() in targets and holds_docbins(path):
                 raise HanError(f"Writing to {self.out} would replace the input {path}. Choose another folder.")
 

@@ -4,6 +4,7 @@ import glob
 import heapq
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -11,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import HanError, warn
-from .formats import TABLE_SUFFIXES, read_table
+from .formats import read_table, tables_in
 from .frames import open_values
+from .opening import check_packed
 from .options import ReadOptions
-from .records import Record, Source
-from .tables import suffix
+from .records import NoRows, Record, Source
+from .tables import PART_NAMES, Table
 
 
 class Data:
@@ -29,12 +31,20 @@ class Data:
         self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
     ) -> None:
         self.given, self.part = data, part
-        self.paths = as_paths(data, labelled=labelled)
-        readers: list[Any] = [(str(path), partial(read_table, path, options, part)) for path in self.paths]
-        self.sources = [
-            Source(name, read, options, labelled=labelled, part=part)
-            for name, read in readers or [open_values(data, role and f"{role} ")]
+        files = find_files(data, labelled=labelled)
+        self.paths, self.sources, empty = list(files), [], None
+        readers: list[Any] = [
+            (str(path), partial(_read, path, own, options, part, labelled)) for path, own in files.items()
         ]
+        for path in files:
+            check_packed(path)
+        for name, read in readers or [open_values(data, role and f"{role} ")]:
+            try:
+                self.sources.append(Source(name, read, options, labelled=labelled, part=part))
+            except NoRows as error:  # One of several files may well be empty.
+                empty = error
+        if empty and not self.sources:
+            raise empty
         self.name = self.sources[0].name + f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
 
     def __iter__(self) -> Iterator[Record]:
@@ -50,33 +60,42 @@ class Data:
             warn(note)
 
 
-def as_paths(data: Any, *, labelled: bool) -> list[Path]:
-    """The files and folders that `data` names, if any. Where no labels are needed, a list of strings is texts."""
+def _read(path: Path, own: str | None, options: ReadOptions, part: str | None, labelled: bool) -> Table:
+    table = read_table(path, options, part, labelled=labelled)
+    return table._replace(rows=(row._replace(part=own) for row in table.rows)) if own else table
+
+
+def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:
+    """The files and folders that `data` names, if any, and the part that each is.
+
+    Where no labels are needed, a list of strings is texts.
+    """
     if isinstance(data, str | os.PathLike):
         data = [Path(data)]
     if not isinstance(data, list | tuple) or not all(isinstance(item, str | os.PathLike) for item in data):
-        return []
+        return {}
     if not labelled and all(isinstance(item, str) for item in data):
-        return []
-    return [path for item in data for path in _expand(Path(item), labelled)]
+        return {}
+    return {path: part for item in data for path, part in _expand(Path(item), labelled).items()}
 
 
-def _expand(path: Path, labelled: bool) -> list[Path]:
+def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
     """A pattern stands for its matches, and a folder of tables for those tables."""
     if not os.path.exists(path):
         if matches := sorted(map(Path, glob.glob(str(path)))):
-            return matches
+            return dict.fromkeys(matches)
         cure = "Check its name and folder."
         if " " in path.name and not path.suffix.strip("."):
             cure += f" If it is a text, give a list of {'(text, label) pairs' if labelled else 'texts'}."
         raise HanError(f"{str(path)[:200]} does not exist. {cure}")
-    children = sorted(path.glob("[!.]*")) if path.is_dir() else []
-    tables = [child for child in children if suffix(child) in TABLE_SUFFIXES]
-    if not any(child.is_dir() for child in children):
-        return tables or [path]
-    if tables and not labelled:
+    if not (tables := tables_in(path) if path.is_dir() else []):
+        return {path: None}
+    if any(child.is_dir() for child in path.glob("[!._]*")):
+        if labelled:  # A folder for each label.
+            return {path: None}
         raise HanError(f"{path} holds both tables and folders. Give a pattern such as '{path}/*{tables[0].suffix}'.")
-    return [path]
+    parts = {table: PART_NAMES.get(re.split(r"[-_.]", table.name.lower())[0]) for table in tables}
+    return parts if "train" in parts.values() and None not in parts.values() else dict.fromkeys(tables)
 
 
 def sample(records: Iterable[Record], count: int) -> list[Record]:

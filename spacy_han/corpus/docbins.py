@@ -6,7 +6,6 @@ format number, and `tokenizer`, which names what made the tokens. The first Doc'
 """
 
 from collections.abc import Iterator
-from gzip import BadGzipFile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,8 @@ from spacy.vocab import Vocab
 from ..errors import HanError
 from ..notes import Notes
 from .labels import is_distribution
-from .tables import PART_NAMES, in_part, open_binary, suffix
+from .opening import open_binary, suffix
+from .tables import PART_NAMES, in_part
 
 FORMAT = 1
 GIVEN = "given"
@@ -68,11 +68,19 @@ def load_docbin(path: Path) -> DocBin:
     try:
         with open_binary(path) as file:
             docbin = DocBin().from_bytes(file.read())
-    except (ValueError, KeyError, EOFError, BadGzipFile) as error:
+    except (ValueError, KeyError) as error:
         raise HanError(f"{path} is cut short or is not a DocBin. Make it again with `spacy han convert`.") from error
     if any(flags.get("spacy_han", 0) > FORMAT for flags in docbin.flags[:1]):
         raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
     return docbin
+
+
+def is_converted(path: Path) -> bool:
+    """Whether `convert` wrote this file, or this folder of shards."""
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    return all(file.suffix == ".spacy" for file in files) and all(
+        "spacy_han" in flags for file in files[:1] for flags in load_docbin(file).flags[:1]
+    )
 
 
 def is_multi_label(path: Path) -> bool:

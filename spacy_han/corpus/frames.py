@@ -1,6 +1,5 @@
 """Data that is already in Python, read as a table. pandas, Polars and datasets are never imported here."""
 
-import json
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from spacy.tokens import Doc
 
 from ..errors import HanError
+from .arrow import arrow_table
 from .grids import unique_names
 from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, table_of
 
@@ -27,12 +27,11 @@ def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
     if is_a(data, "polars", "DataFrame"):
         return f"the {role}DataFrame", lambda: table_of(_numbered(data.iter_rows(named=True)))
     if is_a(data, "pyarrow", "Table"):
-        return f"the {role}table", lambda: table_of(arrow_rows(data.schema, data.to_batches(SAMPLE_ROWS)))
+        return f"the {role}table", lambda: arrow_table(data.schema, data.to_batches(SAMPLE_ROWS))
     if is_a(data, "datasets", "Dataset"):
-        return f"the {role}Dataset", lambda: table_of(_dataset(data))
+        return f"the {role}Dataset", lambda: _dataset(data)
     if is_a(data, "datasets", "DatasetDict"):
-        parts = [(PART_NAMES[name], part) for name, part in data.items() if name in PART_NAMES]
-        return f"the {role}DatasetDict", lambda: table_of(r._replace(part=n) for n, p in parts for r in _dataset(p))
+        return f"the {role}DatasetDict", lambda: _dataset_parts(data)
     name = f"the {role}{type(data).__name__}"
     if is_a(data, "pandas", "Series"):
         return name, lambda: table_of(r._replace(place=i) for i, r in zip(data.index, _items(name, data)))
@@ -49,8 +48,8 @@ def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
     return name, lambda: table_of(_items(name, data))
 
 
-def _numbered(rows: Iterable[dict[str, Any]], first: int = 0) -> Iterator[Row]:
-    return (Row(number, fields) for number, fields in enumerate(rows, first))
+def _numbered(rows: Iterable[dict[str, Any]]) -> Iterator[Row]:
+    return (Row(number, fields) for number, fields in enumerate(rows))
 
 
 def _plain(value: Any) -> Any:
@@ -70,29 +69,16 @@ def _pandas(frame: Any) -> Table:
     return Table(names, (Row(_plain(index), dict(zip(names, map(_plain, cells)))) for index, *cells in rows))
 
 
-def _dataset(dataset: Any) -> Iterator[Row]:
-    return arrow_rows(dataset.features.arrow_schema, dataset.with_format("arrow").iter(SAMPLE_ROWS))
+def _dataset(dataset: Any) -> Table:
+    return arrow_table(dataset.features.arrow_schema, dataset.with_format("arrow").iter(SAMPLE_ROWS))
 
 
-def arrow_rows(schema: Any, batches: Iterable[Any], first: int = 0) -> Iterator[Row]:
-    """Hugging Face stores classes as numbers, with their names in the schema and -1 for no label."""
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    classes = {column: _class_names(feature) for column, feature in features.items()}
-
-    def named(value: Any, names: dict[int, str]) -> Any:
-        return [names.get(code) for code in value] if isinstance(value, list) else names.get(value)
-
-    for row in _numbered((fields for batch in batches for fields in batch.to_pylist()), first):
-        row.fields.update({c: named(row.fields[c], names) for c, names in classes.items() if names and c in row.fields})
-        yield row
-
-
-def _class_names(feature: Any) -> dict[int, str]:
-    if isinstance(feature, list):
-        return _class_names(feature[0])
-    if feature.get("_type") == "ClassLabel":
-        return dict(enumerate(feature["names"]))
-    return _class_names(feature["feature"]) if "_type" in feature and "feature" in feature else {}
+def _dataset_parts(datasets: Any) -> Table:
+    tables = {PART_NAMES[name]: _dataset(own) for name, own in datasets.items() if name in PART_NAMES}
+    if not tables:
+        raise HanError(f"The DatasetDict has no train, validation or test part. Give one of its own: {list(datasets)}.")
+    rows = (row._replace(part=part) for part, table in tables.items() for row in table.rows)
+    return next(iter(tables.values()))._replace(rows=rows)
 
 
 def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:

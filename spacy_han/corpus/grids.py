@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from ..errors import HanError
 from .columns import label_names, text_names
 from .options import ReadOptions
-from .tables import Row, Table, locate
+from .tables import SAMPLE_ROWS, Row, Table, locate
 
 Cells = Sequence[Any]
 
@@ -24,53 +25,62 @@ def usual_width(sample: Sequence[Cells]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def find_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[int, int]:
-    """The header's index, past any title, and how many of its text and label columns have a known name."""
+def known_names(cells: Cells, options: ReadOptions) -> int:
+    """How many of a text column and a label column this row would name."""
+    short = [cell if len(str(cell)) < 100 and not str(cell).isdigit() else "" for cell in cells]  # Not positions.
+    return bool(text_names(short, options)) + bool(label_names(short, options))
 
-    def known(i: int) -> int:
-        cells = [cell if len(str(cell)) < 100 else "" for cell in sample[i]]
-        names = text_names(cells, options)[:1] + label_names(cells, options)[:1]
-        if len(names) == 1 and width == 2:
-            # In a file with no header, a label such as "question" looks like a name, but returns in its column.
-            j = cells.index(names[0])
-            if len({tuple(row) for row in sample if count_filled(row) == 2 and row[j : j + 1] == names}) > 1:
-                return 0
-        return len(names)
+
+def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
+    """The first row, unless it is a title: narrower than the header, or parted from it by an empty row."""
+    filled = [i for i, cells in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(cells)]
+
+    def can_head(i: int) -> bool:
+        narrower = all(count_filled(sample[j]) < count_filled(sample[i]) for j in filled if j < i)
+        return narrower or not count_filled(sample[i - 1]) and known_names(sample[i], options) > 1
 
     width = usual_width(sample)
-    wide = [i for i, cells in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(cells) >= min(2, width)]
-    # One familiar word further down, past a row as wide as the table, is more likely a cell of data.
-    first_full = next((i for i in wide if count_filled(sample[i]) >= width), len(sample))
-    best = max((i for i in wide if i <= first_full or known(i) > 1), key=known, default=0)
-    if not wide or not known(best):
-        return first_full if first_full < len(sample) else best, 0
-    return best, known(best)
+    candidates = list(filter(can_head, filled))
+    named = [i for i in candidates if known_names(sample[i], options) and (len(sample[i]) > 1 or width == 1)]
+    best = max(named, key=lambda i: (known_names(sample[i], options), count_filled(sample[i]) > 1), default=None)
+    return next((i for i in candidates if count_filled(sample[i]) >= width), 0) if best is None else best
 
 
 def unique_names(header: Iterable[Any]) -> list[str]:
-    seen: Counter[str] = Counter()
-    names = []
-    for i, name in enumerate(map(str, header), 1):
-        seen[name] += 1
-        names.append(f"column {i}" if not name else name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
+    given = [str(name) or f"column {i}" for i, name in enumerate(header, 1)]
+    names: dict[str, None] = {}
+    for name in given:
+        numbered = (f"{name} ({number})" for number in range(2, 2 * len(given) + 2))
+        names[name if name not in names else next(n for n in numbered if n not in names and n not in given)] = None
+    return list(names)
 
 
-def to_table(path: Path, header: Cells, rows: Iterable[tuple[int, Cells]]) -> Table:
-    header = [str(cell).strip() for cell in header]
-    while header and not header[-1]:
-        header.pop()
-    names = unique_names(header)
+def to_table(
+    path: Path, rows: Iterator[tuple[int, Cells]], options: ReadOptions, names: list[str] | None = None
+) -> Table:
+    """`rows` are numbered. With `names`, the file has no header."""
+    sample = list(islice(rows, SAMPLE_ROWS))
+    cells = [row for _, row in sample]
+    if not any(map(count_filled, cells)):
+        return Table([], iter([]))
+    at = find_header(cells, options)
+    # An unnamed column at the end counts only if it holds something.
+    width = max(i + 1 for row in cells for i, cell in enumerate(row) if str(cell).strip())
+    remembered = options.remembered and options.remembered.no_header and not known_names(cells[at], options)
+    if names or options.no_header or remembered:
+        header, body = names or [""] * width, sample
+    else:
+        header, body = [str(cell).strip() for cell in cells[at]][:width], sample[at + 1 :]
+    columns = unique_names(header)
 
     def named() -> Iterator[Row]:
-        for number, cells in rows:
-            if not count_filled(cells) or cells[0] == header[0] and list(cells[: len(header)]) == header:
-                continue  # An empty row, or the header again where two exports were joined.
-            if count_filled(cells[len(names) :]):
+        for number, row in chain(body, rows):
+            if count_filled(row[len(columns) :]):
                 raise HanError(
-                    f"{locate(path, number)} has more cells than the {len(names)} columns {names}. "
+                    f"{locate(path, number)} has more cells than the {len(columns)} columns {columns[:20]}. "
                     "Put quotes around any text that holds the separator, and give every column a name."
                 )
-            yield Row(number, dict(zip(names, [*cells, *[""] * (len(names) - len(cells))])))
+            if row or len(columns) == 1:  # With one column, an empty line is an empty answer.
+                yield Row(number, dict(zip(columns, [*row, *[""] * (len(columns) - len(row))])))
 
-    return Table(names, named())
+    return Table(columns, named(), has_header=body is not sample)

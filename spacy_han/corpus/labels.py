@@ -1,6 +1,5 @@
 """Labels as people type them, made into one spelling a class."""
 
-import ast
 import math
 import re
 import unicodedata
@@ -29,6 +28,7 @@ def spelling(value: Any) -> str:
 def label_key(label: str) -> str:
     """Equal for spellings of one class."""
     key = spelling(unicodedata.normalize("NFKC", label)).casefold().replace("−", "-").replace("’", "'")
+    key = re.sub(r"^\[([^,\[\]]+)\]$", r"\1", key)  # Release 0.1 kept the brackets of [billing].
     return key.rstrip(".。") or key
 
 
@@ -64,30 +64,6 @@ def merge_labels(labels: Labels, rename: Callable[[str], str]) -> Labels:
     return {rename(label): value for label, value in sorted(labels.items(), key=lambda pair: pair[1])}
 
 
-def parse_labels(cell: Any, separator: str | None) -> tuple[Labels, bool] | None:
-    """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
-    if isinstance(cell, str) and re.fullmatch(r"""\s*(\[\s*(['"\d].*)?\]|\{\s*['"].*\})\s*""", cell):
-        try:  # A list or a dict that pandas wrote into a cell. NumPy leaves out the commas.
-            cell = ast.literal_eval(re.sub(r"""(?<=[^,:\s]['"]) +(?=['"])""", ", ", cell.strip()))
-        except (ValueError, SyntaxError):
-            raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']") from None
-    if isinstance(cell, dict):
-        values = {spelling(name): as_probability(value) for name, value in cell.items() if spelling(value)}
-        for name, value in values.items():
-            if value is None:
-                raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")
-        return (values, False) if values else None  # type: ignore[return-value]
-    if separator and not isinstance(cell, list | tuple | set):
-        cell = (cell if isinstance(cell, str) else spelling(cell)).split(separator)
-    if isinstance(cell, list | tuple | set):
-        if any(isinstance(item, list | tuple | dict) for item in cell):
-            raise ValueError("a list of labels holds another list or object. Give plain names")
-        if len(cell) > 2 and set(map(spelling, cell)) <= {"0", "1"}:
-            raise ValueError("the labels are a vector of 0 and 1, which names none. List the true labels' names")
-        return dict.fromkeys(filter(None, map(spelling, cell)), 1.0), True
-    return ({spelling(cell): 1.0}, True) if spelling(cell) else None
-
-
 def common_spellings(counts: Counter[str]) -> dict[str, str]:
     """Each spelling's class, which goes by its most frequent spelling."""
     classes = defaultdict(list)
@@ -98,7 +74,7 @@ def common_spellings(counts: Counter[str]) -> dict[str, str]:
 
 def as_numbers(labels: Iterable[str]) -> list[float] | None:
     labels = list(labels)
-    return list(map(float, labels)) if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", label) for label in labels) else None
+    return list(map(float, labels)) if all(re.fullmatch(r"[-+]?\d{1,30}(\.\d+)?", label) for label in labels) else None
 
 
 def sort_labels(labels: Iterable[str]) -> list[str]:

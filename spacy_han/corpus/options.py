@@ -1,7 +1,7 @@
 """The options that say how to read data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from inspect import Parameter, signature
 from typing import Any
 
@@ -13,6 +13,12 @@ class ReadOptions:
     label_separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    no_header: bool = False
+    label_names: dict[str, str] = field(default_factory=dict)
+    multi_label: bool = False
+    """Whether the task is known to be multi-label."""
+    class_codes: bool = False
+    """Whether to keep the codes of a file that has its own class names, as release 0.1 did."""
     remembered: "ReadOptions | None" = None
     """Those that a model was trained with. Each applies where none is given and the data fits it."""
 
@@ -20,18 +26,25 @@ class ReadOptions:
     def of(
         cls,
         *,
-        text_column: str | Sequence[str] | None = None,
-        label_column: str | Sequence[str] | None = None,
+        text_column: str | int | Sequence[str | int] | None = None,
+        label_column: str | int | Sequence[str | int] | None = None,
         label_separator: str | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        no_header: bool = False,
+        label_names: Any = None,
     ) -> "ReadOptions":
         """From the keywords of the public functions."""
-        return cls(_names(text_column), _names(label_column), label_separator, encoding, sheet)
+        names = {}
+        if label_names is not None:
+            from .names import read_label_names  # It reads files, whose readers import this module.
+
+            names = read_label_names(label_names, encoding)
+        return cls(_names(text_column), _names(label_column), label_separator, encoding, sheet, no_header, names)
 
     def keywords(self) -> dict[str, Any]:
         """The options that were given, as `of` takes them."""
-        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "remembered"}
+        given = {name: getattr(self, name) for name in signature(self.of).parameters}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items() if value}
 
     def remembering(self, keywords: dict[str, Any]) -> "ReadOptions":

@@ -9,13 +9,20 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from ..errors import HanError
+from .cells import LabelReader, vote
 from .columns import find_columns
-from .labels import Labels, parse_labels, spelling
+from .exports import adapt
+from .labels import Labels, spelling
+from .opening import NOT_TEXT
 from .options import ReadOptions
-from .tables import NOT_TEXT, SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
+from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
 
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
+
+
+class NoRows(HanError):
+    pass
 
 
 class Record(NamedTuple):
@@ -52,36 +59,79 @@ class Source:
         self, name: str, read: Callable[[], Table], options: ReadOptions, *, labelled: bool, part: str | None
     ) -> None:
         self.name, self.options, self.labelled, self.part, self._read = name, options, labelled, part, read
-        names, rows = read()
-        sample = list(islice(rows, SAMPLE_ROWS))
-        if not sample:
-            raise HanError(f"There are no rows of data in {name}. Check that it is the right one, and is not empty.")
-        self.columns = find_columns(name, names, sample, options, labelled)
+        self.table, sample = self._open()
+        self.columns = find_columns(name, self.table, sample, options, labelled)
+        self.labels = self._label_reader(sample)
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
         """Known after a pass. With no 0 anywhere, a label that a row leaves out can only mean no."""
-        self._unread: Iterator[Row] | None = chain(sample, rows)
+        self._unread: Iterator[Row] | None = self.table.rows
+
+    def _open(self) -> tuple[Table, list[Row]]:
+        def sampled(table: Table) -> tuple[Table, list[Row]]:
+            if not (sample := list(islice(table.rows, SAMPLE_ROWS))):
+                raise NoRows(
+                    f"There are no rows of data in {self.name}. Check that it is the right one, and is not empty."
+                )
+            return table._replace(rows=chain(sample, table.rows)), sample
+
+        return sampled(adapt(*sampled(self._read()), self.options, labelled=self.labelled))
+
+    def _label_reader(self, sample: list[Row]) -> LabelReader:
+        options, own = self.options, self.table.class_names.get("".join(self.columns.labels), [])
+        stored = (
+            {"-1": ""} | {str(i): str(i) if options.class_codes else name for i, name in enumerate(own)} if own else {}
+        )
+        names = stored | (options.remembered or options).label_names | options.label_names
+        cells = list(map(self._label_cell, sample)) if self.labelled else []
+        return LabelReader(cells, options.label_separator, names, strict=bool(options.label_names))
+
+    def _label_cell(self, row: Row) -> Any:
+        names = self.columns.labels
+        if row.answer is not None:
+            return row.answer
+        return row.fields.get(names[0]) if len(names) == 1 else {name: row.fields.get(name) for name in names}
 
     def __iter__(self) -> Iterator[Record]:
-        rows, self._unread = self._unread or self._read().rows, None
+        rows, self._unread = self._unread or self._open()[0].rows, None
         self.skipped.clear()
+        records = self._records(rows)
+        for record in self._merged(records) if self.table.one_row_an_answer else records:
+            self.has_zeros = self.has_zeros or any(value < 0.5 for value in record.labels.values())
+            yield record
+
+    def _records(self, rows: Iterator[Row]) -> Iterator[Record]:
         for position, row in enumerate(rows):
             if not in_part(row.part, self.part):
                 continue
             try:
                 text = self._text(row)
-                labels = self._labels(row.fields) if self.labelled else ({}, False)
+                reason = self._reason_to_skip(row, text) if self.labelled else None
+                labels = self.labels(self._label_cell(row)) if self.labelled and reason is None else ({}, False)
             except ValueError as error:
                 raise HanError(f"{locate(self.name, row.place)}: {error}.") from None
-            if self.labelled and not text:
-                self.skipped["no text"].append(row.place)
-            elif self.labelled and row.fields.get("answer") in ("reject", "ignore"):
-                self.skipped["rejected or ignored in Prodigy"].append(row.place)
-            elif labels is None:
-                self.skipped["no label"].append(row.place)
-            else:
-                self.has_zeros = self.has_zeros or any(value < 0.5 for value in labels[0].values())
+            if labels is None or reason:
+                self.skipped[reason or "no label"].append(row.place)
+            elif reason is None:
                 yield Record(self, position, row, text, *labels)
+
+    def _reason_to_skip(self, row: Row, text: str) -> str | None:
+        """Empty for an empty row, which is not worth a word."""
+        if not text:
+            return "no text" if any(map(spelling, row.fields.values())) else ""
+        if self.table.has_header and all(spelling(cell).lstrip("\ufeff") == name for name, cell in row.fields.items()):
+            return "the header again"
+        return row.skipped
+
+    def _merged(self, records: Iterator[Record]) -> Iterator[Record]:
+        answers = defaultdict(list)
+        for record in records:
+            answers[record.text].append(record)
+        for first, *others in answers.values():
+            if found := vote([(one.labels, one.names_all) for one in (first, *others)]) if others else first[-2:]:
+                yield first._replace(labels=found[0], names_all=found[1])
+            else:
+                self.skipped["the answers are tied"].append(first.row.place)
 
     def _text(self, row: Row) -> str:
         cells = [row.fields.get(name) for name in self.columns.text]
@@ -95,11 +145,6 @@ class Source:
         if not text.isascii() and NOT_TEXT.search(text):
             raise ValueError("the text holds half of an escaped character, such as \\ud83d. Remove it")
         return text
-
-    def _labels(self, fields: dict[str, Any]) -> tuple[Labels, bool] | None:
-        names = self.columns.labels
-        cell = fields.get(names[0]) if len(names) == 1 else {name: fields.get(name) for name in names}
-        return parse_labels(cell, self.options.label_separator)
 
     def notes(self) -> list[str]:
         """One line for each kind of row that the last pass left out."""

@@ -1,6 +1,5 @@
 """What `convert` tells about a corpus."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +10,6 @@ from wasabi import table
 from ..errors import log, warn
 from .records import Source, list_places
 from .tables import Place
-
-_HAN_SCRIPT = re.compile("[\u4e00-\u9fff]")
 
 
 @dataclass(slots=True)
@@ -27,12 +24,6 @@ class Item:
     true: tuple[str, ...]
     part: str | None
     tokens: int = 0
-
-
-def check_script(lang: str, texts: Sequence[str]) -> None:
-    sample = "".join(text[:500] for text in texts)
-    if lang not in ("zh", "ja") and len(_HAN_SCRIPT.findall(sample)) > 0.2 * len(sample):
-        warn(f"The text looks Chinese, but the language is '{lang}'. Use `lang='zh'`.")
 
 
 def describe(items: Sequence[Item], labels: list[str], multi_label: bool) -> None:
@@ -51,10 +42,6 @@ def describe(items: Sequence[Item], labels: list[str], multi_label: bool) -> Non
     _describe_copies(items)
     if untrained := [label for label in labels if not counts[label, "train"]]:
         warn(f"No training example has these labels: {', '.join(untrained)}")
-    known = set(labels)
-    for separator in "|;,":
-        if any(separator in label and {p.strip() for p in label.split(separator)} & known for label in known):
-            warn(f"Some labels look like lists. If they are, use `label_separator='{separator}'`.")
 
 
 def _describe_copies(items: Sequence[Item]) -> None:

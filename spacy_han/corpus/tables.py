@@ -1,22 +1,14 @@
-"""What every file format is read into."""
+"""What every format is read into."""
 
-import gzip
-import re
-import zlib
-from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from spacy.tokens import Doc
 
-from ..errors import HanError
-from .options import ReadOptions
-
 SAMPLE_ROWS = 1000
 """Layouts and columns are recognised from this many rows."""
-NOT_TEXT = re.compile("[\ud800-\udfff]")
 PART_NAMES = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
 
 Place = Hashable
@@ -35,11 +27,24 @@ class Row(NamedTuple):
     tokens: GivenTokens | None = None
     part: str | None = None
     """"train", "dev" or "test", where a folder's layout says so."""
+    answer: Any = None
+    """What to read in place of the label column's cell."""
+    skipped: str | None = None
+    """Why the row is no example, if a labelling tool says so."""
 
 
 class Table(NamedTuple):
     columns: list[str]
     rows: Iterator[Row]
+    text: str | None = None
+    label: str | None = None
+    """These two are the columns to read, where the format settles that."""
+    class_names: Mapping[str, list[str]] = {}
+    """For a column of codes from 0. -1 is no label."""
+    has_header: bool = False
+    """Whether a first row of cells was taken for the columns' names."""
+    one_row_an_answer: bool = False
+    """Whether rows with one text are several answers about it."""
 
 
 def table_of(rows: Iterator[Row]) -> Table:
@@ -66,46 +71,3 @@ def locate(source: Path | str, place: Place) -> str:
 
 def too_long(text: str, limit: int) -> str:
     return f"the text has {len(text):,} characters, and the limit is {limit:,}. Split it"
-
-
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def suffix(path: Path) -> str:
-    return (Path(path.stem) if is_gzipped(path) else path).suffix.lower()
-
-
-def open_binary(path: Path) -> IO[bytes]:
-    return gzip.open(path) if is_gzipped(path) else path.open("rb")  # type: ignore[return-value]
-
-
-def encoding_of(path: Path, options: ReadOptions) -> str:
-    """A model's own encoding applies only to a file that is not UTF-8, which it would garble without an error."""
-    remembered = options.remembered and options.remembered.encoding
-    if options.encoding or not remembered:
-        return options.encoding or "utf-8"
-    try:
-        deque(read_lines(path, "utf-8"), maxlen=0)
-    except HanError:
-        return remembered
-    return "utf-8"
-
-
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """Lines with plain line ends and no byte-order mark."""
-    cure = "Name its encoding with `encoding=`, such as gb18030, utf-16 or cp1252, or save it as UTF-8."
-    opener: Any = gzip.open if is_gzipped(path) else open
-    try:
-        # Escaping bad bytes, where raising would be usual, lets the error name their line.
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                if not line.isascii() and NOT_TEXT.search(line) or number == 1 and "\0" in line[:4]:
-                    raise HanError(f"{path}, line {number}: this is not {encoding} text. {cure}")
-                yield line.removeprefix("\ufeff")
-    except LookupError as error:
-        raise HanError(f"`encoding={encoding!r}` is not a known encoding. Try gb18030, utf-16 or cp1252.") from error
-    except UnicodeError as error:
-        raise HanError(f"{path} is not {encoding} text. {cure}") from error
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise HanError(f"{path} is cut short or is not a gzip file. Copy it again.") from error

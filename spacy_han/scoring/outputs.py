@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
-from ..corpus.tables import is_gzipped, suffix
+from ..corpus.frames import is_a
+from ..corpus.opening import is_gzipped, suffix
 from ..errors import HanError
 
 Fields = dict[str, Any]
@@ -19,10 +20,12 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return json.dumps(value, ensure_ascii=False, default=_as_text)
 
 
 def _as_text(value: Any) -> str:
+    if is_a(value, "pyarrow", "Scalar"):  # A time in nanoseconds.
+        return value.cast("string").as_py()
     return "" if value is None else _json(value) if isinstance(value, list | dict) else str(value)
 
 
@@ -73,17 +76,25 @@ class Parquet:
     def __init__(self, path: Path) -> None:
         self.schemas: Fields = {}
         """For each column; None where its values have no one type, and are written as text."""
+        self._huge: set[str] = set()
+        """Columns with whole numbers that a float cannot hold."""
 
     def survey(self, rows: list[Fields]) -> None:
         import pyarrow as pa
 
         for name in dict.fromkeys(name for row in rows for name in row):
+            values = [row.get(name) for row in rows]
             try:
-                schema = pa.table({name: [row.get(name) for row in rows]}).schema
-                if (known := self.schemas.setdefault(name, schema)) is not None:
-                    self.schemas[name] = pa.unify_schemas([known, schema], promote_options="permissive")
-            except (pa.ArrowException, OverflowError):
-                self.schemas[name] = None
+                table = pa.table({name: values})
+                known = self.schemas.setdefault(name, table.schema)
+                # Arrow would quietly make a date of a time, if the column starts with a date.
+                if known is not None and all(map(_is_kept, values, table[0])):
+                    self.schemas[name] = pa.unify_schemas([known, table.schema], promote_options="permissive")
+                    self._huge |= {name} if any(type(one) is int and abs(one) > 2**53 for one in values) else set()
+                    continue
+            except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+                pass
+            self.schemas[name] = None
 
     def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
         import pyarrow as pa
@@ -91,15 +102,28 @@ class Parquet:
 
         # Parquet cannot store an object that has no fields.
         textual = {name for name, own in self.schemas.items() if own is None or "struct<>" in str(own)}
+        textual |= {name for name in self._huge - textual if pa.types.is_floating(self.schemas[name][0].type)}
         schema = pa.schema((name, pa.string()) if name in textual else own[0] for name, own in self.schemas.items())
         with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
             for batch in batches:
-                rows = [{k: _as_text(v) if k in textual and v is not None else v for k, v in r.items()} for r in batch]
+                rows = [
+                    {k: _valid_text(v) if k in textual and v is not None else v for k, v in r.items()} for r in batch
+                ]
                 writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+def _is_kept(value: Any, stored: Any) -> bool:
+    if is_a(value, "pyarrow", "Scalar"):
+        return value == stored
+    return (back := stored.as_py()) == value or back != back and value != value
+
+
+def _valid_text(value: Any) -> str:
+    return _as_text(value).encode("utf-8", "backslashreplace").decode()
 
 
 def choose_output(path: Path) -> JsonLines | Parquet:
     kinds: Fields = {".jsonl": JsonLines, ".ndjson": JsonLines, ".csv": Csv, ".tsv": Csv, ".parquet": Parquet}
-    if suffix(path) not in kinds or suffix(path) == ".parquet" and is_gzipped(path):
+    if path.suffix.lower() == ".zip" or suffix(path) not in kinds or suffix(path) == ".parquet" and is_gzipped(path):
         raise HanError(f"Cannot tell which format {path} should have. End its name in .jsonl, .csv, .tsv or .parquet.")
     return kinds[suffix(path)](path)

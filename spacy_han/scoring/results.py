@@ -34,7 +34,7 @@ class Results:
 
     def _is_earlier_output(self, path: Path) -> bool:
         """It has our columns, and nobody has filled in those that we leave empty."""
-        names, rows = read_table(path, ReadOptions())
+        names, rows, *_ = read_table(path, ReadOptions())
         blank = [name for name, value in self._own.items() if value is None]
         ours = set(list(self._own)[:2]) <= set(names)
         return ours and not (blank and any(row.fields.get(name) not in (None, "") for row in rows for name in blank))

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from spacy.tokens import Doc
 from ..bridge.devices import use_gpu
 from ..bridge.pipes import find_classifier
 from ..corpus.data import Data
-from ..corpus.labels import label_key, merge_labels, true_labels
+from ..corpus.labels import as_numbers, label_key, merge_labels, true_labels
 from ..corpus.options import ReadOptions
 from ..corpus.records import Record, make_doc
 from ..corpus.tables import GivenTokens
@@ -81,7 +82,11 @@ class AnyScorer:
 
     def read(self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = "") -> Data:
         """With the options that the model was trained with, wherever they fit."""
-        return Data(data, options.remembering(self.reading), labelled=labelled, part=part, role=role)
+        options = replace(options, **self._expectations()).remembering(self.reading)
+        return Data(data, options, labelled=labelled, part=part, role=role)
+
+    def _expectations(self) -> dict[str, Any]:
+        return {}
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -116,6 +121,10 @@ class Scorer(AnyScorer):
         self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
         self._only, self._known = self.labels, set(self.labels)
         self._spellings = {label_key(label): label for label in self.labels}
+
+    def _expectations(self) -> dict[str, Any]:
+        has_codes = "reading" not in self.nlp.meta and as_numbers(self.labels) is not None
+        return {"multi_label": not self.exclusive, "class_codes": has_codes}
 
     def spell(self, label: str) -> str:
         """The model's spelling of a label. One that it lacks keeps the first spelling seen."""

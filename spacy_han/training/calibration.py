@@ -55,7 +55,7 @@ def calibrate_on(component: Component, prediction: Prediction, targets: np.ndarr
     classifier.mix.copy_(classifier.mix.new_tensor(fit.mix))
     classifier.offsets.copy_(classifier.mix.new_tensor(fit.offsets))
     logits, facts = classifier.mix.new_tensor(prediction.logits), classifier.vocabulary.facts
-    facts["familiarity"] = fit_familiarity(classifier.mixed(logits).cpu().numpy(), prediction.familiarity, exclusive)
+    facts["familiarity"] = fit_familiarity(prediction.familiarity)
     scores, confidence = classifier.decide(logits, prediction.familiarity)
     if classifier.abstention:
         right = are_right(scores, harden(targets, exclusive), exclusive)

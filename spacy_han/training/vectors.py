@@ -11,12 +11,12 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.vectors import Vectors
 
-from ..corpus.data import Data, as_paths
+from ..corpus.data import Data, find_files
 from ..corpus.docbins import holds_docbins
+from ..corpus.opening import read_lines, suffix
 from ..corpus.options import ReadOptions
 from ..corpus.reader import Corpus, sample_docs
 from ..corpus.records import make_doc
-from ..corpus.tables import read_lines, suffix
 from ..errors import HanError
 from ..files import replacing, scratch
 from ..progress import progress_bar
@@ -30,7 +30,7 @@ _TOKENS_PER_LINE = 5_000  # gensim drops a line's tokens past the 10,000th.
 
 def read_docs(nlp: Language, data: Any, options: ReadOptions) -> Iterator[Doc]:
     """The training texts of any input. Its own dev and test parts are left out."""
-    paths = as_paths(data, labelled=False)
+    paths = list(find_files(data, labelled=False))
     if len(paths) == 1 and holds_docbins(paths[0]):  # A sample of a larger corpus bounds the time.
         return (doc for doc, _ in sample_docs(nlp, Corpus(paths[0], part="train"), _TOKENS_TO_READ))
     records = Data(data, options, labelled=False, part="train", role="unlabelled")

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def audit(
 
     What is returned, `output` and `force` are as in `predict`. The other keywords are `train`'s.
     """
-    source = Data(data, options, labelled=True)
+    source = Data(data, replace(options, multi_label=multi_label), labelled=True)
     sample = {"row": 0, "suggested": "", "doubt": 0.0, "words": ""}
     results, records = Results(source, output, sample, force=force), list(source)
     source.finish_pass(len(records))

@@ -1,0 +1,52 @@
+"""Arrow tables and Parquet files, with the class names that Hugging Face stores in their schema."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import HanError
+from .grids import unique_names
+from .opening import open_binary
+from .tables import SAMPLE_ROWS, Row, Table
+
+
+def read_parquet(path: Path) -> Table:
+    import pyarrow.parquet
+
+    def parts() -> Iterator[Any]:
+        try:
+            with open_binary(path) as file:
+                table = pyarrow.parquet.ParquetFile(file)
+                yield table.schema_arrow
+                yield from table.iter_batches(batch_size=SAMPLE_ROWS)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise HanError(f"{path} is cut short or is not a Parquet file. Export it again. ({error})") from error
+
+    batches = parts()
+    return arrow_table(next(batches), batches, first=1)
+
+
+def arrow_table(schema: Any, batches: Iterable[Any], first: int = 0) -> Table:
+    names = unique_names(schema.names)
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    cells = (row for batch in batches for row in zip(*map(_values, batch.columns)))
+    rows = (Row(number, dict(zip(names, row))) for number, row in enumerate(cells, first))
+    return Table(names, rows, class_names={column: own for column, f in features.items() if (own := _class_names(f))})
+
+
+def _values(column: Any) -> list[Any]:
+    import pyarrow as pa
+
+    if getattr(column.type, "unit", None) == "ns":  # Python's own times stop at microseconds.
+        return [scalar if scalar.is_valid else None for scalar in column]
+    values = column.to_pylist()
+    return [None if pairs is None else dict(pairs) for pairs in values] if pa.types.is_map(column.type) else values
+
+
+def _class_names(feature: Any) -> list[str]:
+    if isinstance(feature, list):
+        return _class_names(feature[0])
+    if feature.get("_type") == "ClassLabel":
+        return feature.get("names") or []
+    return _class_names(feature["feature"]) if "_type" in feature and "feature" in feature else []

@@ -1,0 +1,143 @@
+"""From the cells of a label column to labels."""
+
+import ast
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .labels import Labels, as_flag, as_probability, label_key, spelling
+
+_NUMBER = r"[-+]?\d+(?:\.\d*)?"
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_LIST = re.compile(r"""\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.*)?\)|[({]\s*(['"].*)[)}]""", re.DOTALL)
+_OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:.*\}}", re.DOTALL)
+_RANGE = re.compile(rf"\[\s*({_NUMBER})\s*,\s*({_NUMBER})\s*\]")
+_ITEM = re.compile(
+    rf"\s*(?:(?P<quoted>{_QUOTED})|(?P<number>{_NUMBER})(?=[\s\d.+-]*$)|(?P<bare>[^,;，'\"\s][^,;，]*))\s*[,;，]?"
+)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+
+
+class LabelReader:
+    """What a bracket means is settled once, from a sample of the column: ranges, 0/1 flags or lists of names."""
+
+    def __init__(self, sample: Sequence[Any], separator: str | None, names: Mapping[str, str], strict: bool) -> None:
+        """`names` maps codes to names. If `strict`, a label has to be one or the other."""
+        self.separator, self.names, self.strict = separator, names, strict
+        self.written: dict[str, set[str]] = defaultdict(set)
+        """For each label, the ways in which it was written."""
+        self.are_ranges = False
+        lists = [items for cell in sample if (items := self._try_items(cell)) is not None]
+        is_binary = all(
+            as_flag(item) is not None and spelling(item).lower() not in ("yes", "no") for one in lists for item in one
+        )
+        self.are_flags = is_binary and len({len(one) for one in lists}) == 1 and len(lists[0]) > 1
+        bounds = [
+            _RANGE.fullmatch(cell.strip()) for cell in sample if isinstance(cell, str) and _LIST.fullmatch(cell.strip())
+        ]
+        self.are_ranges = (
+            not self.are_flags
+            and not separator
+            and bool(bounds)
+            and all(b and float(b[1]) < float(b[2]) for b in bounds)
+        )
+
+    def __call__(self, cell: Any) -> tuple[Labels, bool] | None:
+        """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
+        if isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()):
+            cell = _read_object(cell.strip())
+        if isinstance(cell, dict):
+            values = {self._name(name, code=False): as_probability(v) for name, v in cell.items() if spelling(v)}
+            for name, value in values.items():
+                if value is None:
+                    raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")
+            return (values, False) if values else None  # type: ignore[return-value]
+        items = self._items(cell)
+        if items is None and self.separator:
+            items = (cell if isinstance(cell, str) else spelling(cell)).split(self.separator)
+        if items is None:
+            return ({name: 1.0}, True) if (name := self._name(cell)) else None
+        if any(isinstance(item, list | tuple | dict) for item in items):
+            raise ValueError("a list of labels holds another list or object. Give plain names")
+        if self.are_flags and items:
+            return self._flags(items), True
+        return dict.fromkeys(filter(None, map(self._name, items)), 1.0), True
+
+    def _flags(self, items: list[Any]) -> Labels:
+        names, flags = list(filter(None, self.names.values())), list(map(as_flag, items))
+        if len(names) != len(items) or None in flags:
+            raise ValueError(f"the labels are a vector of {len(items)} flags. Name them, in order, with `label_names=`")
+        return dict(zip(names, flags))  # type: ignore[arg-type]
+
+    def _name(self, value: Any, code: bool = True) -> str:
+        name = spelling(value)
+        if not name.isascii() and re.search("[\ud800-\udfff]", name):
+            raise ValueError("a label holds half of an escaped character, such as \\ud83d. Remove it")
+        if name in self.names:
+            return self.names[name]
+        if code and self.strict and name and label_key(name) not in map(label_key, self.names.values()):
+            raise ValueError(f"`label_names=` has no name for {name!r}. Give it a row with that code and its name")
+        if name:
+            self.written[name].add(str(value).strip())
+        return name
+
+    def _try_items(self, cell: Any) -> list[Any] | None:
+        try:
+            return self._items(cell)
+        except ValueError:  # It is reported with its row, later.
+            return None
+
+    def _items(self, cell: Any) -> list[Any] | None:
+        """Of a list, or of one that Python, NumPy or a person wrote into a cell."""
+        if isinstance(cell, list | tuple | set):
+            return list(cell)
+        match = isinstance(cell, str) and not self.are_ranges and _LIST.fullmatch(cell.strip())
+        if not match or _OBJECT.fullmatch(cell.strip()):
+            return None
+        rest = _NUMPY_SCALAR.sub(r"\1", next(group for group in match.groups() if group is not None)).strip()
+        rest = re.sub(r"(?<![^\s,])[‘“]([^‘“]*?)[’”](?![^\s,])", lambda found: repr(found[1]), rest)
+        if re.search(r"[\[\]]", re.sub(_QUOTED, "", rest)):  # Such as "[urgent] [billing]".
+            return None
+        items, position = [], 0
+        while position < len(rest):
+            if not (item := _ITEM.match(rest, position)):
+                raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']")
+            items.append(_unquote(item["quoted"]) if item["quoted"] else item["number"] or item["bare"])
+            position = item.end()
+        return [
+            part
+            for item in items
+            for part in (
+                item.split(self.separator) if self.separator and "'" not in rest and '"' not in rest else [item]
+            )
+        ]
+
+
+def _unquote(quoted: str) -> str:
+    return _read_object(quoted) if "\\" in quoted else quoted[1:-1]
+
+
+def _read_object(text: str) -> Any:
+    """As JSON or Python writes it."""
+    for read in json.loads, ast.literal_eval:
+        try:
+            return read(_NUMPY_SCALAR.sub(r"\1", text))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    raise ValueError(f"cannot read the labels {text[:60]!r}. Write them as {{'a': 1, 'b': 0}}")
+
+
+def vote(answers: Sequence[tuple[Labels, bool]]) -> tuple[Labels, bool] | None:
+    """Several answers about one text, by majority for each label. A tied label is unknown. None if all are."""
+    votes: dict[str, list[float]] = {}
+    for label in dict.fromkeys(label for labels, _ in answers for label in labels):
+        votes[label] = [labels.get(label, 0.0) for labels, complete in answers if complete or label in labels]
+    if all(complete and sum(labels.values()) == 1 for labels, complete in answers):  # The commonest choice wins.
+        most = max(map(sum, votes.values()))
+        winners = [label for label, own in votes.items() if sum(own) == most]
+        return ({winners[0]: 1.0}, True) if len(winners) == 1 else None
+    settled = {label: float(2 * sum(own) > len(own)) for label, own in votes.items() if 2 * sum(own) != len(own)}
+    complete = any(complete for _, complete in answers) and len(settled) == len(votes)
+    return (settled, complete) if settled or complete else None

@@ -1,0 +1,85 @@
+"""JSON Lines, which streams, and JSON, which is read whole."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ..errors import HanError
+from .opening import MAX_LINE, encoding_of, read_lines, suffix
+from .options import ReadOptions
+from .tables import Row, locate
+
+_MAX_DEPTH = 50
+_MAX_WHOLE_FILE = 1_000_000_000
+
+
+def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
+    def lines() -> Iterator[tuple[int, str]]:
+        longest = _MAX_WHOLE_FILE if suffix(path) == ".json" else MAX_LINE
+        return enumerate(read_lines(path, encoding, longest=longest), 1)
+
+    encoding = encoding_of(path, options)
+    items: Iterable[tuple[int, Any]]
+    head = [line.strip() for _, line in islice((pair for pair in lines() if pair[1].strip()), 2)]
+    if not head or head[0][0] + head[0][-1] == "{}" and len(head) == 2:
+        items = ((number, parse_json(path, number, line)) for number, line in lines() if line.strip())
+    else:
+        items = enumerate(_objects(parse_json(path, 1, _whole(path, lines()))), 1)
+    for number, item in items:
+        if not isinstance(item, dict):
+            raise HanError(f'{locate(path, number)} is not an object. Write {{"text": "...", "label": "..."}}.')
+        if _is_too_deep(item):
+            raise HanError(f"{locate(path, number)} is nested over {_MAX_DEPTH} deep, the limit. Flatten it.")
+        yield Row(number, item)
+
+
+def _whole(path: Path, lines: Iterable[tuple[int, str]]) -> str:
+    parts, size = [], 0
+    for _, line in lines:
+        if (size := size + len(line)) > _MAX_WHOLE_FILE:
+            raise HanError(f"{path} has over {_MAX_WHOLE_FILE:,} characters, the limit for JSON. Use JSON Lines.")
+        parts.append(line)
+    return "".join(parts)
+
+
+def parse_json(path: Path, first_line: int, text: str) -> Any:
+    try:
+        return json.loads(text.rstrip(), strict=False)
+    except json.JSONDecodeError as error:
+        where = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
+        raise HanError(f"{where} is not valid JSON ({error.msg}). Mend or remove it.") from error
+    except RecursionError:
+        raise HanError(f"{path}, line {first_line} is nested over {_MAX_DEPTH} deep, the limit. Flatten it.") from None
+    except ValueError:
+        raise HanError(f"{path}, line {first_line} has a number of over 4,300 digits. Put it in quotes.") from None
+
+
+def _is_too_deep(item: Any) -> bool:
+    level = [item]
+    for _ in range(_MAX_DEPTH):
+        children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return False
+    return True
+
+
+def _objects(data: Any) -> list[Any]:
+    """A list of objects: bare, under one key, or column by column as pandas writes it."""
+    if not isinstance(data, dict):
+        return data if isinstance(data, list) else [data]
+    if (
+        any(isinstance(value, str) for key, value in data.items() if key.lower() == "text")
+        or "id" in data
+        and not isinstance(data["id"], dict)
+        and isinstance(data.get("data", data.get("fields")), dict)
+    ):
+        return [data]
+    lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    if len(lists) == 1:
+        return lists[0]
+    if data and all(isinstance(value, dict) for value in data.values()):
+        indexes = dict.fromkeys(index for column in data.values() for index in column)
+        return [{name: column.get(index) for name, column in data.items()} for index in indexes]
+    return [data]

@@ -13,6 +13,8 @@ from helpers import ROOT, han
 from spacy.cli import app
 from typer.testing import CliRunner
 
+from spacy_han.branches import encoder
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BUILDERS = [entry for entry in distribution("spacy-han").entry_points if entry.name.startswith("spacy-han.")]
 
@@ -34,7 +36,9 @@ def run_examples(page):
 
 
 @pytest.mark.slow
-def test_the_examples_run(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("ignore::spacy_han.errors.HanWarning")
+def test_the_examples_run(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder, "ENGLISH", [str(tiny_encoder)])  # The real ones would take minutes.
     monkeypatch.chdir(tmp_path)
     (tmp_path / "assets").symlink_to(ROOT / "assets")
     assert sum(map(run_examples, PAGES)) >= 10

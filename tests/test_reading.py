@@ -77,7 +77,9 @@ def test_every_form_reads_as_the_clean_file(name, packing, write):
     assert read(write(name + packing, FORMS[name])) == ROWS
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(set(SAMPLES.iterdir()) - {SAMPLES / "unlabelled.txt"}), ids=lambda path: path.name
+)
 def test_the_samples_read(path):
     assert len({label for _, label in read(path)}) > 1
 

@@ -32,6 +32,7 @@ from ..validation import Share
 
 _MAX_NGRAMS = 1_000_000
 _WEIGHTING = Weighting(idf_power=0.75, ratio_power=0.6, length_discount=0.7)
+_PINYIN_WEIGHTING = Weighting(1, 0.6, 1.1)  # One syllable stands for many characters, so longer runs count for more.
 # Chosen on dev data with 1,000 labels. There, a character n-gram's counts say little about its label.
 _SMALL_WEIGHTING = {"word": Weighting(1, 0.6, 0.8), "char": Weighting(1.5, 0, 1)}
 _SMALL_SYLLABLE_SHARE = 0.2  # Syllables cost a small corpus some accuracy on clean text.
@@ -68,7 +69,7 @@ class NGramSettings(BranchSettings):
         counted = [Counted(corpus.batches, unit, self.size) for unit in units]
         keys = choose_ngrams(counted, most)
         matrices = [one.matrix(Lookup(keys, spare=1)) for one in counted]
-        weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _WEIGHTING
+        weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _PINYIN_WEIGHTING if self.pinyin else _WEIGHTING
         vocabulary.set_lookup("ngrams", keys, spare=1)
         vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting)
         vocabulary.facts["ngrams_solved"] = corpus.small

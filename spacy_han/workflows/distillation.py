@@ -72,7 +72,7 @@ def distill(
     teacher: Any pipeline that sets `doc.cats`, its folder, or its installed name.
     unlabelled: Texts for the teacher to score: paths, a DataFrame, or an iterable.
     labelled: Rows with true labels, which the student learns from too.
-    dev: Labelled rows that the teacher did not learn from. The student will not, so they give both one's accuracy.
+    dev: Labelled rows that the teacher did not learn from. The student will not, so they give the accuracy of both.
     precision: Stores a threshold, chosen on `dev`, from which `doc._.decision` is right at least this often.
     extra_text: For each unlabelled text, how many more to make by cutting and splicing. 0 makes none.
     lang: By default the teacher's.

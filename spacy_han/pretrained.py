@@ -50,6 +50,7 @@ def download(name: str) -> Encoder:
             f"Cannot load the encoder '{name}'. Check its name and your connection to huggingface.co, or download "
             f"it elsewhere and give its folder. ({str(error).splitlines()[0]})"
         ) from error
+    model.config.name_or_path = ""  # It can be a folder on the trainer's machine.
     config = model.config.to_json_string(use_diff=False)
     return Encoder(model, config, tokenizer.backend_tokenizer.to_str(), longest, usage)
 

@@ -244,3 +244,79 @@ def test_wrong_names_and_limits(name, tmp_path):
 def test_a_declared_separator_above_one_column(tmp_path):
     (tmp_path / "a.csv").write_text("sep=;\ntext\nHello, you\n")
     assert [record.text for record in Data(tmp_path / "a.csv", ReadOptions(), labelled=False)] == ["Hello, you"]
+
+
+def read(tmp_path, content, name="a.csv", labelled=True, **options):
+    (tmp_path / name).write_text(content, "utf-8")
+    records = list(Data(tmp_path / name, ReadOptions.of(**options), labelled=labelled))
+    return list(zip([record.text for record in records], true(record.labels for record in records)))
+
+
+NAMED = {"label_names": ["x", "y", "z"]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["[1. 0. 0.]", "[0. 1. 1.]", "[]"], NAMED, ["x", "y+z", ""]),
+        (["[ True False False]", "[False  True  True]"], NAMED, ["x", "y+z"]),
+        (["(1, 0, 0)", "(0, 1, 1)"], NAMED, ["x", "y+z"]),
+        (["1,0,0", "0,1,1"], NAMED | {"label_separator": ","}, ["x", "y+z"]),
+        (["[0.9, 0.1, 0]", "[0, 0, 1]"], NAMED, ["x+y", "z"]),
+        (["[0, 3]", "[2, 5]"], {}, ["0+3", "2+5"]),
+        (["[0, 1]", "[1, 2]"], NAMED, ["x+y", "y+z"]),
+        (["[0, 10]", "[10, inf]"], {}, ["[0, 10]", "[10, inf]"]),
+        (["[0, 20]", "[21+]"], {}, ["[0, 20]", "[21+]"]),
+        (["(0, 1)", "(1, 2)"], {}, ["(0, 1)", "(1, 2)"]),
+        (["[0.0, 0.5]", "[0.5, 1.0]"], {}, ["[0.0, 0.5]", "[0.5, 1.0]"]),
+        (["[u'a', u'b']", "set()", "[a、b]"], {}, ["a+b", "", "a+b"]),
+    ],
+)
+def test_what_brackets_hold(cells, options, expected):
+    assert labels_of([("text", cell) for cell in cells], **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (',Frage,Klasse\n0,"late, again",a\n1,bill,b', {"text_column": 2, "label_column": 3}),
+        ('Subject,Support tickets\ntext,label\n"late, again",a\nbill,b', {}),
+        ('Exported by,Ann,2024\ntext,label\n"late, again",a\nbill,b', {}),
+        ('label,text\na, "late, again"\nb,bill', {}),
+        ('text,label\n"late, again", "a"\nbill,b', {}),
+        ('annotation_id,annotator,choice,id,source,text\n1,1,a,1,x,"late, again"\n2,1,b,2,x,bill', {}),
+    ],
+)
+def test_two_rows_under_any_header(content, options, tmp_path):
+    assert read(tmp_path, content, **options) == [("late, again", "a"), ("bill", "b")]
+
+
+def test_lines_of_prose_stay_whole(tmp_path):
+    lines = ["Question, why is it late?", "Hello, it is broken"]
+    assert [text for text, _ in read(tmp_path, "\n".join(lines), "a.txt", False)] == lines
+    assert read(tmp_path, "slow, bad\ngood", "a.txt", False, no_header=True)[0][0] == "slow, bad"
+    with pytest.raises(HanError, match="row 2 has more cells"):
+        read(tmp_path, "Answer\nslow, bad\ngood, fast", labelled=False, text_column=1)
+
+
+def test_a_tool_is_known_however_its_column_is_named(tmp_path):
+    assert labels_of([{"text": "b", "label": "X", "answer": "reject"}], label_column=2) == [""]
+    content = "id,text,label,Comments\n1,a,x#y,[]\n2,b,Tier #1,[]"
+    assert read(tmp_path, content, label_column="Label") == [("a", "x+y"), ("b", "Tier #1")]
+    with pytest.raises(HanError, match="'label', 'choice'.*a.csv"):
+        read(tmp_path, "annotation_id,annotator,label,choice,text\n1,1,old,new,a")
+
+
+@pytest.mark.parametrize("content", ["name\nneg\npos", "0 neg\n1 pos", "1: pos\n0: neg"])
+def test_files_of_label_names(content, tmp_path):
+    (tmp_path / "names.txt").write_text(content)
+    assert labels_of([("a", 0), ("b", 1)], label_names=tmp_path / "names.txt") == ["neg", "pos"]
+
+
+def test_sparks_own_quoting_and_text_parts(tmp_path):
+    content = 'text,label\n"he said \\"hi\\", c:\\\\",a'
+    assert read(tmp_path, content, "part-00000.csv") == [('he said "hi", c:\\', "a")]
+    (tmp_path / "part-00000.csv").unlink()
+    for name, text in ("part-00000.txt", "a\nb\n"), ("_SUCCESS", ""), ("dataset_infos.json", "{}"):
+        (tmp_path / name).write_text(text)
+    assert [record.text for record in Data(tmp_path, ReadOptions(), labelled=False)] == ["a", "b"]

@@ -33,6 +33,16 @@ def test_pipelines_and_their_stored_attention(name):
         assert [span.text for span in now._.attention_sents] == [span.text for span in doc._.attention_sents]
 
 
+def test_a_pipeline_with_an_encoder_and_its_stored_decisions():
+    pytest.importorskip("transformers")
+    nlp = spacy.load(FIXTURES / "v1" / "few")
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v1" / "few.spacy").get_docs(nlp.vocab))
+    assert [doc._.decision for doc in stored] == ["pos", None]
+    for doc, now in zip(stored, nlp.pipe(doc.text for doc in stored)):
+        np.testing.assert_allclose([*scores(now), now._.confidence], [*scores(doc), doc._.confidence], atol=1e-5)
+        assert now._.decision == doc._.decision
+
+
 def test_pickled_classifiers():
     nlp = spacy.load(FIXTURES / "v1" / "han")
     expected = nlp("The parcel is late.").cats

@@ -8,7 +8,7 @@ import spacy
 import srsly
 from helpers import han
 
-from spacy_han import explain
+from spacy_han import evaluate, explain
 
 pytestmark = pytest.mark.slow
 
@@ -79,3 +79,11 @@ def test_the_report_explains_mistakes_and_escapes_labels(show, tickets, tmp_path
     page = show((tmp_path / "a.html").read_text("utf-8"))
     assert page.locator(".truth strong").all_text_contents() == [MARKUP] and page.locator("svg circle").count()
     assert page.get_by_label("Evidence").is_checked()
+
+
+def test_the_table_of_labels_sorts(show, tickets):
+    rows = [("The app crashes.", "technical")] * 10 + [("It is late.", "delivery")] * 9 + [("A fee.", "billing")] * 11
+    page = show(evaluate(tickets / "model-best", rows).to_html())
+    for expected in ["delivery", "technical", "billing"], ["billing", "technical", "delivery"]:
+        page.get_by_role("button", name="Support").click()
+        assert page.locator(".sortable td:first-child").all_text_contents() == expected

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +33,20 @@ def arrow_table(schema: Any, batches: Iterable[Any], first: int = 0) -> Table:
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     cells = (row for batch in batches for row in zip(*map(_values, batch.columns)))
     rows = (Row(number, dict(zip(names, row))) for number, row in enumerate(cells, first))
-    return Table(names, rows, class_names={column: own for column, f in features.items() if (own := _class_names(f))})
+    class_names = {column: own for column, feature in features.items() if (own := _class_names(feature))}
+    return Table(names, rows, class_names=class_names, schema=schema)
 
 
 def _values(column: Any) -> list[Any]:
     import pyarrow as pa
 
-    if getattr(column.type, "unit", None) == "ns":  # Python's own times stop at microseconds.
-        return [scalar if scalar.is_valid else None for scalar in column]
-    values = column.to_pylist()
-    return [None if pairs is None else dict(pairs) for pairs in values] if pa.types.is_map(column.type) else values
+    # Python's own times stop at microseconds, and at the year 9999.
+    with suppress(OverflowError, ValueError):
+        if getattr(column.type, "unit", None) != "ns":
+            values, kind = column.to_pylist(), column.type
+            is_object = pa.types.is_map(kind) and not pa.types.is_temporal(kind.key_type)
+            return [None if pairs is None else dict(pairs) for pairs in values] if is_object else values
+    return [scalar if scalar.is_valid else None for scalar in column]
 
 
 def _class_names(feature: Any) -> list[str]:

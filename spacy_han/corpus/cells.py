@@ -3,19 +3,24 @@
 import ast
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .labels import Labels, as_flag, as_probability, label_key, spelling
+from .labels import Labels, as_flag, as_probability, common_spellings, label_key, merge_labels, spelling
 
 _NUMBER = r"[-+]?\d+(?:\.\d*)?"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_LIST = re.compile(r"""\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.*)?\)|[({]\s*(['"].*)[)}]""", re.DOTALL)
+_LIST = re.compile(
+    r"""\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.*)?\)|[({]\s*(['"].*)[)}]|\(([\d.]+(?:,\s*[\d.]+)+)\)|set\(()\)""",
+    re.DOTALL,
+)
 _OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:.*\}}", re.DOTALL)
-_RANGE = re.compile(rf"\[\s*({_NUMBER})\s*,\s*({_NUMBER})\s*\]")
+_RANGE = re.compile(rf"[\[(]\s*({_NUMBER}|-inf)\s*(?:,\s*({_NUMBER}|inf)|\+)\s*[\])]")
+_SCALAR = rf"(?:{_NUMBER}|True|False)"
 _ITEM = re.compile(
-    rf"\s*(?:(?P<quoted>{_QUOTED})|(?P<number>{_NUMBER})(?=[\s\d.+-]*$)|(?P<bare>[^,;，'\"\s][^,;，]*))\s*[,;，]?"
+    rf"\s*(?:u?(?P<quoted>{_QUOTED})|(?P<number>{_SCALAR})(?=(?:\s+{_SCALAR})*$)|(?P<bare>[^,;，、'\"\s][^,;，、]*))"
+    r"\s*[,;，、]?"
 )
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
 
@@ -29,35 +34,30 @@ class LabelReader:
         self.written: dict[str, set[str]] = defaultdict(set)
         """For each label, the ways in which it was written."""
         self.are_ranges = False
-        lists = [items for cell in sample if (items := self._try_items(cell)) is not None]
-        is_binary = all(
-            as_flag(item) is not None and spelling(item).lower() not in ("yes", "no") for one in lists for item in one
-        )
-        self.are_flags = is_binary and len({len(one) for one in lists}) == 1 and len(lists[0]) > 1
-        bounds = [
-            _RANGE.fullmatch(cell.strip()) for cell in sample if isinstance(cell, str) and _LIST.fullmatch(cell.strip())
-        ]
-        self.are_ranges = (
-            not self.are_flags
-            and not separator
-            and bool(bounds)
-            and all(b and float(b[1]) < float(b[2]) for b in bounds)
-        )
+        lists = [items for cell in sample if (items := self._try_items(cell))]
+        values = [item for one in lists for item in one]
+        is_vector = len({len(one) for one in lists}) == 1 and len(lists[0]) > 1
+        is_vector &= all(as_probability(v) is not None and spelling(v).lower() not in ("yes", "no") for v in values)
+        is_binary = is_vector and None not in map(as_flag, values)
+        brackets = {cell.strip() for cell in sample if isinstance(cell, str) and _LIST.fullmatch(cell.strip())}
+        self.are_ranges = not (is_binary or separator or self._are_codes(values)) and _are_ranges(brackets)
+        self.are_flags = is_vector and not self.are_ranges
 
     def __call__(self, cell: Any) -> tuple[Labels, bool] | None:
         """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
         if isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()):
             cell = _read_object(cell.strip())
         if isinstance(cell, dict):
-            values = {self._name(name, code=False): as_probability(v) for name, v in cell.items() if spelling(v)}
+            # A converted corpus has the names already, and they may look like codes.
+            is_named = not self.strict and self.names and set(cell) <= set(self.names.values())
+            values = {
+                k if is_named else self._name(k, code=False): as_probability(v) for k, v in cell.items() if spelling(v)
+            }
             for name, value in values.items():
                 if value is None:
                     raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")
             return (values, False) if values else None  # type: ignore[return-value]
-        items = self._items(cell)
-        if items is None and self.separator:
-            items = (cell if isinstance(cell, str) else spelling(cell)).split(self.separator)
-        if items is None:
+        if (items := self._split(cell)) is None:
             return ({name: 1.0}, True) if (name := self._name(cell)) else None
         if any(isinstance(item, list | tuple | dict) for item in items):
             raise ValueError("a list of labels holds another list or object. Give plain names")
@@ -66,7 +66,7 @@ class LabelReader:
         return dict.fromkeys(filter(None, map(self._name, items)), 1.0), True
 
     def _flags(self, items: list[Any]) -> Labels:
-        names, flags = list(filter(None, self.names.values())), list(map(as_flag, items))
+        names, flags = list(filter(None, self.names.values())), list(map(as_probability, items))
         if len(names) != len(items) or None in flags:
             raise ValueError(f"the labels are a vector of {len(items)} flags. Name them, in order, with `label_names=`")
         return dict(zip(names, flags))  # type: ignore[arg-type]
@@ -83,9 +83,19 @@ class LabelReader:
             self.written[name].add(str(value).strip())
         return name
 
+    def _are_codes(self, values: list[Any]) -> bool:
+        return all(spelling(value) in self.names for value in values)
+
+    def _split(self, cell: Any) -> list[Any] | None:
+        items = self._items(cell)
+        if items is None and self.separator and not isinstance(cell, dict):
+            text = cell if isinstance(cell, str) else spelling(cell)
+            return text.split(self.separator) if text.strip() else []
+        return items
+
     def _try_items(self, cell: Any) -> list[Any] | None:
         try:
-            return self._items(cell)
+            return self._split(cell)
         except ValueError:  # It is reported with its row, later.
             return None
 
@@ -115,6 +125,14 @@ class LabelReader:
         ]
 
 
+def _are_ranges(cells: set[str]) -> bool:
+    """Ranges rise and do not overlap, unlike pairs of class codes."""
+    found = list(map(_RANGE.fullmatch, cells))
+    spans = sorted({(float(one[1]), float(one[2] or "inf")) for one in found if one})
+    ends = [end for span in spans for end in span]
+    return bool(found) and all(found) and ends == sorted(ends) and all(low < high for low, high in spans)
+
+
 def _unquote(quoted: str) -> str:
     return _read_object(quoted) if "\\" in quoted else quoted[1:-1]
 
@@ -131,6 +149,8 @@ def _read_object(text: str) -> Any:
 
 def vote(answers: Sequence[tuple[Labels, bool]]) -> tuple[Labels, bool] | None:
     """Several answers about one text, by majority for each label. A tied label is unknown. None if all are."""
+    common = common_spellings(Counter(label for labels, _ in answers for label in labels))
+    answers = [(merge_labels(labels, common.__getitem__), complete) for labels, complete in answers]
     votes: dict[str, list[float]] = {}
     for label in dict.fromkeys(label for labels, _ in answers for label in labels):
         votes[label] = [labels.get(label, 0.0) for labels, complete in answers if complete or label in labels]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..errors import HanError
+from ..errors import HanError, warn
 from .labels import as_flag, as_numbers, spelling
 from .options import ReadOptions
 from .tables import Row, Table
@@ -60,23 +60,24 @@ def label_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
     return _tier(names, _tiers(options.label_column, (options.remembered or options).label_column, LABEL_NAMES))
 
 
+def column_named(names: list[str], wanted: str, by_position: bool = True) -> str | None:
+    matches = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
+    if not matches and by_position and wanted in map(str, range(1, len(names) + 1)):
+        return names[int(wanted) - 1]
+    return matches[0] if len(matches) == 1 else None
+
+
 def find_columns(source: str, table: Table, sample: list[Row], options: ReadOptions, labelled: bool) -> Columns:
     names = table.columns
     listing = "Its columns are: " + ", ".join(repr(name[:40]) for name in names[:40]) + "."
-
-    def named(wanted: str, by_position: bool) -> str | None:
-        matches = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
-        if not matches and by_position and wanted in map(str, range(1, len(names) + 1)):
-            return names[int(wanted) - 1]
-        return matches[0] if len(matches) == 1 else None
 
     def choose(what: str, settled: str | None, usual: list[str]) -> list[Any]:
         """The columns that the user names; the model's, if they are all there; the format's; or the usual ones."""
         given, remembered = (getattr(own, f"{what}_column", ()) for own in (options, options.remembered))
         for wanted in given:
-            if named(wanted, True) is None:
+            if column_named(names, wanted) is None:
                 raise HanError(f"No single column of {source} is named {wanted!r}. {listing} Use `{what}_column=`.")
-        found = [named(wanted, bool(given) or not usual) for wanted in given or remembered]
+        found = [column_named(names, wanted, bool(given) or not usual) for wanted in given or remembered]
         if found and None not in found:
             return found
         if settled or len(usual) == 1:
@@ -92,7 +93,16 @@ def find_columns(source: str, table: Table, sample: list[Row], options: ReadOpti
     text = choose("text", table.text, names if names == ["column 1"] else _tier(names, TEXT_NAMES))
     if not labelled:
         return Columns(text, [])
-    return Columns(text, choose("label", table.label, _tier([n for n in names if n not in text], LABEL_NAMES)))
+    others = [name for name in names if name not in text]
+    labels = choose("label", table.label, _tier(others, LABEL_NAMES))
+    if (
+        labels == ["cats"]
+        and "predicted" in names
+        and not options.label_column
+        and (own := _tier(others, LABEL_NAMES[1:]))
+    ):
+        warn(f"The labels of {source} are read from 'cats', which a model wrote. For {own[0]!r}, give `label_column=`.")
+    return Columns(text, labels)
 
 
 def _advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:

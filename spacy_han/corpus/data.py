@@ -6,6 +6,8 @@ import os
 import random
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -33,14 +35,14 @@ class Data:
         self.given, self.part = data, part
         files = find_files(data, labelled=labelled)
         self.paths, self.sources, empty = list(files), [], None
-        readers: list[Any] = [
-            (str(path), partial(_read, path, own, options, part, labelled)) for path, own in files.items()
-        ]
-        for path in files:
+        readers: list[Any] = []
+        for path, own_part in files.items():
             check_packed(path)
-        for name, read in readers or [open_values(data, role and f"{role} ")]:
+            own = _options_for(path, options) if labelled and len(files) > 1 else options
+            readers.append((str(path), partial(_read, path, own_part, own, part, labelled), own))
+        for name, read, own in readers or [(*open_values(data, role and f"{role} "), options)]:
             try:
-                self.sources.append(Source(name, read, options, labelled=labelled, part=part))
+                self.sources.append(Source(name, read, own, labelled=labelled, part=part))
             except NoRows as error:  # One of several files may well be empty.
                 empty = error
         if empty and not self.sources:
@@ -58,6 +60,19 @@ class Data:
             raise HanError(" ".join([f"There is no {kind} with both a text and a label in {self.name}.", *notes]))
         for note in notes:
             warn(note)
+
+
+def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
+    """A file from `suggest` has a layout of its own, whatever the options say of the files beside it."""
+    if not (options.text_column or options.label_column or options.no_header or options.encoding):
+        return options
+    # As remembered options, they apply only where the file fits them.
+    own = ReadOptions(label_names=options.label_names, multi_label=options.multi_label).remembering(options.keywords())
+    with suppress(HanError):
+        columns = read_table(path, own, labelled=True).columns
+        if "guess" in columns[:-1] and columns[-1] in (*options.label_column, "label"):
+            return replace(own, label_column=tuple(columns[columns.index("guess") + 1 :]))
+    return options
 
 
 def _read(path: Path, own: str | None, options: ReadOptions, part: str | None, labelled: bool) -> Table:
@@ -95,7 +110,11 @@ def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
             return {path: None}
         raise HanError(f"{path} holds both tables and folders. Give a pattern such as '{path}/*{tables[0].suffix}'.")
     parts = {table: PART_NAMES.get(re.split(r"[-_.]", table.name.lower())[0]) for table in tables}
-    return parts if "train" in parts.values() and None not in parts.values() else dict.fromkeys(tables)
+    if "train" not in parts.values():
+        return dict.fromkeys(tables)
+    if (stray := next((table for table, part in parts.items() if not part), None)) and labelled:
+        warn(f"{stray} is not named for a part, so all tables in {path} are read as one. Move it to keep the parts.")
+    return dict.fromkeys(tables) if stray else parts
 
 
 def sample(records: Iterable[Record], count: int) -> list[Record]:

@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import HanError
 from .columns import text_names
 from .grids import count_filled, find_header, known_names, to_table, usual_width
-from .opening import MAX_LINE, encoding_of, read_lines, suffix
+from .opening import MAX_LINE, encoding_of, is_spark_part, read_lines, suffix
 from .options import ReadOptions
 from .tables import SAMPLE_ROWS, Row, Table
 
@@ -31,9 +31,10 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
         lines = enumerate(read_lines(path, encoding), 1)
         return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
     at = find_header(cells, options) if cells else 0
-    # A space after each delimiter, if the header has them, is no part of a cell.
+    # A space after a delimiter is no part of a cell, if the header has them or one comes before a quote.
     plain = cells[at] if cells else []
     spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:] if cell)
+    spaced |= delimiter != "\t" and any(re.fullmatch(' +"[^"]*"?', cell) for row in cells for cell in row[1:])
     rows = islice(_rows(path, encoding, delimiter, spaced), bool(declared), None)
     is_named = not labelled and bool(text_names(plain, options))  # Then nothing is gained by doubting it.
     if delimiter != "\t" or options.no_header or is_named:
@@ -72,7 +73,7 @@ def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bo
         return 0, False, False, 0
     header, width = cells[find_header(cells, options)], usual_width(cells)
     steady = sum(count_filled(row) == width for row in cells) / sum(map(any, cells)) if width > 1 else 0
-    fits = all(not count_filled(row[len(header) :]) for row in cells)
+    fits = all(len(row) <= len(header) for row in cells)
     # Commas are common in text and tabs are not, so tabs on most lines settle it.
     return (
         known_names(header, options),
@@ -85,9 +86,12 @@ def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bo
 def _is_table(cells: list[list[str]], delimiter: str, options: ReadOptions) -> bool:
     """A text file is a text a line, unless it has tabs or a first line that names a text column."""
     widths = {len(row) for row in cells if row}
-    if options.text_column or options.no_header or delimiter == "\t" and usual_width(cells) > 1:
+    if options.text_column or delimiter == "\t" and usual_width(cells) > 1:
         return True
-    return len(widths) == 1 and widths != {1} and bool(text_names(cells[0], options))
+    if len(widths) != 1 or widths == {1}:
+        return False
+    is_prose = any(cell.startswith(" ") for cell in cells[0]) and known_names(cells[0], options) < 2
+    return options.no_header or bool(text_names(cells[0], options)) and not is_prose
 
 
 def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | None:
@@ -130,13 +134,16 @@ def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[t
                 yield number, cells
             return
         except csv.Error as error:
-            if not lines[-1].rstrip("\r\n").endswith((" ", "\t")) or not lines[-1].rstrip().endswith('"'):
+            if is_spark_part(path) and '\\"' in lines[-1]:  # Spark puts a backslash before a quote.
+                last = re.sub(r'\\([\\"])', lambda found: found[1].replace('"', '""'), lines[-1])
+            elif re.search(r'"[ \t]+[\r\n]*$', lines[-1]):  # Spaces after a row's closing quote are in no cell.
+                last = lines[-1].rstrip() + "\n"
+            else:
                 raise HanError(
                     f"{path}, row {number + 1} (line {line_number}) has a broken quote. "
                     'Close the quote, and write any quote inside a text twice ("").'
                 ) from error
-            # Spaces after a row's closing quote are not part of any cell.
-            source = chain([*lines[:-1], lines[-1].rstrip() + "\n"], source)  # type: ignore[assignment]
+            source = chain([*lines[:-1], last], source)  # type: ignore[assignment]
             lines.clear()
 
 

@@ -13,7 +13,7 @@ from .arrow import read_parquet
 from .delimited import read_delimited
 from .docbins import docbin_files, holds_docbins, read_entries
 from .jsonfiles import read_json
-from .opening import encoding_of, is_hidden, read_lines, suffix
+from .opening import encoding_of, is_hidden, is_spark_part, read_lines, suffix
 from .options import ReadOptions
 from .spreadsheets import read_spreadsheet
 from .tables import PART_NAMES, GivenTokens, Row, Table, given_tokens, locate, table_of
@@ -82,9 +82,10 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
 
 
 def tables_in(folder: Path, pattern: str = "*") -> list[Path]:
-    """Spark's own files, such as _SUCCESS, start with an underscore."""
-    found = (path for path in _visible(folder, pattern) if not path.name.startswith("_") and path.is_file())
-    return [path for path in found if path.suffix.lower() != ".zip" and suffix(path) in TABLE_SUFFIXES]
+    """Without the notes that Spark and Hugging Face keep beside them, such as _SUCCESS."""
+    found = (path for path in _visible(folder, pattern) if not path.name.startswith(("_", "dataset_info")))
+    files = (path for path in found if path.is_file() and path.suffix.lower() != ".zip")
+    return [path for path in files if suffix(path) in TABLE_SUFFIXES or is_spark_part(path)]
 
 
 def _partitions(path: Path, options: ReadOptions, labelled: bool) -> Iterator[Row]:

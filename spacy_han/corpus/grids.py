@@ -31,19 +31,32 @@ def known_names(cells: Cells, options: ReadOptions) -> int:
     return bool(text_names(short, options)) + bool(label_names(short, options))
 
 
+def _header_width(cells: Cells) -> int:
+    """pandas leaves the cell above its index empty."""
+    return count_filled(cells) + (count_filled(cells[:1]) < count_filled(cells[1:2]))
+
+
 def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
-    """The first row, unless it is a title: narrower than the header, or parted from it by an empty row."""
+    """The first row, unless it is a title: narrower than the header, or above a row with better names."""
     filled = [i for i, cells in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(cells)]
 
     def can_head(i: int) -> bool:
-        narrower = all(count_filled(sample[j]) < count_filled(sample[i]) for j in filled if j < i)
-        return narrower or not count_filled(sample[i - 1]) and known_names(sample[i], options) > 1
+        above = [sample[j] for j in filled if j < i]
+        if all(_header_width(cells) < _header_width(sample[i]) for cells in above):
+            return True
+        names, is_parted = known_names(sample[i], options), not count_filled(sample[i - 1])
+        earlier = [cell for cells in above for cell in cells if len(str(cell)) < 100]
+        is_better = not set(text_names([*earlier, *sample[i]], options)) & set(earlier)
+        return names + is_parted + is_better > 2 and count_filled(sample[i]) > 1
 
     width = usual_width(sample)
     candidates = list(filter(can_head, filled))
     named = [i for i in candidates if known_names(sample[i], options) and (len(sample[i]) > 1 or width == 1)]
-    best = max(named, key=lambda i: (known_names(sample[i], options), count_filled(sample[i]) > 1), default=None)
-    return next((i for i in candidates if count_filled(sample[i]) >= width), 0) if best is None else best
+    if named:
+        return max(named, key=lambda i: (known_names(sample[i], options), count_filled(sample[i]) > 1))
+    if any(map(str.isdigit, options.text_column)):  # No name can confirm the header, so only an empty row does.
+        candidates = [i for i in candidates if i == filled[0] or not count_filled(sample[i - 1])]
+    return next((i for i in candidates if _header_width(sample[i]) >= width), 0)
 
 
 def unique_names(header: Iterable[Any]) -> list[str]:

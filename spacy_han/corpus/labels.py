@@ -11,7 +11,7 @@ from typing import Any
 Labels = dict[str, float]
 """Labels that a row names, and their probabilities. A value of 0 says outright that the label does not apply."""
 
-_WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:\.0+|,00?)")
+_WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:\.0*|,00?)")
 _FLAGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
 
 

@@ -1,6 +1,7 @@
 """The names of labels that the data gives as codes."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,15 @@ def _read(path: Path, options: ReadOptions) -> Any:
         return found.get("id2label", found) if isinstance(found, dict) else found if isinstance(found, list) else []
     rows = [list(map(spelling, row.fields.values())) for row in read_table(path, options, labelled=True).rows]
     rows = [[cell for cell in row if cell] for row in rows if any(row)]
+    if rows and rows[0][0].lower() in ("code", "id", "label", "index", "name", "class", "value", "key"):
+        del rows[0]
     if any(len(row) < 2 for row in rows):
-        return [", ".join(row) for row in rows]
-    has_header = rows and (rows[0][0].lower() in ("code", "id", "label", "index", "name", "class", "value", "key"))
-    pairs = [(code, name) for code, name, *_ in rows[bool(has_header) :]]
+        lines = [", ".join(row) for row in rows]
+        coded = [found.groups() for line in lines if (found := re.fullmatch(r"(\d+)[:.=]? (.+)", line))]
+        if len(coded) < len(lines) or {int(code) for code, _ in coded} - set(range(len(lines) + 1)):
+            return lines
+        rows = list(map(list, coded))
+    pairs = [(code, name) for code, name, *_ in rows]
     if len(dict(pairs)) < len(pairs):
         raise HanError(f"{path} has a code twice. Give each one name.")
     return dict(pairs)

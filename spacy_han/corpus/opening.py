@@ -21,6 +21,7 @@ MAX_LINE = 32_000_000
 # Text packs to about a tenth of its size. A file past both of these limits is built to exhaust memory.
 _MAX_EXPANSION, _ALWAYS_FINE = 200, 128 << 20
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX|Thumbs\.db$|desktop\.ini$)")
+_NOTES = re.compile(r"(^|/)(readme|licen[cs]e)(\.txt)?$|\.(md|rst|pdf|docx?|html?|png|jpe?g)$")
 _SIGNATURES = {
     b"PK\x03\x04": "a workbook or a zip. End its name in .xlsx or .zip",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook. End its name in .xls",
@@ -32,6 +33,10 @@ _HALF = "holds half of a character, as when an emoji is cut in two. Remove it."
 
 def is_hidden(name: str) -> bool:
     return bool(_HIDDEN.search(name))
+
+
+def is_spark_part(path: Path) -> bool:
+    return bool(re.match(r"part-\d{5}", path.name))
 
 
 def is_gzipped(path: Path) -> bool:
@@ -48,7 +53,7 @@ def suffix(path: Path) -> str:
 
 def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
     names = [name for name in archive.namelist() if not name.endswith("/") and not is_hidden(name)]
-    names = [name for name in names if not re.match("readme|licen[cs]e", Path(name).name.lower())] or names
+    names = [name for name in names if not _NOTES.search(name.lower())] or names
     if len(names) != 1:
         raise HanError(f"{path} holds {len(names)} files, such as {names[:3]}. Unpack it, and give the one to read.")
     return names[0]

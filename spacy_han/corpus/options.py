@@ -43,9 +43,10 @@ class ReadOptions:
         return cls(_names(text_column), _names(label_column), label_separator, encoding, sheet, no_header, names)
 
     def keywords(self) -> dict[str, Any]:
-        """The options that were given, as `of` takes them."""
+        """The options that were given or are remembered, as `of` takes them."""
         given = {name: getattr(self, name) for name in signature(self.of).parameters}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items() if value}
+        given = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items() if value}
+        return (self.remembered.keywords() if self.remembered else {}) | given
 
     def remembering(self, keywords: dict[str, Any]) -> "ReadOptions":
         known = signature(self.of).parameters  # A later release may store more.

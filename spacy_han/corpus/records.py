@@ -75,7 +75,8 @@ class Source:
                 )
             return table._replace(rows=chain(sample, table.rows)), sample
 
-        return sampled(adapt(*sampled(self._read()), self.options, labelled=self.labelled))
+        table, sample = sampled(self._read())
+        return sampled(adapt(self.name, table, sample, self.options, labelled=self.labelled))
 
     def _label_reader(self, sample: list[Row]) -> LabelReader:
         options, own = self.options, self.table.class_names.get("".join(self.columns.labels), [])

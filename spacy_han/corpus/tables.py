@@ -41,6 +41,8 @@ class Table(NamedTuple):
     """These two are the columns to read, where the format settles that."""
     class_names: Mapping[str, list[str]] = {}
     """For a column of codes from 0. -1 is no label."""
+    schema: Any = None
+    """Arrow's, where the format has one."""
     has_header: bool = False
     """Whether a first row of cells was taken for the columns' names."""
     one_row_an_answer: bool = False

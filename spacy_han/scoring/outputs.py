@@ -3,20 +3,16 @@
 import csv
 import gzip
 import json
-import math
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
+from ..corpus.exports.own import inert
 from ..corpus.frames import is_a
 from ..corpus.opening import is_gzipped, suffix
 from ..errors import HanError
 
 Fields = dict[str, Any]
-
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def _json(value: Any) -> str:
@@ -29,11 +25,6 @@ def _as_text(value: Any) -> str:
     return "" if value is None else _json(value) if isinstance(value, list | dict) else str(value)
 
 
-def inert(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
-
-
 class JsonLines:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -44,8 +35,10 @@ class JsonLines:
     def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
         with self._open(draft, "utf-8") as file:
             for row in (row for batch in batches for row in batch):
-                valid = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
-                file.write(_json(valid) + "\n")
+                line = _json(row)
+                if "NaN" in line or "Infinity" in line:  # JSON has neither.
+                    line = _json(json.loads(line, parse_constant=lambda _: None))
+                file.write(line + "\n")
 
     def _open(self, draft: Path, encoding: str) -> IO[str]:
         opener: Any = gzip.open if is_gzipped(self.path) else open
@@ -74,10 +67,17 @@ class Csv(JsonLines):
 
 class Parquet:
     def __init__(self, path: Path) -> None:
+        self.given: Fields = {}
+        """The input's own Arrow types, which columns keep for as long as their values fit."""
+        self.metadata: dict[bytes, bytes] = {}
         self.schemas: Fields = {}
         """For each column; None where its values have no one type, and are written as text."""
         self._huge: set[str] = set()
         """Columns with whole numbers that a float cannot hold."""
+
+    def keep_types(self, schema: Any, renamed: dict[str, str]) -> None:
+        self.given = {renamed.get(field.name, field.name): field.type for field in schema}
+        self.metadata = {key: value for key, value in (schema.metadata or {}).items() if key == b"huggingface"}
 
     def survey(self, rows: list[Fields]) -> None:
         import pyarrow as pa
@@ -85,7 +85,11 @@ class Parquet:
         for name in dict.fromkeys(name for row in rows for name in row):
             values = [row.get(name) for row in rows]
             try:
-                table = pa.table({name: values})
+                pa.array(values if name in self.given else [], self.given.get(name))
+            except (pa.ArrowException, OverflowError, TypeError):
+                del self.given[name]
+            try:
+                table = pa.table({"values": values})
                 known = self.schemas.setdefault(name, table.schema)
                 # Arrow would quietly make a date of a time, if the column starts with a date.
                 if known is not None and all(map(_is_kept, values, table[0])):
@@ -103,13 +107,22 @@ class Parquet:
         # Parquet cannot store an object that has no fields.
         textual = {name for name, own in self.schemas.items() if own is None or "struct<>" in str(own)}
         textual |= {name for name in self._huge - textual if pa.types.is_floating(self.schemas[name][0].type)}
-        schema = pa.schema((name, pa.string()) if name in textual else own[0] for name, own in self.schemas.items())
+        textual -= set(self.given)
+        types = {
+            name: pa.string() if name in textual else self.given[name] if name in self.given else own[0].type
+            for name, own in self.schemas.items()
+        }
+        schema = pa.schema(zip(map(_valid_text, types), types.values()), self.metadata)
+
+        def column(name: str, rows: list[Fields]) -> list[Any]:
+            values = [row.get(name) for row in rows]
+            return [one if one is None else _valid_text(one) for one in values] if name in textual else values
+
         with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
             for batch in batches:
-                rows = [
-                    {k: _valid_text(v) if k in textual and v is not None else v for k, v in r.items()} for r in batch
-                ]
-                writer.write_table(pa.Table.from_pylist(rows, schema))
+                writer.write_table(
+                    pa.table([pa.array(column(name, batch), types[name]) for name in types], schema=schema)
+                )
 
 
 def _is_kept(value: Any, stored: Any) -> bool:

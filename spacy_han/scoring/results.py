@@ -12,7 +12,9 @@ from ..corpus.options import ReadOptions
 from ..corpus.records import Record
 from ..errors import log
 from ..files import check_outputs, check_replaceable, locked, replacing
-from .outputs import Fields, choose_output
+from .outputs import Fields, Parquet, choose_output
+
+_OPTIONAL = ("decision", "confidence", "top_sentences")
 
 
 class Result(NamedTuple):
@@ -21,22 +23,34 @@ class Result(NamedTuple):
 
 
 class Results:
-    """`sample` has a typical value for each of our columns, from which a file takes their types."""
+    """`sample` has a typical value for each of our columns, from which a file takes their types.
 
-    def __init__(self, data: Data, output: str | PathLike | None, sample: Fields, *, force: bool) -> None:
-        self._own = sample
+    An input column with one of our names, or a `reserved` one, is kept under another.
+    """
+
+    def __init__(
+        self, data: Data, output: str | PathLike | None, sample: Fields, *, force: bool, reserved: Sequence[str] = ()
+    ) -> None:
+        self._own, self._reserved = sample, reserved
         self.data, self.output = data, Path(output) if output else None
         check_outputs([self.output], data.paths)
         self.writer = self.output and choose_output(self.output)
         if self.output and not force:
             check_replaceable(self.output, self._is_earlier_output)
         self.sample = ({"source_file": ""} if len(data.sources) > 1 else {}) | sample
+        first, *others = (source.table.schema for source in data.sources)
+        if (
+            isinstance(self.writer, Parquet)
+            and first is not None
+            and all(one is not None and one == first for one in others)
+        ):
+            self.writer.keep_types(first, self._renamed(first.names))
 
     def _is_earlier_output(self, path: Path) -> bool:
-        """It has our columns, and nobody has filled in those that we leave empty."""
+        """It has our columns, and nobody has added one or filled in those that we leave empty."""
         names, rows, *_ = read_table(path, ReadOptions())
         blank = [name for name, value in self._own.items() if value is None]
-        ours = set(list(self._own)[:2]) <= set(names)
+        ours = set(list(self._own)[:2]) <= set(names) and names[-1] in {*self._own, *_OPTIONAL}
         return ours and not (blank and any(row.fields.get(name) not in (None, "") for row in rows for name in blank))
 
     def survey(self, records: Sequence[Record]) -> None:
@@ -84,9 +98,7 @@ class Results:
         return {renamed.get(name, name): value for name, value in record.row.fields.items()}
 
     def _renamed(self, names: Collection[Any]) -> dict[str, str]:
-        """A column of the input that has one of our names is kept under another."""
-
         def free(name: str) -> str:
             return free(f"input_{name}") if name in self.sample or name in names else name
 
-        return {name: free(name) for name in self.sample if name in names}
+        return {name: free(name) for name in (*self.sample, *self._reserved) if name in names}

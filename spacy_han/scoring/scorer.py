@@ -81,9 +81,11 @@ class AnyScorer:
             self._only = getattr(self.nlp.get_pipe(component), "labels", None)
 
     def read(self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = "") -> Data:
+        return Data(data, self.as_trained(options), labelled=labelled, part=part, role=role)
+
+    def as_trained(self, options: ReadOptions) -> ReadOptions:
         """With the options that the model was trained with, wherever they fit."""
-        options = replace(options, **self._expectations()).remembering(self.reading)
-        return Data(data, options, labelled=labelled, part=part, role=role)
+        return replace(options, **self._expectations()).remembering(self.reading)
 
     def _expectations(self) -> dict[str, Any]:
         return {}

@@ -60,8 +60,11 @@ def suggest(
     scorer = Scorer(nlp, component, workers.own_gpu)
     records = scorer.read(unlabelled, options, labelled=False)
     # Under the name and in the form that the first file has, so that one set of options reads both.
-    columns, separator = scorer.reading.get("label_column") or ["label"], scorer.reading.get("label_separator")
-    results = Results(records, output, {"guess": "", **dict.fromkeys(columns)}, force=force)
+    columns = [name for name in scorer.reading.get("label_column", ()) if not name.isdigit()] or ["label"]
+    separator = scorer.reading.get("label_separator")
+    results = Results(
+        records, output, {"guess": "", **dict.fromkeys(columns)}, force=force, reserved=["cats", "accept"]
+    )
     seen = set()
     if exclude is not None:
         known = scorer.read(exclude, ReadOptions(encoding=options.encoding), labelled=False, role="exclude")

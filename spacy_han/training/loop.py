@@ -12,7 +12,7 @@ from spacy.training.loop import create_before_to_disk_callback, subdivide_batch
 from spacy.util import registry, resolve_dot_names
 
 from ..bridge.model import NON_FINITE
-from ..bridge.pipes import Component, thinc_models
+from ..bridge.pipes import Component, classifiers, thinc_models
 from ..corpus.reader import sample_docs, survey
 from ..errors import HanError, log
 from ..progress import progress_bar, showing_progress
@@ -117,12 +117,20 @@ def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Rank
 def _restore(nlp: Language, training: dict[str, Any], folder: RunFolder) -> Progress:
     if not folder.checkpoint.exists():
         return Progress()
+    # Loading builds new branches, and one that was solved must still take no steps.
+    solved = [branch.solved for branch in _branches(nlp)]
     progress = load_checkpoint(folder.checkpoint, nlp, training["optimizer"])
+    for branch, was_solved in zip(_branches(nlp), solved):
+        branch.solved = was_solved
     if not folder.best.exists():
         if progress.finished:
             raise HanError(f"The run has finished, but {folder.best} is gone. Put it back, or use `force=True`.")
         progress.best_loss = None  # So that the next evaluation saves a model.
     return progress
+
+
+def _branches(nlp: Language) -> list[Any]:
+    return [branch for one in classifiers(nlp) for branch in one.classifier.branches]
 
 
 def _check_finite(component: Component) -> None:

@@ -47,7 +47,8 @@ def strings_to_keep(nlp: Language, corpus: Any) -> list[str] | None:
     orths, _ = count_keys((np.unique(entry.orths) for entry in entries), least=_MIN_DOCUMENTS_PER_WORD)
     words = {word.lower() for orth in orths.tolist() if (word := nlp.vocab[orth].text).isalpha()}
     base = nlp.config["paths"].get("base")
-    return sorted(words.union(srsly.read_json(Path(base, "vocab", "strings.json")) if base else ()))
+    earlier = srsly.read_json(Path(base, "vocab", "strings.json")) if base else ()
+    return sorted(words.union(filter(str.isalpha, earlier)))
 
 
 def build_wheel(nlp: Language, model: Path, out: Path, name: str, version: str | None) -> tuple[str, Path]:

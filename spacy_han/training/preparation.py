@@ -53,7 +53,7 @@ class Plan:
 
     @classmethod
     def of(cls, config: Config, base: Language | None = None) -> "Plan":
-        tokenizer, training = base or blank_pipeline(config), config.interpolate()["training"]
+        tokenizer, training = _copy(base) if base else blank_pipeline(config), config.interpolate()["training"]
         if not corpus_callback(config) and training["max_epochs"] <= 0 and not training["max_steps"]:
             raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
         built = spacy.util.load_model_from_config(config, auto_fill=True)
@@ -77,6 +77,11 @@ class Plan:
         self.descriptions = read_descriptions(data, ReadOptions(remembered=ReadOptions(encoding=options.encoding)))
 
 
+def _copy(nlp: Language) -> Language:
+    """A pipeline keeps every token that it meets, so the new rows go through a copy that is never saved."""
+    return spacy.util.load_model_from_config(nlp.config, auto_fill=True).from_bytes(nlp.to_bytes())
+
+
 def _is_small(rows: int, characters: int) -> bool:
     return rows <= SMALL_CORPUS and characters <= _MAX_CHARACTERS_TO_CROSS_VALIDATE
 
@@ -91,7 +96,7 @@ def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: Re
         size = len(rows), sum(item.characters for item in rows)
         converter.split(default_share=0 if plan.can_fold(*size) or plan.base and _is_small(*size) else 0.1)
         if plan.base:
-            _rehearse(plan, plan.base, converter)
+            _rehearse(plan, plan.tokenizer, converter)
         folder.start_over(options.text_column)
         converter.write(plan.tokenizer)
     if plan.encoder and (plan.descriptions or plan.base):

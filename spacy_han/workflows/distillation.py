@@ -90,12 +90,15 @@ def distill(
     workers.check(teacher)
     with open_run(out, gpu_id, resume=resume) as (folder, ranks, gpu_id):
         if ranks.writes:
-            trains_on = folder.resumes(force=force, resume=resume)
+            was_asking = resume and not force and folder.answers.exists() and not folder.checkpoint.exists()
+            trains_on = not was_asking and folder.resumes(force=force, resume=resume)
             scorer = AnyScorer(teacher, component, workers.own_gpu)
             plan = make_plan(config, lang or scorer.nlp.lang, seed, overrides)
             rows = _Rows.read(scorer, unlabelled, labelled, dev, options)
-            if not resume:
+            if force:  # The old checkpoint goes now, so that `resume` after a kill cannot hand back the old student.
                 remove(folder.answers)
+                remove(folder.checkpoint)
+            folder.answers.mkdir(parents=True, exist_ok=True)
             asked = Teacher(scorer, component, workers, folder.answers)
             answers = rows.ask(asked, extra_text, plan)
             if not trains_on:

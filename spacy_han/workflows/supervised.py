@@ -9,7 +9,7 @@ from spacy.language import Language
 
 from ..calls import public
 from ..corpus.options import ReadOptions
-from ..errors import HanError, log
+from ..errors import HanError, log, warn
 from ..files import write_json
 from ..report.terminal import format_metrics
 from ..scoring.evaluation import measure
@@ -84,6 +84,7 @@ def train(
             log.info(f"Resuming with {folder.config} and its corpus. The data and settings given now are not read.")
         elif ranks.writes:
             plan = make_plan(config, lang, seed, overrides, encoder=encoder, class_weights=class_weights, base=from_)
+            options = Scorer(plan.base).as_trained(options) if plan.base else options
             if label_descriptions is not None:
                 plan.describe_labels(label_descriptions, options)
             more_text = None if unlabelled is None else preparation.read_unlabelled(plan, unlabelled, options)
@@ -94,7 +95,10 @@ def train(
             folder.save_config(plan.config)
         ranks.from_writer()
         component = train_in(folder, ranks, gpu_id, precision)
-        return _finish(Scorer(folder.best, component), folder, ranks)
+        scorer = Scorer(folder.best, component)
+        if resume and precision not in (None, (scorer.classifier.abstention or {}).get("precision")):
+            warn("A resumed run keeps the precision that it began with, if any. To set another, use `calibrate`.")
+        return _finish(scorer, folder, ranks)
 
 
 def _finish(scorer: Scorer, folder: RunFolder, ranks: Ranks) -> Language:

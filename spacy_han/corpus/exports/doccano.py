@@ -1,5 +1,6 @@
 """doccano exports every row, labelled or not. Its CSV joins labels with #."""
 
+import re
 from collections.abc import Iterator
 
 from ..options import ReadOptions
@@ -19,7 +20,9 @@ def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
             labels = row.fields.get("label")
             if labels in ([], "", "[]") and not options.multi_label:
                 yield row._replace(skipped="not labelled yet (with `multi_label=True` they are negatives)")
-            elif isinstance(labels, str) and not options.label_separator and (not labels or all(labels.split("#"))):
+            elif (
+                isinstance(labels, str) and not options.label_separator and not re.search(r"(^|[\s#])#|#(\s|$)", labels)
+            ):
                 yield row._replace(answer=labels.split("#") if "#" in labels or not labels else labels)
             else:
                 yield row

@@ -12,15 +12,23 @@ from ..tables import Row, Table, table_of
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history"}
 
 
+class UnclearQuestion(Exception):
+    pass
+
+
 def recognises(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
-    nested = isinstance(sample[0].fields.get("data"), dict) and "text" not in names
+    nested = isinstance(sample[0].fields.get("data"), dict) and not text_names(names, options)
     return nested or {"annotation_id", "annotator"} <= set(names)
 
 
 def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
     if "annotation_id" in table.columns:
         others = [name for name in table.columns if name not in {*_BOOKKEEPING, *text_names(table.columns, options)}]
-        label = others[0] if len(others) == 1 and not label_names(table.columns, options) else None
+        likely = [name for name in others if name == "choice" or label_names([name], ReadOptions())] or others
+        # Imported columns stand beside the answers, and nothing tells them apart.
+        if labelled and len(likely) > 1 and not (options.remembered or options).label_column + options.label_column:
+            raise UnclearQuestion(likely[:10])
+        label = likely[0] if len(likely) == 1 else None
         rows = (row._replace(fields={name: _value(cell) for name, cell in row.fields.items()}) for row in table.rows)
         return table._replace(rows=rows, label=label, one_row_an_answer=True) if labelled else table
     if not labelled:

@@ -16,6 +16,10 @@ def recognises(names: list[str], sample: list[Row], options: ReadOptions) -> boo
     return any(answers) and all(answer in (*_ANSWERS, None, "") for answer in answers)
 
 
+def _is_single(config: object) -> bool:
+    return isinstance(config, dict) and config.get("choice_style") == "single"
+
+
 def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
     def rows() -> Iterator[Row]:
         for row in table.rows:
@@ -23,6 +27,8 @@ def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
             is_choice = fields.get("accept") not in (None, "")
             if answer == "ignore" or is_choice and answer == "reject":
                 yield row._replace(skipped="rejected or ignored in Prodigy")
+            elif fields.get("accept") == [] and _is_single(fields.get("config")):
+                yield row._replace(skipped="no label")
             elif is_choice or fields.get("label") in (None, ""):
                 yield row._replace(answer=fields.get("accept"))
             else:

@@ -301,7 +301,7 @@ def test_lines_of_prose_stay_whole(tmp_path):
 
 def test_a_tool_is_known_however_its_column_is_named(tmp_path):
     assert labels_of([{"text": "b", "label": "X", "answer": "reject"}], label_column=2) == [""]
-    content = "id,text,label,Comments\n1,a,x#y,[]\n2,b,Tier #1,[]"
+    content = "ID,TEXT,LABEL,COMMENTS\n1,a,x#y,[]\n2,b,Tier #1,[]"
     assert read(tmp_path, content, label_column="Label") == [("a", "x+y"), ("b", "Tier #1")]
     with pytest.raises(HanError, match="'label', 'choice'.*a.csv"):
         read(tmp_path, "annotation_id,annotator,label,choice,text\n1,1,old,new,a")

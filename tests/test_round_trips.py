@@ -9,7 +9,7 @@ import pytest
 import spacy
 from helpers import FAST, make_rows, scores
 
-from spacy_han import HanError, distill, evaluate, predict, suggest, train
+from spacy_han import HanError, distill, evaluate, explain, predict, suggest, train
 from spacy_han.corpus.data import Data
 from spacy_han.corpus.options import ReadOptions
 from spacy_han.training import loop
@@ -97,6 +97,10 @@ def test_predictions_as_labels(name, tickets, tmp_path):
     with pytest.warns(match="a model wrote"):
         ((text, labels),) = labelled(tmp_path / name)
     assert text == "- so what" and list(labels.values()) == [1]
+
+
+def test_explain_takes_the_folder_that_train_leaves(tickets):
+    assert explain(tickets / "model-best", "The parcel is late.").label == "delivery"
 
 
 def test_predictions_that_someone_has_added_to_are_kept(coded, tmp_path):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 
+from ..bridge.loading import Model, load_pipeline
 from ..bridge.pipes import Component, find_classifier
 from ..errors import HanError
 from ..features.tokens import Tokens
@@ -90,7 +90,7 @@ def check_method(method: str) -> None:
 
 
 def explain(
-    nlp: Language, text: str | Doc, label: str | None = None, *, component: str | None = None, method: str = "gradient"
+    nlp: Model, text: str | Doc, label: str | None = None, *, component: str | None = None, method: str = "gradient"
 ) -> Explanation:
     """Score every token and sentence for or against `label`, by default the most probable one.
 
@@ -101,7 +101,7 @@ def explain(
 
 
 def explain_many(
-    nlp: Language,
+    nlp: Model,
     texts: Iterable[str | Doc],
     label: str | None = None,
     *,
@@ -110,6 +110,7 @@ def explain_many(
     batch_size: int = 64,
 ) -> list[Explanation]:
     """`explain` for each of `texts`, in batches."""
+    nlp = load_pipeline(nlp)
     classifier = find_classifier(nlp, component)
     labels = classifier.labels
     if isinstance(texts, str | Doc):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from spacy.language import Language
 
+from ..bridge.loading import Model
 from ..calls import public
 from ..corpus.data import Data, sample
 from ..corpus.labels import label_key, sort_labels
@@ -25,7 +26,7 @@ from ..progress import progress_bar
 from ..report.heatmap import View, check_report_outputs, inline_frame, render_report
 from ..report.metrics import abstention_metrics, are_right, compute_metrics, decide, paired_difference
 from ..report.terminal import format_metrics
-from .scorer import Model, Scorer, texts_of
+from .scorer import Scorer, texts_of
 
 _MISTAKES_SHOWN = 20
 _CHANGES_SHOWN = 10

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..bridge.loading import Model
 from ..calls import public
 from ..corpus.options import ReadOptions
 from ..corpus.records import Record, in_batches
@@ -15,7 +16,7 @@ from ..progress import progress_bar
 from ..report.metrics import decide
 from .outputs import Fields
 from .results import Result, Results
-from .scorer import Model, Scored, Scorer
+from .scorer import Scored, Scorer
 from .workers import Workers
 
 _MANY_LABELS = 20

@@ -1,19 +1,15 @@
 """A pipeline that scores batches of texts in constant memory."""
 
-import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import spacy
-from spacy.language import Language
 from spacy.tokens import Doc
 
-from ..bridge.devices import use_gpu
+from ..bridge.loading import Model, load_pipeline
 from ..bridge.pipes import find_classifier
 from ..corpus.data import Data
 from ..corpus.labels import as_numbers, label_key, merge_labels, true_labels
@@ -24,32 +20,10 @@ from ..decisions import get_confidence
 from ..errors import HanError
 from ..explanation.api import explain_many
 
-Model = Language | str | os.PathLike
-"""A pipeline, its folder, or its installed name."""
 Text = tuple[str, GivenTokens | None]
 
 # The first texts run outside a memory zone, so that the tokenizer's cache can learn the common words.
 _WARM_UP_CHARACTERS = 3_000_000
-
-
-def load_pipeline(model: Model, gpu_id: int = -1) -> Language:
-    if isinstance(model, Language):
-        if gpu_id >= 0:
-            raise HanError("A loaded pipeline stays on its device. With `gpu_id=`, give its folder or its name.")
-        return model
-    if not isinstance(model, str | os.PathLike):
-        raise HanError(f"The model must be a pipeline, a folder or an installed name, not a {type(model).__name__}.")
-    use_gpu(gpu_id)
-    path = Path(model)
-    if not (path / "meta.json").exists() and not spacy.util.is_package(str(model)):
-        hint = f" Try {path / 'model-best'}." if (path / "model-best").exists() else ""
-        raise HanError(f"{model} is neither a pipeline's folder nor an installed pipeline.{hint}")
-    try:
-        return spacy.load(path if (path / "meta.json").exists() else str(model))
-    except HanError as error:
-        raise HanError(f"{model}: {error}") from error
-    except (ValueError, OSError, EOFError) as error:
-        raise HanError(f"{model} cannot be loaded. If it is damaged, copy or train it again. {error}") from error
 
 
 def texts_of(records: Sequence[Record]) -> list[Text]:

@@ -14,6 +14,7 @@ from scipy.cluster.vq import kmeans2
 from spacy.util import minibatch
 
 from ..branches.encoder import encoder_of
+from ..bridge.loading import Model
 from ..calls import public
 from ..corpus.options import ReadOptions
 from ..corpus.records import Record, in_batches
@@ -25,7 +26,7 @@ from ..features.tokens import Tokens
 from ..progress import progress_bar
 from ..report.metrics import decide
 from .results import Result, Results
-from .scorer import Model, Scorer
+from .scorer import Scorer
 from .workers import Workers
 
 _CANDIDATES_PER_ROW = 4

@@ -16,9 +16,10 @@ from typing import Any
 import torch
 from spacy.language import Language
 
+from ..bridge.loading import Model
 from ..corpus.records import Record
 from ..errors import HanError, require_extra
-from .scorer import AnyScorer, Model, Scored, Text, texts_of
+from .scorer import AnyScorer, Scored, Text, texts_of
 
 _BATCHES_PER_WORKER = 3
 _one_at_a_time = threading.Lock()

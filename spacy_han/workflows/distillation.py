@@ -11,6 +11,7 @@ import numpy as np
 from spacy.language import Language
 
 from ..branches.encoder import encoder_of
+from ..bridge.loading import Model
 from ..bridge.pipes import classifiers
 from ..calls import public
 from ..corpus.convert import open_converter
@@ -24,7 +25,7 @@ from ..files import remove, write_json
 from ..report.metrics import decide
 from ..report.terminal import format_distillation
 from ..scoring.recalibration import calibrate_saved
-from ..scoring.scorer import AnyScorer, Model, Scorer, texts_of
+from ..scoring.scorer import AnyScorer, Scorer, texts_of
 from ..scoring.workers import Workers
 from ..training import preparation
 from ..training.calibration import check_precision

@@ -8,8 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..bridge.devices import use_gpu
+from ..bridge.loading import Model
 from ..errors import HanError
-from ..scoring.scorer import Model, Scorer
+from ..scoring.scorer import Scorer
 from ..training.folder import RunFolder
 from ..training.preparation import Plan
 from ..training.ranks import Ranks, join_ranks

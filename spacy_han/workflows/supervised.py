@@ -7,13 +7,14 @@ from typing import Any
 import srsly
 from spacy.language import Language
 
+from ..bridge.loading import Model
 from ..calls import public
 from ..corpus.options import ReadOptions
 from ..errors import HanError, log, warn
 from ..files import write_json
 from ..report.terminal import format_metrics
 from ..scoring.evaluation import measure
-from ..scoring.scorer import Model, Scorer
+from ..scoring.scorer import Scorer
 from ..training import preparation
 from ..training.calibration import check_precision, describe_abstention
 from ..training.folder import RunFolder

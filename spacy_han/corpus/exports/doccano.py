@@ -3,21 +3,25 @@
 import re
 from collections.abc import Iterator
 
+from ..columns import column_named
 from ..options import ReadOptions
 from ..tables import Row, Table
 
 
 def recognises(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
-    if not {"id", "label"} <= set(names) or options.label_column not in ((), ("label",)):
+    label = column_named(names, "label")
+    if not label or not column_named(names, "id") or options.label_column not in ((), (label,)):
         return False
     # Before it had comments, only the list under a singular name marks its JSON.
-    return "Comments" in names or all(isinstance(row.fields.get("label"), list) for row in sample)
+    return bool(column_named(names, "Comments")) or all(isinstance(row.fields.get(label), list) for row in sample)
 
 
 def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    label = column_named(table.columns, "label") or "label"
+
     def rows() -> Iterator[Row]:
         for row in table.rows:
-            labels = row.fields.get("label")
+            labels = row.fields.get(label)
             if labels in ([], "", "[]") and not options.multi_label:
                 yield row._replace(skipped="not labelled yet (with `multi_label=True` they are negatives)")
             elif (
@@ -28,4 +32,4 @@ def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
                 yield row
 
     text = "data" if "text" not in table.columns and "data" in table.columns else None
-    return table._replace(rows=rows() if labelled else table.rows, text=text, label="label")
+    return table._replace(rows=rows() if labelled else table.rows, text=text, label=label)

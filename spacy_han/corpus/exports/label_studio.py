@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..columns import label_names, text_names
+from ..columns import column_named, label_names, plain, text_names
 from ..options import ReadOptions
 from ..tables import Row, Table, table_of
 
-_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history"}
+_BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "history"}
 
 
 class UnclearQuestion(Exception):
@@ -18,13 +18,14 @@ class UnclearQuestion(Exception):
 
 def recognises(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
     nested = isinstance(sample[0].fields.get("data"), dict) and not text_names(names, options)
-    return nested or {"annotation_id", "annotator"} <= set(names)
+    return nested or {"annotationid", "annotator"} <= set(map(plain, names))
 
 
 def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    if "annotation_id" in table.columns:
-        others = [name for name in table.columns if name not in {*_BOOKKEEPING, *text_names(table.columns, options)}]
-        likely = [name for name in others if name == "choice" or label_names([name], ReadOptions())] or others
+    if column_named(table.columns, "annotation_id"):
+        texts = text_names(table.columns, options)
+        others = [name for name in table.columns if plain(name) not in _BOOKKEEPING and name not in texts]
+        likely = [name for name in others if plain(name) == "choice" or label_names([name], ReadOptions())] or others
         # Imported columns stand beside the answers, and nothing tells them apart.
         if labelled and len(likely) > 1 and not (options.remembered or options).label_column + options.label_column:
             raise UnclearQuestion(likely[:10])

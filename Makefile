@@ -7,8 +7,9 @@ demo: .venv/installed
 	$(BIN)/python -m spacy project run all
 	$(BIN)/python scripts/demo.py training/han/model-best
 
+# The tests' models are tiny, so two processes do more than two threads.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

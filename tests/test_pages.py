@@ -1,6 +1,7 @@
 """The pages, in real Chromium."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -53,7 +54,7 @@ def test_the_heat_map(show, tickets):
     def paint():
         return word.evaluate("word => getComputedStyle(word).background")
 
-    assert page.locator("article > *").first.inner_text().startswith("This is delivery")
+    assert re.match("This is .*delivery.*“parcel”", page.locator("article > *").first.inner_text())
     evidence = paint()
     page.get_by_label("Attention").check()
     attention = paint()

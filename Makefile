@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := transformers,sklearn,jieba,dask
+# The tests' models are tiny, so two processes do more than two threads.
+PYTEST := -m pytest -n 2 --dist loadfile
+SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint gpu test-lowest test-newest test-install FORCE
 
 demo: .venv/installed
 	$(BIN)/python -m spacy project run all
 	$(BIN)/python scripts/demo.py training/han/model-best
 
-# The tests' models are tiny, so two processes do more than two threads.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,17 +21,34 @@ lint: .venv/installed-dev
 
 # Uses the active environment, since it needs CuPy and a CUDA build of PyTorch. DATA holds the corpora.
 gpu:
-	$(PYTHON) -c "from spacy_han.bridge.devices import use_gpu; use_gpu(0)"
+	$(PYTHON) -c "from spacy_han.cli.console import on_console as run; from spacy_han.bridge.devices import use_gpu; run(use_gpu)(0)"
 	$(PYTHON) -m pytest -m gpu
 	$(PYTHON) benchmarks/gpu.py $(DATA)
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# The quick tests, with the lowest releases that setup.cfg allows, or with the newest ones for PYTHON.
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest:
+	$(PYTHON) -m venv --clear build/$@
+	build/$@/bin/python -m pip install -q uv
+	build/$@/bin/uv pip install -q -p build/$@ --resolution $(RESOLUTION) -e ".[$(EXTRAS)]"
+	build/$@/bin/uv pip freeze -q -p build/$@ --exclude-editable > build/$@/versions.txt
+	build/$@/bin/uv pip install -q -p build/$@ -c build/$@/versions.txt -r requirements-dev.txt
+	OMP_NUM_THREADS=1 build/$@/bin/python $(PYTEST) -m "not slow"
 
-.venv/installed: setup.cfg constraints.txt | $(BIN)/python
+test-install:
+	$(PYTHON) scripts/check_install.py
+
+# A .venv that cannot run pip on a supported Python is made again. Otherwise this file keeps its date.
+.venv/pyvenv.cfg: FORCE
+	@$(BIN)/python -c "import pip; $(SUPPORTED)" 2>/dev/null || { \
+	  $(PYTHON) -c "$(SUPPORTED)" || { echo "spacy-han needs Python 3.11 to 3.14. Name one: make PYTHON=python3.12"; exit 1; }; \
+	  echo "Making a new .venv with $(PYTHON)"; $(PYTHON) -m venv --clear .venv; }
+
+.venv/installed: setup.cfg constraints.txt .venv/pyvenv.cfg
 	$(BIN)/python -m pip install -c constraints.txt -e .
 	touch $@
 
-.venv/installed-dev: setup.cfg constraints.txt requirements-dev.txt | $(BIN)/python
-	$(BIN)/python -m pip install -c constraints.txt -e ".[transformers,sklearn,jieba,dask]" -r requirements-dev.txt
+.venv/installed-dev: setup.cfg constraints.txt requirements-dev.txt .venv/pyvenv.cfg
+	$(BIN)/python -m pip install -c constraints.txt -e ".[$(EXTRAS)]" -r requirements-dev.txt
 	touch $@ .venv/installed

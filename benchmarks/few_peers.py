@@ -53,7 +53,7 @@ def _encoders(lang: str) -> tuple[Any, list[Any]]:
 def embed(texts: list[str], lang: str) -> np.ndarray:
     """The pooled vectors of the encoders that `few` uses, each at unit length, joined."""
     nlp, readers = _encoders(lang)
-    batches = [Tokens([nlp.make_doc(text) for text in texts[i : i + 256]]) for i in range(0, len(texts), 256)]
+    batches = [Tokens.of([nlp.make_doc(text) for text in texts[i : i + 256]]) for i in range(0, len(texts), 256)]
     return np.hstack([normalize(reader.vectors(batches)[:, -1].numpy()) for reader in readers])
 
 

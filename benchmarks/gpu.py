@@ -8,6 +8,7 @@ from pathlib import Path
 
 import network_speed
 import pipeline_speed
+import spacy
 import torch
 from common import arguments, examples, our_pipeline, read, report_ratios, stock_pipeline
 from spacy.training.loop import train_while_improving
@@ -35,8 +36,13 @@ def loop_speed(data: Path, corpus: Path, size: int) -> None:
 
 
 def accuracy(data: Path, folder: Path, gpu_id: int) -> None:
-    nlp = spacy_han.train(data / "aclimdb" / "train.jsonl.gz", out=folder, force=True, gpu_id=gpu_id)
-    print(f"aclimdb test accuracy: {spacy_han.evaluate(nlp, data / 'aclimdb' / 'test.jsonl.gz').accuracy:.2%}")
+    """Trained on one device, and tested on both."""
+    spacy.require_cpu()
+    spacy_han.train(data / "aclimdb" / "train.jsonl.gz", out=folder, force=True, gpu_id=gpu_id)
+    for name, device in ("CPU", -1), ("GPU", 0):
+        report = spacy_han.evaluate(folder / "model-best", data / "aclimdb" / "test.jsonl.gz", gpu_id=device)
+        print(f"aclimdb, trained on the {'GPU' if gpu_id >= 0 else 'CPU'}, tested on the {name}: {report.accuracy:.2%}")
+    use_gpu(0)
 
 
 if __name__ == "__main__":
@@ -44,6 +50,7 @@ if __name__ == "__main__":
     use_gpu(0)
     print(torch.cuda.get_device_name())
     corpus = pipeline_speed.converted(args.data, "aclimdb", "en", args.work / "gpu")
+    accuracy(args.data, args.work / "gpu" / "cpu", -1)
     for choice in "auto", "triton":
         os.environ["SPACY_HAN_KERNELS"] = choice
         print(f"\nSPACY_HAN_KERNELS={choice}")

@@ -124,8 +124,8 @@ def compare(title: str, models: dict[str, nn.Module], batches: list[dict[str, An
 def han(data: Path, size: int, device: str) -> None:
     nlp = blank_pipeline(load_recipe("han", None, {}))
     docs = [nlp(row["text"]) for row in read(data, "aclimdb", "test", 48 * size)]
-    order = np.argsort(sentence_lengths(Tokens(docs), "rule", 100).segments.lengths, kind="stable").reshape(-1, size)
-    groups = [Tokens([docs[i] for i in group]) for group in random.Random(0).sample(list(order), 8)]
+    order = np.argsort(sentence_lengths(Tokens.of(docs), "rule", 100).segments.lengths, kind="stable").reshape(-1, size)
+    groups = [Tokens.of([docs[i] for i in group]) for group in random.Random(0).sample(list(order), 8)]
     batches = [make_batch(tokens.lower, sentence_lengths(tokens, "rule", 100), 100, device) for tokens in groups]
     ours = HAN(200, 2, word_hidden=50, sentence_hidden=50, cell="gru", pooling="attention", key_projection=True)
     models = {"padded to 100 words": PlainHAN(False), "PackedSequence": PlainHAN(True), "ours": Ours(200, ours)}
@@ -135,7 +135,7 @@ def han(data: Path, size: int, device: str) -> None:
 def bilstm(data: Path, size: int, device: str) -> None:
     nlp, rows, batches = (blank_pipeline(load_recipe("bilstm", None, {})), read(data, "chnsenticorp", "train"), [])
     for first in range(0, 8 * size, size):
-        tokens = Tokens([nlp(row["text"]) for row in rows[first : first + size]])
+        tokens = Tokens.of([nlp(row["text"]) for row in rows[first : first + size]])
         characters = read_characters(tokens)
         lengths = tokens.documents.to_local(characters.owners).segments.lengths
         batches.append(

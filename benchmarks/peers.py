@@ -76,7 +76,7 @@ def svm(task: Task, folder: Path) -> tuple[Predictor, int]:
             score = micro_f1(decisions(model, dev), truth_matrix(task, task.dev))
             if best is None or score > best[0]:
                 best = score, vectorizer, model
-    return predictor(*best[1:]), len(pickle.dumps(best))
+    return predictor(*best[1:]), (folder / "svm.pickle").write_bytes(pickle.dumps(best))
 
 
 def fasttext(task: Task, folder: Path) -> tuple[Predictor, int]:

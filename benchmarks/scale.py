@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 from functools import partial
@@ -79,14 +80,27 @@ def long(data: Path, work: Path, models: Path) -> None:
     print(markdown(["model", "text", "action", "250,000 characters, s", "1,000,000, s", "GB"], table))
 
 
+def labels(data: Path, work: Path, models: Path) -> None:
+    """Made-up rows: part of a review, with two of its label's three words."""
+    rng, texts = random.Random(0), [row["text"].split()[:40] for row in read(data, "aclimdb", "train")]
+    with (work / "labels.jsonl").open("w", encoding="utf-8") as file:
+        for i in range(50_000):
+            words = rng.sample(texts[i % len(texts)], 10) + [f"{c}{i % 5000}" for c in rng.sample("xyz", 2)]
+            file.write(json.dumps({"text": " ".join(rng.sample(words, 12)), "label": f"label {i % 5000}"}) + "\n")
+    seconds, memory, _ = measure("-m", "spacy", "han", "train", work / "labels.jsonl", work / "labels", "--force")
+    accuracy = json.loads((work / "labels" / "dev-metrics.json").read_text("utf-8"))["accuracy"]
+    print(f"5,000 labels on 50,000 rows: {seconds:.0f} s, {memory:.2f} GB, dev accuracy {accuracy:.1%}")
+
+
 def flat(data: Path, work: Path, models: Path) -> None:
     megabytes = measure("-c", FLAT, models / "aclimdb" / "default" / "model-best")[2]
     print("MB after each 50,000 predictions of unseen words:", ", ".join(megabytes))
 
 
 if __name__ == "__main__":
-    parts = {name: partial(corpus, name) for name in ("convert", "train", "predict")} | {"long": long, "flat": flat}
-    parser = arguments(f"{__doc__} The last three parts use the models from accuracy.py.")
+    parts = {name: partial(corpus, name) for name in ("convert", "train", "predict")}
+    parts |= {"long": long, "flat": flat, "labels": labels}
+    parser = arguments(f"{__doc__} predict, long and flat use the models from accuracy.py.")
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     args = parser.parse_args()
     (args.work / "scale").mkdir(parents=True, exist_ok=True)

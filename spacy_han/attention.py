@@ -93,6 +93,15 @@ def _attention_sents(doc: Doc) -> Any:
     return get_attention(doc, level="spans")
 
 
+def _attention_json(doc: Doc) -> dict[str, Any] | None:
+    """Plain values, which `doc.to_json` takes. `start` and `end` count characters."""
+    if (tokens := get_attention(doc)) is None:
+        return None
+    weighed = zip(get_attention(doc, level="spans"), get_attention(doc, level="sentence").tolist())
+    sentences = [{"start": span.start_char, "end": span.end_char, "attention": weight} for span, weight in weighed]
+    return {"tokens": tokens.tolist(), "sentences": sentences}
+
+
 def _span_attention(span: Span) -> float | None:
     return _sum(span.doc, span.start, span.end)
 
@@ -108,6 +117,7 @@ def register_extensions() -> None:
         (Doc, "word_attention", _word_attention),
         (Doc, "sentence_attention", _sentence_attention),
         (Doc, "attention_sents", _attention_sents),
+        (Doc, "attention_json", _attention_json),
         (Doc, "confidence", get_confidence),
         (Doc, "decision", get_decision),
         (Span, "attention", _span_attention),

@@ -33,7 +33,7 @@ def public(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[..., R
         @wraps(function)
         def call(*args: Any, progress: bool = True, **keywords: Any) -> Result:
             given = {one.name: keywords.pop(one.name) for one in reading if one.name in keywords}
-            with user_errors(), process_restored(), showing_progress(progress):
+            with user_errors(), _ops_restored(), showing_progress(progress):
                 return function(*args, **keywords, options=ReadOptions.of(**given))
 
         own = signature(function)
@@ -61,9 +61,20 @@ def user_errors() -> Iterator[None]:
 
 
 @contextmanager
-def process_restored() -> Iterator[None]:
-    """spaCy seeds the global generators and selects the GPU for the whole process, so both are put back."""
-    python, numpy, ops, cudnn = random.getstate(), np.random.get_state(), get_current_ops(), torch.backends.cudnn
+def _ops_restored() -> Iterator[None]:
+    """Selecting a GPU lasts only for the call."""
+    ops = get_current_ops()
+    try:
+        yield
+    finally:
+        if get_current_ops() is not ops:
+            set_current_ops(ops)
+
+
+@contextmanager
+def random_state_restored() -> Iterator[None]:
+    """For training, where spaCy seeds the whole process. Elsewhere it would rewind other threads' random numbers."""
+    python, numpy, cudnn = random.getstate(), np.random.get_state(), torch.backends.cudnn
     flags = cudnn.deterministic, cudnn.benchmark
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
@@ -72,5 +83,3 @@ def process_restored() -> Iterator[None]:
         random.setstate(python)
         np.random.set_state(numpy)
         cudnn.deterministic, cudnn.benchmark = flags
-        if get_current_ops() is not ops:
-            set_current_ops(ops)

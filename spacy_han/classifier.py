@@ -1,20 +1,24 @@
 """Branches, mixed into one set of logits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from spacy.attrs import ORTH, SENT_START
 from spacy.tokens import Doc
 from thinc.api import Model
 from torch import Tensor, nn
 
 from .confidence import confidences
 from .features.lookup import Vocabulary
-from .features.tokens import Tokens, token_array
+from .features.tokens import Tokens
+from .nn.kernels.threads import sharing
 from .nn.losses import balanced_weights, probabilities
 from .nn.mode import Mode
+from .nn.precision import full_precision
 from .nn.tensors import extend
 from .notes import get_notes
 from .protocols import Attention, Batch, Branch, BranchSettings, Features, PartSettings, Setup
@@ -69,6 +73,7 @@ class Classifier(nn.Module):
         self.settings, self.vocabulary, self.branches = settings, vocabulary, branches
         self.exclusive = settings.exclusive_classes
         self._notes_key = object()
+        self._has_transformer = any("transformers" in part.extras for part in settings.parts())
         self.open_vocabulary = False
         """Whether training adds the words that it meets, as it must to learn a label that was added later."""
         for branch in branches:
@@ -80,13 +85,16 @@ class Classifier(nn.Module):
 
     def groups(self, docs: Sequence[Doc]) -> Iterator[list[int]]:
         """The indexes of the non-empty Docs, in runs that bound the memory of one pass."""
+        return self.groups_by_size((len(doc), doc[-1].idx + len(doc[-1])) if len(doc) else (0, 0) for doc in docs)
+
+    def groups_by_size(self, sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+        """The same, from each document's tokens and characters."""
         group: list[int] = []
         size, limit = 0, _TOKENS_AT_ONCE.get(self.mix.device.type, _TOKENS_AT_ONCE["cpu"])
-        for i, doc in enumerate(docs):
-            if not len(doc):
+        for i, (tokens, characters) in enumerate(sizes):
+            if not tokens:
                 continue
-            # One token can hold a million characters, and some models read them all.
-            cost = max(len(doc), (doc[-1].idx + len(doc[-1])) // 6)
+            cost = max(tokens, characters // 6)  # One token can hold a million characters, and some models read them.
             if group and size + cost > limit:
                 yield group
                 group, size = [], 0
@@ -94,6 +102,12 @@ class Classifier(nn.Module):
             size += cost
         if group:
             yield group
+
+    @contextmanager
+    def running(self, tokens: int) -> Iterator[None]:
+        """The threads and the precision for a pass, forward or backward, over this many tokens."""
+        with sharing(tokens, pytorch=self._has_transformer), full_precision() if self.mix.is_cuda else nullcontext():
+            yield
 
     def prior_mix(self) -> np.ndarray:
         weights = np.array([branch.prior_weight for branch in self.branches])
@@ -106,7 +120,7 @@ class Classifier(nn.Module):
             return self._read(docs, branches)
         key = self._notes_key, *map(self.branches.index, branches)
         # An annotating component can change a Doc's sentences from one epoch to the next.
-        digests = [blake2b(token_array(doc).tobytes(), digest_size=16).digest() for doc in docs]
+        digests = [blake2b(doc.to_array([ORTH, SENT_START]).tobytes(), digest_size=16).digest() for doc in docs]
         if new := [i for i, one in enumerate(notes) if one.features.get(key, [None])[0] != digests[i]]:
             fresh = enumerate(self._read([docs[i] for i in new], branches))
             parts = {(b, name): ragged.split() for b, features in fresh for name, ragged in features.items()}
@@ -119,7 +133,7 @@ class Classifier(nn.Module):
         return joined
 
     def _read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> list[Features]:
-        tokens = Tokens(docs)
+        tokens = Tokens.of(docs)
         return [branch.read(tokens) for branch in branches]
 
     def embed(
@@ -141,6 +155,14 @@ class Classifier(nn.Module):
         for branch, output in outputs.items():
             familiarity[:, self.branches.index(branch)] = 0 if output.familiarity is None else output.familiarity
         return Outputs(torch.stack(logits, 1), attention, familiarity)
+
+    @torch.no_grad()
+    def score(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+        """`decide`, with no Docs. That rules out a thinc layer under the classifier."""
+        batch = Batch((), tokens.documents, ())
+        with self.running(len(tokens)):
+            outputs = self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode())
+            return self.decide(outputs.logits, outputs.familiarity)
 
     def mixed(self, logits: Tensor) -> Tensor:
         return (logits * self.mix[:, None]).sum(1) + self.offsets

@@ -1,6 +1,7 @@
 """Writing files and folders so that they appear whole or not at all."""
 
 import ctypes
+import errno
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from .errors import HanError
 
@@ -53,6 +55,20 @@ def locked(target: Path, refusal: str) -> Iterator[None]:
 
 
 @contextmanager
+def naming_failure(target: Path) -> Iterator[None]:
+    """A write that fails, as on a full disk, names no file by itself."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (OSError, SafetensorError) as error:
+        if getattr(error, "filename", None) and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        reason = getattr(error, "strerror", None) or error
+        raise HanError(f"Cannot write {target}: {reason}. Free some disk space, or write elsewhere.") from error
+
+
+@contextmanager
 def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
     """Yields a path beside `target` to write to. It takes `target`'s place only if the block succeeds.
 
@@ -61,7 +77,7 @@ def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
     if target.is_dir() and not folder:
         raise HanError(f"{target} is a folder. Give the name of a file to write.")
     target = target.resolve()
-    with scratch(target, "partial") as draft:
+    with naming_failure(target), scratch(target, "partial") as draft:
         yield draft
         if target.exists() and (target.is_dir() or draft.is_dir()):
             _exchange(draft, target)

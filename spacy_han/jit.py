@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -12,3 +15,22 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(function, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
         return numba.njit(function, nogil=True, error_model="numpy")
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch a flat offset into the cache. One that is out of bounds does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, pointer, number = (
+            context.make_array(array)(context, builder, args[0]).data,
+            cgutils.voidptr_t,
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep, of_data = number(0), number(3), number(1)
+        builder.call(function, [builder.bitcast(builder.gep(data, [args[1]]), pointer), read, keep, of_data])
+        return context.get_dummy_value()
+
+    return numba.types.none(array, numba.types.int64), emit

@@ -1,6 +1,7 @@
 """Fits the temperature, the branches' weights and multi-label thresholds to held-out logits."""
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Fit(NamedTuple):
 
 def target_matrix(cats: Iterable[dict[str, float]], labels: Sequence[str], exclusive: bool) -> np.ndarray:
     """[documents, labels] NaN where a label is unknown."""
-    rows = [[own.get(label, 0 if exclusive else np.nan) for label in labels] for own in cats]
+    rows = [np.array(list(map(own.get, labels, repeat(0 if exclusive else np.nan))), np.float32) for own in cats]
     return np.array(rows, dtype=np.float32).reshape(-1, len(labels))
 
 

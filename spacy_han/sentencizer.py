@@ -9,9 +9,6 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
 
-from .features.sentences import rule_starts
-from .features.tokens import Tokens
-
 
 class Sentencizer:
     """Sets every boundary that is still open. Those from a file or an earlier component stay."""
@@ -20,9 +17,13 @@ class Sentencizer:
         return next(self.pipe([doc]))
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128, **_: Any) -> Iterator[Doc]:
+        # spaCy imports this module in every process, and these load Numba.
+        from .features.sentences import rule_starts
+        from .features.tokens import Tokens
+
         for batch in minibatch(stream, batch_size):
             if docs := [doc for doc in batch if len(doc)]:
-                tokens = Tokens(docs)
+                tokens = Tokens.of(docs)
                 starts = np.where(tokens.given_starts, tokens.given_starts, np.where(rule_starts(tokens), 1, -1))
                 for doc, values in zip(docs, tokens.documents.split(starts.astype(np.uint64))):
                     doc.from_array([SENT_START], values)

@@ -109,7 +109,7 @@ def module_of(nlp):
 
 def features_of(nlp, text):
     """The network branch's."""
-    return module_of(nlp).branches[0].read(Tokens([nlp.make_doc(text)]))
+    return module_of(nlp).branches[0].read(Tokens.of([nlp.make_doc(text)]))
 
 
 def weights_of(nlp):

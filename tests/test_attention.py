@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -78,3 +79,15 @@ def test_a_newer_format_is_refused(trained):
     doc.user_data["spacy_han.attention"]["format"] += 1
     with pytest.raises(HanError, match="newer"):
         get_attention(doc)
+
+
+def test_attention_and_decisions_as_json(trained):
+    nlp, names = trained("han"), ["attention_json", "decision", "confidence"]
+    doc = nlp("A superb film. The long night.")
+    exported = json.loads(json.dumps(doc.to_json(underscore=names)))["_"]
+    assert exported["attention_json"]["tokens"] == doc._.attention.tolist() and exported["decision"] == "pos"
+    assert [doc.text[one["start"] : one["end"]] for one in exported["attention_json"]["sentences"]] == [
+        *("A superb film.", "The long night.")
+    ]
+    assert nlp("").to_json(underscore=names)["_"]["attention_json"] == {"tokens": [], "sentences": []}
+    assert nlp.make_doc("Not read.")._.attention_json is None

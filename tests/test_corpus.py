@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import spacy
 import srsly
-from gensim.models import KeyedVectors
 from helpers import INPUTS, SAMPLES, han
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,7 +132,7 @@ def test_word2vec_is_seeded_and_keeps_odd_tokens(tmp_path):
 
 
 def test_vector_files(tmp_path):
-    vectors = KeyedVectors(2)
+    vectors = pytest.importorskip("gensim.models").KeyedVectors(2)
     vectors.add_vectors(["good", "bad"], [[1, 2], [3, 4]])
     vectors.save_word2vec_format(str(tmp_path / "w.bin"), binary=True)
     vectors.save_word2vec_format(str(tmp_path / "w.vec.gz"))

@@ -125,7 +125,7 @@ def test_an_encoders_own_pooling_prompt_and_limit_are_followed(mode, tiny_encode
         (folder / name).write_text(json.dumps(content))
     nlp = train(make_rows("en", 8), encoder=folder, dev=0, overrides=FAST)
     reader, docs = reader_of(nlp), [nlp.make_doc(text) for text in ("a superb film", "the long film " * 5)]
-    pieces = reader.split(Tokens(docs))
+    pieces = reader.split(Tokens.of(docs))
     ids = reader.pieces.tokenizer.encode("my friend a superb film").ids
     states = reader.encoder.transformer(torch.tensor([ids])).last_hidden_state[0]
     expected = {"cls_token": states[0], "mean_tokens": states.mean(0), "max_tokens": states.amax(0)}.get(

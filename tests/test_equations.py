@@ -90,16 +90,25 @@ def test_bilstm_attention(layers):
 
 
 @pytest.mark.parametrize("choice", ["auto", "torch"])
-@pytest.mark.parametrize("layers, length", [(1, 35), (2, 40), (2, 9)])
-def test_time_chunks_give_the_same_result(layers, length, choice, monkeypatch):
+@pytest.mark.parametrize("layers, lengths", [(1, [35]), (2, [40]), (2, [3, 9, 2, 4])])
+def test_time_chunks_give_the_same_result_and_gradients(layers, lengths, choice, monkeypatch):
     monkeypatch.setenv("SPACY_HAN_KERNELS", choice)
-    network = bilstm.BiLSTMAttention(6, 3, hidden=5, layers=layers)
-    arguments = Sequences.of(3 * torch.randn(length, 6), Segments([length])), Segments([1]), Mode()
-    with torch.no_grad():
-        whole = network(*arguments)
-        monkeypatch.setattr(bilstm, "CHUNK", 8)
+    network, segments = bilstm.BiLSTMAttention(6, 3, hidden=5, layers=layers), Segments(lengths)
+    vectors, probe = (3 * torch.randn(7, 6)).requires_grad_(), torch.ones(segments.total, requires_grad=True)
+    inputs = Sequences(vectors, torch.randint(7, [segments.total]).numpy(), segments, probe=probe)
+
+    def results():
+        arguments = inputs, Segments([1] * len(lengths)), Mode(learn=True)
+        gradients = torch.autograd.grad(network(*arguments)[0].square().sum(), [vectors, probe, *network.parameters()])
+        with torch.no_grad():
+            return network(*arguments), gradients
+
+    whole = results()
+    monkeypatch.setattr(bilstm, "CHUNK", 8)
+    monkeypatch.setattr(bilstm, "LONGEST_WITH_GRADIENT", 8)
+    if len(lengths) == 1:
         monkeypatch.delattr(bilstm.BiLSTMAttention, "_read")
-        torch.testing.assert_close(network(*arguments), whole, atol=1e-6, rtol=0)
+    torch.testing.assert_close(results(), whole, atol=2e-6, rtol=0)
 
 
 def test_han_reads_sentences_in_groups_with_the_same_result(monkeypatch):

@@ -15,8 +15,10 @@ from hypothesis import strategies as st
 from spacy_han.errors import HanError
 from spacy_han.nn import kernels
 from spacy_han.nn.encoder import BiRNN, Sequences
-from spacy_han.nn.kernels import reference, threads
+from spacy_han.nn.kernels import products, reference, threads
 from spacy_han.nn.mode import Mode
+from spacy_han.nn.precision import full_precision
+from spacy_han.nn.skipgram import BOUNDARY, SkipGram
 from spacy_han.ragged import Segments
 
 lengths_lists = st.lists(st.integers(1, 14), min_size=1, max_size=70)
@@ -75,15 +77,43 @@ def test_both_cudnn_layouts_agree_and_timing_them_leaves_no_gradient(cell):
     assert reference.faster_layout(cells, torch.randn(1020, 4), Segments([1000] + [1] * 20)) is reference.packed
 
 
-@pytest.mark.parametrize("pool", ["openmp", "python"])
 @pytest.mark.parametrize("count", [1, 3, 4])
-def test_any_number_of_threads(count, pool, monkeypatch, request):
+def test_any_number_of_threads(count, request):
     before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(count)
-    if pool == "python":
-        monkeypatch.setattr(threads, "_openmp_parallel", None)
-    check_recurrence("gru", 10, list(range(1, 41)))
+    with threads.sharing(10_000, pytorch=False):
+        check_recurrence("gru", 10, list(range(1, 61)))
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.parametrize("layout", [reference.padded, reference.packed])
+def test_cudnn_never_gets_more_steps_than_it_takes(cell, layout, monkeypatch):
+    monkeypatch.setattr(reference, "MOST_STEPS", 3)
+    layer, inputs, steps = BiRNN(cell, 4, 6), torch.randn(14, 4, requires_grad=True), []
+    layer.back.register_forward_pre_hook(lambda _, args: steps.append(len(getattr(args[0], "batch_sizes", args[0]))))
+    found = layout((layer.ahead, layer.back), inputs, Segments([3, 1, 8, 2]))
+    expected = one_by_one(layer, inputs, [3, 1, 8, 2])
+    torch.testing.assert_close(*((one, torch.autograd.grad(one.sum(), inputs)) for one in (found, expected)))
+    assert steps == [3, 3, 2]
+
+
+@given(*[st.sampled_from([1, 3, 17, 66, 200, 1601])] * 2, st.sampled_from([1, 7, 48, 50]), st.booleans(), st.booleans())
+def test_products_match_pytorch(rows, depth, width, left_turned, right_turned):
+    torch.manual_seed(0)
+    left = torch.randn(depth, rows + 2).T[1:-1] if left_turned else torch.randn(rows, depth + 2)[:, 1:-1]
+    right, bias = torch.randn(width, depth).T if right_turned else torch.randn(depth, width), torch.randn(width)
+    torch.testing.assert_close(products.product(left, right, bias), left @ right + bias, atol=1e-3, rtol=0)
+
+
+def test_skip_gram_brings_together_the_words_of_one_kind_of_document():
+    rng = np.random.default_rng(0)
+    words = np.concatenate([[*(rng.integers(10, size=4) + i % 2 * 10), BOUNDARY] for i in range(4000)])
+    model = SkipGram(np.bincount(words[words >= 0]), 21, window=5, thinning=1, seed=0)
+    model.learn(words, 0, 1, workers=1)
+    centred = model.vectors - model.vectors.mean(0)
+    kinds = np.arange(20) < 10
+    assert ((centred @ centred.T > 0) == (kinds[:, None] == kinds)).all()
 
 
 def test_an_error_in_a_kernel_thread_is_raised():
@@ -132,32 +162,54 @@ needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton"
 def test_triton_kernels_in_the_interpreter():
     code = """
 from test_kernels import *
-assert kernels.recurrence_kernels(torch.zeros(1), 50).__name__.endswith("cuda_recurrence")
-assert kernels.recurrence_kernels(torch.zeros(1), 65) is None
+assert kernels.recurrence_kernels(torch.zeros(1), 50, lstm=False).__name__.endswith("cuda_recurrence")
+assert kernels.recurrence_kernels(torch.zeros(1), 65, lstm=False) is None
 for cell in "gru", "lstm":
     for hidden, lengths in (5, [1]), (50, [3, 1, 7, 2] * 5), (64, [4, 4, 2]):
         check_recurrence(cell, hidden, lengths)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels.cuda_recurrence, "MEMORY_TO_HOLD_WEIGHTS", 0)
+        check_recurrence(cell, 50, [3, 1, 4])
 """
     run_with_triton(code, TRITON_INTERPRET="1")
 
 
 @needs_triton
 @pytest.mark.slow
-def test_triton_kernels_compile_for_hopper_within_its_shared_memory():
+def test_triton_kernels_fit_the_shared_memory_of_each_generation():
     code = """
 import triton
 from triton.backends.compiler import GPUTarget
 from spacy_han.nn.kernels import cuda_recurrence as k
-for kernel, flags in (k._forward, {"KEEP": True}), (k._backward, {}):
-    for lstm in False, True:
-        constants = {"H": 50, "WIDE": k.MOST_UNITS, "LSTM": lstm, "B": k.BLOCK, **flags}
-        types = {"plan": "*i64", "rows": "*i64"} | dict.fromkeys(constants, "constexpr")
-        signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
-        source = triton.compiler.ASTSource(kernel, signature, constants)
-        built = triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_stages": 1})
-        assert built.asm["cubin"] and built.metadata.shared <= 227 * 1024, built.metadata.shared
+for capability, limit in {75: 64 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}.items():
+    for kernel, flags in (k._forward, {"KEEP": True}), (k._backward, {"HOLD": limit >= k.MEMORY_TO_HOLD_WEIGHTS}):
+        for lstm in False, True:
+            constants = {"H": 50, "WIDE": k.MOST_UNITS, "LSTM": lstm, "B": k.BLOCK, **flags}
+            types = {"plan": "*i64", "rows": "*i64"} | dict.fromkeys(constants, "constexpr")
+            signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+            source = triton.compiler.ASTSource(kernel, signature, constants)
+            built = triton.compile(source, target=GPUTarget("cuda", capability, 32), options={"num_stages": 1})
+            needed = built.metadata.shared
+            assert built.asm["cubin"] and needed <= min(limit, k.MEMORY_TO_HOLD_WEIGHTS), (capability, lstm, needed)
 """
     run_with_triton(code, TRITON_INTERPRET="0")
+
+
+@needs_triton
+@pytest.mark.parametrize("failing", ["forward", "backward"])
+def test_kernels_that_fail_give_way_to_pytorchs_own(failing, monkeypatch, request):
+    from spacy_han.nn.kernels import cuda_recurrence
+
+    def launch(kernel, *args, **flags):
+        if kernel is getattr(cuda_recurrence, f"_{failing}"):
+            raise RuntimeError("out of resource: shared memory")
+
+    request.addfinalizer(kernels._triton_kernels.cache_clear)
+    monkeypatch.setenv("SPACY_HAN_KERNELS", "triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "0")  # Any value lets the CPU ask for these kernels.
+    monkeypatch.setattr(cuda_recurrence, "_launch", launch)
+    with pytest.warns(UserWarning, match="cuDNN takes their place.*shared memory"):
+        check_recurrence("gru", 6, [3, 1, 8])
 
 
 @pytest.mark.gpu
@@ -166,4 +218,5 @@ for kernel, flags in (k._forward, {"KEEP": True}), (k._backward, {}):
 @pytest.mark.parametrize("hidden", [5, 50, 64, 128])
 def test_recurrence_on_a_device(choice, cell, hidden, monkeypatch):
     monkeypatch.setenv("SPACY_HAN_KERNELS", choice)
-    check_recurrence(cell, hidden, [3, 1, 70, 2, 19] * 9, device="cuda", tolerance=1e-3)
+    with full_precision():
+        check_recurrence(cell, hidden, [3, 1, 70, 2, 19] * 9, device="cuda", tolerance=1e-4)

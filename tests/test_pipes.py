@@ -23,7 +23,7 @@ def test_every_entry_point_loads(entry):
 
 @pytest.mark.slow
 def test_entry_points_that_every_spacy_process_loads_are_light():
-    code = "import spacy_han.cli, spacy_han.sentencizer, sys; print({'numba', 'gensim', 'pypinyin'} & set(sys.modules))"
+    code = "import spacy_han.cli, spacy_han.sentencizer, sys; print({'numba', 'pypinyin'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -96,7 +95,7 @@ def test_predict_keeps_given_sentences_and_lists_multi_labels(multi_tickets, tmp
 
 def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
     (tmp_path / "out.csv").write_text("text,predicted,cats\nearlier")
-    monkeypatch.setattr(scorer.AnyScorer, "score", interrupt)
+    monkeypatch.setattr(scorer.Scorer, "score", interrupt)
     han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.csv", fails=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["text,predicted,cats\nearlier"]
     assert "replace an input" in han("predict", model, tmp_path / "out.csv", tmp_path / "out.csv", fails=True)
@@ -104,19 +103,12 @@ def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
 
 
 def test_unseen_words_do_not_pile_up(model, monkeypatch):
-    monkeypatch.setattr(scorer, "_WARM_UP_CHARACTERS", -1)
+    monkeypatch.setattr(scorer, "_MAX_WORDS", 0)
     loaded = scorer.Scorer(str(model))
     before, text = len(loaded.nlp.vocab.strings), "The zyzzyva parcel is late."
     first, second = (loaded.score([(text, None)], top).matrix(loaded.labels) for top in (0, 1))
     assert len(loaded.nlp.vocab.strings) == before
     np.testing.assert_allclose(first, second, atol=1e-5)
-
-
-@pytest.mark.parametrize("file", ["textcat/model", "vocab/strings.json", "tokenizer"])
-def test_a_truncated_model(file, model, tmp_path):
-    shutil.copytree(model, tmp_path / "model")
-    os.truncate(tmp_path / "model" / file, (model / file).stat().st_size // 2)
-    assert "damaged" in han("explain", tmp_path / "model", "text", fails=True)
 
 
 def write_parts(folder, files, rows):

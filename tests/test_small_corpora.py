@@ -76,7 +76,7 @@ def test_the_svm_matches_liblinear(monkeypatch):
 
 def test_subwords_are_the_runs_within_each_word():
     nlp = spacy.blank("en")
-    keys, (tokens, documents) = ngram_keys(Tokens([nlp("Cat\na"), nlp("cats")]), "subword", 3)
+    keys, (tokens, documents) = ngram_keys(Tokens.of([nlp("Cat\na"), nlp("cats")]), "subword", 3)
     assert documents.lengths.tolist() == [7, 9] and tokens.tolist() == [0] * 6 + [2] + [0] * 9
     assert len(np.intersect1d(*documents.split(keys))) == len([" ca", "cat", " cat"])
 

@@ -85,6 +85,17 @@ def test_given_boundaries_stay():
     assert sentences(OURS["en"](doc)) == ["a . b", "c"]
 
 
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["", '"', "("]),
+    st.sampled_from([*"aAsm", "im", "Mr", "US", "xD", "word", "cannot"]),
+    st.sampled_from([*'.,!?;:)"', ""]),
+)
+def test_plain_words_skip_the_rules_with_the_same_tokens(before, word, after):
+    ours, stock = ([(t.text, t.norm_) for t in nlp["en"](before + word + after)] for nlp in (OURS, STOCK))
+    assert ours == stock
+
+
 @given(st.lists(texts, max_size=8), st.sampled_from(["en", "zh"]))
 def test_tokens_are_spacys_own(batch, lang):
     for text in batch:
@@ -164,7 +175,7 @@ def test_one_syllable_slot_a_character(text):
 
 def test_a_phrase_does_not_span_documents():
     def keys(*batch):
-        return read_characters(Tokens(list(map(OURS["zh"], batch))), pinyin=True).syllables.tolist()
+        return read_characters(Tokens.of(list(map(OURS["zh"], batch))), pinyin=True).syllables.tolist()
 
     assert keys("银", "行") == keys("银") + keys("行") != keys("银行")
 
@@ -196,7 +207,7 @@ def test_lookup(keys, others):
 
 
 def test_ngram_weights_and_their_bound():
-    tokens = Tokens([OURS["en"](text) for text in ("a b\na b c", "c d", " ")])
+    tokens = Tokens.of([OURS["en"](text) for text in ("a b\na b c", "c d", " ")])
     counted, targets = Counted([tokens], "word", 2), np.array([[1, 0], [0, 1], [0, 1]], dtype="f")
     assert len(choose_ngrams([counted], most=3)) == 3
     keys = choose_ngrams([counted], most=100)

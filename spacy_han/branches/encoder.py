@@ -70,7 +70,7 @@ class SentenceEncoderSettings(BranchSettings):
             branch.solve(setup, setup.corpus)
         elif len(sample := [doc for doc in setup.sample if len(doc)]) > 1:  # Only the linear layers will learn.
             for reader in branch.readers:
-                reader.head.centre_on(reader.vectors([Tokens(sample)]))
+                reader.head.centre_on(reader.vectors([Tokens.of(sample)]))
         return branch
 
 
@@ -248,7 +248,7 @@ class EncoderBranch(Branch):
         for i, label in enumerate(corpus.labels):
             text = describe_label(label, descriptions)
             if text and (text in descriptions.values() or not self.readers[0].head.names[i].any()):
-                tokens = Tokens([Doc(setup.vocab, words=[text], spaces=[False])])
+                tokens = Tokens.of([Doc(setup.vocab, words=[text], spaces=[False])])
                 for reader in self.readers:
                     reader.head.names[i] = reader.encode(reader.split(tokens))[0, -1]
 

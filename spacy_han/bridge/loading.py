@@ -6,6 +6,7 @@ from pathlib import Path
 import spacy
 from spacy.language import Language
 
+from ..damage import naming_damage
 from ..errors import HanError
 from .devices import use_gpu
 
@@ -25,9 +26,11 @@ def load_pipeline(model: Model, gpu_id: int = -1) -> Language:
     if not (path / "meta.json").exists() and not spacy.util.is_package(str(model)):
         hint = f" Try {path / 'model-best'}." if (path / "model-best").exists() else ""
         raise HanError(f"{model} is neither a pipeline's folder nor an installed pipeline.{hint}")
-    try:
-        return spacy.load(path if (path / "meta.json").exists() else str(model))
-    except HanError as error:
-        raise HanError(f"{model}: {error}") from error
-    except (ValueError, OSError, EOFError) as error:
-        raise HanError(f"{model} cannot be loaded. If it is damaged, copy or train it again. {error}") from error
+    is_folder = (path / "meta.json").exists()
+    with naming_damage(path, "Copy or train the model again."):
+        try:
+            return spacy.load(path if is_folder else str(model))
+        except HanError as error:
+            raise HanError(f"{model}: {error}") from error
+        except (ValueError, OSError, EOFError) as error:
+            raise HanError(f"{model} cannot be loaded. If it is damaged, copy or train it again. {error}") from error

@@ -106,6 +106,18 @@ def _resize_output(model: Model, labels: int) -> Model:
 
 
 def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
+    classifier, tokens = _classifier(model), sum(map(len, docs))
+    with classifier.running(tokens):
+        scores, backward = _score(model, docs, is_train)
+
+    def backprop(d_scores: Any) -> list[Doc]:
+        with classifier.running(tokens):
+            return backward(d_scores)
+
+    return scores, backprop
+
+
+def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
     classifier = _classifier(model)
     scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
@@ -116,7 +128,7 @@ def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Ca
         return scores, lambda d_scores: []
 
     if classifier.open_vocabulary:
-        classifier.add_words([Tokens([docs[i] for i in filled])])
+        classifier.add_words([Tokens.of([docs[i] for i in filled])])
     dropout = classifier.settings.dropout
     mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():
@@ -155,7 +167,8 @@ def _predict_groups(model: Model, docs: Sequence[Doc], solved: bool) -> Iterator
 
 def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> tuple[torch.Tensor, np.ndarray]:
     """The logits [non-empty Docs, branches, labels] before the mix, and each branch's familiarity."""
-    found = [(one.logits, one.familiarity) for *_, one in _predict_groups(model, docs, solved)]
+    with _classifier(model).running(sum(map(len, docs))):
+        found = [(one.logits, one.familiarity) for *_, one in _predict_groups(model, docs, solved)]
     return torch.cat([logits for logits, _ in found]), np.concatenate([familiarity for _, familiarity in found])
 
 

@@ -1,5 +1,6 @@
 """Finding our classifiers in a pipeline."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from spacy.language import Language
@@ -27,6 +28,11 @@ class Component(NamedTuple):
     @property
     def exclusive(self) -> bool:
         return self.shim.settings.exclusive_classes
+
+    def needs_only_tokens(self, before: Iterable[str]) -> bool:
+        """Whether its scores are the same without the components `before` it, and it has no thinc layer."""
+        needs_boundaries = getattr(self.shim.settings.branches[0], "sentences", None) == "doc"
+        return not (self.pipe.model.layers or set(before) - {"han_sentencizer"} or needs_boundaries)
 
 
 def thinc_models(nlp: Language) -> dict[str, Model]:

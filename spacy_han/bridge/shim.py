@@ -4,6 +4,7 @@ Format 1 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `we
 None of these can hold code. An uninitialised model saves `format` alone.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -51,7 +52,8 @@ class ClassifierShim(Shim):
         return self._model
 
     def finish_update(self, optimizer: Optimizer) -> None:
-        updates.step(self.module, optimizer, self.id)
+        with self.module.running(tokens=sys.maxsize):  # The step's size does not depend on the batch.
+            updates.step(self.module, optimizer, self.id)
 
     @contextmanager
     def use_params(self, params: dict[Any, Any]) -> Iterator[None]:

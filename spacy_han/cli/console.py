@@ -3,7 +3,9 @@
 import io
 import logging
 import re
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -61,6 +63,19 @@ def _messages_shown() -> Iterator[None]:
         log.setLevel(level)
 
 
+@contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """By default it would leave drafts and locks on disk."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
 def on_console(command: Command) -> Command:
     """Bad input ends with a message and no traceback. A bug of ours still shows its traceback."""
 
@@ -71,7 +86,7 @@ def on_console(command: Command) -> Command:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe or an old console may not take every label.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _messages_shown(), user_errors():
+            with _messages_shown(), _cleaning_up_on_sigterm(), user_errors():
                 return command(*args, **kwargs)
         except KeyboardInterrupt:
             typer.echo("\nInterrupted.", err=True)

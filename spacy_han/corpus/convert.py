@@ -20,7 +20,7 @@ from spacy.language import Language
 from tqdm import tqdm
 
 from ..errors import HanError, log
-from ..files import check_replaceable, remove, replacing
+from ..files import check_replaceable, naming_failure, remove, replacing
 from ..progress import progress_bar
 from .checks import check_labels, check_script
 from .data import Data, find_files
@@ -38,12 +38,14 @@ _MAX_TOKENS_PER_FILE = 8_000_000
 _TOKENS_PER_SHARD = 500_000
 _DOC_OVERHEAD_IN_TOKENS = 30
 _MAX_LABELS = 5000
+_MAX_DENSE_CATS = 20_000_000  # Labels times rows. Each takes over 100 bytes in a loaded DocBin.
 
 
 @contextmanager
 def open_converter(out: Path, options: ReadOptions, seed: int) -> Iterator["Converter"]:
     """The texts wait on the disk that `out` will be on, because the system's temporary folder may be in memory."""
-    with TemporaryFile(dir=next(folder for folder in (out, *out.resolve().parents) if folder.is_dir())) as spool:
+    nearest = next(folder for folder in (out, *out.resolve().parents) if folder.is_dir())
+    with naming_failure(out), TemporaryFile(dir=nearest) as spool:
         yield Converter(out, options, seed, spool)
 
 
@@ -188,9 +190,9 @@ class Converter:
         if shards > 1:
             target.mkdir()
             random.Random(self.seed).shuffle(items)  # So that any few shards mix the labels of a sorted file.
-        tokenizer = tokenizer_name(nlp)
+        tokenizer, sparse = tokenizer_name(nlp), len(self.labels) * len(self.items) > _MAX_DENSE_CATS
         for shard in range(shards):
-            writer = Writer(self.reading)
+            writer = Writer(self.reading, self.labels if sparse else None)
             for item in items[shard::shards]:
                 text, tokens, labels, names_all = self._load(item)
                 doc = make_doc(nlp, text, tokens)
@@ -204,7 +206,8 @@ class Converter:
         labels = merge_labels(labels, self._spellings.__getitem__)
         total = 1.0 if self.multi_label else sum(labels.values())  # Rounded probabilities miss 1 by a little.
         complete = names_all or not source.has_zeros or not self.multi_label
-        return {label: labels.get(label, 0.0) / total for label in self.labels if complete or label in labels}
+        named = {label: value / total for label, value in labels.items()}
+        return dict.fromkeys(self.labels, 0.0) | named if complete else {k: named[k] for k in self.labels if k in named}
 
 
 def _tidy(text: str) -> str:

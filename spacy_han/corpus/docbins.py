@@ -3,9 +3,13 @@
 Ours are spaCy's own format. Format 1 adds two flags to each Doc, which spaCy ignores: `spacy_han`, the
 format number, and `tokenizer`, which names what made the tokens. The first Doc's flags can also have
 `reading`, the options that its file was read with.
+
+Format 2 is for very many labels. The first Doc's flags list them as `labels`, and a Doc with the flag `sparse`
+leaves out those that are 0.
 """
 
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +24,7 @@ from .labels import is_distribution
 from .opening import open_binary, suffix
 from .tables import PART_NAMES, in_part
 
-FORMAT = 1
+FORMAT = 2
 GIVEN = "given"
 """The tokenizer's name for tokens that came with the file."""
 
@@ -29,23 +33,30 @@ class Writer(DocBin):
     """Keeps tokens, sentences and cats. `DocBin.add` reads nine strings from every token, and is slower
     than tokenising."""
 
-    def __init__(self, reading: dict[str, Any]) -> None:
+    def __init__(self, reading: dict[str, Any], labels: list[str] | None = None) -> None:
+        """With `labels`, it writes format 2."""
         super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
-        self.reading = reading
+        self.reading, self.labels = reading, labels
 
     def append(self, doc: Doc, tokenizer: str) -> None:
         table = doc.to_array([*self.attrs, SPACY])
         self.tokens.append(table[:, :-1].copy())
         self.spaces.append(table[:, -1:].astype(bool))
-        self.cats.append(doc.cats)
+        flags, cats = (
+            {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, "tokenizer": tokenizer},
+            doc.cats,
+        )
+        if self.labels and len(cats) == len(self.labels):
+            flags["sparse"], cats = True, dict(compress(cats.items(), cats.values()))
+        self.cats.append(cats)
         self.span_groups.append(doc.spans.to_bytes())
-        self.flags.append({"has_unknown_spaces": False, "spacy_han": FORMAT, "tokenizer": tokenizer})
+        self.flags.append(flags)
 
     def save(self, path: Path, vocab: Vocab) -> None:
         columns = [0, self.attrs.index(NORM)]
         keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
         self.strings = {vocab.strings[key] for key in keys.tolist()}
-        self.flags[0]["reading"] = self.reading
+        self.flags[0] |= {"reading": self.reading} | ({"labels": self.labels} if self.labels else {})
         self.to_disk(path)
 
 
@@ -72,6 +83,8 @@ def load_docbin(path: Path) -> DocBin:
         raise HanError(f"{path} is cut short or is not a DocBin. Make it again with `spacy han convert`.") from error
     if any(flags.get("spacy_han", 0) > FORMAT for flags in docbin.flags[:1]):
         raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
+    for flags in docbin.flags[:1]:
+        flags["zeros"] = dict.fromkeys(flags.get("labels", ()), 0.0)
     return docbin
 
 
@@ -106,7 +119,12 @@ class Entry:
 
     @property
     def cats(self) -> dict[str, Any]:
-        return self.docbin.cats[self.index]
+        cats, flags = self.docbin.cats[self.index], self.docbin.flags
+        return flags[0]["zeros"] | cats if flags[self.index].get("sparse") else cats
+
+    @property
+    def has_many_labels(self) -> bool:
+        return "labels" in self.docbin.flags[0]
 
     @property
     def tokenizer(self) -> str | None:

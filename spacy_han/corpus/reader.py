@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ from .tokenizer import tokenizer_name
 
 # Shuffling holds about this many tokens, or one file if that is larger.
 _SHUFFLED_TOKENS = 4_000_000
+# In a sample, this many labels take about the memory of one token.
+_LABELS_PER_TOKEN = 6
 
 
 class SoftLabel(float):
@@ -63,7 +65,7 @@ class Corpus:
         kept, keep = [], self.limit or len(self.files) == 1
         for entry in self.entries(nlp, random.getrandbits(32) if self.shuffle else None):
             example = make_example(nlp, entry, tokenizer)
-            if keep:
+            if keep := keep and (self.limit or not entry.has_many_labels):
                 kept.append(example)
             yield example
         self._examples = (nlp, tokenizer, kept) if keep else None
@@ -131,7 +133,8 @@ def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = 
     doc = _make_input(nlp, entry, reference, tokenizer)
     if cats_only:
         reference = Doc(nlp.vocab)
-    reference.cats = {label: SoftLabel(value) if 0 < value < 1 else value for label, value in entry.cats.items()}
+    cats = entry.cats
+    reference.cats = cats | {k: SoftLabel(v) for k, v in compress(cats.items(), cats.values()) if 0 < v < 1}
     return Example(doc, reference)
 
 
@@ -170,7 +173,7 @@ def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, 
         pairs = ((example.predicted, example.reference.cats) for example in corpus(nlp) if len(example))
     for doc, cats in pairs:
         yield doc, cats
-        tokens -= len(doc)
+        tokens -= max(len(doc), len(cats) // _LABELS_PER_TOKEN)
         if tokens <= 0:
             return
 

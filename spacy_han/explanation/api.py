@@ -136,5 +136,5 @@ def explain_many(
 def _sentence_sizes(component: Component, docs: list[Doc]) -> list[np.ndarray]:
     network: Any = component.shim.settings.branches[0]
     filled = [doc for doc in docs if len(doc)]
-    sizes = iter(network.find_sentences(Tokens(filled)).split() if filled else [])
+    sizes = iter(network.find_sentences(Tokens.of(filled)).split() if filled else [])
     return [next(sizes) if len(doc) else np.zeros(0, dtype=np.int64) for doc in docs]

@@ -89,13 +89,17 @@ class _Run:
 
     def __init__(self, component: Component, docs: list[Doc], labels: np.ndarray | None) -> None:
         self.classifier = component.classifier
-        with torch.no_grad():
+        self._tokens = sum(map(len, docs))
+        with torch.no_grad(), self.classifier.running(self._tokens):
             self.batch, self.inputs = self.classifier.embed(docs, component.pipe.model.layers, Mode())
         self.labels: np.ndarray = np.zeros(0) if labels is None else labels
 
-    @torch.enable_grad()
     def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""
+        with torch.enable_grad(), self.classifier.running(self._tokens):
+            return self._at(scale)
+
+    def _at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
         probes = [branch.probe(own, scale) for branch, own in self.inputs.items()]
         outputs = self.classifier({branch: probe.inputs for branch, probe in zip(self.inputs, probes)}, Mode())
         logits = self.classifier.mixed(outputs.logits)

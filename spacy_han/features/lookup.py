@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..jit import compiled
+from ..hashing import scatter
+from ..jit import compiled, prefetch
 
 NO_KEYS = np.zeros(0, dtype=np.uint64)
 
@@ -67,14 +68,9 @@ def count_keys(batches: Iterable[np.ndarray], least: int = 1) -> tuple[np.ndarra
 
 
 @compiled
-def scatter(key: Any) -> int:
-    """31 well-mixed bits of a key (Fibonacci hashing)."""
-    return np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33))  # type: ignore[return-value]
-
-
-@compiled
 def _insert(keys: Any, slots: Any) -> None:
     for i in range(len(keys)):
+        prefetch(slots, scatter(keys[min(i + 24, len(keys) - 1)]) & (len(slots) - 1))
         slot = scatter(keys[i]) & (len(slots) - 1)
         while slots[slot] >= 0:
             slot = (slot + 1) & (len(slots) - 1)
@@ -88,6 +84,7 @@ def _find(wanted: Any, keys: Any, slots: Any, spare: int) -> Any:
     for i in range(len(wanted)):  # A loop with no branches lets the cache misses overlap.
         rows[i] = slots[scatter(wanted[i]) & mask]
     for i in range(len(wanted)):
+        prefetch(keys, rows[min(i + 24, len(rows) - 1)])
         slot, found = scatter(wanted[i]), rows[i]
         while found >= 0 and keys[found] != wanted[i]:
             slot += 1

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from ..hashing import scatter
 from ..jit import compiled
 from ..ragged import Ragged, Segments
 from .characters import read_characters
-from .lookup import Lookup, count_keys, scatter
+from .lookup import Lookup, count_keys
 from .tokens import Tokens
 
 ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.

@@ -1,20 +1,23 @@
 """The sentence rule, for English-like and Chinese text under any tokenizer.
 
-Each token becomes one letter, and a sentence is a regular expression over the letters:
+Each token becomes one letter, and a sentence is `w[^TB]*(T[TC]*|B)[SB]*` over the letters:
 
     T  ends a sentence: . ! ? 。 …      B  a blank line or <br>       w  anything else
     C  a closing quote or bracket       S  other whitespace
 """
 
 import re
+from typing import Any
 
 import numpy as np
 
 from ..errors import HanError
+from ..jit import compiled
 from ..ragged import Ragged, Segments
 from .tokens import Tokens
 
-_SENTENCE = re.compile(rb"w[^TB]*(?:(?:T[TC]*|B)[SB]*|$)")
+_T, _C, _B, _S, _W, _ELLIPSIS, _POINT, _QUOTE, _NAME, _LOWER, _ALPHANUMERIC = b"TCBSwepqnla"
+_OUTSIDE, _INSIDE, _CLOSING, _TRAILING = range(4)  # Before the w, and in each starred part of the expression.
 
 # Kinds of token. Those in lower case depend on their neighbours before they become one of the five letters.
 _KINDS = re.compile(
@@ -48,37 +51,45 @@ def _kinds(tokens: Tokens) -> np.ndarray:
     return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.uint8)[places]
 
 
-def _letters(tokens: Tokens) -> bytes:
-    kinds = _kinds(tokens)
-    before, after, glued_left = np.roll(kinds, 1), np.roll(kinds, -1), ~np.roll(tokens.spaces, 1)
-    before[tokens.documents.starts] = after[tokens.documents.starts - 1] = ord("S")
-
-    def among(values: np.ndarray, letters: bytes) -> np.ndarray:
-        return np.bincount(list(letters), minlength=256).astype(bool).take(values)
-
-    glued_left &= ~among(before, b"SB")
-    glued_right = ~tokens.spaces & ~among(after, b"SB")
-    # Character tokenizers split 6.5 and www.example.com at their points.
-    inside_word = glued_left & glued_right & among(before, b"nla") & among(after, b"la")
-    ends = (kinds == ord("T")) | (kinds == ord("p")) & ~inside_word | (kinds == ord("e")) & (after != ord("l"))
-    # With no space on either side, as in Chinese, every second straight quote closes.
-    quotes = kinds == ord("q")
-    seen = quotes.cumsum()
-    even = (seen - np.repeat((seen - quotes)[tokens.documents.starts], tokens.documents.lengths)) % 2 == 0
-
-    letters = np.where(among(kinds, b"BSC"), kinds, np.uint8(ord("w")))
-    letters[ends] = ord("T")
-    letters[quotes & glued_left & (~glued_right | even)] = ord("C")
-    return letters.tobytes()
-
-
 def rule_starts(tokens: Tokens) -> np.ndarray:
     """[tokens] True where the rule starts a sentence."""
-    letters, starts = _letters(tokens), np.zeros(len(tokens) + 1, dtype=bool)
-    for first, last in tokens.documents.bounds():
-        starts[[match.end() for match in _SENTENCE.finditer(letters, first, last)]] = True
-    starts[tokens.documents.starts] = True
-    return starts[:-1]
+    return _starts(_kinds(tokens), tokens.spaces, tokens.documents.lengths)
+
+
+@compiled
+def _starts(kinds: Any, spaces: Any, lengths: Any) -> Any:
+    starts, end = np.zeros(len(kinds), np.bool_), 0
+    for length in lengths:
+        first, end = end, end + length
+        starts[first], state, quotes = True, _OUTSIDE, 0
+        for i in range(first, end):
+            quotes += kinds[i] == _QUOTE
+            letter = _letter(kinds, spaces, i, first, end, quotes % 2 == 0)
+            if state == _INSIDE:
+                state = _CLOSING if letter == _T else _TRAILING if letter == _B else _INSIDE
+            elif state != _OUTSIDE and letter in (_S, _B):
+                state = _TRAILING
+            elif not (state == _CLOSING and letter in (_T, _C)):
+                starts[i] |= state != _OUTSIDE
+                state = _INSIDE if letter == _W else _OUTSIDE
+    return starts
+
+
+@compiled
+def _letter(kinds: Any, spaces: Any, i: int, first: int, end: int, even_quotes: bool) -> int:
+    kind = kinds[i]
+    if kind in (_T, _B, _S, _C):
+        return kind
+    before, after = kinds[i - 1] if i > first else _S, kinds[i + 1] if i + 1 < end else _S
+    glued_left = before != _S and before != _B and not spaces[i - 1]
+    glued_right = after != _S and after != _B and not spaces[i]
+    if kind == _POINT:  # Character tokenizers split 6.5 and www.example.com at their points.
+        between_letters = before in (_NAME, _LOWER, _ALPHANUMERIC) and after in (_LOWER, _ALPHANUMERIC)
+        return _W if glued_left and glued_right and between_letters else _T
+    if kind == _ELLIPSIS:
+        return _W if after == _LOWER else _T
+    # With no space on either side, as in Chinese, every second straight quote closes.
+    return _C if kind == _QUOTE and glued_left and (even_quotes or not glued_right) else _W
 
 
 def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) -> Ragged:

@@ -1,4 +1,4 @@
-"""A batch of Docs as flat arrays, from which every feature is computed."""
+"""A batch of documents as flat arrays, from which every feature is computed."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
+from spacy.strings import StringStore
 from spacy.tokens import Doc
 
+from ..hashing import distinct
 from ..ragged import Ragged, Segments
 
-
-def token_array(doc: Doc) -> np.ndarray:
-    return doc.to_array([ORTH, LOWER, SPACY, SENT_START, IS_SPACE])
+COLUMNS = [ORTH, LOWER, SPACY, SENT_START, IS_SPACE]
 
 
 class Tokens:
-    """The tokens of one or more non-empty Docs."""
+    """The tokens of one or more non-empty documents."""
 
-    def __init__(self, docs: Sequence[Doc]) -> None:
-        table, self.documents = Ragged.join([token_array(doc) for doc in docs])
-        self.strings = docs[0].vocab.strings
+    def __init__(self, tokens: Ragged, strings: StringStore) -> None:
+        """`tokens` starts with `COLUMNS`."""
+        (table, self.documents), self.strings = tokens, strings
         self.lower = table[:, 1].copy()
         self.spaces = table[:, 2].astype(bool)
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
@@ -30,13 +30,17 @@ class Tokens:
         """Work that several branches need, done once."""
         self._orths = table[:, 0].copy()
 
+    @classmethod
+    def of(cls, docs: Sequence[Doc]) -> "Tokens":
+        return cls(Ragged.join([doc.to_array(COLUMNS) for doc in docs]), docs[0].vocab.strings)
+
     def __len__(self) -> int:
         return len(self.lower)
 
     @cached_property
     def distinct(self) -> tuple[list[int], np.ndarray]:
         """The hashes of the distinct texts, and each token's index among them."""
-        orths, indexes = np.unique(self._orths, return_inverse=True)
+        orths, indexes = distinct(self._orths)
         return orths.tolist(), indexes.astype(np.int32)
 
     def texts(self) -> np.ndarray:

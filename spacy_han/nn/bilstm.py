@@ -11,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from ..ragged import Segments
+from .chunks import Chunks
 from .encoder import BiRNN, Sequences
 from .kernels import attend
 from .mode import Mode
 from .tensors import to_device
 
-# Prediction reads a longer document in chunks of this many positions.
+# A longer document is read in chunks, which bounds its memory. With a gradient that is slow, and so starts later.
 CHUNK = 1 << 15
+LONGEST_WITH_GRADIENT = 1 << 17
 
 
 class BiLSTMAttention(nn.Module):
@@ -31,10 +33,13 @@ class BiLSTMAttention(nn.Module):
 
     def forward(self, inputs: Sequences, documents: Segments, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
         """The same interface as HAN's, with each document as a single sentence."""
-        if not torch.is_grad_enabled() and len(inputs.segments) == 1 and inputs.segments.total > CHUNK:
-            pooled, weights = self._read_in_chunks(inputs, mode)
-        else:
+        longest = LONGEST_WITH_GRADIENT if torch.is_grad_enabled() else CHUNK
+        if inputs.segments.lengths.max() <= longest:
             pooled, weights = self._read(inputs, mode)
+        else:
+            groups = [inputs.select(*group) for group in inputs.segments.groups(longest)]
+            parts = [(self._read_long if one.segments.total > longest else self._read)(one, mode) for one in groups]
+            pooled, weights = map(torch.cat, zip(*parts))
         logits = self.output(mode.drop(self.dense(mode.drop(pooled)).relu()))
         return logits, weights, weights.new_ones(len(documents))
 
@@ -54,37 +59,17 @@ class BiLSTMAttention(nn.Module):
     def _add_directions(self, states: Tensor) -> Tensor:
         return states.unflatten(1, (2, self.hidden)).sum(1)
 
-    def _read_in_chunks(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
-        """The same result for one document, holding two chunks' states at most.
+    def _read_long(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
+        """The same result for one document, but with no dropout between layers."""
+        chunks = Chunks(list(self.encoders), inputs, mode, CHUNK)  # type: ignore[arg-type]
+        query = self.query(torch.stack(chunks.finals).sum(0)).relu()
 
-        Each layer is swept once to find the states with which both directions enter every chunk. After
-        that, any chunk can be computed alone.
-        """
-        chunks = np.split(np.arange(inputs.segments.total), range(CHUNK, inputs.segments.total, CHUNK))
-        entering = inputs.vectors.new_zeros(len(self.encoders), len(chunks), 2, 2, self.hidden)
-
-        def run(layers: int, chosen: list[int]) -> tuple[Tensor, Tensor]:
-            segments = Segments(np.array([len(chunks[i]) for i in chosen]))
-            below = inputs.select(np.concatenate([chunks[i] for i in chosen]), segments)
-            for layer in range(layers):
-                carry = entering[layer, chosen]
-                below = Sequences.of(self.encoders[layer](below, mode, carry), segments)
-            return below.vectors, carry
-
-        finals = []
-        for layer in range(len(self.encoders)):
-            for left, right in enumerate(reversed(range(len(chunks)))):  # From both ends at once.
-                _, leaving = run(layer + 1, [left, right])
-                if right:
-                    entering[layer, left + 1, 0], entering[layer, right - 1, 1] = leaving[0, 0], leaving[1, 1]
-            finals += [leaving[0, 0, 0], leaving[1, 1, 0]]
-        query = self.query(torch.stack(finals).sum(0)).relu()
+        def pool(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            h = self._add_directions(states)
+            scores = h.tanh() @ query
+            return scores.detach(), scores.logsumexp(0), scores.softmax(0) @ h
 
         # A softmax over all positions is a softmax within each chunk, times one over the chunks.
-        scores, vectors = [], []
-        for i in range(len(chunks)):
-            h = self._add_directions(run(len(self.encoders), [i])[0])
-            scores.append(h.tanh() @ query)
-            vectors.append(scores[-1].softmax(0) @ h)
-        shares = torch.stack([chunk.logsumexp(0) for chunk in scores]).softmax(0)
-        return (shares @ torch.stack(vectors))[None], torch.cat(scores).double().softmax(0).to(query.dtype)
+        scores, masses, vectors = zip(*chunks.map(pool))
+        pooled = torch.stack(masses).softmax(0) @ torch.stack(vectors)
+        return pooled[None], torch.cat(scores).double().softmax(0).to(query.dtype)

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..hashing import distinct
 from ..ragged import Segments
 from .encoder import Sequences
 from .mode import Mode
@@ -58,8 +59,8 @@ class WordEmbedding(nn.Module):
         if not mode.learn:
             return Sequences(self.words.weight.detach(), ids, segments, constant=True), sources
         ids = np.where(_chosen(len(ids), self.word_dropout, mode), UNKNOWN, ids)
-        distinct, rows = np.unique(ids, return_inverse=True)
-        return Sequences(mode.drop(self.words(distinct, mode)), rows, segments), sources
+        used, rows = distinct(ids)
+        return Sequences(mode.drop(self.words(used, mode)), rows, segments), sources
 
 
 class CharPinyinEmbedding(nn.Module):
@@ -97,16 +98,16 @@ class CharPinyinEmbedding(nn.Module):
             characters[_chosen(len(ids), self.char_dropout, mode)] = UNKNOWN
         if self.combine == "features":
             base = len(self.syllables.weight)
-            pairs, rows = np.unique(characters * base + syllables, return_inverse=True)
+            pairs, rows = distinct(characters * base + syllables)
             vectors = torch.cat([self.characters(pairs // base, mode), self.syllables(pairs % base, mode)], 1)
         else:
-            distinct, rows = np.unique(characters, return_inverse=True)
-            vectors = self.characters(distinct, mode)
+            used, rows = distinct(characters)
+            vectors = self.characters(used, mode)
         if self.combine == "sequence":
-            distinct, syllable_rows = np.unique(syllables, return_inverse=True)
+            used, syllable_rows = distinct(syllables)
             order = np.argsort(np.tile(segments.owners, 2), kind="stable")
             rows, sources = np.concatenate([rows, syllable_rows + len(vectors)])[order], order % len(ids)
-            vectors = torch.cat([vectors, self.syllables(distinct, mode)])
+            vectors = torch.cat([vectors, self.syllables(used, mode)])
             segments = Segments(2 * segments.lengths)
         return Sequences(mode.drop(vectors), rows, segments), sources
 

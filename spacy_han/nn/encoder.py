@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..ragged import Segments
-from .kernels import cpu_recurrence, fused, recurrence_kernels, reference
+from .kernels import cpu_recurrence, fused, linear, recurrence_kernels, reference
 from .mode import Mode
 from .tensors import to_device
 
@@ -39,9 +39,15 @@ class Sequences:
         vectors = self.vectors[to_device(used, self.vectors.device)]
         return replace(self, vectors=vectors, rows=rows, constant=False)
 
-    def select(self, positions: slice | np.ndarray, segments: Segments) -> "Sequences":
-        part = Sequences(self.vectors, self.rows[positions], segments, self.constant)
+    def select(self, positions: slice, segments: Segments) -> "Sequences":
+        probe = None if self.probe is None else self.probe[positions]
+        part = replace(self, rows=self.rows[positions], segments=segments, probe=probe)
         return part if self.constant else part.compact()
+
+    def dense(self) -> Tensor:
+        """[T, D]"""
+        vectors = self.vectors.index_select(0, to_device(self.rows, self.vectors.device))
+        return vectors if self.probe is None else vectors * self.probe[:, None]
 
 
 class BiRNN(nn.Module):
@@ -55,26 +61,32 @@ class BiRNN(nn.Module):
         self.hidden = hidden
         self._cached: tuple[list[tuple[int, int]], list[Tensor], Tensor] | None = None
 
-    def forward(self, inputs: Sequences, mode: Mode, carry: Tensor | None = None) -> Tensor:
-        """Returns [T, 2 * hidden].
-
-        `carry` [sequences, direction, (h, c), hidden] holds the initial states and receives the final
-        ones. It is for prediction only.
-        """
-        vectors, segments = inputs.vectors, inputs.segments
-        kernels = recurrence_kernels(vectors, self.hidden)
-        if kernels is None or (carry is not None and kernels is not cpu_recurrence):
-            return self._unfused(inputs, carry)
-        if inputs.constant and len(vectors) > _MAX_CACHED_ROWS:
-            inputs = inputs.compact()
-        rows = to_device(inputs.rows, vectors.device)
-        gates_in, w_hh, bias = self._project(inputs, mode), self._both("weight_hh", mode), self._bias(mode)
+    def forward(self, inputs: Sequences, mode: Mode) -> Tensor:
+        """Returns [T, 2 * hidden]."""
+        kernels = recurrence_kernels(inputs.vectors, self.hidden, lstm=isinstance(self.ahead, nn.LSTM))
+        if kernels is None:
+            cells, vectors = (self.ahead, self.back), inputs.dense()
+            layout = reference.faster_layout(cells, vectors, inputs.segments) if vectors.is_cuda else reference.packed
+            return layout(cells, vectors, inputs.segments)
+        gates_in, rows, w_hh, bias = self._operands(inputs, mode)
         if torch.is_grad_enabled():
-            states = fused.Recurrence.apply(gates_in, w_hh, bias, inputs.probe, rows, segments, kernels)
-        else:
-            carried = {} if carry is None else {"carry": carry}
-            states, _ = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=False, **carried)
-        return states.flatten(1)
+            return fused.Recurrence.apply(gates_in, w_hh, bias, inputs.probe, rows, inputs.segments, kernels).flatten(1)
+        return kernels.forward(gates_in, rows, w_hh, bias, inputs.segments, keep=False)[0].flatten(1)
+
+    def resume(self, inputs: Sequences, mode: Mode, direction: int, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One direction of an LSTM over one sequence, from `state` [(h, c), hidden]. Also returns the last state."""
+        if not torch.is_grad_enabled() and recurrence_kernels(inputs.vectors, self.hidden, lstm=True) is cpu_recurrence:
+            return cpu_recurrence.resume(*self._operands(inputs, mode), direction, state)
+        vectors = inputs.dense().flip(0) if direction else inputs.dense()
+        states, last = (self.back if direction else self.ahead)(vectors[:, None], tuple(state[:, None, None]))
+        return states[:, 0].flip(0) if direction else states[:, 0], torch.cat(last)[:, 0]
+
+    def _operands(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """`gates_in`, `rows`, `w_hh` and `bias`, as `fused.py` describes them."""
+        if inputs.constant and len(inputs.vectors) > _MAX_CACHED_ROWS:
+            inputs = inputs.compact()
+        rows = to_device(inputs.rows, inputs.vectors.device)
+        return self._project(inputs, mode), rows, self._both("weight_hh", mode), self._bias(mode)
 
     def _both(self, name: str, mode: Mode) -> Tensor:
         return torch.stack([mode.weight(getattr(cell, f"{name}_l0")) for cell in (self.ahead, self.back)])
@@ -89,7 +101,7 @@ class BiRNN(nn.Module):
         """W_ih x for each vector. A whole table's projection is reused until the table or W_ih changes."""
 
         def project() -> Tensor:
-            return (inputs.vectors @ self._both("weight_ih", mode).flatten(0, 1).T).unflatten(1, (2, -1))
+            return linear(inputs.vectors, self._both("weight_ih", mode).flatten(0, 1)).unflatten(1, (2, -1))
 
         if not inputs.constant:
             return project()
@@ -99,12 +111,3 @@ class BiRNN(nn.Module):
             # Holding the sources keeps any other tensor from taking their addresses.
             cached = self._cached = state, sources, project()
         return cached[2]
-
-    def _unfused(self, inputs: Sequences, carry: Tensor | None) -> Tensor:
-        vectors = inputs.vectors.index_select(0, to_device(inputs.rows, inputs.vectors.device))
-        if inputs.probe is not None:
-            vectors = vectors * inputs.probe[:, None]
-        cells = self.ahead, self.back
-        if carry is None and vectors.is_cuda:
-            return reference.faster_layout(cells, vectors, inputs.segments)(cells, vectors, inputs.segments)
-        return reference.packed(cells, vectors, inputs.segments, carry)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..hashing import distinct
 from ..ragged import Ragged, Segments
 from .embeddings import Table
 from .losses import LOGITS_PER_MARGIN
@@ -34,7 +35,7 @@ class NGramModel(nn.Module):
         if mode.dropout:
             values = Mode(dropout=self.dropout).drop(values)
         if mode.learn:
-            distinct, flat = np.unique(flat, return_inverse=True)
-            weight = self.table(distinct, mode)
+            used, flat = distinct(flat)
+            weight = self.table(used, mode)
         index, offsets = (to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device))
         return F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..ragged import Segments
-from .kernels import attend
+from .kernels import attend, linear
 from .tensors import to_device
 
 
@@ -22,7 +22,7 @@ class AttentionPooling(nn.Module):
         self.context = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
 
     def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
-        keys = states if self.projection is None else self.projection(states)
+        keys = states if self.projection is None else linear(states, self.projection.weight, self.projection.bias)
         queries = self.context.expand(len(segments), -1)
         return attend(keys, queries, states, segments, squash=self.projection is not None)
 

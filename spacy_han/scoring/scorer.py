@@ -1,10 +1,13 @@
 """A pipeline that scores batches of texts in constant memory."""
 
+import math
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from spacy.tokens import Doc
@@ -14,16 +17,20 @@ from ..bridge.pipes import find_classifier
 from ..corpus.data import Data
 from ..corpus.labels import as_numbers, label_key, merge_labels, true_labels
 from ..corpus.options import ReadOptions
+from ..corpus.pieces import PieceCache
 from ..corpus.records import Record, make_doc
 from ..corpus.tables import GivenTokens
 from ..decisions import get_confidence
 from ..errors import HanError
 from ..explanation.api import explain_many
+from ..features.tokens import Tokens
+from ..ragged import Ragged, Segments
 
 Text = tuple[str, GivenTokens | None]
 
-# The first texts run outside a memory zone, so that the tokenizer's cache can learn the common words.
-_WARM_UP_CHARACTERS = 3_000_000
+# Docs leave their words in the pipeline's vocabulary. Past this many they are made in a memory zone.
+_MAX_WORDS = 100_000
+_taking_turns: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
 def texts_of(records: Sequence[Record]) -> list[Text]:
@@ -31,14 +38,23 @@ def texts_of(records: Sequence[Record]) -> list[Text]:
 
 
 class Scored(NamedTuple):
-    cats: list[dict[str, float]]
+    labels: Sequence[str]
+    scores: np.ndarray
+    """[texts, labels] NaN where the pipeline gave none."""
     confidence: np.ndarray
     top_sentences: list[list[str]]
     seconds: float
 
+    @property
+    def cats(self) -> list[dict[str, float]]:
+        return [{k: v for k, v in zip(self.labels, row) if not math.isnan(v)} for row in self.scores.tolist()]
+
     def matrix(self, labels: Sequence[str]) -> np.ndarray:
-        """[texts, labels]"""
-        return np.array([[cats.get(label, 0.0) for label in labels] for cats in self.cats], dtype=np.float32)
+        """[texts, labels] 0 where there is no score."""
+        own = {label: i for i, label in enumerate(self.labels)}
+        padded = np.zeros((len(self.scores), len(own) + 1), dtype=np.float32)
+        np.copyto(padded[:, :-1], self.scores, where=~np.isnan(self.scores))
+        return padded[:, [own.get(label, -1) for label in labels]]
 
 
 class AnyScorer:
@@ -46,7 +62,7 @@ class AnyScorer:
 
     def __init__(self, model: Model, component: str | None = None, gpu_id: int = -1) -> None:
         self.model, self.nlp = model, load_pipeline(model, gpu_id)
-        self._characters, self._only = 0, None
+        self._only = None
         if component is not None:
             if component not in self.nlp.pipe_names:
                 raise HanError(
@@ -72,13 +88,16 @@ class AnyScorer:
         return [make_doc(self.nlp, record.text, record.row.tokens) for record in records]
 
     def score(self, texts: Sequence[Text], top_sentences: int = 0) -> Scored:
-        zone = self.nlp.memory_zone() if self._characters > _WARM_UP_CHARACTERS else nullcontext()
-        self._characters += sum(len(text) for text, _ in texts)
-        began = time.perf_counter()
-        with zone:
-            docs, tops = self._annotate([make_doc(self.nlp, *text) for text in texts], top_sentences)
-            cats = [{label: doc.cats[label] for label in self._only or doc.cats if label in doc.cats} for doc in docs]
-            return Scored(cats, np.array(list(map(self._confidence, docs))), tops, time.perf_counter() - began)
+        """Safe in threads, which take turns because of the memory zone."""
+        vocab: Any = self.nlp.vocab
+        with _taking_turns.setdefault(self.nlp, threading.RLock()):
+            began = time.perf_counter()
+            with self.nlp.memory_zone() if len(vocab) > _MAX_WORDS and not vocab.in_memory_zone else nullcontext():
+                docs, tops = self._annotate([make_doc(self.nlp, *text) for text in texts], top_sentences)
+                labels = self._only or list(dict.fromkeys(label for doc in docs for label in doc.cats))
+                scores = np.array([[doc.cats.get(label, np.nan) for label in labels] for doc in docs], dtype=float)
+                confidence = np.array(list(map(self._confidence, docs)))
+            return Scored(labels, scores, confidence, tops, time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         return list(self.nlp.pipe(docs, batch_size=min(len(docs), self.nlp.batch_size))), []
@@ -113,6 +132,22 @@ class Scorer(AnyScorer):
         """For those of `labels` that are known. The record's data must have been read through once."""
         named, complete = merge_labels(record.labels, self.spell), record.complete or self.exclusive
         return {label: named.get(label, 0.0) for label in labels if complete or label in named}
+
+    def score(self, texts: Sequence[Text], top_sentences: int = 0) -> Scored:
+        """Where it can, it makes no Docs. That is faster, and threads then share nothing that changes."""
+        *before, last = self.nlp.pipe_names
+        pieces = getattr(self.nlp.tokenizer, "pieces", None)
+        alone = last == self.component.name and self.component.needs_only_tokens(before)
+        if top_sentences or not alone or not isinstance(pieces, PieceCache) or any(given for _, given in texts):
+            return super().score(texts, top_sentences)
+        began, plain = time.perf_counter(), [text for text, _ in texts]
+        (table, documents), strings = pieces.tokens(plain)
+        scores, confidence = np.zeros((len(texts), len(self.labels)), dtype=np.float32), np.zeros(len(texts))
+        for group in self.classifier.groups_by_size(zip(documents.lengths.tolist(), map(len, plain))):
+            rows = table[documents.starts[group[0]] : documents.ends[group[-1]]]
+            tokens = Tokens(Ragged(rows, Segments(documents.lengths[group])), strings)
+            scores[group], confidence[group] = self.classifier.score(tokens)
+        return Scored(self.labels, scores, confidence, [], time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         if not top_sentences:

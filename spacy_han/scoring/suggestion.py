@@ -128,7 +128,7 @@ def _spread(scorer: Scorer, records: list[Record], wanted: int) -> list[int]:
 
 def _vectors(scorer: Scorer, records: list[Record]) -> np.ndarray:
     """The encoder's, or else a random projection of TF-IDF."""
-    batches = [Tokens(scorer.docs(batch)) for batch in minibatch(records, 256)]
+    batches = [Tokens.of(scorer.docs(batch)) for batch in minibatch(records, 256)]
     if encoder := encoder_of(scorer.classifier.branches):
         return np.concatenate([encoder.describe(tokens)[0] for tokens in batches])
     counted = Counted(batches, "word", 2)

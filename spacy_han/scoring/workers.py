@@ -1,6 +1,7 @@
 """Scoring batches in order: in this process, in several, or on a Dask cluster."""
 
 import multiprocessing
+import os
 import threading
 import uuid
 from collections import deque
@@ -16,13 +17,15 @@ from typing import Any
 import torch
 from spacy.language import Language
 
+from ..bridge.devices import use_gpu
 from ..bridge.loading import Model
 from ..corpus.records import Record
 from ..errors import HanError, require_extra
+from ..nn.kernels.threads import usable_threads
 from .scorer import AnyScorer, Scored, Text, texts_of
 
 _BATCHES_PER_WORKER = 3
-_one_at_a_time = threading.Lock()
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,10 @@ def _load(job: Job) -> AnyScorer:
 
 
 def _score(job: Job, texts: Sequence[Text]) -> Scored:
-    with _one_at_a_time:  # A worker's threads take turns, as a memory zone needs.
-        return _load(job).score(texts, job.top_sentences)
+    with _loading:
+        scorer = _load(job)
+    use_gpu(job.gpu_id)  # thinc selects the GPU for one thread, and a Dask worker has several.
+    return scorer.score(texts, job.top_sentences)
 
 
 @contextmanager
@@ -123,8 +128,8 @@ def _cluster(scheduler: str) -> Iterator[tuple[Any, int]]:
 
 @contextmanager
 def _processes(count: int) -> Iterator[tuple[Any, int]]:
-    threads = max(1, torch.get_num_threads() // count)
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _limit_threads, (threads,))
+    threads = max(1, usable_threads() // count)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (threads,))
     try:
         yield pool, count
     except BrokenExecutor as error:
@@ -133,5 +138,14 @@ def _processes(count: int) -> Iterator[tuple[Any, int]]:
         pool.shutdown(cancel_futures=True)
 
 
-def _limit_threads(threads: int) -> None:
+def _start_worker(threads: int) -> None:
     torch.set_num_threads(threads)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """However the parent is killed, its workers must not wait for work for ever."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -66,8 +66,7 @@ def calibrate_on(component: Component, prediction: Prediction, targets: np.ndarr
 def predict_branches(nlp: Language, component: Component, docs: list[Doc], *, solved: bool = True) -> Prediction:
     """The components before the classifier run first, if it can depend on them."""
     before = nlp.pipe_names[: nlp.pipe_names.index(component.name)]
-    needs_boundaries = getattr(component.shim.settings.branches[0], "sentences", None) == "doc"
-    if component.pipe.model.layers or set(before) - {"han_sentencizer"} or needs_boundaries:
+    if not component.needs_only_tokens(before):
         docs = list(nlp.pipe((doc.copy() for doc in docs), disable=set(nlp.pipe_names) - set(before)))
     logits, familiarity = predict_docs(component.pipe.model, docs, solved=solved)
     return Prediction(logits.cpu().numpy(), familiarity)

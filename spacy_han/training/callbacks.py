@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
@@ -110,11 +111,11 @@ def counted_docs(nlp: Language, corpus: Any) -> Iterator[tuple[Doc, dict[str, fl
 
 
 def count_corpus(nlp: Language, corpus: Any, labels: list[str], exclusive: bool, small: bool) -> CorpusStats:
-    batches, cats = [], []
+    batches, targets = [], []
     for batch in minibatch(counted_docs(nlp, corpus), 256):
-        batches.append(Tokens([doc for doc, _ in batch]))
-        cats += [own for _, own in batch]
-    return CorpusStats(batches, target_matrix(cats, labels, exclusive), labels, small)
+        batches.append(Tokens.of([doc for doc, _ in batch]))
+        targets.append(target_matrix((cats for _, cats in batch), labels, exclusive))
+    return CorpusStats(batches, np.concatenate(targets), labels, small)
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from spacy.language import Language
 from thinc.api import Model, Optimizer, get_current_ops, xp2torch
-from thinc.util import get_torch_default_device
 
+from ..bridge.devices import current_device
 from ..bridge.pipes import thinc_models
 from ..errors import HanError
 from ..files import replacing
@@ -87,7 +87,7 @@ def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress
 
     for name, tensor in tensors.items():
         store, kind, rest = name.split("|", 2)
-        value = tensor.to(get_torch_default_device()) if kind == "torch" else get_current_ops().asarray(tensor.numpy())
+        value = tensor.to(current_device()) if kind == "torch" else get_current_ops().asarray(tensor.numpy())
         getattr(optimizer, store)[key(rest)] = value
     optimizer.nr_update.update({key(name): count for name, count in state[1].items()})
     return Progress(**state[0])

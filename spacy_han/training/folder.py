@@ -12,6 +12,10 @@ from thinc.api import Config
 
 from ..errors import HanError, log
 from ..files import locked, remove, replacing, write_json, write_text
+from .packaging import add_readme
+
+# A config that is cut short can still parse, and would then train with default settings.
+_FIRST_LINE, _LAST_LINE = "# From spacy-han. Keep the last line.", "# End of the config."
 
 
 class RunFolder:
@@ -70,10 +74,12 @@ class RunFolder:
     def save_config(self, config: Config) -> None:
         config["paths"]["train"] = str(self.train.resolve())
         config["paths"]["dev"] = str((self.dev if self.dev.exists() else self.train).resolve())
-        write_text(self.config, config.to_str(interpolate=False))
+        write_text(self.config, f"{_FIRST_LINE}\n{config.to_str(interpolate=False)}\n\n{_LAST_LINE}\n")
 
     def load_config(self) -> Config:
         """The folder may have been moved or copied, and another run may stand at its old place."""
+        if (text := self.config.read_text("utf-8")).startswith(_FIRST_LINE) and _LAST_LINE not in text:
+            raise HanError(f"{self.config} is cut short or damaged. Train again with `force=True`.")
         config = spacy.util.load_config(self.config, interpolate=False)
         paths = config["paths"]
         old = Path(paths["train"]).parent.parent
@@ -86,6 +92,7 @@ class RunFolder:
         """`strings`, if given, replace the vocabulary's own."""
         with replacing(self.best, folder=True) as draft:
             nlp.to_disk(draft)
+            add_readme(draft, nlp.meta)
             if strings is not None:
                 write_json(draft / "vocab" / "strings.json", strings, indent=None)
 

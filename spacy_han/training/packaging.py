@@ -51,6 +51,23 @@ def strings_to_keep(nlp: Language, corpus: Any) -> list[str] | None:
     return sorted(words.union(filter(str.isalpha, earlier)))
 
 
+def add_readme(folder: Path, meta: dict[str, Any]) -> None:
+    """`spacy package` would write the labels into one as they are. It keeps a README that it finds."""
+    from spacy.cli.package import generate_readme
+
+    if (labels := _escaped_labels(meta)) != meta.get("labels", {}) and not (folder / "README.md").exists():
+        (folder / "README.md").write_text(generate_readme(meta | {"labels": labels}), "utf-8")
+
+
+def _escaped_labels(meta: dict[str, Any]) -> dict[str, list[str]]:
+    """A backtick would end a label's code span, and let the rest be read as Markdown or HTML."""
+
+    def escape(character: str) -> str:
+        return character if character.isprintable() and character != "`" else f"\\u{ord(character):04x}"
+
+    return {pipe: ["".join(map(escape, label)) for label in own] for pipe, own in meta.get("labels", {}).items()}
+
+
 def build_wheel(nlp: Language, model: Path, out: Path, name: str, version: str | None) -> tuple[str, Path]:
     """Runs `spacy package`. Returns the name for `spacy.load`, and the wheel."""
     from packaging.version import InvalidVersion, Version
@@ -68,6 +85,9 @@ def build_wheel(nlp: Language, model: Path, out: Path, name: str, version: str |
         folder = Path(temporary)
         meta = json.loads((model / "meta.json").read_text("utf-8")) | {"requirements": nlp.meta["requirements"]}
         (folder / "meta.json").write_text(json.dumps(meta), "utf-8")
+        if _escaped_labels(meta) != meta.get("labels", {}):
+            model = shutil.copytree(model, folder / "model")
+            add_readme(model, meta | {"name": name, "version": version})
         package(model, folder, folder / "meta.json", name=name, version=version, create_sdist=False, create_wheel=True)
         built = next(folder.glob("*/dist/*.whl"))
         with replacing(out / built.name) as draft:

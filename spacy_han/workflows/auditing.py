@@ -128,7 +128,8 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
     ):
         given, gaps = np.isin(labels, scorer.truth(record)), np.nan_to_num(own - target)
         if exclusive:
-            doubt, label, sign = (1 + own[~given].max() - own[given].sum()) / 2, own.argmax(), 1
+            rival = float(own[~given].max())  # A ratio still tells a wild label from a near miss among many labels.
+            doubt, label, sign = rival / (rival + float(own[given].sum())), own.argmax(), 1
         else:
             label = np.abs(gaps).argmax()
             doubt, sign = abs(gaps[label]), np.sign(gaps[label])
@@ -141,7 +142,7 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
         place = record.row.place
         yield {
             "suggested": str(labels[chosen][0]) if exclusive else labels[chosen].tolist(),
-            "doubt": round(float(doubt), 5),
+            "doubt": round(float(doubt), 9),
             "row": str(place) if isinstance(place, os.PathLike) else place,
             "words": "; ".join(words),
             "differs": differs,

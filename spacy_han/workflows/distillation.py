@@ -93,7 +93,7 @@ def distill(
         if ranks.writes:
             was_asking = resume and not force and folder.answers.exists() and not folder.checkpoint.exists()
             trains_on = not was_asking and folder.resumes(force=force, resume=resume)
-            scorer = AnyScorer(teacher, component, workers.own_gpu)
+            scorer = AnyScorer(teacher, component, -1 if isinstance(teacher, Language) else workers.own_gpu)
             plan = make_plan(config, lang or scorer.nlp.lang, seed, overrides)
             rows = _Rows.read(scorer, unlabelled, labelled, dev, options)
             if force:  # The old checkpoint goes now, so that `resume` after a kill cannot hand back the old student.

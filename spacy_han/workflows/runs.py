@@ -9,6 +9,8 @@ from typing import Any
 
 from ..bridge.devices import use_gpu
 from ..bridge.loading import Model
+from ..calls import random_state_restored
+from ..damage import naming_damage
 from ..errors import HanError
 from ..scoring.scorer import Scorer
 from ..training.folder import RunFolder
@@ -45,10 +47,11 @@ def open_run(out: str | os.PathLike | None, gpu_id: int, *, resume: bool) -> Ite
     if gpu_id >= 0:
         gpu_id += int(os.environ.get("LOCAL_RANK", 0))  # Under torchrun, each rank takes the next GPU.
     use_gpu(gpu_id)
-    with join_ranks(gpu=gpu_id >= 0) as ranks:
+    with random_state_restored(), join_ranks(gpu=gpu_id >= 0) as ranks:
         if out is None and (resume or ranks.world > 1):
             raise HanError("Give `out=`. A run that is resumed, or shared between ranks, needs a folder.")
         with TemporaryDirectory(prefix="spacy-han-") if out is None else nullcontext(out) as path:
             folder = RunFolder(Path(path), temporary=out is None)
-            with folder.lock() if ranks.writes else nullcontext():
+            damage = naming_damage(folder.path, "Train again with `force=True`.") if resume else nullcontext()
+            with folder.lock() if ranks.writes else nullcontext(), damage:
                 yield folder, ranks, gpu_id

@@ -128,7 +128,9 @@ def encoder_vectors(
     frequent = [word for word, count in counts.most_common(_MAX_WORDS) if count > 1]
     words = list(dict.fromkeys([*frequent, *own]))[:_MAX_WORDS] or list(counts)
     batches = progress_bar("Encoding words", "batches", list(minibatch(words, 512)))
-    found = [encoder.describe(Tokens([Doc(nlp.vocab, words=[w], spaces=[False]) for w in batch])) for batch in batches]
+    found = [
+        encoder.describe(Tokens.of([Doc(nlp.vocab, words=[w], spaces=[False]) for w in batch])) for batch in batches
+    ]
     meanings, logits = map(np.concatenate, zip(*found))
     logits = _principal(logits, min(_LOGIT_DIMENSIONS, width // 4))
     vectors = np.hstack([_principal(meanings, width - logits.shape[1]), 0.5 * logits])

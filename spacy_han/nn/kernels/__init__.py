@@ -1,15 +1,16 @@
 """Chooses between the fused kernels and plain PyTorch. `SPACY_HAN_KERNELS` overrides the choice."""
 
 import os
+from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from ...errors import HanError
+from ...errors import HanError, warn
 from ...ragged import Segments
-from . import cpu_attention, cpu_recurrence, reference
+from . import cpu_attention, cpu_recurrence, products, reference
 
 _CHOICES = ("auto", "torch", "triton")
 
@@ -21,19 +22,42 @@ def _choice() -> str:
     return choice
 
 
-def recurrence_kernels(inputs: Tensor, hidden: int) -> ModuleType | None:
+def recurrence_kernels(inputs: Tensor, hidden: int, *, lstm: bool) -> ModuleType | None:
     """The fused kernels for these inputs, or None where PyTorch's own GRU or LSTM has to run."""
     choice = _choice()
     if choice == "torch" or inputs.dtype != torch.float32:
         return None
     if choice == "triton" and (inputs.is_cuda or os.environ.get("TRITON_INTERPRET")) and find_spec("triton"):
+        return _triton_kernels(inputs.device, hidden, lstm)
+    return cpu_recurrence if inputs.is_cpu else None
+
+
+@cache
+def _triton_kernels(device: torch.device, hidden: int, lstm: bool) -> ModuleType | None:
+    """Each kernel is tried first, since a backward pass that fails could no longer turn to cuDNN."""
+    try:
         from . import cuda_recurrence
 
-        return cuda_recurrence if hidden <= cuda_recurrence.MOST_UNITS else None
-    return cpu_recurrence if inputs.is_cpu else None
+        if hidden > cuda_recurrence.MOST_UNITS:
+            return None
+        cuda_recurrence.try_out(device, hidden, lstm)
+    except Exception as error:  # The driver, the compilers and the launcher each have their own.
+        warn(f"The Triton kernels do not run on this GPU, so cuDNN takes their place. {error}")
+        return None
+    return cuda_recurrence
 
 
 def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, *, squash: bool) -> tuple[Tensor, Tensor]:
     """See `reference.attend`."""
-    fused = _choice() != "torch" and keys.is_cpu and keys.dtype == torch.float32
-    return (cpu_attention.Attend.apply if fused else reference.attend)(keys, queries, values, segments, squash)
+    return (cpu_attention.Attend.apply if _compiled(keys) else reference.attend)(
+        keys, queries, values, segments, squash
+    )
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, for a row at each position."""
+    return (products.Linear.apply if _compiled(inputs) else torch.nn.functional.linear)(inputs, weight, bias)
+
+
+def _compiled(inputs: Tensor) -> bool:
+    return _choice() != "torch" and inputs.is_cpu and inputs.dtype == torch.float32

@@ -8,35 +8,39 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 from torch import Tensor
 
-from ...jit import compiled
+from ...jit import compiled, prefetch
 from ...ragged import Segments
 from . import threads
-from .memory import as_arrays, empty
-from .simd import LANES, PANEL, flush, fma, load, multiply, pack, sigmoid, splat, store, tanh, total
+from .memory import LINE, as_arrays, empty, workspace
+from .products import PANEL, multiply, packed, product
+from .simd import LANES, flush, fma, load, sigmoid, splat, store, tanh, total
 
 BLOCK = 32
+matmul = product
 
 
 def forward(
-    gates_in: Tensor,
-    rows: Tensor,
-    w_hh: Tensor,
-    bias: Tensor,
-    segments: Segments,
-    keep: bool,
-    carry: Tensor | None = None,
+    gates_in: Tensor, rows: Tensor, w_hh: Tensor, bias: Tensor, segments: Segments, keep: bool
 ) -> tuple[Tensor, Tensor]:
     hidden = w_hh.shape[2]
     lstm = w_hh.shape[1] == 4 * hidden
     states = empty(segments.total, 2, hidden)
     saved = empty(segments.total if keep else 0, 2, (5 if lstm else 4) * hidden)
-    carry = empty(0, 2, 2, hidden) if carry is None else carry
-    arrays = as_arrays(gates_in, rows, bias, states, saved, carry)
+    arrays = as_arrays(gates_in, rows, bias, states, saved, empty(0, hidden))
     threads.run(_forward, segments.total, lstm, _packed(w_hh.transpose(1, 2)), *_plan(segments), *arrays)
     return states, saved
+
+
+def resume(
+    gates_in: Tensor, rows: Tensor, w_hh: Tensor, bias: Tensor, direction: int, state: Tensor
+) -> tuple[Tensor, Tensor]:
+    """See `BiRNN.resume`. Of one sequence's two jobs, worker `direction` gets just that direction's."""
+    states, state = empty(len(rows), 2, w_hh.shape[2]), state.clone()
+    arrays = as_arrays(gates_in, rows, bias, states, empty(0, 2, 0), state)
+    _forward(direction, 2, True, _packed(w_hh.transpose(1, 2)), *_plan(Segments([len(rows)])), *arrays)
+    return states[:, direction], state
 
 
 def backward(d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, segments: Segments) -> None:
@@ -56,20 +60,15 @@ def dot_with_row(d_gates: Tensor, rows: Tensor, gates_in: Tensor) -> Tensor:
     return dots
 
 
-def _packed(matrices: Tensor) -> np.ndarray:
-    _, depth, width = matrices.shape
-    # PyTorch aligns to cache lines, so no vector load straddles two.
-    packed = torch.zeros(2, -(-width // PANEL), depth, PANEL, device="cpu").numpy()
-    for matrix, target in zip(*as_arrays(matrices), packed):
-        pack(matrix, target)
-    return packed
+def _packed(matrices: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return packed(matrices[0]), packed(matrices[1])
 
 
-def _plan(segments: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+def _plan(segments: Segments) -> tuple[np.ndarray, np.ndarray, int]:
     order = segments.longest_first
-    blocks_wanted = max(1, torch.get_num_threads() // 2)
+    blocks_wanted = max(1, threads.count() // 2)
     block = min(BLOCK, 4 * -(-len(order) // (4 * blocks_wanted)))
-    return order, segments.starts[order], segments.lengths[order], block
+    return segments.starts[order], segments.lengths[order], block
 
 
 @numba.njit(forceinline=True)
@@ -80,31 +79,40 @@ def _place(start: int, length: int, step: int, direction: int) -> int:
 
 @compiled
 def _forward(
-    worker: int, workers: int, lstm: bool, w_hh: Any, order: Any, starts: Any, lengths: Any, block: int,
+    worker: int, workers: int, lstm: bool, w_hh: Any, starts: Any, lengths: Any, block: int,
     gates_in: Any, rows: Any, bias: Any, states: Any, saved: Any, carry: Any,
 ) -> None:  # fmt: skip
     H = states.shape[2]
-    h = np.empty((BLOCK, H), np.float32)
-    c = np.empty((BLOCK, H), np.float32)
-    recurrent = np.empty((BLOCK, w_hh.shape[1] * PANEL), np.float32)
+    h = workspace(BLOCK * H).reshape(BLOCK, -1)
+    c = workspace(BLOCK * H).reshape(BLOCK, -1)
+    recurrent = workspace(BLOCK * len(w_hh[0]) * PANEL).reshape(BLOCK, -1)
+    zeros = np.zeros(recurrent.shape[1], np.float32)
     keep, carried = len(saved) > 0, len(carry) > 0
     for job in range(worker, 2 * -(-len(starts) // block), workers):
         first, direction = job // 2 * block, job % 2
-        size = live = min(block, len(starts) - first)
+        live = min(block, len(starts) - first)
         weights, b = w_hh[direction], direction * 4 * H
         h[:] = 0
         c[:] = 0
-        for s in range(size if carried else 0):
-            for j in range(H):
-                h[s, j] = carry[order[first + s], direction, 0, j]
-                c[s, j] = carry[order[first + s], direction, 1, j]
+        recurrent[:] = 0
+        for j in range(H if carried else 0):
+            h[0, j], c[0, j] = carry[0, j], carry[1, j]
         for step in range(lengths[first]):
             while lengths[first + live - 1] <= step:
                 live -= 1
-            multiply(h, live, weights, recurrent)
+            if step or carried:
+                multiply(h, live, weights, zeros, recurrent)
             for s in range(live):
                 place = _place(starts[first + s], lengths[first + s], step, direction)
                 x = (2 * rows[place // 2] + direction) * gates_in.shape[2]
+                if step + 1 < lengths[first + s]:  # The next step's rows are scattered over large arrays.
+                    after = place - 2 if direction else place + 2
+                    for j in range(0, gates_in.shape[2], LINE):
+                        prefetch(gates_in, (2 * rows[after // 2] + direction) * gates_in.shape[2] + j)
+                    for j in range(0, H, LINE):
+                        prefetch(states, after * H + j)
+                    for j in range(0, saved.shape[2] if keep else 0, LINE):
+                        prefetch(saved, after * saved.shape[2] + j)
                 u, out = s * recurrent.shape[1], place * saved.shape[2]
                 for j in range(0, H, LANES):
                     n, k = H - j, j + 2 * H
@@ -128,22 +136,20 @@ def _forward(
                     store(states, place * H + j, n, state)
                     if keep:
                         _store_gates(saved, out + j, H, n, g0, g1, g2, g3)
-        for s in range(size if carried else 0):
-            for j in range(H):
-                carry[order[first + s], direction, 0, j] = h[s, j]
-                carry[order[first + s], direction, 1, j] = c[s, j]
+        for j in range(H if carried else 0):
+            carry[0, j], carry[1, j] = h[0, j], c[0, j]
 
 
 @compiled
 def _backward(
-    worker: int, workers: int, lstm: bool, w_hh: Any, order: Any, starts: Any, lengths: Any, block: int,
+    worker: int, workers: int, lstm: bool, w_hh: Any, starts: Any, lengths: Any, block: int,
     d_states: Any, states: Any, saved: Any,
 ) -> None:  # fmt: skip
     H, slots = states.shape[2], saved.shape[2]
-    d_recurrent = np.empty((BLOCK, 4 * H), np.float32)
-    d_through_gates = np.empty((BLOCK, w_hh.shape[1] * PANEL), np.float32)
-    d_direct = np.empty((BLOCK, H), np.float32)  # Along the LSTM's cell, or past the GRU's update gate.
-    one = splat(1)
+    d_recurrent = workspace(BLOCK * 4 * H).reshape(BLOCK, -1)
+    d_through_gates = workspace(BLOCK * len(w_hh[0]) * PANEL).reshape(BLOCK, -1)
+    d_direct = workspace(BLOCK * H).reshape(BLOCK, -1)  # Along the LSTM's cell, or past the GRU's update gate.
+    one, zeros = splat(1), np.zeros(d_through_gates.shape[1], np.float32)
     for job in range(worker, 2 * -(-len(starts) // block), workers):
         first, direction = job // 2 * block, job % 2
         size, live = min(block, len(starts) - first), 0
@@ -157,6 +163,11 @@ def _backward(
             for s in range(live):
                 place = _place(starts[first + s], lengths[first + s], step, direction)
                 before = place + 2 if direction else place - 2
+                for j in range(0, slots, LINE):
+                    prefetch(saved, before * slots + j)
+                for j in range(0, H, LINE):
+                    prefetch(d_states, before * H + j)
+                    prefetch(states, (2 * before - place) * H + j)
                 for j in range(0, H, LANES):
                     n, at = H - j, place * slots + j
                     g0, g1 = load(saved, at, n), load(saved, at + H, n)
@@ -185,7 +196,7 @@ def _backward(
                         _store_gates(d_recurrent, s * 4 * H + j, H, n, d0, d1, d3, d3)
                     _store_gates(saved, at, H, n, d0, d1, d2, d3)
             if step:
-                multiply(d_recurrent, live, weights, d_through_gates)
+                multiply(d_recurrent, live, weights, zeros, d_through_gates)
 
 
 @numba.njit(forceinline=True)

@@ -4,6 +4,7 @@ One program runs one direction of 16 sequences of similar length. It loads the r
 keeps them and the states on chip, and loops over time, so a whole layer takes one launch.
 """
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from ..tensors import to_device
 BLOCK = 16
 # Four 64 x 64 float32 matrices take 64 KB. At 128 units they would outgrow a multiprocessor's memory.
 MOST_UNITS = 64
+# The backward kernel needs this much shared memory to keep its weights on chip. Most cards have 64 or 99 KB.
+MEMORY_TO_HOLD_WEIGHTS = 136 * 1024
+matmul = torch.matmul
 
 
 def forward(
@@ -32,7 +36,8 @@ def forward(
 
 
 def backward(d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, segments: Segments) -> None:
-    _launch(_backward, w_hh, segments, d_states, states, saved)
+    holds = _shared_memory(w_hh.device) >= MEMORY_TO_HOLD_WEIGHTS
+    _launch(_backward, w_hh, segments, d_states, states, saved, HOLD=holds)
 
 
 def sum_by_row(d_gates: Tensor, rows: Tensor, count: int, width: int) -> Tensor:
@@ -41,6 +46,24 @@ def sum_by_row(d_gates: Tensor, rows: Tensor, count: int, width: int) -> Tensor:
 
 def dot_with_row(d_gates: Tensor, rows: Tensor, gates_in: Tensor) -> Tensor:
     return (d_gates[:, :, : gates_in.shape[2]] * gates_in[rows]).sum((1, 2))
+
+
+def try_out(device: torch.device, hidden: int, lstm: bool) -> None:
+    """Compile and launch every kernel for this shape."""
+    gates, segments, zeros = (4 if lstm else 3) * hidden, Segments([2]), partial(torch.zeros, device=device)
+    w_hh, rows = zeros(2, gates, hidden), zeros(2, dtype=torch.int64)
+    for keep in False, True:
+        states, saved = forward(zeros(1, 2, gates), rows, w_hh, zeros(2, 4 * hidden), segments, keep)
+    backward(torch.zeros_like(states), states, saved, w_hh, segments)
+    saved.cpu()  # A launch reports its failure only when something waits for it.
+
+
+@cache
+def _shared_memory(device: torch.device) -> int:
+    """The most that one program can have. Triton's interpreter, on the CPU, has none."""
+    if device.type != "cuda":
+        return 0
+    return triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
 
 
 def _launch(kernel: Any, w_hh: Tensor, segments: Segments, *tensors: Tensor, **flags: bool) -> None:
@@ -71,6 +94,14 @@ def _tanh(x):  # type: ignore[no-untyped-def]
 def _times(a, b):  # type: ignore[no-untyped-def]
     # Plain TF32 keeps 10 bits, too few to agree with the CPU over a long text.
     return tl.dot(a, b, input_precision="tf32x3")
+
+
+@triton.jit
+def _through(d_gate, w, square, HOLD: tl.constexpr):  # type: ignore[no-untyped-def]
+    """`w` is a matrix that is held on chip, or else its address."""
+    if not HOLD:
+        w = tl.load(w, square, 0.0)
+    return _times(d_gate, w)
 
 
 @triton.jit
@@ -124,7 +155,7 @@ def _forward(  # type: ignore[no-untyped-def]
 @triton.jit
 def _backward(  # type: ignore[no-untyped-def]
     plan, w_hh, d_states, states, saved,
-    H: tl.constexpr, WIDE: tl.constexpr, LSTM: tl.constexpr, B: tl.constexpr,
+    H: tl.constexpr, WIDE: tl.constexpr, LSTM: tl.constexpr, B: tl.constexpr, HOLD: tl.constexpr,
 ):  # fmt: skip
     G: tl.constexpr = 4 if LSTM else 3
     direction = tl.program_id(1)
@@ -134,9 +165,10 @@ def _backward(  # type: ignore[no-untyped-def]
     real, square = unit < H, (unit < H) & (gate_unit < H)
 
     w = w_hh + direction * G * H * H + gate_unit * H + unit
-    w0, w1, w2 = tl.load(w, square, 0.0), tl.load(w + H * H, square, 0.0), tl.load(w + 2 * H * H, square, 0.0)
-    if LSTM:
-        w3 = tl.load(w + 3 * H * H, square, 0.0)
+    w0, w1, w2, w3 = w, w + H * H, w + 2 * H * H, w + (G - 1) * H * H
+    if HOLD:
+        w0, w1, w2 = tl.load(w0, square, 0.0), tl.load(w1, square, 0.0), tl.load(w2, square, 0.0)
+        w3 = tl.load(w3, square, 0.0)
 
     # Masked loads give 0, so a sequence's gradients stay 0 until the loop reaches its last step.
     d_h, d_c = tl.zeros((B, WIDE), tl.float32), tl.zeros((B, WIDE), tl.float32)
@@ -158,14 +190,15 @@ def _backward(  # type: ignore[no-untyped-def]
             d2 = d_c * g0 * (1 - g2 * g2)
             d3 = d_h * squashed * g3 * (1 - g3)
             d_c = d_c * g1
-            d_h = _times(d0, w0) + _times(d1, w1) + _times(d2, w2) + _times(d3, w3)
+            d_h = _through(d2, w2, square, HOLD) + _through(d3, w3, square, HOLD)
         else:
             previous = tl.load(states + before * H + unit, has_before, 0.0)
             d2 = d_h * (1 - g1) * (1 - g2 * g2)
             d1 = d_h * (previous - g2) * g1 * (1 - g1)
             d0 = d2 * g3 * g0 * (1 - g0)
             d3 = d2 * g0
-            d_h = d_h * g1 + _times(d0, w0) + _times(d1, w1) + _times(d3, w2)
+            d_h = d_h * g1 + _through(d3, w2, square, HOLD)
+        d_h += _through(d0, w0, square, HOLD) + _through(d1, w1, square, HOLD)
         tl.debug_barrier()  # Every thread has read the gates before any overwrites them.
         _store_gates(at, H, mask, d0, d1, d2, d3)
         step -= 1

@@ -9,8 +9,8 @@ With T positions, R distinct inputs, H units and G gates (3 for a GRU, 4 for an 
     states    [T, 2, H]
     saved     [T, 2, 4*H]  the gates, and an LSTM's cell in a fifth slot
 
-A device's kernels provide `forward`, `backward`, `sum_by_row` and `dot_with_row`. `backward` overwrites
-the saved gates with the gradients of their inputs, which halves the memory that a step touches.
+A device's kernels provide `forward`, `backward`, `sum_by_row`, `dot_with_row` and `matmul`. `backward`
+overwrites the saved gates with the gradients of their inputs, which halves the memory that a step touches.
 """
 
 from typing import Any
@@ -56,17 +56,17 @@ class Recurrence(torch.autograd.Function):
             sums = ctx.kernels.sum_by_row(d_gates, rows, len(gates_in), 4 * states.shape[2])
             d_input, d_bias = sums[:, :, : gates_in.shape[2]], sums.sum(0)
         if wants_weights:
-            d_weights = _recurrent_weight_gradient(d_gates, states, ctx.segments, w_hh.shape[1])
+            d_weights = _recurrent_weight_gradient(d_gates, states, ctx.segments, w_hh.shape[1], ctx.kernels)
         return d_input, d_weights, d_bias, d_probe, None, None, None
 
 
-def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segments, width: int) -> Tensor:
+def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segments, width: int, kernels: Any) -> Tensor:
     """The sum over positions of d_gates[t] (x) the state before t, as products of shifted views."""
     H = states.shape[2]
     # A sequence's first step follows a zero state, not its neighbour's last one.
     d_gates[:, 0].index_fill_(0, to_device(segments.starts, states.device), 0)
     d_gates[:, 1].index_fill_(0, to_device(segments.ends - 1, states.device), 0)
     slots = [slice(0, 4 * H)] if width == 4 * H else [slice(0, 2 * H), slice(3 * H, 4 * H)]
-    ahead = torch.cat([d_gates[1:, 0, slot].T @ states[:-1, 0] for slot in slots])
-    back = torch.cat([d_gates[:-1, 1, slot].T @ states[1:, 1] for slot in slots])
+    ahead = torch.cat([kernels.matmul(d_gates[1:, 0, slot].T, states[:-1, 0]) for slot in slots])
+    back = torch.cat([kernels.matmul(d_gates[:-1, 1, slot].T, states[1:, 1]) for slot in slots])
     return torch.stack([ahead, back])

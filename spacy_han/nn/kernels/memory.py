@@ -1,13 +1,31 @@
 """Memory that PyTorch and the CPU kernels share."""
 
+import math
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...jit import compiled
+
+LINE = 16  # Numbers in a cache line. Arrays start on one, so that no vector straddles two.
+
 
 def empty(*shape: int) -> Tensor:
     """NumPy asks for huge pages, which makes a large new array several times cheaper to touch."""
-    return torch.from_numpy(np.empty(shape, dtype=np.float32))
+    size = math.prod(shape)
+    flat = np.empty(size + LINE, dtype=np.float32)
+    start = -flat.ctypes.data // 4 % LINE
+    return torch.from_numpy(flat[start : start + size].reshape(shape))
+
+
+@compiled
+def workspace(size: int) -> Any:
+    """The same, flat, for compiled code."""
+    flat = np.empty(size + LINE, dtype=np.float32)
+    start = -np.int64(flat.ctypes.data) // 4 % LINE
+    return flat[start : start + size]
 
 
 def as_arrays(*tensors: Tensor) -> list[np.ndarray]:

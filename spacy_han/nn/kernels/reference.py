@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from ..tensors import to_device
 
 # Padding is not tried when it would multiply the positions by more than this.
 _MOST_PADDING = 8
+# cuDNN refuses more steps in one call, so a longer sequence hands its state from call to call.
+MOST_STEPS = 65_535
 _fastest: dict[tuple[object, ...], Callable[..., Tensor]] = {}
 
 
@@ -31,26 +34,29 @@ def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, sq
     return pooled, weights.detach()
 
 
-def packed(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments, carry: Tensor | None = None) -> Tensor:
+def packed(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Tensor:
     """Run one cell forward in time and one backward, on `PackedSequence`s. [T, D] -> [T, 2H]."""
     order = segments.longest_first
     sizes = torch.from_numpy(np.bincount(segments.lengths)[::-1].cumsum()[::-1][1:].copy())
     step_starts = sizes.numpy().cumsum() - sizes.numpy()
     rank = np.argsort(order)[segments.owners]
     outputs = []
-    for direction, (cell, steps) in enumerate(zip(cells, _steps(segments))):
+    for cell, steps in zip(cells, _steps(segments)):
         slots = step_starts[steps] + rank
-        sequence = PackedSequence(inputs.index_select(0, to_device(np.argsort(slots), inputs.device)), sizes)
-        if carry is None:
-            states, _ = cell(sequence)
-        else:
-            index, lstm = to_device(order, inputs.device), isinstance(cell, nn.LSTM)
-            h, c = carry[index, direction, 0][None], carry[index, direction, 1][None]
-            states, final = cell(sequence, (h, c) if lstm else h)
-            for slot, state in enumerate(final if lstm else [final]):
-                carry[index, direction, slot] = state[0]
-        outputs.append(states.data.index_select(0, to_device(slots, inputs.device)))
+        data, stretches = inputs.index_select(0, to_device(np.argsort(slots), inputs.device)), sizes.split(MOST_STEPS)
+        parts, state = [], None
+        for part, own in zip(data.split([int(one.sum()) for one in stretches]), stretches):
+            states, state = cell(PackedSequence(part, own), _first(state, int(own[0])))
+            parts.append(states.data)
+        outputs.append(torch.cat(parts).index_select(0, to_device(slots, inputs.device)))
     return torch.cat(outputs, 1)
+
+
+def _first(state: Any, count: int) -> Any:
+    """The state of the sequences that go on. An LSTM's is a pair."""
+    if isinstance(state, tuple):
+        return tuple(_first(one, count) for one in state)
+    return None if state is None else state[:, :count].contiguous()
 
 
 def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Tensor:
@@ -60,8 +66,11 @@ def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> T
     for cell, steps in zip(cells, _steps(segments)):
         slots = to_device(steps * count + segments.owners, inputs.device)
         grid = inputs.new_zeros(longest * count, inputs.shape[1]).index_copy(0, slots, inputs)
-        states, _ = cell(grid.view(longest, count, -1))
-        outputs.append(states.flatten(0, 1).index_select(0, slots))
+        parts, state = [], None
+        for part in grid.view(longest, count, -1).split(MOST_STEPS):
+            states, state = cell(part, state)
+            parts.append(states)
+        outputs.append(torch.cat(parts).flatten(0, 1).index_select(0, slots))
     return torch.cat(outputs, 1)
 
 

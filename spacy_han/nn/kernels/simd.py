@@ -16,10 +16,9 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-from ...jit import compiled
-
-LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
-PANEL = 2 * LANES
+# Numba files its cache under the features that it compiles for, so nothing else may decide the width.
+_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -193,53 +192,3 @@ def tanh(x: Any) -> Any:
 def flush(x: Any) -> Any:
     """Round tiny numbers to 0. A gradient that fades over a long text turns denormal, which is slow."""
     return (x + splat(1e-18)) - splat(1e-18)
-
-
-@compiled
-def pack(matrix: Any, packed: Any) -> None:
-    """Lay `matrix` [K, N] out in `packed` [ceil(N / PANEL), K, PANEL], which `multiply` reads in order."""
-    for k in range(matrix.shape[0]):
-        for n in range(matrix.shape[1]):
-            packed[n // PANEL, k, n % PANEL] = matrix[k, n]
-
-
-@compiled
-def multiply(left: Any, rows: int, packed: Any, out: Any) -> None:
-    """out[:rows] = left[:rows] @ matrix. Both arrays must have rows up to the next multiple of 4.
-
-    A tile of 4 rows by 2 vectors stays in registers, and a panel stays in cache across the tiles.
-    """
-    panels, depth, _ = packed.shape
-    stride, width = left.shape[1], out.shape[1]
-    for panel in range(panels):
-        for row in range(0, rows, 4):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0)
-            source, weights = row * stride, panel * depth * PANEL
-            if row + 1 == rows:  # One long text outlasts its block, and need not pay for four.
-                for k in range(depth):
-                    x = repeat(left, source + k)
-                    a0 = fma(x, load(packed, weights + k * PANEL, LANES), a0)
-                    a1 = fma(x, load(packed, weights + k * PANEL + LANES, LANES), a1)
-            else:
-                for k in range(depth):
-                    w0 = load(packed, weights + k * PANEL, LANES)
-                    w1 = load(packed, weights + k * PANEL + LANES, LANES)
-                    x = repeat(left, source + k)
-                    a0, a1 = fma(x, w0, a0), fma(x, w1, a1)
-                    x = repeat(left, source + stride + k)
-                    b0, b1 = fma(x, w0, b0), fma(x, w1, b1)
-                    x = repeat(left, source + 2 * stride + k)
-                    c0, c1 = fma(x, w0, c0), fma(x, w1, c1)
-                    x = repeat(left, source + 3 * stride + k)
-                    d0, d1 = fma(x, w0, d0), fma(x, w1, d1)
-            target = row * width + panel * PANEL
-            _store_pair(out, target, a0, a1)
-            _store_pair(out, target + width, b0, b1)
-            _store_pair(out, target + 2 * width, c0, c1)
-            _store_pair(out, target + 3 * width, d0, d1)
-
-
-@numba.njit(forceinline=True)
-def _store_pair(out: Any, offset: int, first: Any, second: Any) -> None:
-    store(out, offset, LANES, first)
-    store(out, offset + LANES, LANES, second)

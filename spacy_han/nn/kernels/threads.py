@@ -1,47 +1,103 @@
-"""Runs a compiled kernel on as many threads as PyTorch uses."""
+"""Which threads do the work of a pass.
+
+PyTorch's threads spin while they wait for each other, so on a busy machine each small operation can take
+milliseconds. A pass therefore keeps PyTorch on one thread, and shares its kernels among threads that sleep.
+"""
 
 import ctypes
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import torch
 
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-# After each operation PyTorch's OpenMP threads spin for milliseconds, and would take the cores from any
-# pool of ours. So kernels run on those very threads wherever the runtime offers this entry point.
-_openmp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-
-# OpenMP's threads do not survive a fork, and a child that waits for them hangs.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-
 # Below this many positions, waking a thread costs more than it saves.
-_WORTH_SHARING = 200
+_WORTH_SHARING = 1000
+
+# These two act on the calling thread alone. `torch.set_num_threads` would also limit every thread that starts later.
+_library = ctypes.CDLL(torch._C.__file__)
+_set_openmp = getattr(_library, "omp_set_num_threads", torch.set_num_threads)
+_set_mkl = getattr(_library, "MKL_Set_Num_Threads_Local", lambda count: 0)
+
+_workers: ContextVar[int | None] = ContextVar("workers", default=None)
+
+
+def usable_threads() -> int:
+    """PyTorch's number, but no more than a container's CPU quota, which PyTorch ignores."""
+    return 1 if torch.get_num_threads() == 1 else min(torch.get_num_threads(), _cpus())
+
+
+@cache
+def _cpus() -> int:
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+@contextmanager
+def sharing(positions: int, *, pytorch: bool) -> Iterator[None]:
+    """With `pytorch` its own threads stay at work, as a transformer's large operations deserve."""
+    own, threads = torch.get_num_threads(), usable_threads() if positions >= _WORTH_SHARING else 1
+    token = _workers.set(1 if pytorch else threads)
+    _set_openmp(threads if pytorch else 1)
+    mkl = _set_mkl(threads if pytorch else 1)
+    try:
+        yield
+    finally:
+        _set_openmp(own)
+        _set_mkl(mkl)
+        _workers.reset(token)
+
+
+def count() -> int:
+    return _workers.get() or usable_threads()
 
 
 def run(kernel: Callable[..., None], positions: int, *args: Any) -> None:
     """Call `kernel(worker, workers, *args)` once for each worker. Workers must write to separate places."""
-    workers = torch.get_num_threads() if positions >= _WORTH_SHARING else 1
-    if workers == 1:
-        return kernel(0, 1, *args)
-    waiting = iter(range(workers))
-    errors: list[BaseException] = []
+    workers = count() if positions >= _WORTH_SHARING else 1
+    each(lambda worker: kernel(worker, workers, *args), workers)
 
-    def work(_: object = None) -> None:
-        try:
-            for worker in waiting:
-                kernel(worker, workers, *args)
-        except BaseException as error:  # Nothing, not even Ctrl-C, can be raised through C.
-            errors.append(error)
 
-    if _openmp_parallel is not None:
-        _openmp_parallel(_Task(work), None, workers, 0)
-    else:
-        with ThreadPoolExecutor(workers - 1) as pool:
-            pool.map(work, range(workers - 1))
-            work()
-    if errors:
-        raise errors[0]
+def each(job: Callable[[int], Any], jobs: int) -> None:
+    """Run jobs 0 to `jobs` - 1. The caller takes them too, so it never waits for a helper to wake."""
+    waiting = iter(range(jobs))
+
+    def work() -> None:
+        for number in waiting:
+            job(number)
+
+    helpers = [_pool().submit(work) for _ in range(min(jobs, count()) - 1 if jobs > 1 else 0)]
+    try:
+        work()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        if started:
+            wait(started)
+    for helper in started:
+        helper.result()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(1, _cpus() - 1), "spacy-han", _start_helper)
+
+
+def _start_helper() -> None:
+    torch.get_num_threads()  # A thread's first call sets its number, and would undo ours.
+    _set_openmp(1)
+    _set_mkl(1)
+
+
+def _after_fork() -> None:
+    """No thread survives a fork, and a child that waits for OpenMP's hangs."""
+    torch.set_num_threads(1)
+    _pool.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

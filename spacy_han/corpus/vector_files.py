@@ -1,0 +1,66 @@
+"""Files of word vectors, as word2vec and GloVe write them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import HanError, warn
+from .opening import open_binary, read_lines
+
+
+def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
+    """A line with the count and the width; then each word, a space, and its 32-bit floats."""
+    with open_binary(path) as file:
+        header, data = re.fullmatch(rb"(\d+) (\d{1,6})\s+", file.readline(40)), file.read()
+    count, width = map(int, header.groups()) if header else (0, 0)
+    rows: dict[str, np.ndarray] = {}
+    end = found = 0
+    while 0 <= (space := data.find(b" ", end)) < len(data) - 4 * width and found < count:
+        word = data[end:space].lstrip(b"\n").decode("utf-8", "replace")
+        rows.setdefault(word, np.frombuffer(data, "<f4", width, space + 1))
+        end, found = space + 1 + 4 * width, found + 1
+    if not rows or found < count or data[end:].strip():
+        raise HanError(f"{path} is not a whole word2vec binary file. For fastText, use its .vec file.")
+    return list(rows), np.stack(list(rows.values()))
+
+
+def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
+    """word2vec's text format or GloVe's, whose words can hold spaces."""
+    rows: dict[str, np.ndarray] = {}
+    width, count, promised, line = 0, 0, None, ""
+    for number, line in enumerate(read_lines(path, "utf-8"), 1):
+        parts = line.rstrip().replace("\t", " ").split(" ")
+        if number == 1 and len(parts) == 2 and all(map(str.isdecimal, parts)):
+            promised, width = map(int, parts)
+            continue
+        if parts == [""]:
+            continue
+        if count == 0 and promised is not None and len(parts) > width + 1 and _is_number(parts[-width - 1]):
+            raise HanError(f"{path}, line {number} has more than the {width} numbers that line 1 states. Mend line 1.")
+        count += 1
+        width = width or len(parts) - 1
+        try:
+            vector = np.array(parts[-width:], dtype=np.float32)
+        except ValueError:
+            vector = np.array([np.nan])
+        if not 0 < width < len(parts) or not np.isfinite(vector).all():
+            raise HanError(
+                f"{path}, line {number}: expected a word and {width or 'some'} finite numbers. "
+                "If the file is cut short, fetch it again; or mend the line. A binary word2vec file must end in .bin."
+            )
+        rows.setdefault(" ".join(parts[:-width]), vector)
+    if not rows:
+        raise HanError(f"{path} holds no vectors. Check that it is the right file.")
+    if promised not in (None, count):
+        raise HanError(
+            f"{path} has {count:,} vectors, but line 1 states {promised:,}. "
+            "If the file is cut short, fetch it again; or mend that line."
+        )
+    if not line.endswith("\n") and line.strip():
+        warn(f"{path} does not end with a line break, so it may be cut short within line {number:,}. Check its size.")
+    return list(rows), np.stack(list(rows.values()))
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", text))

@@ -1,0 +1,92 @@
+"""word2vec's skip-gram with negative sampling (Mikolov et al. 2013).
+
+The words of one window share their negative samples (Ji et al. 2016). Those rows then stay in cache, which makes
+it several times faster than drawing new ones for each pair.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+
+from ..jit import compiled
+from .kernels.simd import LANES, fma, load, repeat, sigmoid, splat, store, total
+
+BOUNDARY = -1
+"""Stands between documents. No window crosses it."""
+_FIRST_RATE, _LAST_RATE = 0.025, 0.0001
+_NEGATIVES = 5
+_NOISE_TABLE = 1 << 22
+
+
+class SkipGram:
+    def __init__(self, counts: np.ndarray, width: int, *, window: int, thinning: float, seed: int) -> None:
+        """`counts` are the words' frequencies. Those above a share of `thinning` are often skipped."""
+        self.window, self.rng = window, np.random.default_rng(seed)
+        self.vectors = self.rng.uniform(-1 / width, 1 / width, (len(counts), width)).astype(np.float32)
+        self._outputs = np.zeros_like(self.vectors)
+        ratios = counts / (thinning * counts.sum())
+        self._kept = np.append((np.sqrt(ratios) + 1) / ratios, 1)  # The last is the boundary's.
+        masses = (counts**0.75).cumsum()
+        self._noise = np.searchsorted(masses, np.linspace(0, masses[-1], _NOISE_TABLE, endpoint=False)).astype(np.int32)
+
+    def learn(self, words: np.ndarray, start: float, end: float, workers: int) -> None:
+        """The learning rate falls over the whole training, of which these words are the share `start` to `end`."""
+        words = words[self.rng.random(len(words)) < self._kept[words]]
+        rates = (_FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * np.linspace(start, end, len(words))).astype(np.float32)
+        windows = self.rng.integers(1, self.window + 1, len(words))
+        targets = np.column_stack([words, self._noise[self.rng.integers(_NOISE_TABLE, size=(len(words), _NEGATIVES))]])
+        parts = (np.array_split(array, workers) for array in (targets, windows, rates))
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(lambda *own: _learn(self.vectors, self._outputs, *own), *parts))
+
+
+@compiled
+def _learn(vectors: Any, outputs: Any, targets: Any, windows: Any, rates: Any) -> None:
+    """`targets` [words, 6] has each word, and then its negative samples."""
+    width, words = vectors.shape[1], targets[:, 0]
+    errors, truths, steps = np.zeros(LANES, np.float32), np.zeros(LANES, np.float32), np.zeros(LANES, np.float32)
+    truths[0] = 1
+    for i in range(len(words)):
+        if words[i] == BOUNDARY:
+            continue
+        for k in range(1 + _NEGATIVES):
+            steps[k] = rates[i] if k == 0 or targets[i, k] != words[i] else 0
+        t = targets[i]
+        rows = t[0] * width, t[1] * width, t[2] * width, t[3] * width, t[4] * width, t[5] * width
+        for direction in -1, 1:
+            for distance in range(1, windows[i] + 1):
+                j = i + direction * distance
+                if not 0 <= j < len(words) or words[j] == BOUNDARY:
+                    break
+                _dots(vectors, words[j] * width, outputs, rows, errors)
+                missed = load(truths, 0, LANES) - sigmoid(load(errors, 0, LANES))
+                store(errors, 0, LANES, missed * load(steps, 0, LANES))
+                _step(vectors, words[j] * width, outputs, rows, errors)
+
+
+@numba.njit(forceinline=True)
+def _dots(vectors: Any, own: int, outputs: Any, rows: Any, dots: Any) -> None:
+    width = vectors.shape[1]
+    a = b = c = d = e = f = splat(0)
+    for j in range(0, width, LANES):
+        n = width - j
+        x = load(vectors, own + j, n)
+        a, b = fma(x, load(outputs, rows[0] + j, n), a), fma(x, load(outputs, rows[1] + j, n), b)
+        c, d = fma(x, load(outputs, rows[2] + j, n), c), fma(x, load(outputs, rows[3] + j, n), d)
+        e, f = fma(x, load(outputs, rows[4] + j, n), e), fma(x, load(outputs, rows[5] + j, n), f)
+    dots[0], dots[1], dots[2], dots[3], dots[4], dots[5] = total(a), total(b), total(c), total(d), total(e), total(f)
+
+
+@numba.njit(forceinline=True)
+def _step(vectors: Any, own: int, outputs: Any, rows: Any, errors: Any) -> None:
+    width = vectors.shape[1]
+    for j in range(0, width, LANES):
+        n = width - j
+        x = moved = load(vectors, own + j, n)
+        for k in range(1 + _NEGATIVES):
+            error, output = repeat(errors, k), load(outputs, rows[k] + j, n)
+            moved = fma(error, output, moved)
+            store(outputs, rows[k] + j, n, fma(error, x, output))
+        store(vectors, own + j, n, moved)

@@ -26,14 +26,14 @@ gpu:
 	$(PYTHON) benchmarks/gpu.py $(DATA)
 
 # The quick tests, with the lowest releases that setup.cfg allows, or with the newest ones for PYTHON.
-test-lowest: RESOLUTION := lowest-direct
-test-newest: RESOLUTION := highest
+test-lowest: PINS = $(UV) compile -q --no-deps --all-extras --resolution lowest-direct setup.cfg
+test-newest: PINS = true
+test-lowest test-newest: UV = build/$@/bin/uv pip
 test-lowest test-newest:
 	$(PYTHON) -m venv --clear build/$@
 	build/$@/bin/python -m pip install -q uv
-	build/$@/bin/uv pip install -q -p build/$@ --resolution $(RESOLUTION) -e ".[$(EXTRAS)]"
-	build/$@/bin/uv pip freeze -q -p build/$@ --exclude-editable > build/$@/versions.txt
-	build/$@/bin/uv pip install -q -p build/$@ -c build/$@/versions.txt -r requirements-dev.txt
+	$(PINS) > build/$@/pins.txt
+	$(UV) install -q -p build/$@ -c build/$@/pins.txt -e ".[$(EXTRAS)]" -r requirements-dev.txt
 	OMP_NUM_THREADS=1 build/$@/bin/python $(PYTEST) -m "not slow"
 
 test-install:

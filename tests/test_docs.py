@@ -75,6 +75,7 @@ def test_imports_follow_the_layout():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom):
                 module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1])).split(".")
-                if module[0] == "spacy_han" and module[1] != parts[1]:
-                    assert rows[module[1]] < max(1, rows[parts[1]]), (path, module)
+                if module[0] == "spacy_han":
+                    for part in set(module[1:2] or [alias.name for alias in node.names]) - {parts[1]}:
+                        assert rows[part] < max(1, rows[parts[1]]), (path, part)
                 assert parts[1] != "nn" or module[0] not in ("spacy", "thinc"), path

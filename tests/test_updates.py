@@ -152,12 +152,15 @@ def test_features_are_computed_once_a_text_and_go_with_the_corpus(tmp_path, monk
     assert notes() is None
 
 
-def test_the_cached_projection_follows_loaded_weights():
-    first, second = build(), build(steps=0)
-    expected = first("a superb film").cats
-    assert second("a superb film").cats != expected
+@pytest.mark.parametrize(("name", "text"), [("han", "a superb film"), ("flat", "这家酒店好")])
+def test_the_cached_projection_follows_loaded_and_updated_weights(name, text):
+    first, second = build(name), build(name, steps=0)
+    expected = first(text).cats
+    assert second(text).cats != expected
     module_of(second).load_state_dict(weights_of(first))
-    assert second("a superb film").cats == expected
+    assert second(text).cats == expected
+    second.update(make_examples(second, make_rows(second.lang, 8)))
+    assert second(text).cats == pickle.loads(pickle.dumps(second))(text).cats != expected
 
 
 def test_tables_take_row_wise_adagrad_steps():

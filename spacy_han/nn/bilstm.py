@@ -57,7 +57,7 @@ class BiLSTMAttention(nn.Module):
         return attend(h, self.query(torch.cat(finals).sum(0)).relu(), h, segments, squash=True)
 
     def _add_directions(self, states: Tensor) -> Tensor:
-        return states.unflatten(1, (2, self.hidden)).sum(1)
+        return torch.add(*states.split(self.hidden, 1))
 
     def _read_long(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
         """The same result for one document, but with no dropout between layers."""

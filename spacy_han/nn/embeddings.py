@@ -99,10 +99,12 @@ class CharPinyinEmbedding(nn.Module):
         if self.combine == "features":
             base = len(self.syllables.weight)
             pairs, rows = distinct(characters * base + syllables)
-            vectors = torch.cat([self.characters(pairs // base, mode), self.syllables(pairs % base, mode)], 1)
-        else:
-            used, rows = distinct(characters)
-            vectors = self.characters(used, mode)
+            lookups = [(self.characters, pairs // base), (self.syllables, pairs % base)]
+            vectors = torch.cat([table(own, mode) for table, own in lookups], 1)
+            parts = () if mode.learn else tuple((table.weight.detach(), own) for table, own in lookups)
+            return Sequences(mode.drop(vectors), rows, segments, parts=parts), sources
+        used, rows = distinct(characters)
+        vectors = self.characters(used, mode)
         if self.combine == "sequence":
             used, syllable_rows = distinct(syllables)
             order = np.argsort(np.tile(segments.owners, 2), kind="stable")

@@ -1,6 +1,8 @@
 """One bidirectional recurrent layer over ragged sequences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -28,6 +30,8 @@ class Sequences:
     """Whether `vectors` is a whole embedding table, the same for every batch until weights change."""
     probe: Tensor | None = None
     """[T] Ones that multiply the positions' vectors. Their gradient is input x gradient."""
+    parts: tuple[tuple[Tensor, np.ndarray], ...] = ()
+    """Constant tables, each with [R] rows of it that, side by side, make `vectors`."""
 
     @classmethod
     def of(cls, vectors: Tensor, segments: Segments) -> "Sequences":
@@ -37,7 +41,7 @@ class Sequences:
         """Without the vectors that no position uses."""
         used, rows = np.unique(self.rows, return_inverse=True)
         vectors = self.vectors[to_device(used, self.vectors.device)]
-        return replace(self, vectors=vectors, rows=rows, constant=False)
+        return replace(self, vectors=vectors, rows=rows, constant=False, parts=())
 
     def select(self, positions: slice, segments: Segments) -> "Sequences":
         probe = None if self.probe is None else self.probe[positions]
@@ -59,7 +63,7 @@ class BiRNN(nn.Module):
         self.ahead: nn.RNNBase = kind(width, hidden)
         self.back: nn.RNNBase = kind(width, hidden)
         self.hidden = hidden
-        self._cached: tuple[list[tuple[int, int]], list[Tensor], Tensor] | None = None
+        self._cached: tuple[list[tuple[int, int]], list[Tensor], list[Tensor]] | None = None
 
     def forward(self, inputs: Sequences, mode: Mode) -> Tensor:
         """Returns [T, 2 * hidden]."""
@@ -98,16 +102,24 @@ class BiRNN(nn.Module):
         return torch.cat([(b_ih + b_hh)[:, :split], b_ih[:, split:], b_hh[:, split:]], 1)
 
     def _project(self, inputs: Sequences, mode: Mode) -> Tensor:
-        """W_ih x for each vector. A whole table's projection is reused until the table or W_ih changes."""
+        """W_ih x for each vector. Since W [a; b] = W_a a + W_b b, each part can be looked up and added."""
+        if inputs.constant:
+            return self._project_tables([inputs.vectors], mode)[0]
+        if inputs.parts:
+            tables, rows = zip(*inputs.parts)
+            pairs = zip(self._project_tables(tables, mode), rows)
+            return reduce(Tensor.add_, (table.index_select(0, to_device(own, table.device)) for table, own in pairs))
+        return self._project_each([inputs.vectors], mode)[0]
 
-        def project() -> Tensor:
-            return linear(inputs.vectors, self._both("weight_ih", mode).flatten(0, 1)).unflatten(1, (2, -1))
+    def _project_each(self, parts: Sequence[Tensor], mode: Mode) -> list[Tensor]:
+        weights = self._both("weight_ih", mode).flatten(0, 1).split([part.shape[1] for part in parts], 1)
+        return [linear(part, weight).unflatten(1, (2, -1)) for part, weight in zip(parts, weights)]
 
-        if not inputs.constant:
-            return project()
-        sources = [inputs.vectors, *(cell.get_parameter("weight_ih_l0").detach() for cell in (self.ahead, self.back))]
+    def _project_tables(self, tables: Sequence[Tensor], mode: Mode) -> list[Tensor]:
+        """Reused until a table or W_ih changes."""
+        sources = [*tables, *(cell.get_parameter("weight_ih_l0").detach() for cell in (self.ahead, self.back))]
         state, cached = [(source.data_ptr(), source._version) for source in sources], self._cached
         if cached is None or cached[0] != state:
             # Holding the sources keeps any other tensor from taking their addresses.
-            cached = self._cached = state, sources, project()
+            cached = self._cached = state, sources, self._project_each(tables, mode)
         return cached[2]

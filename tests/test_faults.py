@@ -1,6 +1,7 @@
 """Kills, rival processes, full disks, damaged files, and input at the limits."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -20,6 +21,7 @@ from spacy_han.corpus import convert
 from spacy_han.corpus.docbins import load_docbin
 from spacy_han.corpus.reader import Corpus
 from spacy_han.files import locked, replacing
+from spacy_han.report.metrics import compute_metrics, write_metrics
 from spacy_han.training.folder import RunFolder
 from spacy_han.training.vectors import import_vectors
 
@@ -137,6 +139,12 @@ def test_very_many_labels_are_stored_without_their_zeros(multi, tmp_path, monkey
     stored = load_docbin(corpus / "train.spacy")
     assert cats[0] == cats[1] and stored.flags[0]["spacy_han"] == 2
     assert sum(0 in own.values() for own in stored.cats) <= multi
+
+
+def test_a_large_confusion_matrix_is_written_compactly(tmp_path):
+    metrics = compute_metrics([f"label {i}" for i in range(300)], np.eye(300), np.eye(300), exclusive=True)
+    write_metrics(path := tmp_path / "metrics.json", metrics)
+    assert json.loads(path.read_text("utf-8")) == metrics and path.stat().st_size < 4 * 300**2
 
 
 def test_docbins_of_format_2():

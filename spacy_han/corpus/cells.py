@@ -5,9 +5,10 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
-from .labels import Labels, as_flag, as_probability, common_spellings, label_key, merge_labels, spelling
+from .labels import Labels, as_flag, as_probability, common_spellings, has_value, label_key, merge_labels, spelling
 
 _NUMBER = r"[-+]?\d+(?:\.\d*)?"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -33,6 +34,7 @@ class LabelReader:
         self.separator, self.names, self.strict = separator, names, strict
         self.written: dict[str, set[str]] = defaultdict(set)
         """For each label, the ways in which it was written."""
+        self._key_name = lru_cache(maxsize=10_000, typed=True)(partial(self._name, code=False))  # Rows repeat keys.
         self.are_ranges = False
         lists = [items for cell in sample if (items := self._try_items(cell))]
         values = [item for one in lists for item in one]
@@ -50,9 +52,7 @@ class LabelReader:
         if isinstance(cell, dict):
             # A converted corpus has the names already, and they may look like codes.
             is_named = not self.strict and self.names and set(cell) <= set(self.names.values())
-            values = {
-                k if is_named else self._name(k, code=False): as_probability(v) for k, v in cell.items() if spelling(v)
-            }
+            values = {k if is_named else self._key_name(k): as_probability(v) for k, v in cell.items() if has_value(v)}
             for name, value in values.items():
                 if value is None:
                     raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")

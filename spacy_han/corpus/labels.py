@@ -24,6 +24,10 @@ def spelling(value: Any) -> str:
     return whole[1] if whole else text
 
 
+def has_value(value: Any) -> bool:
+    return not math.isnan(value) if isinstance(value, float) else bool(spelling(value))
+
+
 @lru_cache(maxsize=10_000)
 def label_key(label: str) -> str:
     """Equal for spellings of one class."""

@@ -1,14 +1,17 @@
 """Figures for a classifier's scores against the true labels. Shares run from 0 to 1."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..confidence import precision_curve
 from ..corpus.labels import as_numbers
+from ..files import write_json
 
 _BINS = 15
 _CURVE_POINTS = 100
+_MOST_LABELS_TO_INDENT = 100
 
 
 def decide(scores: np.ndarray, exclusive: bool) -> np.ndarray:
@@ -69,6 +72,11 @@ def compute_metrics(labels: list[str], scores: np.ndarray, truths: np.ndarray, e
         errors = np.array(numbers)[predicted] - np.array(numbers)[actual]
         metrics |= {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt((errors**2).mean()))}
     return metrics | _calibration(scores.max(1), right)
+
+
+def write_metrics(path: Path, metrics: dict[str, Any]) -> None:
+    """Indenting gives each cell of the confusion matrix a line, which for 5,000 labels takes gigabytes."""
+    write_json(path, metrics, indent=2 if len(metrics["labels"]) <= _MOST_LABELS_TO_INDENT else None)
 
 
 def _calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:

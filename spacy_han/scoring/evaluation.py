@@ -21,10 +21,10 @@ from ..corpus.records import Record, in_batches
 from ..errors import HanError, HanWarning
 from ..explanation.api import check_method, explain_many, view_of
 from ..explanation.faithfulness import measure_faithfulness
-from ..files import write_json, write_text
+from ..files import write_text
 from ..progress import progress_bar
 from ..report.heatmap import View, check_report_outputs, inline_frame, render_report
-from ..report.metrics import abstention_metrics, are_right, compute_metrics, decide, paired_difference
+from ..report.metrics import abstention_metrics, are_right, compute_metrics, decide, paired_difference, write_metrics
 from ..report.terminal import format_metrics
 from .scorer import Scorer, texts_of
 
@@ -119,7 +119,7 @@ def evaluate(
         metrics["faithfulness"] = measure_faithfulness(scorer.nlp, explanations)
     report = Report(measured, scorer)
     if output:
-        write_json(Path(output), metrics)
+        write_metrics(Path(output), metrics)
     if html:
         write_text(Path(html), report.to_html())
     return report

@@ -7,9 +7,8 @@ from thinc.api import Config
 
 from ..bridge.pipes import Component, find_classifier
 from ..errors import HanError, warn
-from ..files import write_json
 from ..protocols import Setup
-from ..report.metrics import abstention_metrics, are_right, compute_metrics, harden
+from ..report.metrics import abstention_metrics, are_right, compute_metrics, harden, write_metrics
 from .calibration import HeldOut, ask_for_precision, calibrate_on
 from .callbacks import count_corpus, read_corpus
 from .folder import RunFolder
@@ -83,6 +82,6 @@ def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int, precision: float | No
         truths = harden(targets, exclusive)
         metrics = compute_metrics(component.labels, scores, truths, exclusive)
         metrics |= abstention_metrics(confidence, are_right(scores, truths, exclusive), component.classifier.abstention)
-        write_json(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
+        write_metrics(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
     run_loop(nlp, component, folder, ranks)
     return component.name

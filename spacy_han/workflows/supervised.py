@@ -11,7 +11,7 @@ from ..bridge.loading import Model
 from ..calls import public
 from ..corpus.options import ReadOptions
 from ..errors import HanError, log, warn
-from ..files import write_json
+from ..report.metrics import write_metrics
 from ..report.terminal import format_metrics
 from ..scoring.evaluation import measure
 from ..scoring.scorer import Scorer
@@ -107,7 +107,7 @@ def _finish(scorer: Scorer, folder: RunFolder, ranks: Ranks) -> Language:
         return scorer.nlp
     if folder.dev.exists():
         metrics = measure(scorer, scorer.read(folder.dev, ReadOptions(), labelled=True)).metrics
-        write_json(folder.metrics, metrics | {"method": "dev"})
+        write_metrics(folder.metrics, metrics | {"method": "dev"})
     performance = {}
     if folder.metrics.exists():
         metrics = srsly.read_json(folder.metrics)

@@ -58,7 +58,8 @@ def tiny_encoder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     words = [word for lang in FILLER for word in (*FILLER[lang], *CLUES[lang].values())]
     pieces = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", ":", "query", *words])
-    transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(pieces), "utf-8")
+    transformers.BertTokenizerFast.from_pretrained(folder).save_pretrained(folder)
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
     model = transformers.BertModel(transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=32, **shape))

@@ -107,7 +107,8 @@ class _Run:
             self.labels = logits.argmax(1).cpu().numpy()
         target = self._log_odds(logits)
         gradients = torch.autograd.grad(target.sum(), [probe.leaf for probe in probes], materialize_grads=True)
-        scores = np.sum([probe.token_scores(gradient) for probe, gradient in zip(probes, gradients)], axis=0)
+        # In PyTorch 2.7, the zeros for an unused leaf require a gradient themselves.
+        scores = np.sum([probe.token_scores(gradient.detach()) for probe, gradient in zip(probes, gradients)], axis=0)
         return target.detach().cpu().numpy(), scores, outputs
 
     def integral(self, low: float, high: float, steps: int) -> np.ndarray:

@@ -7,6 +7,7 @@ regular expressions on most words every time. Here each piece of text between sp
 import zlib
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -120,11 +121,22 @@ def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool = False) -> C
             from .japanese import JapaneseTokenizer
 
             return JapaneseTokenizer(nlp.vocab)
-        own = registry.resolve({"tokenizer": nlp.default_config["nlp"]["tokenizer"]})["tokenizer"](nlp)
-        if type(own) is not Tokenizer:
-            return own
+        default = nlp.default_config["nlp"]["tokenizer"]
+        create_own = registry.resolve({"tokenizer": default})["tokenizer"]
+        if default["@tokenizers"] != "spacy.Tokenizer.v1":
+            return create_own(nlp)
+        # Only its patterns are wanted, and loading special cases takes a tenth of a second.
+        defaults = type("Defaults", (nlp.Defaults,), {"tokenizer_exceptions": {}})
+        own = create_own(SimpleNamespace(vocab=nlp.vocab, Defaults=defaults))
         suffixes, infixes = gated(own.suffix_search), gated(own.infix_finditer)
-        rules = (own.rules, own.prefix_search, suffixes, infixes, own.token_match, own.url_match)
+        rules = (
+            nlp.Defaults.tokenizer_exceptions,
+            own.prefix_search,
+            suffixes,
+            infixes,
+            own.token_match,
+            own.url_match,
+        )
         return (EmojiTokenizer if split_emoji else WordTokenizer)(nlp.vocab, *rules)
 
     return create

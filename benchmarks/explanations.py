@@ -9,7 +9,7 @@ import spacy
 from common import arguments, markdown, read, report_ratios, side_by_side, train_ours
 from spacy.language import Language
 
-from spacy_han import Explanation, explain_many
+from spacy_han import Explanation, explain_many, train
 from spacy_han.explanation.faithfulness import keep_tokens, measure_ranking
 
 
@@ -23,12 +23,17 @@ def rankings(nlp: Language, texts: list[str], label: str | None = None) -> tuple
     }
 
 
-def faithfulness(nlp: Language, data: Path, work: Path) -> None:
-    found, ranked = rankings(nlp, [row["text"] for row in read(data, "aclimdb", "test", 1000)])
+def faithfulness(nlp: Language, data: Path, work: Path, corpus: str = "aclimdb", count: int = 1000) -> None:
+    found, ranked = rankings(nlp, [row["text"] for row in read(data, corpus, "test", count)])
     rows = [
         [name, *(f"{value:.3f}" for value in measure_ranking(nlp, found, r).values())] for name, r in ranked.items()
     ]
     print(markdown(["ranking", "comprehensiveness", "sufficiency"], rows))
+
+
+def few(nlp: Language, data: Path, work: Path) -> None:
+    """The same for a model with an encoder branch."""
+    faithfulness(train(read(data, "few/sst2", "train"), config="few"), data, work, "few/sst2", 200)
 
 
 def cost(nlp: Language, data: Path, work: Path) -> None:
@@ -89,7 +94,7 @@ def rationales(nlp: Language, data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (faithfulness, cost, lime, rationales)}
+    parts = {part.__name__: part for part in (faithfulness, few, cost, lime, rationales)}
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     args = parser.parse_args()

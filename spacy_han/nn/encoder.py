@@ -79,11 +79,17 @@ class BiRNN(nn.Module):
 
     def resume(self, inputs: Sequences, mode: Mode, direction: int, state: Tensor) -> tuple[Tensor, Tensor]:
         """One direction of an LSTM over one sequence, from `state` [(h, c), hidden]. Also returns the last state."""
-        if not torch.is_grad_enabled() and recurrence_kernels(inputs.vectors, self.hidden, lstm=True) is cpu_recurrence:
-            return cpu_recurrence.resume(*self._operands(inputs, mode), direction, state)
-        vectors = inputs.dense().flip(0) if direction else inputs.dense()
-        states, last = (self.back if direction else self.ahead)(vectors[:, None], tuple(state[:, None, None]))
-        return states[:, 0].flip(0) if direction else states[:, 0], torch.cat(last)[:, 0]
+        kernels = recurrence_kernels(inputs.vectors, self.hidden, lstm=True)
+        if kernels is not cpu_recurrence:
+            vectors = inputs.dense().flip(0) if direction else inputs.dense()
+            states, last = (self.back if direction else self.ahead)(vectors[:, None], tuple(state[:, None, None]))
+            return states[:, 0].flip(0) if direction else states[:, 0], torch.cat(last)[:, 0]
+        gates_in, rows, w_hh, bias = self._operands(inputs, mode)
+        if torch.is_grad_enabled():
+            states, last = fused.Resumed.apply(gates_in, w_hh, bias, inputs.probe, state, rows, direction, kernels)
+        else:
+            states, _, last = cpu_recurrence.resume(gates_in, rows, w_hh, bias, direction, state, keep=False)
+        return states[:, direction], last
 
     def _operands(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """`gates_in`, `rows`, `w_hh` and `bias`, as `fused.py` describes them."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...jit import compiled, prefetch
@@ -33,19 +34,34 @@ def forward(
     return states, saved
 
 
-def resume(
-    gates_in: Tensor, rows: Tensor, w_hh: Tensor, bias: Tensor, direction: int, state: Tensor
-) -> tuple[Tensor, Tensor]:
-    """See `BiRNN.resume`. Of one sequence's two jobs, worker `direction` gets just that direction's."""
-    states, state = empty(len(rows), 2, w_hh.shape[2]), state.clone()
-    arrays = as_arrays(gates_in, rows, bias, states, empty(0, 2, 0), state)
-    _forward(direction, 2, True, _packed(w_hh.transpose(1, 2)), *_plan(Segments([len(rows)])), *arrays)
-    return states[:, direction], state
-
-
 def backward(d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, segments: Segments) -> None:
     lstm = w_hh.shape[1] == 4 * w_hh.shape[2]
-    threads.run(_backward, segments.total, lstm, _packed(w_hh), *_plan(segments), *as_arrays(d_states, states, saved))
+    arrays = as_arrays(d_states, states, saved, empty(0, w_hh.shape[2]))
+    threads.run(_backward, segments.total, lstm, _packed(w_hh), *_plan(segments), *arrays)
+
+
+def resume(
+    gates_in: Tensor, rows: Tensor, w_hh: Tensor, bias: Tensor, direction: int, state: Tensor, keep: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One direction of an LSTM over one sequence, from `state`. Returns the states, the gates and the last state.
+
+    Of one sequence's two jobs, worker `direction` gets just that direction's. The other's arrays stay zero.
+    """
+    hidden, state = w_hh.shape[2], state.clone()
+    states, saved = empty(len(rows), 2, hidden).zero_(), empty(len(rows) * keep, 2, 5 * hidden).zero_()
+    arrays = as_arrays(gates_in, rows, bias, states, saved, state)
+    _forward(direction, 2, True, _packed(w_hh.transpose(1, 2)), *_plan(Segments([len(rows)])), *arrays)
+    return states, saved, state
+
+
+def resume_backward(
+    d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, direction: int, state: Tensor, d_last: Tensor
+) -> Tensor:
+    """As `backward`, given also the gradient of the last state. Returns that of the first."""
+    carry = torch.cat([d_last, state[1:]])
+    arrays = as_arrays(d_states, states, saved, carry)
+    _backward(direction, 2, True, _packed(w_hh), *_plan(Segments([len(states)])), *arrays)
+    return carry[:2]
 
 
 def sum_by_row(d_gates: Tensor, rows: Tensor, count: int, width: int) -> Tensor:
@@ -143,9 +159,10 @@ def _forward(
 @compiled
 def _backward(
     worker: int, workers: int, lstm: bool, w_hh: Any, starts: Any, lengths: Any, block: int,
-    d_states: Any, states: Any, saved: Any,
+    d_states: Any, states: Any, saved: Any, carry: Any,
 ) -> None:  # fmt: skip
-    H, slots = states.shape[2], saved.shape[2]
+    """`carry` is empty, or the gradients of h and c, which are carried through, and then the first cell."""
+    H, slots, carried = states.shape[2], saved.shape[2], len(carry) > 0
     d_recurrent = workspace(BLOCK * 4 * H).reshape(BLOCK, -1)
     d_through_gates = workspace(BLOCK * len(w_hh[0]) * PANEL).reshape(BLOCK, -1)
     d_direct = workspace(BLOCK * H).reshape(BLOCK, -1)  # Along the LSTM's cell, or past the GRU's update gate.
@@ -157,6 +174,8 @@ def _backward(
         d_recurrent[:] = 0
         d_through_gates[:] = 0
         d_direct[:] = 0
+        for j in range(H if carried else 0):
+            d_through_gates[0, j], d_direct[0, j] = carry[0, j], carry[1, j]
         for step in range(lengths[first] - 1, -1, -1):
             while live < size and lengths[first + live] > step:
                 live += 1
@@ -176,7 +195,10 @@ def _backward(
                     d_h = flush(d_h + load(d_through_gates, s * d_through_gates.shape[1] + j, n))
                     direct = flush(load(d_direct, s * H + j, n))
                     if lstm:
-                        previous = load(saved, before * slots + 4 * H + j, n) if step else splat(0)
+                        if step:
+                            previous = load(saved, before * slots + 4 * H + j, n)
+                        else:
+                            previous = load(carry, 2 * H + j, n) if carried else splat(0)
                         squashed = tanh(load(saved, at + 4 * H, n))
                         d_cell = fma(d_h * g3, one - squashed * squashed, direct)
                         d0 = d_cell * g2 * g0 * (one - g0)
@@ -195,8 +217,10 @@ def _backward(
                         store(d_direct, s * H + j, n, d_h * g1)
                         _store_gates(d_recurrent, s * 4 * H + j, H, n, d0, d1, d3, d3)
                     _store_gates(saved, at, H, n, d0, d1, d2, d3)
-            if step:
+            if step or carried:
                 multiply(d_recurrent, live, weights, zeros, d_through_gates)
+        for j in range(H if carried else 0):
+            carry[0, j], carry[1, j] = d_through_gates[0, j], d_direct[0, j]
 
 
 @numba.njit(forceinline=True)

@@ -11,6 +11,7 @@ With T positions, R distinct inputs, H units and G gates (3 for a GRU, 4 for an 
 
 A device's kernels provide `forward`, `backward`, `sum_by_row`, `dot_with_row` and `matmul`. `backward`
 overwrites the saved gates with the gradients of their inputs, which halves the memory that a step touches.
+The CPU's also have `resume` and `resume_backward`.
 """
 
 from typing import Any
@@ -48,16 +49,54 @@ class Recurrence(torch.autograd.Function):
         gates_in, w_hh, rows, states = ctx.saved_tensors
         d_gates, ctx.gates = ctx.gates, None
         ctx.kernels.backward(d_states.contiguous(), states, d_gates, w_hh, ctx.segments)
-        wants_input, wants_weights, wants_bias, wants_probe = ctx.needs_input_grad[:4]
-        d_input = d_weights = d_bias = d_probe = None
-        if wants_probe:
-            d_probe = ctx.kernels.dot_with_row(d_gates, rows, gates_in)
-        if wants_input or wants_bias:
-            sums = ctx.kernels.sum_by_row(d_gates, rows, len(gates_in), 4 * states.shape[2])
-            d_input, d_bias = sums[:, :, : gates_in.shape[2]], sums.sum(0)
-        if wants_weights:
-            d_weights = _recurrent_weight_gradient(d_gates, states, ctx.segments, w_hh.shape[1], ctx.kernels)
-        return d_input, d_weights, d_bias, d_probe, None, None, None
+        return *_gradients(ctx, d_gates, gates_in, w_hh, rows, states), None, None, None
+
+
+class Resumed(torch.autograd.Function):
+    """One direction of an LSTM over one sequence, from `state` [(h, c), H]. It also returns the last state."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        gates_in: Tensor,
+        w_hh: Tensor,
+        bias: Tensor,
+        probe: Tensor | None,
+        state: Tensor,
+        rows: Tensor,
+        direction: int,
+        kernels: Any,
+    ) -> tuple[Tensor, Tensor]:
+        states, gates, last = kernels.resume(gates_in, rows, w_hh, bias, direction, state, keep=True)
+        ctx.save_for_backward(gates, gates_in, w_hh, rows, states, state)  # The gates too, for a checkpoint to drop.
+        ctx.segments, ctx.kernels, ctx.direction = Segments([len(rows)]), kernels, direction
+        return states, last
+
+    @staticmethod
+    def backward(ctx: Any, d_states: Tensor, d_last: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (d_gates, gates_in, w_hh, rows, states, state), direction = ctx.saved_tensors, ctx.direction
+        d_state = ctx.kernels.resume_backward(d_states.contiguous(), states, d_gates, w_hh, direction, state, d_last)
+        first_step = d_gates[-1 if direction else 0, direction, : w_hh.shape[1]].outer(state[0])
+        d_input, d_weights, d_bias, d_probe = _gradients(ctx, d_gates, gates_in, w_hh, rows, states)
+        if d_weights is not None:
+            d_weights[direction] += first_step
+        return d_input, d_weights, d_bias, d_probe, d_state, None, None, None
+
+
+def _gradients(
+    ctx: Any, d_gates: Tensor, gates_in: Tensor, w_hh: Tensor, rows: Tensor, states: Tensor
+) -> tuple[Tensor | None, ...]:
+    """Of `gates_in`, `w_hh`, `bias` and `probe`."""
+    wants_input, wants_weights, wants_bias, wants_probe = ctx.needs_input_grad[:4]
+    d_input = d_weights = d_bias = d_probe = None
+    if wants_probe:
+        d_probe = ctx.kernels.dot_with_row(d_gates, rows, gates_in)
+    if wants_input or wants_bias:
+        sums = ctx.kernels.sum_by_row(d_gates, rows, len(gates_in), 4 * states.shape[2])
+        d_input, d_bias = sums[:, :, : gates_in.shape[2]], sums.sum(0)
+    if wants_weights:
+        d_weights = _recurrent_weight_gradient(d_gates, states, ctx.segments, w_hh.shape[1], ctx.kernels)
+    return d_input, d_weights, d_bias, d_probe
 
 
 def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segments, width: int, kernels: Any) -> Tensor:

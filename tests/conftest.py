@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 
 import pytest
@@ -7,6 +8,10 @@ from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks the libraries' million objects.
 
 
 def pytest_runtest_setup(item):

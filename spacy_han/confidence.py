@@ -61,8 +61,10 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
     found: dict[str, Any] = {"precision": precision, "rows": len(confidence)}
     if len(passing := np.flatnonzero(lower_bound(rights, totals) >= precision)):
         i = passing[-1]
-        # A text's confidence differs in its last digits from batch to batch.
-        return found | {"threshold": float(thresholds[i]) - 1e-6, "coverage": float(totals[i] / len(confidence))}
+        threshold = float(thresholds[i]) - 1e-6  # A text's confidence differs in its last digits from batch to batch.
+        if totals[i] == len(confidence):  # No row had to go, so the least sure one marks no edge.
+            threshold = min(threshold, precision)
+        return found | {"threshold": threshold, "coverage": float(totals[i] / len(confidence))}
     worthwhile = totals >= len(confidence) / 10
     enough = (
         f for f in 1.1 ** np.arange(1, 75) if (lower_bound(f * rights, f * totals)[worthwhile] >= precision).any()

@@ -105,6 +105,11 @@ def test_the_threshold_is_the_lowest_whose_bound_holds(seed, precision):
     assert choose_threshold(confidence, right, precision)["threshold"] == pytest.approx(expected, abs=1e-5)
 
 
+def test_held_out_rows_that_are_all_easy_do_not_make_the_model_abstain_from_ordinary_ones():
+    found = choose_threshold(np.linspace(0.999, 1, 90), np.ones(90, bool), 0.9)
+    assert (found["threshold"], found["coverage"]) == (0.9, 1)
+
+
 def test_the_paired_interval():
     # With half a count added to each cell: 8 / 88 ± 1.96 * sqrt(25 - 8 ** 2 / 88) / 88.
     found = paired_difference(*np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [53, 16, 8, 9], axis=0).astype(bool).T)

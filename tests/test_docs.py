@@ -64,9 +64,10 @@ def test_every_setting_is_in_its_docstring_and_its_own_part_of_the_manual(entry)
     section = "".join(map("".join, own))
     if "exclusive_classes" in inspect.signature(entry.load()).parameters:
         section += manual.split("## Settings of both classifiers")[1].split("\n#")[0]
-    assert section and entry.load().__doc__
+    docstring = inspect.getdoc(entry.load())
+    assert section and docstring
     for name in inspect.signature(entry.load()).parameters:
-        assert f"`{name}`" in section and f" {name}: " in entry.load().__doc__, name
+        assert f"`{name}`" in section and f"\n{name}: " in docstring, name
 
 
 def test_imports_follow_the_layout():

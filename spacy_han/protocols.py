@@ -91,6 +91,8 @@ class Branch(ABC):
     loss = staticmethod(cross_entropy)
     prior_weight = 1.0
     """Its part in the mix, against the other branches', until held-out scores say otherwise."""
+    path_power = 1
+    """Integrated gradients samples the scales t ** path_power, so a higher power looks more closely near 0."""
     solved = False
     """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
     held_out: Prediction | None = None

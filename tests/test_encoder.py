@@ -70,6 +70,13 @@ def test_integrated_gradients_count_every_branch(few):
     assert found.cats == pytest.approx(nlp(found.doc.text).cats, abs=1e-5) and found.token_scores.argmax() == 3
 
 
+def test_sampling_closer_to_the_baseline_gives_the_same_integral(few, monkeypatch):
+    nlp, text = spacy.load(few / "model-best"), "the film was superb"
+    found = explain(nlp, text, method="integrated").token_scores
+    monkeypatch.setattr(module_of(nlp).branches[2], "path_power", 1)
+    np.testing.assert_allclose(explain(nlp, text, method="integrated").token_scores, found, atol=0.03 * found.max())
+
+
 def test_plain_spacy_train_reruns_the_folder(few, tiny_encoder, tmp_path):
     from spacy.cli.train import train as spacy_train
 

@@ -119,6 +119,7 @@ class Inputs(NamedTuple):
 
 class EncoderBranch(Branch):
     prior_weight = 16.0
+    path_power = 4  # Attention follows the logarithm of presence, so a word still counts at a thousandth of it.
 
     def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
         self.settings = settings

@@ -70,7 +70,7 @@ def _refine(run: "_Run", baseline: float, logit: float) -> np.ndarray:
     for _ in range(_MAX_SPLITS):
         low, high = max(stretches, key=lambda ends: abs(stretches[ends].sum() - logits[ends[1]] + logits[ends[0]]))
         middle = (low + high) / 2
-        logits[middle] = float(run.at(middle)[0][0])
+        logits[middle] = float(run.at(middle**run.power)[0][0])
         del stretches[low, high]
         stretches |= {ends: run.integral(*ends, _STEPS // 4) for ends in ((low, middle), (middle, high))}
         scores = np.sum(list(stretches.values()), axis=0)
@@ -93,6 +93,7 @@ class _Run:
         with torch.no_grad(), self.classifier.running(self._tokens):
             self.batch, self.inputs = self.classifier.embed(docs, component.pipe.model.layers, Mode())
         self.labels: np.ndarray = np.zeros(0) if labels is None else labels
+        self.power = max(branch.path_power for branch in self.inputs)
 
     def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""
@@ -112,10 +113,12 @@ class _Run:
         return target.detach().cpu().numpy(), scores, outputs
 
     def integral(self, low: float, high: float, steps: int) -> np.ndarray:
-        """Of the token scores over a stretch of scales, by Gauss-Legendre quadrature."""
+        """Of the token scores between the scales `low**power` and `high**power`, by Gauss-Legendre quadrature."""
         nodes, weights = np.polynomial.legendre.leggauss(steps)
         half = (high - low) / 2
-        return half * weights @ np.stack([self.at(low + half * (node + 1))[1] for node in nodes.tolist()])
+        places = low + half * (nodes + 1)
+        slopes = self.power * places ** (self.power - 1)
+        return half * (weights * slopes) @ np.stack([self.at(scale)[1] for scale in (places**self.power).tolist()])
 
     def _log_odds(self, logits: Tensor) -> Tensor:
         index = to_device(self.labels, logits.device)[:, None]

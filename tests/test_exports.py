@@ -99,13 +99,29 @@ def test_argilla():
     assert labels_of(nested) == labels_of([flat | {"team.suggestion": "a"}]) == ["b"]
 
 
+def test_argilla_1():
+    def record(text, *answers):
+        team = [{"user_id": "u", "value": value, "status": status} for value, status in answers]
+        return {"text": text, "team": team, "team-suggestion": "a", "team-suggestion-metadata": {"score": 0.9}}
+
+    rows = [record("w"), record("x", ("a", "discarded"), ("b", "submitted")), record("y", (["a", "b"], "submitted"))]
+    assert labels_of(rows) == ["b", "a+b"]
+    assert [one.text for one in Data(rows, ReadOptions(), labelled=False)] == ["w", "x", "y"]
+
+
 @pytest.mark.parametrize(
     "cell",
     ["['a b', 'c']", '["a b","c"]', "['a b'\n 'c']", "[a b, c]", "[a b; c]", "('a b', 'c')", "{'a b', 'c'}"]
-    + ["[np.str_('a b'), np.str_('c')]", "array(['a b', 'c'], dtype=object)", "[‘a b’, “c”]", '{"a b": true, "c": 1}'],
+    + ["[np.str_('a b'), np.str_('c')]", "array(['a b', 'c'], dtype=object)", "[‘a b’, “c”]", '{"a b": true, "c": 1}']
+    + ['{"a b",c}', "{a b, c}"],
 )
 def test_lists_in_a_cell(cell):
     assert labels_of([("x", cell)]) == ["a b+c"]
+
+
+def test_empty_braces_are_no_labels_among_lists_and_unlabelled_among_objects():
+    assert labels_of([("x", '{a,"b, c"}'), ("y", "{a}"), ("z", "{}")]) == ["a+b, c", "a", ""]
+    assert labels_of([("x", '{"a": 1, "b": 0}'), ("z", "{}")]) == labels_of([("x", {"a": 1, "b": 0})])
 
 
 def test_numbers_in_brackets(convert, tmp_path):

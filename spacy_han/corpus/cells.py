@@ -13,7 +13,8 @@ from .labels import Labels, as_flag, as_probability, common_spellings, has_value
 _NUMBER = r"[-+]?\d+(?:\.\d*)?"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = re.compile(
-    r"""\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.*)?\)|[({]\s*(['"].*)[)}]|\(([\d.]+(?:,\s*[\d.]+)+)\)|set\(()\)""",
+    r"""\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.*)?\)|[({]\s*(['"].*)[)}]|\(([\d.]+(?:,\s*[\d.]+)+)\)|set\(()\)"""
+    r"|\{([^{}]*)\}",  # PostgreSQL quotes an item only where it must.
     re.DOTALL,
 )
 _OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:.*\}}", re.DOTALL)
@@ -36,6 +37,7 @@ class LabelReader:
         """For each label, the ways in which it was written."""
         self._key_name = lru_cache(maxsize=10_000, typed=True)(partial(self._name, code=False))  # Rows repeat keys.
         self.are_ranges = False
+        self.are_objects = any(isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()) for cell in sample)
         lists = [items for cell in sample if (items := self._try_items(cell))]
         values = [item for one in lists for item in one]
         is_vector = len({len(one) for one in lists}) == 1 and len(lists[0]) > 1
@@ -47,7 +49,7 @@ class LabelReader:
 
     def __call__(self, cell: Any) -> tuple[Labels, bool] | None:
         """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
-        if isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()):
+        if isinstance(cell, str) and (_OBJECT.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
             cell = _read_object(cell.strip())
         if isinstance(cell, dict):
             # A converted corpus has the names already, and they may look like codes.

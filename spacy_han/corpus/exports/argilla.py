@@ -1,4 +1,7 @@
-"""Argilla 2 exports a record a row, with each question's responses: nested in JSON, or as QUESTION.responses."""
+"""Argilla exports a record a row, with each question's responses.
+
+Version 2 nests them in JSON, or has a column QUESTION.responses. Version 1 has QUESTION, beside its suggestions.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +12,8 @@ from ..tables import Row, Table, table_of
 
 def recognises(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
     nested = isinstance(sample[0].fields.get("fields"), dict) and "responses" in names
-    return nested or any(isinstance(v, list) and k.endswith(".responses") for r in sample for k, v in r.fields.items())
+    columns = [name for name in names if name.endswith(".responses") or f"{name}-suggestion-metadata" in names]
+    return nested or any(isinstance(row.fields.get(name), list) for row in sample for name in columns)
 
 
 def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
@@ -19,8 +23,8 @@ def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
 
     def rows() -> Iterator[Row]:
         for row in table.rows:
-            fields = _texts(row) or {name: value for name, value in row.fields.items() if "." not in name}
             responses = _responses(row.fields)
+            fields = _texts(row) or {k: v for k, v in row.fields.items() if "." not in k and k not in responses}
             questions.update(dict.fromkeys(responses))
             for i in range(max([1, *map(len, responses.values())])):
                 own = {question: values[i] for question, values in responses.items() if i < len(values)}
@@ -40,7 +44,8 @@ def _texts(row: Row) -> dict[str, Any]:
 def _responses(fields: dict[str, Any]) -> dict[str, list[Any]]:
     """Without drafts and discarded ones. Suggestions are a model's guesses, and do not count."""
     found = {}
-    for question, given in (fields["responses"] if isinstance(fields.get("responses"), dict) else {}).items():
+    beside = {name: given for name, given in fields.items() if f"{name}-suggestion-metadata" in fields}
+    for question, given in (fields["responses"] if isinstance(fields.get("responses"), dict) else beside).items():
         found[question] = [(one.get("value"), one.get("status")) for one in given or []]
     for name, values in fields.items():
         if name.endswith(".responses") and values:

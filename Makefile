@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := transformers,sklearn,jieba,dask
 # The tests' models are tiny, so two processes do more than two threads.
-PYTEST := -m pytest -n 2 --dist loadfile
+PYTEST := -m pytest -n 2 --dist worksteal
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
 
 .PHONY: demo test lint gpu test-lowest test-newest test-install FORCE

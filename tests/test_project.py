@@ -9,6 +9,7 @@ import pytest
 import spacy
 import srsly
 from helpers import ROOT, SAMPLES, han
+from spacy.cli import project_run
 from spacy.tokens import DocBin
 
 from spacy_han.corpus import convert
@@ -36,11 +37,11 @@ def test_a_wrong_checksum_stops_the_download(tmp_path):
     assert result.returncode == 1 and "checksum" in result.stderr and "Traceback" not in result.stderr
 
 
-def run_project(folder, *arguments):
+def run_project(folder, step, **variables):
     shutil.copy(ROOT / "project.yml", folder)
     for name in "assets/samples", "configs", "scripts":
         shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
-    subprocess.run([sys.executable, "-m", "spacy", "project", "run", *arguments], cwd=folder, check=True)
+    project_run(folder, step, overrides={f"vars.{name}": value for name, value in variables.items()})
 
 
 @pytest.mark.slow
@@ -63,10 +64,10 @@ def test_the_train_step_fits_the_config_to_multi_label_shards(tmp_path, monkeypa
 @pytest.mark.slow
 def test_a_config_decides_whether_steps_run_again_and_vectors_are_trained(tmp_path, capfd):
     (tmp_path / "my own.cfg").write_text(han("config", "bilstm-classic"))
-    flags = [".", "--vars.zh_data", "assets/samples/reviews-zh.csv", "--vars.zh_config", "my own.cfg"]
+    variables = {"zh_data": "assets/samples/reviews-zh.csv", "zh_config": "my own.cfg"}
     for step in "convert-zh", "vectors-zh", "convert-zh":
-        run_project(tmp_path, step, *flags)
+        run_project(tmp_path, step, **variables)
     assert "Skipping 'convert'" in capfd.readouterr().out and not list((tmp_path / "vectors" / "bilstm").iterdir())
     (tmp_path / "my own.cfg").write_text(han("config", "bilstm-classic").replace('"char"', '"jieba"'))
-    run_project(tmp_path, "convert-zh", *flags)
+    run_project(tmp_path, "convert-zh", **variables)
     assert "jieba" in DocBin().from_disk(tmp_path / "corpus" / "bilstm" / "train.spacy").flags[0]["tokenizer"]

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from spacy_han.features.tokens import Tokens
 from spacy_han.nn.bilstm import BiLSTMAttention
 from spacy_han.nn.embeddings import WordEmbedding
 from spacy_han.nn.han import HAN
+from spacy_han.nn.kernels.threads import sharing
 from spacy_han.nn.mode import Mode
 from spacy_han.ragged import Ragged, Segments
 from spacy_han.training.recipes import blank_pipeline, load_recipe
@@ -101,16 +103,22 @@ def make_batch(ids: np.ndarray, lengths: Ragged, width: int, device: str) -> dic
     }
 
 
+def threads(model: nn.Module, batch: dict[str, Any]) -> AbstractContextManager:
+    """Ours gets the threads that a pipeline gives it. Otherwise PyTorch's idle ones spin against the kernels'."""
+    return sharing(len(batch["ids"]), pytorch=False) if isinstance(model, Ours) else nullcontext()
+
+
 def predict(model: nn.Module, batches: list[dict[str, Any]]) -> None:
-    with torch.no_grad():
-        for batch in batches:
+    for batch in batches:
+        with torch.no_grad(), threads(model, batch):
             model(batch)
 
 
 def train(model: nn.Module, batches: list[dict[str, Any]]) -> None:
     for batch in batches:
         model.zero_grad()
-        model(batch).log_softmax(1)[:, 0].sum().backward()
+        with threads(model, batch):
+            model(batch).log_softmax(1)[:, 0].sum().backward()
 
 
 def compare(title: str, models: dict[str, nn.Module], batches: list[dict[str, Any]], device: str) -> None:

@@ -1,12 +1,15 @@
 """What the benchmarks share: corpora, pipelines, timing and tables."""
 
 import argparse
+import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import spacy
 import srsly
@@ -63,6 +66,10 @@ def train_ours(train: Rows, dev: Rows, folder: Path, **keywords: Any) -> Path:
     """Returns the model's folder."""
     spacy_han.train(train, dev=dev, out=folder, force=True, **keywords)
     return folder / "model-best"
+
+
+def kernels(choice: str) -> AbstractContextManager:
+    return mock.patch.dict(os.environ, SPACY_HAN_KERNELS=choice)
 
 
 def side_by_side(contenders: dict[str, Callable[[Any], object]], rounds: Sequence[Any]) -> dict[str, float]:

@@ -1,15 +1,15 @@
 """The networks alone against the same networks in plain PyTorch. No optimiser step is included."""
 
 import random
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from common import arguments, read, report_ratios, side_by_side
+from common import arguments, kernels, read, report_ratios, side_by_side
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
@@ -21,6 +21,7 @@ from spacy_han.nn.embeddings import WordEmbedding
 from spacy_han.nn.han import HAN
 from spacy_han.nn.kernels.threads import sharing
 from spacy_han.nn.mode import Mode
+from spacy_han.nn.precision import full_precision
 from spacy_han.ragged import Ragged, Segments
 from spacy_han.training.recipes import blank_pipeline, load_recipe
 
@@ -80,8 +81,9 @@ class PlainBiLSTM(nn.Module):
 
 
 class Ours(nn.Module):
-    def __init__(self, width: int, network: nn.Module) -> None:
+    def __init__(self, width: int, network: nn.Module, choice: str) -> None:
         super().__init__()
+        self.choice = choice
         self.embed, self.network = WordEmbedding(WORDS, width, word_dropout=0, learn_rate_scale=1), network
         nn.init.normal_(self.embed.words.weight)
 
@@ -103,21 +105,32 @@ def make_batch(ids: np.ndarray, lengths: Ragged, width: int, device: str) -> dic
     }
 
 
-def threads(model: nn.Module, batch: dict[str, Any]) -> AbstractContextManager:
-    """Ours gets the threads that a pipeline gives it. Otherwise PyTorch's idle ones spin against the kernels'."""
-    return sharing(len(batch["ids"]), pytorch=False) if isinstance(model, Ours) else nullcontext()
+def ours(width: int, network: nn.Module, device: str) -> dict[str, nn.Module]:
+    choices = {"ours": "auto"} if device == "cpu" else {"ours, cuDNN": "torch", "ours, Triton": "triton"}
+    return {name: Ours(width, network, choice) for name, choice in choices.items()}
+
+
+@contextmanager
+def running(model: nn.Module, batch: dict[str, Any]) -> Iterator[None]:
+    """Ours gets the threads and the precision that a pipeline gives it. The others keep cuDNN's faster TF32."""
+    if not isinstance(model, Ours):
+        yield
+        return
+    precision = full_precision() if batch["grid"].is_cuda else nullcontext()
+    with sharing(len(batch["ids"]), pytorch=False), precision, kernels(model.choice):
+        yield
 
 
 def predict(model: nn.Module, batches: list[dict[str, Any]]) -> None:
     for batch in batches:
-        with torch.no_grad(), threads(model, batch):
+        with torch.no_grad(), running(model, batch):
             model(batch)
 
 
 def train(model: nn.Module, batches: list[dict[str, Any]]) -> None:
     for batch in batches:
         model.zero_grad()
-        with threads(model, batch):
+        with running(model, batch):
             model(batch).log_softmax(1)[:, 0].sum().backward()
 
 
@@ -131,12 +144,12 @@ def compare(title: str, models: dict[str, nn.Module], batches: list[dict[str, An
 
 def han(data: Path, size: int, device: str) -> None:
     nlp = blank_pipeline(load_recipe("han", None, {}))
-    docs = [nlp(row["text"]) for row in read(data, "aclimdb", "test", 48 * size)]
+    docs = [nlp(row["text"]) for row in read(data, "aclimdb", "test", min(48 * size, 8192))]
     order = np.argsort(sentence_lengths(Tokens.of(docs), "rule", 100).segments.lengths, kind="stable").reshape(-1, size)
     groups = [Tokens.of([docs[i] for i in group]) for group in random.Random(0).sample(list(order), 8)]
     batches = [make_batch(tokens.lower, sentence_lengths(tokens, "rule", 100), 100, device) for tokens in groups]
-    ours = HAN(200, 2, word_hidden=50, sentence_hidden=50, cell="gru", pooling="attention", key_projection=True)
-    models = {"padded to 100 words": PlainHAN(False), "PackedSequence": PlainHAN(True), "ours": Ours(200, ours)}
+    network = HAN(200, 2, word_hidden=50, sentence_hidden=50, cell="gru", pooling="attention", key_projection=True)
+    models = {"padded to 100 words": PlainHAN(False), "PackedSequence": PlainHAN(True)} | ours(200, network, device)
     compare(f"HAN, aclimdb, batch {size}", models, batches, device)
 
 
@@ -152,7 +165,7 @@ def bilstm(data: Path, size: int, device: str) -> None:
     for layers in 1, 2:
         models: dict[str, nn.Module] = {"padded nn.LSTM": PlainBiLSTM(layers, size)}
         models |= {f"nn.LSTM, sorted sub-batches of {n}": PlainBiLSTM(layers, n) for n in (4, 8, 16)}
-        models["ours"] = Ours(128, BiLSTMAttention(128, 2, hidden=128, layers=layers))
+        models |= ours(128, BiLSTMAttention(128, 2, hidden=128, layers=layers), device)
         compare(f"BiLSTM, {layers} x 128, chnsenticorp, batch {size}", models, batches, device)
 
 

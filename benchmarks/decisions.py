@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
 
 import spacy_han
-from spacy_han.confidence import precision_curve
-from spacy_han.progress import showing_progress
+from spacy_han._util.progress import showing_progress
+from spacy_han.decisions.confidence import precision_curve
 
 PRECISION = 0.95
 Figures = dict[str, float]

@@ -13,7 +13,7 @@ from few_tasks import SHORT, TASKS, kept, lang_of, rows_of
 from peers import folder_size
 
 import spacy_han
-from spacy_han.progress import showing_progress
+from spacy_han._util.progress import showing_progress
 
 
 def unlabelled(data: Path, task: str, most: int | None) -> list[str]:

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from spacy_han.branches.encoder import Reader
-from spacy_han.ragged import Ragged
+from spacy_han._util.ragged import Ragged
+from spacy_han.model.branches.encoder import Reader
 
 
 def cache_encoders(work: Path) -> None:

@@ -13,7 +13,7 @@ from encoder_cache import cache_encoders
 from few_tasks import SHORT, TASKS, kept, labelled_sample, lang_of, rows_of
 
 import spacy_han
-from spacy_han.progress import showing_progress
+from spacy_han._util.progress import showing_progress
 
 OURS = {"few": "few", "default": None}
 PEERS = {name: getattr(few_peers, name) for name in ("svm", "logistic", "setfit", "model2vec")}

@@ -17,9 +17,9 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 import spacy_han
-from spacy_han.branches.encoder import ENGLISH, MULTILINGUAL
-from spacy_han.bridge.pipes import find_classifier
-from spacy_han.features.tokens import Tokens
+from spacy_han.model.branches.encoder import ENGLISH, MULTILINGUAL
+from spacy_han.pipeline.components import find_classifier
+from spacy_han.text.tokens import Tokens
 
 Predictor = Callable[[list[str]], Any]
 SETFIT_SECONDS = 60

@@ -15,7 +15,7 @@ from spacy.training.loop import train_while_improving
 from spacy.util import minibatch
 
 import spacy_han
-from spacy_han.bridge.devices import use_gpu
+from spacy_han.pipeline.devices import use_gpu
 
 
 def loop_speed(data: Path, corpus: Path, size: int) -> None:

@@ -13,16 +13,16 @@ from common import arguments, kernels, read, report_ratios, side_by_side
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
-from spacy_han.features.characters import read_characters
-from spacy_han.features.sentences import sentence_lengths
-from spacy_han.features.tokens import Tokens
+from spacy_han._util.ragged import Ragged, Segments
 from spacy_han.nn.bilstm import BiLSTMAttention
 from spacy_han.nn.embeddings import WordEmbedding
 from spacy_han.nn.han import HAN
 from spacy_han.nn.kernels.threads import sharing
 from spacy_han.nn.mode import Mode
 from spacy_han.nn.precision import full_precision
-from spacy_han.ragged import Ragged, Segments
+from spacy_han.text.characters import read_characters
+from spacy_han.text.sentences import sentence_lengths
+from spacy_han.text.tokens import Tokens
 from spacy_han.training.recipes import blank_pipeline, load_recipe
 
 WORDS = 30_000

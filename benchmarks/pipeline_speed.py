@@ -9,9 +9,9 @@ from common import Rows, arguments, examples, our_pipeline, read, report_ratios,
 from spacy.language import Language
 from spacy.util import minibatch
 
-from spacy_han.bridge.devices import use_gpu
-from spacy_han.corpus.convert import open_converter
-from spacy_han.corpus.options import ReadOptions
+from spacy_han.io.options import ReadOptions
+from spacy_han.pipeline.devices import use_gpu
+from spacy_han.training.convert import open_converter
 from spacy_han.training.recipes import blank_pipeline, load_recipe
 
 ROUNDS = 6

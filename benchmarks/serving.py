@@ -19,11 +19,11 @@ import torch
 from common import arguments, markdown, read, report_ratios, side_by_side
 
 import spacy_han
-from spacy_han.bridge.pipes import find_classifier
-from spacy_han.features.tokens import Tokens
+from spacy_han.model.protocols import Batch
 from spacy_han.nn.kernels.products import product
 from spacy_han.nn.mode import Mode
-from spacy_han.protocols import Batch
+from spacy_han.pipeline.components import find_classifier
+from spacy_han.text.tokens import Tokens
 
 TASKS = {"aclimdb": 25_000, "thucnews_titles": 10_000}
 ROUNDS = 6

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from common import Rows, read
 
-from spacy_han.corpus.splits import fingerprint, split
+from spacy_han.decisions.held_out import fingerprint, split
 
 CORPORA = {
     "aclimdb": "aclimdb",

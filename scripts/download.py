@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from spacy_han.files import write_text
+from spacy_han._util.files import write_text
 
 Pairs = Iterator[tuple[str, str]]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import srsly
 
 from spacy_han import HanError
-from spacy_han.corpus.data import Data, sample
-from spacy_han.corpus.options import ReadOptions
+from spacy_han.io.data import Data, sample
+from spacy_han.io.options import ReadOptions
 
 data, folder, labels, unlabelled = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
 try:

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from spacy_han.corpus.docbins import is_multi_label
-from spacy_han.files import write_text
+from spacy_han._util.files import write_text
+from spacy_han.io.docbins import is_multi_label
 from spacy_han.training.recipes import bound_memory, load_recipe, make_multi_label
 
 source, corpus, target = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])

@@ -7,17 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .about import __version__
-from .attention import get_attention, register_extensions
 from .errors import HanError
+from .pipeline.attention import get_attention, register_extensions
 
 if TYPE_CHECKING:
-    from .explanation.api import Explanation, explain, explain_many
-    from .scoring.evaluation import evaluate
-    from .scoring.prediction import predict
-    from .scoring.suggestion import suggest
-    from .workflows.auditing import audit
-    from .workflows.distillation import distill
-    from .workflows.supervised import train
+    from .api.auditing import audit
+    from .api.distillation import distill
+    from .api.evaluation import evaluate
+    from .api.prediction import predict
+    from .api.suggestion import suggest
+    from .api.training import train
+    from .explanation.results import Explanation, explain, explain_many
 
 __all__ = [
     "Explanation",
@@ -34,15 +34,15 @@ __all__ = [
     "train",
 ]
 _MODULES = {
-    "Explanation": ".explanation.api",
-    "audit": ".workflows.auditing",
-    "distill": ".workflows.distillation",
-    "evaluate": ".scoring.evaluation",
-    "explain": ".explanation.api",
-    "explain_many": ".explanation.api",
-    "predict": ".scoring.prediction",
-    "suggest": ".scoring.suggestion",
-    "train": ".workflows.supervised",
+    "Explanation": ".explanation.results",
+    "audit": ".api.auditing",
+    "distill": ".api.distillation",
+    "evaluate": ".api.evaluation",
+    "explain": ".explanation.results",
+    "explain_many": ".explanation.results",
+    "predict": ".api.prediction",
+    "suggest": ".api.suggestion",
+    "train": ".api.training",
 }
 
 register_extensions()

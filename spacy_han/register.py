@@ -4,12 +4,15 @@ from typing import Any
 
 from spacy.util import registry
 
-from . import architectures, sentencizer  # noqa: F401  # Importing it registers the factory.
-from .corpus.reader import create_corpus_v1
-from .corpus.tokenizer import create_tokenizer_v1
-from .training.callbacks import create_drop_vectors_v1, create_read_corpus_v1
-from .training.schedule import create_batcher_v1
-from .training.scorer import create_scorer_v1
+from .pipeline import (
+    architectures,  # noqa: F401  # Importing it registers the factory.
+    sentencizer,  # noqa: F401  # Importing it registers the factory.
+)
+from .pipeline.callbacks import create_drop_vectors_v1, create_read_corpus_v1
+from .pipeline.cats_scorer import create_scorer_v1
+from .pipeline.reader import create_corpus_v1
+from .pipeline.schedule import create_batcher_v1
+from .text.tokenizer import create_tokenizer_v1
 
 _FUNCTIONS: dict[str, dict[str, Any]] = {
     "architectures": {

@@ -18,9 +18,12 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
-from .corpus.labels import label_key, spelling  # noqa: E402
-from .scoring.prediction import predict  # noqa: E402
-from .workflows.supervised import train  # noqa: E402
+from .api.prediction import predict  # noqa: E402
+from .api.training import train  # noqa: E402
+from .labels.spelling import (
+    label_key,  # noqa: E402
+    spelling,  # noqa: E402
+)
 
 __all__ = ["HanClassifier"]
 

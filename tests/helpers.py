@@ -9,9 +9,9 @@ import spacy
 from spacy.training import Example
 from typer.testing import CliRunner
 
-from spacy_han.bridge.pipes import find_classifier
 from spacy_han.cli import app
-from spacy_han.features.tokens import Tokens
+from spacy_han.pipeline.components import find_classifier
+from spacy_han.text.tokens import Tokens
 
 ROOT = Path(__file__).parent.parent
 SAMPLES, INPUTS = ROOT / "assets" / "samples", ROOT / "tests" / "inputs"

@@ -5,11 +5,11 @@ import spacy
 import torch
 from torch import nn
 
-from spacy_han.bridge.model import make_block
-from spacy_han.nn.encoder import Sequences
+from spacy_han._util.ragged import Ragged
+from spacy_han.model.protocols import Branch, BranchSettings, Embedding, EmbeddingSettings, Output, Probe
+from spacy_han.nn.recurrent import Sequences
 from spacy_han.nn.tensors import extend
-from spacy_han.protocols import Branch, BranchSettings, Embedding, EmbeddingSettings, Output, Probe
-from spacy_han.ragged import Ragged
+from spacy_han.pipeline.thinc_model import make_block
 
 
 def initials(tokens):

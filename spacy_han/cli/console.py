@@ -81,7 +81,7 @@ def on_console(command: Command) -> Command:
 
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
-        from ..calls import user_errors
+        from ..api.boundary import user_errors
 
         if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe or an old console may not take every label.
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..corpus.options import reading_parameters
 from ..errors import HanError
+from ..io.options import reading_parameters
 from .console import Command
 
 Inputs = Annotated[

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..corpus.options import ReadOptions
 from ..errors import HanError
+from ..io.options import ReadOptions
 from . import flags
 from .console import say
 
@@ -28,7 +28,7 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Measure a model on a labelled file."""
-    from ..scoring.evaluation import evaluate
+    from ..api.evaluation import evaluate
 
     report = evaluate(
         model,
@@ -61,7 +61,7 @@ def predict(
     **reading: Any,
 ) -> None:
     """Write each row again, in order, with `predicted` and `cats` added."""
-    from ..scoring.prediction import predict
+    from ..api.prediction import predict
 
     predict(
         model,
@@ -95,13 +95,13 @@ def explain(
     **reading: Any,
 ) -> None:
     """Show which sentences and words speak for and against a label."""
-    from ..corpus.opening import NOT_TEXT
-    from ..explanation.api import explain_many, view_of
-    from ..files import write_json, write_text
+    from .._util.files import write_json, write_text
+    from ..api.explaining import Selection, read_for_explaining
+    from ..explanation.results import explain_many, view_of
+    from ..io.opening import NOT_TEXT
+    from ..pipeline.predictor import Scorer
     from ..report.heatmap import check_report_outputs, render_heatmaps
     from ..report.terminal import format_drivers, format_explanation, format_summaries
-    from ..scoring.explaining import Selection, read_for_explaining
-    from ..scoring.scorer import Scorer
 
     if (text is None) == (input is None):
         raise HanError("Give either a TEXT to explain, or --input FILE.")
@@ -146,7 +146,7 @@ def suggest(
     **reading: Any,
 ) -> None:
     """Write the rows most worth labelling, with the model's guess and an empty label column."""
-    from ..scoring.suggestion import suggest
+    from ..api.suggestion import suggest
 
     suggest(
         model,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..corpus.options import ReadOptions
+from ..io.options import ReadOptions
 from . import flags
 from .console import say
 
@@ -39,7 +39,7 @@ def convert(
     **reading: Any,
 ) -> None:
     """Split and tokenise a labelled file into train.spacy, dev.spacy and test.spacy."""
-    from ..corpus.convert import open_converter
+    from ..training.convert import open_converter
     from ..training.recipes import blank_pipeline, load_recipe
 
     nlp = blank_pipeline(load_recipe(config, lang, {}))
@@ -65,7 +65,7 @@ def vectors(
     **reading: Any,
 ) -> None:
     """Train word2vec on a file's texts, ready for --paths.vectors."""
-    from ..embeddings import characters, words
+    from ..model.embeddings import characters, words
     from ..training.recipes import blank_pipeline, load_recipe, reads_vectors
     from ..training.vectors import read_docs, train_vectors
 
@@ -95,9 +95,9 @@ def calibrate(
     **reading: Any,
 ) -> None:
     """Fit temperature, branch weights and thresholds, after plain `spacy train` or on new data."""
-    from ..scoring.recalibration import calibrate_saved
-    from ..scoring.scorer import Scorer
+    from ..pipeline.predictor import Scorer
     from ..training.calibration import check_precision
+    from ..training.recalibration import calibrate_saved
 
     check_precision(precision)
     scorer = Scorer(model, component, gpu_id)
@@ -115,7 +115,7 @@ def package(
     component: flags.Component = None,
 ) -> None:
     """Build an installable wheel with `spacy package`. It accepts later releases of spacy-han."""
-    from ..scoring.scorer import Scorer
+    from ..pipeline.predictor import Scorer
     from ..training.packaging import build_wheel
 
     loads_as, wheel = build_wheel(Scorer(model, component).nlp, model, out_dir, name, version)

@@ -32,7 +32,7 @@ def train(
 
     Other options override the config, as in: --training.dropout 0.2
     """
-    from ..workflows.supervised import train
+    from ..api.training import train
 
     inputs, out_dir, overrides = flags.split_overrides(paths, "INPUT and OUT_DIR")
     train(
@@ -81,7 +81,7 @@ def distill(
 
     Other options override the student's config, as in: --training.dropout 0.2
     """
-    from ..workflows.distillation import distill
+    from ..api.distillation import distill
 
     inputs, out_dir, overrides = flags.split_overrides(paths, "TEACHER, UNLABELLED and OUT_DIR")
     distill(
@@ -120,7 +120,7 @@ def audit(
     **reading: Any,
 ) -> None:
     """Write the rows again with those whose label is most likely wrong first."""
-    from ..workflows.auditing import audit
+    from ..api.auditing import audit
 
     inputs, output, overrides = flags.split_overrides(paths, "INPUT and OUTPUT")
     audit(

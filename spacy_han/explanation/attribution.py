@@ -12,12 +12,12 @@ import torch
 from spacy.tokens import Doc
 from torch import Tensor
 
-from ..bridge.model import annotate_attention, annotate_decisions
-from ..bridge.pipes import Component
-from ..classifier import Outputs
 from ..errors import warn
+from ..model.classifier import Outputs
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
+from ..pipeline.components import Component
+from ..pipeline.thinc_model import annotate_attention, annotate_decisions
 
 METHODS = ("gradient", "integrated")
 

@@ -9,9 +9,9 @@ from typing import Any
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from ..progress import progress_bar
+from .._util.progress import progress_bar
 from ..report.metrics import wilson_interval
-from .api import explain_many
+from .results import explain_many
 
 
 def find_drivers(

@@ -10,8 +10,8 @@ import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from ..progress import progress_bar
-from .api import Explanation
+from .._util.progress import progress_bar
+from .results import Explanation
 
 SHARES = (0.01, 0.05, 0.1, 0.2)
 

@@ -1,1 +1,1 @@
-"""The networks, in PyTorch alone."""
+"""The papers' equations in PyTorch, and the Numba and Triton kernels that make them fast."""

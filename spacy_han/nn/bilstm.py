@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..ragged import Segments
+from .._util.ragged import Segments
 from .chunks import Chunks
-from .encoder import BiRNN, Sequences
 from .kernels import attend
 from .mode import Mode
+from .recurrent import BiRNN, Sequences
 from .tensors import to_device
 
 # A longer document is read in chunks, which bounds its memory. With a gradient that is slow, and so starts later.

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from ..ragged import Segments
-from .encoder import BiRNN, Sequences
+from .._util.ragged import Segments
 from .mode import Mode
+from .recurrent import BiRNN, Sequences
 
 
 class Chunks:

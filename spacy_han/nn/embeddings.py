@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..hashing import distinct
-from ..ragged import Segments
-from .encoder import Sequences
+from .._util.hashing import distinct
+from .._util.ragged import Segments
 from .mode import Mode
+from .recurrent import Sequences
 from .tensors import to_device
 
 UNKNOWN = 0

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from ..ragged import Segments
-from .encoder import BiRNN, Sequences
+from .._util.ragged import Segments
 from .mode import Mode
 from .pooling import make_pooling
+from .recurrent import BiRNN, Sequences
 
 # Prediction reads this many positions at a time, which bounds its memory on a long document.
 POSITIONS_AT_ONCE = 1 << 16

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..hashing import distinct
-from ..ragged import Ragged, Segments
+from .._util.hashing import distinct
+from .._util.ragged import Ragged, Segments
 from .embeddings import Table
 from .losses import LOGITS_PER_MARGIN
 from .mode import Mode

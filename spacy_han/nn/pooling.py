@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..ragged import Segments
+from .._util.ragged import Segments
 from .kernels import attend, linear
 from .tensors import to_device
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..ragged import Segments
+from .._util.ragged import Segments
 from .mode import Mode
 from .ridge import kernel
 from .tensors import to_device

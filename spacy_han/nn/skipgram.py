@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from ..jit import compiled
+from .._util.jit import compiled
 from .kernels.simd import LANES, fma, load, repeat, sigmoid, splat, store, total
 
 BOUNDARY = -1

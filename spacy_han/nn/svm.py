@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..jit import compiled
+from .._util.jit import compiled
 
 _MAX_EPOCHS = 40
 _TOLERANCE = 0.05  # Of a margin.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..ragged import Segments
+from .._util.ragged import Segments
 from .mode import Mode
 from .tensors import to_device
 

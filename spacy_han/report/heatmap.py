@@ -12,7 +12,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
-from ..files import check_outputs, check_replaceable
+from .._util.files import check_outputs, check_replaceable
 from .metrics import confused_pairs, describe_difference
 from .phrases import summarise
 
@@ -61,7 +61,7 @@ def _document(view: View) -> dict[str, Any]:
     tokens = _cells(view.attention, word_shades(view), scores)
     pinyin = None
     if any("\u3400" <= character <= "\u9fff" for character in text):
-        from ..features.pinyin import syllables
+        from ..text.pinyin import syllables
 
         pinyin = syllables(text, tones=True)
     for token, cell in zip(view.doc, tokens):

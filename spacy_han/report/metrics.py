@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..confidence import precision_curve
-from ..corpus.labels import as_numbers
-from ..files import write_json
+from .._util.files import write_json
+from ..decisions.confidence import precision_curve
+from ..labels.spelling import as_numbers
 
 _BINS = 15
 _CURVE_POINTS = 100

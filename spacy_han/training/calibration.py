@@ -9,13 +9,13 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
 
-from ..bridge.model import NON_FINITE, predict_docs
-from ..bridge.pipes import Component
-from ..classifier import Classifier
-from ..confidence import BOUND, NEVER, choose_threshold, fit_familiarity
+from ..decisions.confidence import BOUND, NEVER, choose_threshold, fit_familiarity
+from ..decisions.mixing import Fit, fit_mix, target_matrix
 from ..errors import HanError, log, warn
-from ..mixing import Fit, fit_mix, target_matrix
-from ..protocols import Prediction
+from ..model.classifier import Classifier
+from ..model.protocols import Prediction
+from ..pipeline.components import Component
+from ..pipeline.thinc_model import NON_FINITE, predict_docs
 from ..report.metrics import are_right, harden
 
 DEV_TOKENS = 1_500_000

@@ -15,10 +15,10 @@ from safetensors.torch import save_file
 from spacy.language import Language
 from thinc.api import Model, Optimizer, get_current_ops, xp2torch
 
-from ..bridge.devices import current_device
-from ..bridge.pipes import thinc_models
+from .._util.files import replacing
 from ..errors import HanError
-from ..files import replacing
+from ..pipeline.components import thinc_models
+from ..pipeline.devices import current_device
 
 FORMAT = 1
 _STORES = ("mom1", "mom2", "averages")

@@ -10,8 +10,8 @@ import spacy
 from spacy.language import Language
 from thinc.api import Config
 
+from .._util.files import locked, remove, replacing, write_json, write_text
 from ..errors import HanError, log
-from ..files import locked, remove, replacing, write_json, write_text
 from .packaging import add_readme
 
 # A config that is cut short can still parse, and would then train with default settings.

@@ -8,13 +8,13 @@ import numpy as np
 from spacy.language import Language
 from spacy.util import minibatch
 
-from ..bridge.pipes import Component, thinc_models
-from ..corpus.reader import Subset
-from ..features.stats import CorpusStats
-from ..progress import progress_bar
-from ..protocols import Prediction
+from .._util.progress import progress_bar
+from ..model.corpus_stats import CorpusStats
+from ..model.protocols import Prediction
+from ..pipeline.callbacks import counted_docs
+from ..pipeline.components import Component, thinc_models
+from ..pipeline.reader import Subset
 from .calibration import predict_branches
-from .callbacks import counted_docs
 from .loop import count_steps, resolve_training, take_steps
 from .ranks import Ranks
 from .stream import stream_batches

@@ -11,17 +11,17 @@ from spacy.training import Example
 from spacy.training.loop import create_before_to_disk_callback, subdivide_batch
 from spacy.util import registry, resolve_dot_names
 
-from ..bridge.model import NON_FINITE
-from ..bridge.pipes import Component, classifiers, thinc_models
-from ..corpus.reader import sample_docs, survey
+from .._util.progress import progress_bar, showing_progress
 from ..errors import HanError, log
-from ..progress import progress_bar, showing_progress
+from ..pipeline.components import Component, classifiers, thinc_models
+from ..pipeline.reader import sample_docs, survey
+from ..pipeline.schedule import count_batches
+from ..pipeline.thinc_model import NON_FINITE
 from .calibration import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
 from .packaging import strings_to_keep
 from .ranks import Ranks
-from .schedule import count_batches
 from .stream import stream_batches
 
 

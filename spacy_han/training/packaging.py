@@ -12,12 +12,12 @@ import numpy as np
 import srsly
 from spacy.language import Language
 
+from .._util.files import replacing
+from .._util.lookup import count_keys
 from ..about import __version__
-from ..bridge.pipes import classifiers
-from ..corpus.reader import Corpus
 from ..errors import HanError
-from ..features.lookup import count_keys
-from ..files import replacing
+from ..pipeline.components import classifiers
+from ..pipeline.reader import Corpus
 
 _DOCUMENTS_FOR_WORDS = 20_000
 _MIN_DOCUMENTS_PER_WORD = 3

@@ -12,14 +12,14 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from thinc.api import Config
 
-from ..bridge.pipes import find_classifier
-from ..classifier import ClassifierSettings
-from ..corpus.convert import Converter, open_converter
-from ..corpus.descriptions import read_descriptions
-from ..corpus.labels import label_key
-from ..corpus.options import ReadOptions
 from ..errors import HanError, log, warn
-from ..features.stats import SMALL_CORPUS
+from ..io.descriptions import read_descriptions
+from ..io.options import ReadOptions
+from ..labels.spelling import label_key
+from ..model.classifier import ClassifierSettings
+from ..model.corpus_stats import SMALL_CORPUS
+from ..pipeline.components import find_classifier
+from .convert import Converter, open_converter
 from .folder import RunFolder
 from .recipes import (
     blank_pipeline,

@@ -12,7 +12,7 @@ from spacy.language import Language
 from spacy.tokens import Doc, Token
 from spacy.util import minibatch
 
-from ..bridge.pipes import Component
+from ..pipeline.components import Component
 from .calibration import predict_branches
 
 _MAX_WORDS_SCORED = 20_000

@@ -5,12 +5,12 @@ from spacy.language import Language
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
-from ..bridge.pipes import Component, find_classifier
 from ..errors import HanError, warn
-from ..protocols import Setup
+from ..model.protocols import Setup
+from ..pipeline.callbacks import count_corpus, read_corpus
+from ..pipeline.components import Component, find_classifier
 from ..report.metrics import abstention_metrics, are_right, compute_metrics, harden, write_metrics
 from .calibration import HeldOut, ask_for_precision, calibrate_on
-from .callbacks import count_corpus, read_corpus
 from .folder import RunFolder
 from .folds import cross_validate
 from .loop import resolve_training, run_loop

@@ -11,11 +11,11 @@ import torch
 from spacy.language import Language
 from spacy.training import Example
 
-from ..corpus.reader import Corpus, make_example
-from ..corpus.tokenizer import tokenizer_name
 from ..errors import HanError
+from ..pipeline.reader import Corpus, make_example
+from ..pipeline.schedule import Batcher
+from ..text.tokenizer import tokenizer_name
 from .ranks import Ranks
-from .schedule import Batcher
 
 
 def stream_batches(

@@ -13,18 +13,18 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 from spacy.vectors import Vectors
 
-from ..corpus.data import Data, find_files
-from ..corpus.docbins import holds_docbins
-from ..corpus.opening import suffix
-from ..corpus.options import ReadOptions
-from ..corpus.reader import Corpus, sample_docs
-from ..corpus.records import make_doc
-from ..corpus.vector_files import read_binary_vectors, read_text_vectors
+from .._util.files import naming_failure, replacing, scratch
+from .._util.lookup import Lookup
+from .._util.progress import progress_bar
 from ..errors import HanError
-from ..features.lookup import Lookup
-from ..files import naming_failure, replacing, scratch
+from ..io.data import Data, find_files
+from ..io.docbins import holds_docbins
+from ..io.opening import suffix
+from ..io.options import ReadOptions
+from ..io.records import make_doc
+from ..io.vector_files import read_binary_vectors, read_text_vectors
 from ..nn.skipgram import BOUNDARY, SkipGram
-from ..progress import progress_bar
+from ..pipeline.reader import Corpus, sample_docs
 
 # Passes are chosen to read about this many tokens in all.
 _TOKENS_TO_READ = 24_000_000

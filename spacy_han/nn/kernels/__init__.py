@@ -8,8 +8,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from ..._util.ragged import Segments
 from ...errors import HanError, warn
-from ...ragged import Segments
 from . import cpu_attention, cpu_recurrence, products, reference
 
 _CHOICES = ("auto", "torch", "triton")

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...jit import compiled
-from ...ragged import Segments
+from ..._util.jit import compiled
+from ..._util.ragged import Segments
 from . import threads
 from .memory import as_arrays, empty
 from .simd import LANES, flush, fma, load, splat, store, tanh, total

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...jit import compiled, prefetch
-from ...ragged import Segments
+from ..._util.jit import compiled, prefetch
+from ..._util.ragged import Segments
 from . import threads
 from .memory import LINE, as_arrays, empty, workspace
 from .products import PANEL, multiply, packed, product

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...ragged import Segments
+from ..._util.ragged import Segments
 from ..tensors import to_device
 
 BLOCK = 16

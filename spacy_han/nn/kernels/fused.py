@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...ragged import Segments
+from ..._util.ragged import Segments
 from ..tensors import to_device
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...jit import compiled
+from ..._util.jit import compiled
 
 LINE = 16  # Numbers in a cache line. Arrays start on one, so that no vector straddles two.
 

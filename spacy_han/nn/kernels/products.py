@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...jit import compiled, prefetch
+from ..._util.jit import compiled, prefetch
 from . import threads
 from .memory import LINE, empty, workspace
 from .simd import LANES, fma, load, repeat, splat, store

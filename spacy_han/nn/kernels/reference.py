@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from ...ragged import Segments
+from ..._util.ragged import Segments
 from ..tensors import to_device
 
 # Padding is not tried when it would multiply the positions by more than this.

@@ -1,0 +1,1 @@
+"""What any program needs: safe writing, compiled loops, hash tables, ragged arrays."""

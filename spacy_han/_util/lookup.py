@@ -1,0 +1,93 @@
+"""From 64-bit keys to rows of a table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .hashing import scatter
+from .jit import compiled, prefetch
+
+NO_KEYS = np.zeros(0, dtype=np.uint64)
+
+
+class Lookup:
+    """The first `spare` rows take the keys that are not listed, by hash. The listed keys follow, in order.
+
+    With the whole corpus seen at initialisation, one spare row stands for every unknown key. Without it,
+    many spare rows let the model learn keys that it has yet to meet.
+    """
+
+    def __init__(self, keys: np.ndarray, spare: int) -> None:
+        self.keys = np.array(keys, dtype=np.uint64)
+        self.spare = spare
+        self._slots = np.full(1 << (2 * len(keys)).bit_length(), -1, dtype=np.int32)
+        _insert(self.keys, self._slots)
+
+    def __len__(self) -> int:
+        return self.spare + len(self.keys)
+
+    def __call__(self, keys: np.ndarray) -> np.ndarray:
+        flat = np.ascontiguousarray(keys, dtype=np.uint64).ravel()
+        return _find(flat, self.keys, self._slots, self.spare).reshape(keys.shape)
+
+
+@dataclass
+class Vocabulary:
+    """All that a classifier's shape depends on besides its settings. It is saved with the weights."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    """JSON values."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> int:
+        return self.facts["labels"]
+
+    def set_lookup(self, name: str, keys: np.ndarray, spare: int) -> None:
+        self.arrays[name], self.facts[f"spare_{name}"] = keys, spare
+
+    def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int) -> np.ndarray:
+        """Lists up to `most` more keys, most frequent first. Returns the rows that have stood for them so far."""
+        lookup, (keys, _) = self.lookup(name), count_keys(batches)
+        keys = keys[lookup(keys) < lookup.spare][: max(0, most)]
+        self.arrays[name] = np.concatenate([lookup.keys, keys])
+        return lookup(keys)
+
+    def lookup(self, name: str) -> Lookup:
+        return Lookup(self.arrays[name], self.facts[f"spare_{name}"])
+
+
+def count_keys(batches: Iterable[np.ndarray], least: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The keys that occur at least `least` times, most frequent first, and their counts."""
+    keys, counts = np.unique(np.concatenate(list(batches)), return_counts=True)
+    keys, counts = keys[counts >= least], counts[counts >= least]
+    order = np.argsort(-counts, kind="stable")
+    return keys[order], counts[order]
+
+
+@compiled
+def _insert(keys: Any, slots: Any) -> None:
+    for i in range(len(keys)):
+        prefetch(slots, scatter(keys[min(i + 24, len(keys) - 1)]) & (len(slots) - 1))
+        slot = scatter(keys[i]) & (len(slots) - 1)
+        while slots[slot] >= 0:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = i
+
+
+@compiled
+def _find(wanted: Any, keys: Any, slots: Any, spare: int) -> Any:
+    rows = np.empty(len(wanted), np.int64)
+    mask = len(slots) - 1
+    for i in range(len(wanted)):  # A loop with no branches lets the cache misses overlap.
+        rows[i] = slots[scatter(wanted[i]) & mask]
+    for i in range(len(wanted)):
+        prefetch(keys, rows[min(i + 24, len(rows) - 1)])
+        slot, found = scatter(wanted[i]), rows[i]
+        while found >= 0 and keys[found] != wanted[i]:
+            slot += 1
+            found = slots[slot & mask]
+        rows[i] = spare + found if found >= 0 else scatter(wanted[i]) % spare
+    return rows

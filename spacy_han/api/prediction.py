@@ -1,0 +1,95 @@
+"""Texts to rows of predictions."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from .._util.progress import progress_bar
+from ..errors import HanError, log
+from ..io.options import ReadOptions
+from ..io.outputs import Fields
+from ..io.records import Record, in_batches
+from ..io.results import Result, Results
+from ..pipeline.loading import Model
+from ..pipeline.predictor import Scored, Scorer
+from ..pipeline.workers import Workers
+from ..report.metrics import decide
+from .boundary import public
+
+_MANY_LABELS = 20
+
+
+@public(labels=False)
+def predict(
+    nlp: Model,
+    data: Any,
+    *,
+    output: str | PathLike | None = None,
+    force: bool = False,
+    top: int | None = None,
+    top_sentences: int = 0,
+    n_process: int = 1,
+    scheduler: str | None = None,
+    component: str | None = None,
+    gpu_id: int = -1,
+    options: ReadOptions,
+) -> Any:
+    """Each row of `data`, in order, with `predicted` and `cats` added.
+
+    A model with a threshold also adds `decision` and `confidence`.
+    A DataFrame comes back as the same kind of DataFrame, and anything else as a list of dicts.
+
+    nlp: A pipeline, its folder, or its installed name.
+    data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of texts or of dicts.
+    output: A .jsonl, .csv, .tsv or .parquet file. The rows then stream into it, and None is returned.
+    force: Whether `output` may replace a file that holds other things than predictions.
+    top: Keeps only this many labels in `cats`, the best ones, and adds `confidence`.
+    top_sentences: Adds this many sentences with the most evidence for the top label.
+    n_process: Processes to use on this machine.
+    scheduler: The address of a Dask cluster to score on.
+    component: The classifier's name, if the pipeline has several.
+    """
+    if top_sentences < 0 or top is not None and top < 1:
+        raise HanError("`top_sentences=` must be at least 0, and `top=` at least 1.")
+    workers = Workers(n_process, scheduler, gpu_id)
+    workers.check(nlp)
+    scorer = Scorer(nlp, component, workers.own_gpu)
+    records, labels = scorer.read(data, options, labelled=False), scorer.labels
+    sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
+    sample |= {"decision": sample["predicted"]} if scorer.classifier.abstention else {}
+    sample |= {"confidence": 0.0} if top or scorer.classifier.abstention else {}
+    sample |= {"top_sentences": [""]} if top_sentences else {}
+    results, total = Results(records, output, sample, force=force), 0
+    for batch in in_batches(records):  # A first pass finds any bad row before the long work starts.
+        results.survey(batch)
+        total += len(batch)
+    if not top and len(labels) > _MANY_LABELS:
+        log.info(f"Each row gets {len(labels):,} scores. `top=3` keeps the best three, in a far smaller file.")
+
+    def finish(batch: list[Record], found: Scored) -> list[Result]:
+        bar.update(len(batch))
+        return [*map(Result, batch, _columns(scorer, batch, found, top))]
+
+    scored = workers.score(scorer, scorer.component.name, in_batches(records), top_sentences)
+    with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
+        return results.deliver(finish(*pair) for pair in scored)
+
+
+def _columns(scorer: Scorer, batch: list[Record], found: Scored, top: int | None) -> Iterator[Fields]:
+    labels, scores = scorer.labels, found.matrix(scorer.labels)
+    threshold = (scorer.classifier.abstention or {}).get("threshold", 0)
+    rounded, confidence = scores.astype(float).round(7).tolist(), found.confidence.tolist()
+    for i, (record, chosen) in enumerate(zip(batch, decide(scores, scorer.exclusive))):
+        names = [labels[j] for j in np.flatnonzero(chosen)] if record.text else []
+        predicted = next(iter(names), None) if scorer.exclusive else names
+        kept = np.argsort(-scores[i], kind="stable")[:top].tolist() if top else range(len(labels))
+        yield {
+            "predicted": predicted,
+            "cats": {labels[j]: rounded[i][j] for j in kept},
+            "decision": predicted if record.text and confidence[i] >= threshold else None,
+            "confidence": round(confidence[i], 7),
+            "top_sentences": found.top_sentences[i] if found.top_sentences else None,
+        }

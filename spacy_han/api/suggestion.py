@@ -1,0 +1,138 @@
+"""Which rows to label next: those that the model is least sure of, spread over their kinds."""
+
+import heapq
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from scipy.cluster.vq import kmeans2
+from spacy.util import minibatch
+
+from .._util.lookup import Lookup
+from .._util.progress import progress_bar
+from ..decisions.held_out import fingerprint
+from ..errors import HanError, warn
+from ..io.options import ReadOptions
+from ..io.records import Record, in_batches
+from ..io.results import Result, Results
+from ..model.branches.encoder import encoder_of
+from ..pipeline.loading import Model
+from ..pipeline.predictor import Scorer
+from ..pipeline.workers import Workers
+from ..report.metrics import decide
+from ..text.ngrams import Counted, Weighting, choose_ngrams, ngram_scales, unit_vectors
+from ..text.tokens import Tokens
+from .boundary import public
+
+_CANDIDATES_PER_ROW = 4
+_PROJECTED_WIDTH = 256
+
+
+@public(labels=False)
+def suggest(
+    nlp: Model,
+    unlabelled: Any,
+    *,
+    n: int = 200,
+    exclude: Any = None,
+    output: str | PathLike | None = None,
+    force: bool = False,
+    n_process: int = 1,
+    scheduler: str | None = None,
+    component: str | None = None,
+    gpu_id: int = -1,
+    options: ReadOptions,
+) -> Any:
+    """The `n` rows most worth labelling, least sure first, each with the model's `guess` and an empty label column.
+
+    exclude: Data whose texts are left out, such as the rows that are already labelled.
+
+    The other keywords, and what is returned, are as in `predict`.
+    """
+    if n < 1:
+        raise HanError("`n=` must be at least 1.")
+    workers = Workers(n_process, scheduler, gpu_id)
+    workers.check(nlp)
+    scorer = Scorer(nlp, component, workers.own_gpu)
+    records = scorer.read(unlabelled, options, labelled=False)
+    # Under the name and in the form that the first file has, so that one set of options reads both.
+    columns = [name for name in scorer.reading.get("label_column", ()) if not name.isdigit()] or ["label"]
+    separator = scorer.reading.get("label_separator")
+    results = Results(
+        records, output, {"guess": "", **dict.fromkeys(columns)}, force=force, reserved=["cats", "accept"]
+    )
+    seen = set()
+    if exclude is not None:
+        known = scorer.read(exclude, ReadOptions(encoding=options.encoding), labelled=False, role="exclude")
+        seen = {_key(record) for record in known}
+    candidates: list[tuple[float, int, Record, np.ndarray]] = []
+    order = count()  # Breaks ties.
+
+    def new_records() -> Iterator[Record]:
+        for record in records:
+            if record.text and (key := _key(record)) not in seen:
+                seen.add(key)
+                yield record
+
+    scored = workers.score(scorer, scorer.component.name, in_batches(new_records()))
+    with closing(scored), progress_bar("Scoring", "rows", total=sum(1 for _ in records)) as bar:
+        for batch, found in scored:
+            scores = found.matrix(scorer.labels)
+            new = zip(_margins(scores, scorer.exclusive).tolist(), order, batch, scores)
+            candidates = heapq.nsmallest(_CANDIDATES_PER_ROW * n, [*candidates, *new])
+            bar.update(len(batch))
+    if not candidates:
+        raise HanError(f"There is no new text in {records.name}: every row is blank, or in `exclude=`.")
+    if len(candidates) < n:
+        warn(f"There are only {len(candidates):,} different new texts, so all of them are suggested.")
+    chosen = [candidates[i] for i in _spread(scorer, [record for _, _, record, _ in candidates], n)]
+    rows = []
+    for *_, record, scores in chosen:
+        names = np.array(scorer.labels)[decide(scores[None], scorer.exclusive)[0]].tolist()
+        guess = (
+            names[0]
+            if scorer.exclusive
+            else separator.join(names)
+            if separator
+            else json.dumps(names, ensure_ascii=False)
+        )
+        rows.append(Result(record, {"guess": guess, **dict.fromkeys(columns)}))
+    results.survey([row.record for row in rows])
+    return results.deliver([rows])
+
+
+def _key(record: Record) -> bytes:
+    return fingerprint(record.text.lstrip("'"))  # Our CSV puts an apostrophe before what looks like a formula.
+
+
+def _margins(scores: np.ndarray, exclusive: bool) -> np.ndarray:
+    """Between the two best labels; or, with several labels, between yes and no for the one most in doubt."""
+    return np.diff(np.sort(scores)[:, -2:])[:, 0] if exclusive else np.abs(2 * scores - 1).min(1)
+
+
+def _spread(scorer: Scorer, records: list[Record], wanted: int) -> list[int]:
+    """Cluster the records, and take the first of each cluster. Returns ascending indexes."""
+    if len(records) <= wanted:
+        return list(range(len(records)))
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # An empty cluster does no harm.
+        clusters = kmeans2(_vectors(scorer, records), wanted, iter=20, minit="++", seed=0)[1]
+    firsts = np.unique(clusters, return_index=True)[1]
+    others = np.setdiff1d(np.arange(len(records)), firsts)[: wanted - len(firsts)]
+    return sorted([*firsts.tolist(), *others.tolist()])
+
+
+def _vectors(scorer: Scorer, records: list[Record]) -> np.ndarray:
+    """The encoder's, or else a random projection of TF-IDF."""
+    batches = [Tokens.of(scorer.docs(batch)) for batch in minibatch(records, 256)]
+    if encoder := encoder_of(scorer.classifier.branches):
+        return np.concatenate([encoder.describe(tokens)[0] for tokens in batches])
+    counted = Counted(batches, "word", 2)
+    keys = choose_ngrams([counted], 50_000)
+    matrix = counted.matrix(Lookup(keys, spare=1))
+    vectors = unit_vectors([matrix], [1], ngram_scales(keys, [matrix], np.ones((len(records), 1)), Weighting(1, 0, 1)))
+    return vectors @ np.random.default_rng(0).standard_normal((matrix.shape[1], _PROJECTED_WIDTH), dtype=np.float32)

@@ -1,1 +1,0 @@
-"""Between thinc and PyTorch: forward pass, gradients, updates and saving."""

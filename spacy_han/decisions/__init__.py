@@ -1,0 +1,1 @@
+"""From held-out logits to a `Calibration`, and from there to a decision."""

@@ -1,1 +1,0 @@
-"""Docs to arrays: sentences, word ids, characters and pinyin, word pieces, n-grams."""

@@ -1,0 +1,1 @@
+"""Files and frames to records, by a `Schema`, and back."""

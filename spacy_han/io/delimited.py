@@ -1,0 +1,152 @@
+"""CSV, TSV and plain lines."""
+
+import csv
+import re
+import statistics
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ..errors import HanError
+from .grids import count_filled, find_header, known_names, to_table, usual_width
+from .opening import MAX_LINE, encoding_of, is_spark_part, read_lines, suffix
+from .options import ReadOptions
+from .schema import text_names
+from .tables import SAMPLE_ROWS, Row, Table
+
+_DELIMITERS = ",\t;|"
+_DECLARED = re.compile(r'"?sep=(.)"?[\t,;]*\s*', re.IGNORECASE)  # Excel's way of naming the delimiter.
+
+
+def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
+    encoding = encoding_of(path, options)
+    head = list(islice(read_lines(path, encoding, newline=""), SAMPLE_ROWS))
+    declared = _DECLARED.fullmatch(head[0]) if head else None
+    head = head[bool(declared) :]
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda one: _fit(head, one, options))
+    cells = _sample(head, delimiter)
+    if suffix(path) not in (".csv", ".tsv") and not (declared or labelled or _is_table(cells, delimiter, options)):
+        lines = enumerate(read_lines(path, encoding), 1)
+        return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
+    at = find_header(cells, options) if cells else 0
+    # A space after a delimiter is no part of a cell, if the header has them or one comes before a quote.
+    plain = cells[at] if cells else []
+    spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:] if cell)
+    spaced |= delimiter != "\t" and any(re.fullmatch(' +"[^"]*"?', cell) for row in cells for cell in row[1:])
+    rows = islice(_rows(path, encoding, delimiter, spaced), bool(declared), None)
+    is_named = not labelled and bool(text_names(plain, options))  # Then nothing is gained by doubting it.
+    if delimiter != "\t" or options.no_header or is_named:
+        return to_table(path, rows, options)
+    first = list(islice(rows, SAMPLE_ROWS))
+    cells = [row for _, row in first][at if known_names(plain, options) > 1 else 0 :]
+    return to_table(
+        path, chain(first, rows), options, _guess_names(cells, options) if usual_width(cells) == 2 else None
+    )
+
+
+def _parse(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
+    """`csv.reader` with our limit on a cell. That limit is the whole process's, so it is put back after each row."""
+    reader = csv.reader(lines, **dialect)
+    while True:
+        limit = csv.field_size_limit(MAX_LINE)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield cells
+
+
+def _sample(head: list[str], delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # Reading in earnest names the row.
+        rows.extend(_parse(head, delimiter=delimiter))
+    return rows
+
+
+def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bool, bool, float]:
+    cells = _sample(head, delimiter)
+    if not any(map(count_filled, cells)):
+        return 0, False, False, 0
+    header, width = cells[find_header(cells, options)], usual_width(cells)
+    steady = sum(count_filled(row) == width for row in cells) / sum(map(any, cells)) if width > 1 else 0
+    fits = all(len(row) <= len(header) for row in cells)
+    # Commas are common in text and tabs are not, so tabs on most lines settle it.
+    return (
+        known_names(header, options),
+        delimiter == "\t" and steady > 0.5,
+        fits and bool(known_names(header, options)),
+        steady,
+    )
+
+
+def _is_table(cells: list[list[str]], delimiter: str, options: ReadOptions) -> bool:
+    """A text file is a text a line, unless it has tabs or a first line that names a text column."""
+    widths = {len(row) for row in cells if row}
+    if options.text_column or delimiter == "\t" and usual_width(cells) > 1:
+        return True
+    if len(widths) != 1 or widths == {1}:
+        return False
+    is_prose = any(cell.startswith(" ") for cell in cells[0]) and known_names(cells[0], options) < 2
+    return options.no_header or bool(text_names(cells[0], options)) and not is_prose
+
+
+def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | None:
+    """For two tab-separated columns. Labels repeat and are short. None if the first row is a header."""
+    columns = list(zip(*(row[:2] for row in cells if len(row) > 1)))
+    label = min((0, 1), key=lambda i: (len(set(columns[i])), sum(map(len, columns[i]))))
+    labels, texts = columns[label], columns[1 - label]
+    words, usual = len(texts[0].split()), statistics.median(len(text) for text in texts)
+    is_short = len(texts[0]) < 25 and (words == 1 or words < 4 and usual > 2 * len(texts[0]))
+    # A label such as "question" looks like a name, but returns in its column beside another text.
+    returns = any(one == labels[0] and text != texts[0] for one, text in zip(labels, texts))
+    if text_names(texts[:1], options) or (is_short or known_names(cells[0], options)) and not returns:
+        return None
+    return ["label", "text"] if label == 0 else ["text", "label"]
+
+
+def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == "\t" and _one_row_a_line(read_lines(path, encoding)):
+        # Such files are often written with no quoting, and then a quote is just text.
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            cells = line.rstrip("\n").split("\t") if line != "\n" else []
+            with suppress(csv.Error):
+                cells = next(_parse([line], delimiter="\t", strict=True))
+            yield number, cells
+        return
+    dialect = {"delimiter": delimiter, "strict": True, "skipinitialspace": spaced}
+    source, number, line_number = read_lines(path, encoding, newline=""), 0, 1
+    lines: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for line in source:
+            lines.append(line)
+            yield line
+
+    while True:
+        try:
+            for cells in _parse(recorded(), **dialect):
+                number, line_number = number + 1, line_number + len(lines)
+                lines.clear()
+                yield number, cells
+            return
+        except csv.Error as error:
+            if is_spark_part(path) and '\\"' in lines[-1]:  # Spark puts a backslash before a quote.
+                last = re.sub(r'\\([\\"])', lambda found: found[1].replace('"', '""'), lines[-1])
+            elif re.search(r'"[ \t]+[\r\n]*$', lines[-1]):  # Spaces after a row's closing quote are in no cell.
+                last = lines[-1].rstrip() + "\n"
+            else:
+                raise HanError(
+                    f"{path}, row {number + 1} (line {line_number}) has a broken quote. "
+                    'Close the quote, and write any quote inside a text twice ("").'
+                ) from error
+            source = chain([*lines[:-1], last], source)  # type: ignore[assignment]
+            lines.clear()
+
+
+def _one_row_a_line(lines: Iterable[str]) -> bool:
+    tabs = {line.count("\t") for line in lines if "\t" in line or '"' in line}
+    return len(tabs) == 1 and tabs != {0}

@@ -1,0 +1,152 @@
+"""DocBins, written fast and read without building a Doc until it is needed.
+
+Ours are spaCy's own format. Format 1 adds two flags to each Doc, which spaCy ignores: `spacy_han`, the
+format number, and `tokenizer`, which names what made the tokens. The first Doc's flags can also have
+`reading`, the options that its file was read with.
+
+Format 2 is for very many labels. The first Doc's flags list them as `labels`, and a Doc with the flag `sparse`
+leaves out those that are 0.
+"""
+
+from collections.abc import Iterator
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from spacy.attrs import NORM, SENT_START, SPACY
+from spacy.tokens import Doc, DocBin
+from spacy.vocab import Vocab
+
+from ..errors import HanError
+from ..labels.spelling import is_distribution
+from ..model.feature_cache import Notes
+from .opening import open_binary, suffix
+from .tables import PART_NAMES, in_part
+
+FORMAT = 2
+GIVEN = "given"
+"""The tokenizer's name for tokens that came with the file."""
+
+
+class Writer(DocBin):
+    """Keeps tokens, sentences and cats. `DocBin.add` reads nine strings from every token, and is slower
+    than tokenising."""
+
+    def __init__(self, reading: dict[str, Any], labels: list[str] | None = None) -> None:
+        """With `labels`, it writes format 2."""
+        super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
+        self.reading, self.labels = reading, labels
+
+    def append(self, doc: Doc, tokenizer: str) -> None:
+        table = doc.to_array([*self.attrs, SPACY])
+        self.tokens.append(table[:, :-1].copy())
+        self.spaces.append(table[:, -1:].astype(bool))
+        flags, cats = (
+            {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, "tokenizer": tokenizer},
+            doc.cats,
+        )
+        if self.labels and len(cats) == len(self.labels):
+            flags["sparse"], cats = True, dict(compress(cats.items(), cats.values()))
+        self.cats.append(cats)
+        self.span_groups.append(doc.spans.to_bytes())
+        self.flags.append(flags)
+
+    def save(self, path: Path, vocab: Vocab) -> None:
+        columns = [0, self.attrs.index(NORM)]
+        keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
+        self.strings = {vocab.strings[key] for key in keys.tolist()}
+        self.flags[0] |= {"reading": self.reading} | ({"labels": self.labels} if self.labels else {})
+        self.to_disk(path)
+
+
+def holds_docbins(path: Path) -> bool:
+    return suffix(path) == ".spacy" or path.is_dir() and any(path.glob("*.spacy"))
+
+
+def docbin_files(path: Path, part: str | None = None) -> dict[Path, str | None]:
+    """The files that serve as `part`, and the part that each is by its name, as in corpus/dev.spacy."""
+    files = sorted(file for file in path.rglob("*.spacy") if file.is_file()) if path.is_dir() else [path]
+    if not path.exists() or not files:
+        raise HanError(f"There is no DocBin at {path}. `spacy han convert` makes one from your data.")
+    parts = {file: PART_NAMES.get(Path(*file.relative_to(path).parts[:1]).stem) for file in files}
+    if chosen := {file: own for file, own in parts.items() if in_part(own, part)}:
+        return chosen
+    raise HanError(f"{path} has no {part} part. Give one of its files, such as {files[0]}.")
+
+
+def load_docbin(path: Path) -> DocBin:
+    try:
+        with open_binary(path) as file:
+            docbin = DocBin().from_bytes(file.read())
+    except (ValueError, KeyError) as error:
+        raise HanError(f"{path} is cut short or is not a DocBin. Make it again with `spacy han convert`.") from error
+    if any(flags.get("spacy_han", 0) > FORMAT for flags in docbin.flags[:1]):
+        raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
+    for flags in docbin.flags[:1]:
+        flags["zeros"] = dict.fromkeys(flags.get("labels", ()), 0.0)
+    return docbin
+
+
+def is_converted(path: Path) -> bool:
+    """Whether `convert` wrote this file, or this folder of shards."""
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    return all(file.suffix == ".spacy" for file in files) and all(
+        "spacy_han" in flags for file in files[:1] for flags in load_docbin(file).flags[:1]
+    )
+
+
+def is_multi_label(path: Path) -> bool:
+    """Whether any Doc under `path` has cats that do not add up to 1."""
+    return any(not is_distribution(cats) for file in docbin_files(path) for cats in load_docbin(file).cats)
+
+
+class Entry:
+    """One document of a DocBin, in a tenth of a Doc's memory."""
+
+    __slots__ = ("docbin", "index", "notes", "path")
+
+    def __init__(self, docbin: DocBin, index: int, path: Path) -> None:
+        self.docbin, self.index, self.path = docbin, index, path
+        self.notes = Notes()
+
+    def __len__(self) -> int:
+        return len(self.docbin.tokens[self.index])
+
+    @property
+    def orths(self) -> np.ndarray:
+        return self.docbin.tokens[self.index][:, 0]
+
+    @property
+    def cats(self) -> dict[str, Any]:
+        cats, flags = self.docbin.cats[self.index], self.docbin.flags
+        return flags[0]["zeros"] | cats if flags[self.index].get("sparse") else cats
+
+    @property
+    def has_many_labels(self) -> bool:
+        return "labels" in self.docbin.flags[0]
+
+    @property
+    def tokenizer(self) -> str | None:
+        return self.docbin.flags[self.index].get("tokenizer")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return self.docbin.flags[0].get("reading", {})
+
+    def doc(self, vocab: Vocab) -> Doc:
+        source, i = self.docbin, self.index
+        words, spaces = self.orths.tolist(), source.spaces[i].ravel().tolist()
+        doc = Doc(vocab, words=words, spaces=None if source.flags[i].get("has_unknown_spaces") else spaces)
+        doc.from_array(source.attrs, source.tokens[i])  # type: ignore[arg-type]
+        doc.cats = dict(self.cats)
+        if self.tokenizer is None and len(source.span_groups[i]) > 1:
+            doc.spans.from_bytes(source.span_groups[i])
+        return doc
+
+
+def read_entries(path: Path, vocab: Vocab) -> Iterator[Entry]:
+    docbin = load_docbin(path)
+    for string in docbin.strings:
+        vocab.strings.add(string)
+    return (Entry(docbin, i, path) for i in range(len(docbin)))

@@ -1,0 +1,99 @@
+"""From rows of cells, in a text file or a spreadsheet, to a table with named columns."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ..errors import HanError
+from .options import ReadOptions
+from .schema import label_names, text_names
+from .tables import SAMPLE_ROWS, Row, Table, locate
+
+Cells = Sequence[Any]
+
+_MAX_TITLE_ROWS = 30
+
+
+def count_filled(cells: Cells) -> int:
+    return sum(bool(str(cell).strip()) for cell in cells)
+
+
+def usual_width(sample: Sequence[Cells]) -> int:
+    widths = Counter(count_filled(cells) for cells in sample if count_filled(cells))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def known_names(cells: Cells, options: ReadOptions) -> int:
+    """How many of a text column and a label column this row would name."""
+    short = [cell if len(str(cell)) < 100 and not str(cell).isdigit() else "" for cell in cells]  # Not positions.
+    return bool(text_names(short, options)) + bool(label_names(short, options))
+
+
+def _header_width(cells: Cells) -> int:
+    """pandas leaves the cell above its index empty."""
+    return count_filled(cells) + (count_filled(cells[:1]) < count_filled(cells[1:2]))
+
+
+def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
+    """The first row, unless it is a title: narrower than the header, or above a row with better names."""
+    filled = [i for i, cells in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(cells)]
+
+    def can_head(i: int) -> bool:
+        above = [sample[j] for j in filled if j < i]
+        if all(_header_width(cells) < _header_width(sample[i]) for cells in above):
+            return True
+        names, is_parted = known_names(sample[i], options), not count_filled(sample[i - 1])
+        earlier = [cell for cells in above for cell in cells if len(str(cell)) < 100]
+        is_better = not set(text_names([*earlier, *sample[i]], options)) & set(earlier)
+        return names + is_parted + is_better > 2 and count_filled(sample[i]) > 1
+
+    width = usual_width(sample)
+    candidates = list(filter(can_head, filled))
+    named = [i for i in candidates if known_names(sample[i], options) and (len(sample[i]) > 1 or width == 1)]
+    if named:
+        return max(named, key=lambda i: (known_names(sample[i], options), count_filled(sample[i]) > 1))
+    if any(map(str.isdigit, options.text_column)):  # No name can confirm the header, so only an empty row does.
+        candidates = [i for i in candidates if i == filled[0] or not count_filled(sample[i - 1])]
+    return next((i for i in candidates if _header_width(sample[i]) >= width), 0)
+
+
+def unique_names(header: Iterable[Any]) -> list[str]:
+    given = [str(name) or f"column {i}" for i, name in enumerate(header, 1)]
+    names: dict[str, None] = {}
+    for name in given:
+        numbered = (f"{name} ({number})" for number in range(2, 2 * len(given) + 2))
+        names[name if name not in names else next(n for n in numbered if n not in names and n not in given)] = None
+    return list(names)
+
+
+def to_table(
+    path: Path, rows: Iterator[tuple[int, Cells]], options: ReadOptions, names: list[str] | None = None
+) -> Table:
+    """`rows` are numbered. With `names`, the file has no header."""
+    sample = list(islice(rows, SAMPLE_ROWS))
+    cells = [row for _, row in sample]
+    if not any(map(count_filled, cells)):
+        return Table([], iter([]))
+    at = find_header(cells, options)
+    # An unnamed column at the end counts only if it holds something.
+    width = max(i + 1 for row in cells for i, cell in enumerate(row) if str(cell).strip())
+    remembered = options.remembered and options.remembered.no_header and not known_names(cells[at], options)
+    if names or options.no_header or remembered:
+        header, body = names or [""] * width, sample
+    else:
+        header, body = [str(cell).strip() for cell in cells[at]][:width], sample[at + 1 :]
+    columns = unique_names(header)
+
+    def named() -> Iterator[Row]:
+        for number, row in chain(body, rows):
+            if count_filled(row[len(columns) :]):
+                raise HanError(
+                    f"{locate(path, number)} has more cells than the {len(columns)} columns {columns[:20]}. "
+                    "Put quotes around any text that holds the separator, and give every column a name."
+                )
+            if row or len(columns) == 1:  # With one column, an empty line is an empty answer.
+                yield Row(number, dict(zip(columns, [*row, *[""] * (len(columns) - len(row))])))
+
+    return Table(columns, named(), has_header=body is not sample)

@@ -1,0 +1,171 @@
+"""A table as a stream of texts and their labels."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from spacy.language import Language
+from spacy.tokens import Doc
+
+from ..errors import HanError
+from ..labels.cells import LabelReader, vote
+from ..labels.spelling import Labels, spelling
+from .exports import adapt
+from .opening import NOT_TEXT
+from .options import ReadOptions
+from .schema import find_columns
+from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
+
+MAX_CHARACTERS = 1_000_000
+"""spaCy's own limit on a text."""
+
+
+class NoRows(HanError):
+    pass
+
+
+class Record(NamedTuple):
+    source: "Source"
+    position: int
+    """Among the source's rows, from 0."""
+    row: Row
+    text: str
+    """As the cell has it, or empty if that is blank."""
+    labels: Labels
+    names_all: bool
+    """Whether the row's form says that the labels that it leaves out are false, as a list of names does."""
+
+    @property
+    def origin(self) -> str:
+        return locate(self.source.name, self.row.place)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the labels that the row leaves out are false, rather than unknown. It needs a whole pass first."""
+        return self.names_all or not self.source.has_zeros
+
+
+def make_doc(nlp: Language, text: str, tokens: GivenTokens | None) -> Doc:
+    if tokens is None:
+        return nlp.make_doc(text)
+    return Doc(nlp.vocab, words=tokens.words, spaces=tokens.spaces, sent_starts=list(tokens.sentence_starts))
+
+
+class Source:
+    """One file or DataFrame. With `labelled`, rows without a text or a label are left out and noted."""
+
+    def __init__(
+        self, name: str, read: Callable[[], Table], options: ReadOptions, *, labelled: bool, part: str | None
+    ) -> None:
+        self.name, self.options, self.labelled, self.part, self._read = name, options, labelled, part, read
+        self.table, sample = self._open()
+        self.columns = find_columns(name, self.table, sample, options, labelled)
+        self.labels = self._label_reader(sample)
+        self.skipped: dict[str, list[Place]] = defaultdict(list)
+        self.has_zeros = False
+        """Known after a pass. With no 0 anywhere, a label that a row leaves out can only mean no."""
+        self._unread: Iterator[Row] | None = self.table.rows
+
+    def _open(self) -> tuple[Table, list[Row]]:
+        def sampled(table: Table) -> tuple[Table, list[Row]]:
+            if not (sample := list(islice(table.rows, SAMPLE_ROWS))):
+                raise NoRows(
+                    f"There are no rows of data in {self.name}. Check that it is the right one, and is not empty."
+                )
+            return table._replace(rows=chain(sample, table.rows)), sample
+
+        table, sample = sampled(self._read())
+        return sampled(adapt(self.name, table, sample, self.options, labelled=self.labelled))
+
+    def _label_reader(self, sample: list[Row]) -> LabelReader:
+        options, own = self.options, self.table.class_names.get("".join(self.columns.labels), [])
+        stored = (
+            {"-1": ""} | {str(i): str(i) if options.class_codes else name for i, name in enumerate(own)} if own else {}
+        )
+        names = stored | (options.remembered or options).label_names | options.label_names
+        cells = list(map(self._label_cell, sample)) if self.labelled else []
+        return LabelReader(cells, options.label_separator, names, strict=bool(options.label_names))
+
+    def _label_cell(self, row: Row) -> Any:
+        names = self.columns.labels
+        if row.answer is not None:
+            return row.answer
+        return row.fields.get(names[0]) if len(names) == 1 else {name: row.fields.get(name) for name in names}
+
+    def __iter__(self) -> Iterator[Record]:
+        rows, self._unread = self._unread or self._open()[0].rows, None
+        self.skipped.clear()
+        records = self._records(rows)
+        for record in self._merged(records) if self.table.one_row_an_answer else records:
+            self.has_zeros = self.has_zeros or any(value < 0.5 for value in record.labels.values())
+            yield record
+
+    def _records(self, rows: Iterator[Row]) -> Iterator[Record]:
+        for position, row in enumerate(rows):
+            if not in_part(row.part, self.part):
+                continue
+            try:
+                text = self._text(row)
+                reason = self._reason_to_skip(row, text) if self.labelled else None
+                labels = self.labels(self._label_cell(row)) if self.labelled and reason is None else ({}, False)
+            except ValueError as error:
+                raise HanError(f"{locate(self.name, row.place)}: {error}.") from None
+            if labels is None or reason:
+                self.skipped[reason or "no label"].append(row.place)
+            elif reason is None:
+                yield Record(self, position, row, text, *labels)
+
+    def _reason_to_skip(self, row: Row, text: str) -> str | None:
+        """Empty for an empty row, which is not worth a word."""
+        if not text:
+            return "no text" if any(map(spelling, row.fields.values())) else ""
+        if self.table.has_header and all(spelling(cell).lstrip("\ufeff") == name for name, cell in row.fields.items()):
+            return "the header again"
+        return row.skipped
+
+    def _merged(self, records: Iterator[Record]) -> Iterator[Record]:
+        answers = defaultdict(list)
+        for record in records:
+            answers[record.text].append(record)
+        for first, *others in answers.values():
+            if found := vote([(one.labels, one.names_all) for one in (first, *others)]) if others else first[-2:]:
+                yield first._replace(labels=found[0], names_all=found[1])
+            else:
+                self.skipped["the answers are tied"].append(first.row.place)
+
+    def _text(self, row: Row) -> str:
+        cells = [row.fields.get(name) for name in self.columns.text]
+        if any(isinstance(cell, list | tuple | dict | bytes) for cell in cells):
+            raise ValueError("the text is a list, an object or raw bytes. Give one string")
+        texts = (cell if isinstance(cell, str) else spelling(cell) for cell in cells)
+        # A blank line between columns makes a title its own sentence.
+        text = "\n\n".join(text for text in texts if text and not text.isspace())
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(too_long(text, MAX_CHARACTERS))
+        if not text.isascii() and NOT_TEXT.search(text):
+            raise ValueError("the text holds half of an escaped character, such as \\ud83d. Remove it")
+        return text
+
+    def notes(self) -> list[str]:
+        """One line for each kind of row that the last pass left out."""
+        return [f"Skipped in {self.name}, {kind}: {list_places(places)}" for kind, places in self.skipped.items()]
+
+
+def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Bounded in characters, so that long texts do not pile up in memory."""
+    batch: list[Record] = []
+    characters = 0
+    for record in records:
+        batch.append(record)
+        characters += len(record.text) + 200
+        if characters >= 400_000:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def list_places(places: list[Place], most: int = 10) -> str:
+    more = f" and {len(places) - most:,} more" if len(places) > most else ""
+    return f"{len(places):,} (row{'s' * (len(places) > 1)} {', '.join(map(str, places[:most]))}{more})"

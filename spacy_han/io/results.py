@@ -1,0 +1,104 @@
+"""A user's rows with our columns added: as a file, a DataFrame or a list."""
+
+from collections.abc import Collection, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._util.files import check_outputs, check_replaceable, locked, replacing
+from ..errors import log
+from .data import Data
+from .formats import read_table
+from .frames import is_a
+from .options import ReadOptions
+from .outputs import Fields, Parquet, choose_output
+from .records import Record
+
+_OPTIONAL = ("decision", "confidence", "top_sentences")
+
+
+class Result(NamedTuple):
+    record: Record
+    added: Fields
+
+
+class Results:
+    """`sample` has a typical value for each of our columns, from which a file takes their types.
+
+    An input column with one of our names, or a `reserved` one, is kept under another.
+    """
+
+    def __init__(
+        self, data: Data, output: str | PathLike | None, sample: Fields, *, force: bool, reserved: Sequence[str] = ()
+    ) -> None:
+        self._own, self._reserved = sample, reserved
+        self.data, self.output = data, Path(output) if output else None
+        check_outputs([self.output], data.paths)
+        self.writer = self.output and choose_output(self.output)
+        if self.output and not force:
+            check_replaceable(self.output, self._is_earlier_output)
+        self.sample = ({"source_file": ""} if len(data.sources) > 1 else {}) | sample
+        first, *others = (source.table.schema for source in data.sources)
+        if (
+            isinstance(self.writer, Parquet)
+            and first is not None
+            and all(one is not None and one == first for one in others)
+        ):
+            self.writer.keep_types(first, self._renamed(first.names))
+
+    def _is_earlier_output(self, path: Path) -> bool:
+        """It has our columns, and nobody has added one or filled in those that we leave empty."""
+        names, rows, *_ = read_table(path, ReadOptions())
+        blank = [name for name, value in self._own.items() if value is None]
+        ours = set(list(self._own)[:2]) <= set(names) and names[-1] in {*self._own, *_OPTIONAL}
+        return ours and not (blank and any(row.fields.get(name) not in (None, "") for row in rows for name in blank))
+
+    def survey(self, records: Sequence[Record]) -> None:
+        """Every row that will be delivered has to pass through here first."""
+        if self.writer:
+            self.writer.survey([self._own_fields(record) for record in records])
+
+    def deliver(self, batches: Iterable[list[Result]]) -> Any:
+        """Writes the output if there is one, and otherwise returns the rows."""
+        given = self.data.given
+        if self.output and self.writer:
+            return self._write(self.output, self.writer, batches)
+        if not is_a(given, "pandas", "DataFrame") and not is_a(given, "polars", "DataFrame"):
+            return [self._row(result) for batch in batches for result in batch]
+        positions, columns = [], dict[str, list]({name: [] for name in self.sample})
+        for record, added in (result for batch in batches for result in batch):
+            positions.append(record.position)
+            for name, values in columns.items():
+                values.append(added[name])
+        renamed = self._renamed(given.columns)
+        if is_a(given, "pandas", "DataFrame"):
+            return given.iloc[positions].rename(columns=renamed).assign(**columns)
+        return given[positions].rename(renamed).hstack(type(given)(columns, strict=False))
+
+    def _write(self, output: Path, writer: Any, batches: Iterable[list[Result]]) -> None:
+        count = 0
+
+        def rows(batch: list[Result]) -> list[Fields]:
+            nonlocal count
+            count += len(batch)
+            return list(map(self._row, batch))
+
+        writer.survey([self.sample])
+        with locked(output, f"Another process is writing {output}. Wait, or give another name."):  # noqa: SIM117
+            with replacing(output) as draft:
+                writer.write(draft, map(rows, batches))
+        log.info(f"Wrote {count:,} rows to {output}")
+
+    def _row(self, result: Result) -> Fields:
+        added = {"source_file": result.record.source.name} | result.added
+        return self._own_fields(result.record) | {name: added[name] for name in self.sample}
+
+    def _own_fields(self, record: Record) -> Fields:
+        renamed = self._renamed(record.row.fields)
+        return {renamed.get(name, name): value for name, value in record.row.fields.items()}
+
+    def _renamed(self, names: Collection[Any]) -> dict[str, str]:
+        def free(name: str) -> str:
+            return free(f"input_{name}") if name in self.sample or name in names else name
+
+        return {name: free(name) for name in (*self.sample, *self._reserved) if name in names}

@@ -1,0 +1,1 @@
+"""What the labels are, and which of them a cell names."""

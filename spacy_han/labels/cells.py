@@ -1,0 +1,165 @@
+"""From the cells of a label column to labels."""
+
+import ast
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from .spelling import Labels, as_flag, as_probability, common_spellings, has_value, label_key, merge_labels, spelling
+
+_NUMBER = r"[-+]?\d+(?:\.\d*)?"
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_LIST = re.compile(
+    r"""\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.*)?\)|[({]\s*(['"].*)[)}]|\(([\d.]+(?:,\s*[\d.]+)+)\)|set\(()\)"""
+    r"|\{([^{}]*)\}",  # PostgreSQL quotes an item only where it must.
+    re.DOTALL,
+)
+_OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:.*\}}", re.DOTALL)
+_RANGE = re.compile(rf"[\[(]\s*({_NUMBER}|-inf)\s*(?:,\s*({_NUMBER}|inf)|\+)\s*[\])]")
+_SCALAR = rf"(?:{_NUMBER}|True|False)"
+_ITEM = re.compile(
+    rf"\s*(?:u?(?P<quoted>{_QUOTED})|(?P<number>{_SCALAR})(?=(?:\s+{_SCALAR})*$)|(?P<bare>[^,;，、'\"\s][^,;，、]*))"
+    r"\s*[,;，、]?"
+)
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+
+
+class LabelReader:
+    """What a bracket means is settled once, from a sample of the column: ranges, 0/1 flags or lists of names."""
+
+    def __init__(self, sample: Sequence[Any], separator: str | None, names: Mapping[str, str], strict: bool) -> None:
+        """`names` maps codes to names. If `strict`, a label has to be one or the other."""
+        self.separator, self.names, self.strict = separator, names, strict
+        self.written: dict[str, set[str]] = defaultdict(set)
+        """For each label, the ways in which it was written."""
+        self._key_name = lru_cache(maxsize=10_000, typed=True)(partial(self._name, code=False))  # Rows repeat keys.
+        self.are_ranges = False
+        self.are_objects = any(isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()) for cell in sample)
+        lists = [items for cell in sample if (items := self._try_items(cell))]
+        values = [item for one in lists for item in one]
+        is_vector = len({len(one) for one in lists}) == 1 and len(lists[0]) > 1
+        is_vector &= all(as_probability(v) is not None and spelling(v).lower() not in ("yes", "no") for v in values)
+        is_binary = is_vector and None not in map(as_flag, values)
+        brackets = {cell.strip() for cell in sample if isinstance(cell, str) and _LIST.fullmatch(cell.strip())}
+        self.are_ranges = not (is_binary or separator or self._are_codes(values)) and _are_ranges(brackets)
+        self.are_flags = is_vector and not self.are_ranges
+
+    def __call__(self, cell: Any) -> tuple[Labels, bool] | None:
+        """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
+        if isinstance(cell, str) and (_OBJECT.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
+            cell = _read_object(cell.strip())
+        if isinstance(cell, dict):
+            # A converted corpus has the names already, and they may look like codes.
+            is_named = not self.strict and self.names and set(cell) <= set(self.names.values())
+            values = {k if is_named else self._key_name(k): as_probability(v) for k, v in cell.items() if has_value(v)}
+            for name, value in values.items():
+                if value is None:
+                    raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")
+            return (values, False) if values else None  # type: ignore[return-value]
+        if (items := self._split(cell)) is None:
+            return ({name: 1.0}, True) if (name := self._name(cell)) else None
+        if any(isinstance(item, list | tuple | dict) for item in items):
+            raise ValueError("a list of labels holds another list or object. Give plain names")
+        if self.are_flags and items:
+            return self._flags(items), True
+        return dict.fromkeys(filter(None, map(self._name, items)), 1.0), True
+
+    def _flags(self, items: list[Any]) -> Labels:
+        names, flags = list(filter(None, self.names.values())), list(map(as_probability, items))
+        if len(names) != len(items) or None in flags:
+            raise ValueError(f"the labels are a vector of {len(items)} flags. Name them, in order, with `label_names=`")
+        return dict(zip(names, flags))  # type: ignore[arg-type]
+
+    def _name(self, value: Any, code: bool = True) -> str:
+        name = spelling(value)
+        if not name.isascii() and re.search("[\ud800-\udfff]", name):
+            raise ValueError("a label holds half of an escaped character, such as \\ud83d. Remove it")
+        if name in self.names:
+            return self.names[name]
+        if code and self.strict and name and label_key(name) not in map(label_key, self.names.values()):
+            raise ValueError(f"`label_names=` has no name for {name!r}. Give it a row with that code and its name")
+        if name:
+            self.written[name].add(str(value).strip())
+        return name
+
+    def _are_codes(self, values: list[Any]) -> bool:
+        return all(spelling(value) in self.names for value in values)
+
+    def _split(self, cell: Any) -> list[Any] | None:
+        items = self._items(cell)
+        if items is None and self.separator and not isinstance(cell, dict):
+            text = cell if isinstance(cell, str) else spelling(cell)
+            return text.split(self.separator) if text.strip() else []
+        return items
+
+    def _try_items(self, cell: Any) -> list[Any] | None:
+        try:
+            return self._split(cell)
+        except ValueError:  # It is reported with its row, later.
+            return None
+
+    def _items(self, cell: Any) -> list[Any] | None:
+        """Of a list, or of one that Python, NumPy or a person wrote into a cell."""
+        if isinstance(cell, list | tuple | set):
+            return list(cell)
+        match = isinstance(cell, str) and not self.are_ranges and _LIST.fullmatch(cell.strip())
+        if not match or _OBJECT.fullmatch(cell.strip()):
+            return None
+        rest = _NUMPY_SCALAR.sub(r"\1", next(group for group in match.groups() if group is not None)).strip()
+        rest = re.sub(r"(?<![^\s,])[‘“]([^‘“]*?)[’”](?![^\s,])", lambda found: repr(found[1]), rest)
+        if re.search(r"[\[\]]", re.sub(_QUOTED, "", rest)):  # Such as "[urgent] [billing]".
+            return None
+        items, position = [], 0
+        while position < len(rest):
+            if not (item := _ITEM.match(rest, position)):
+                raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']")
+            items.append(_unquote(item["quoted"]) if item["quoted"] else item["number"] or item["bare"])
+            position = item.end()
+        return [
+            part
+            for item in items
+            for part in (
+                item.split(self.separator) if self.separator and "'" not in rest and '"' not in rest else [item]
+            )
+        ]
+
+
+def _are_ranges(cells: set[str]) -> bool:
+    """Ranges rise and do not overlap, unlike pairs of class codes."""
+    found = list(map(_RANGE.fullmatch, cells))
+    spans = sorted({(float(one[1]), float(one[2] or "inf")) for one in found if one})
+    ends = [end for span in spans for end in span]
+    return bool(found) and all(found) and ends == sorted(ends) and all(low < high for low, high in spans)
+
+
+def _unquote(quoted: str) -> str:
+    return _read_object(quoted) if "\\" in quoted else quoted[1:-1]
+
+
+def _read_object(text: str) -> Any:
+    """As JSON or Python writes it."""
+    for read in json.loads, ast.literal_eval:
+        try:
+            return read(_NUMPY_SCALAR.sub(r"\1", text))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    raise ValueError(f"cannot read the labels {text[:60]!r}. Write them as {{'a': 1, 'b': 0}}")
+
+
+def vote(answers: Sequence[tuple[Labels, bool]]) -> tuple[Labels, bool] | None:
+    """Several answers about one text, by majority for each label. A tied label is unknown. None if all are."""
+    common = common_spellings(Counter(label for labels, _ in answers for label in labels))
+    answers = [(merge_labels(labels, common.__getitem__), complete) for labels, complete in answers]
+    votes: dict[str, list[float]] = {}
+    for label in dict.fromkeys(label for labels, _ in answers for label in labels):
+        votes[label] = [labels.get(label, 0.0) for labels, complete in answers if complete or label in labels]
+    if all(complete and sum(labels.values()) == 1 for labels, complete in answers):  # The commonest choice wins.
+        most = max(map(sum, votes.values()))
+        winners = [label for label, own in votes.items() if sum(own) == most]
+        return ({winners[0]: 1.0}, True) if len(winners) == 1 else None
+    settled = {label: float(2 * sum(own) > len(own)) for label, own in votes.items() if 2 * sum(own) != len(own)}
+    complete = any(complete for _, complete in answers) and len(settled) == len(votes)
+    return (settled, complete) if settled or complete else None

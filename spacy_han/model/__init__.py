@@ -1,0 +1,1 @@
+"""The classifier, its branches and embeddings, and its saved file."""

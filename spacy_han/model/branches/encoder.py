@@ -1,0 +1,258 @@
+"""Frozen pretrained encoders, each with kernel ridge regression on its vectors and the cosine to each label's name."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from spacy.tokens import Doc
+from torch import Tensor, nn
+
+from ..._util.lookup import Vocabulary
+from ..._util.progress import progress_bar
+from ..._util.ragged import Ragged, Segments
+from ...decisions.mixing import fit_weights
+from ...errors import HanError
+from ...io.descriptions import describe_label, read_descriptions
+from ...nn.mode import Mode
+from ...nn.ridge import KernelRidge
+from ...nn.sentence_encoder import FrozenEncoder, KernelHead
+from ...nn.tensors import extend, to_device
+from ...text.sentences import sentence_lengths
+from ...text.tokens import Tokens
+from ..corpus_stats import CorpusStats
+from ..pretrained import Usage, build_transformer, download, takes_weighted_mask
+from ..protocols import Batch, Branch, BranchSettings, Features, Output, Prediction, Probe, Setup
+
+# The first is better at sentiment and the second at intents. Together they are as good as the better one.
+ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
+MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
+
+_LONGEST_WINDOW = 512  # Attention costs the square of this.
+_PENALTIES = (0.03, 0.1, 0.3, 1.0)
+_LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
+_LINE_BREAK = re.compile(r"<br\s?/?>", re.IGNORECASE)
+
+
+class SentenceEncoderSettings(BranchSettings):
+    extras: ClassVar[tuple[str, ...]] = ("transformers",)
+
+    name: str | list[str] | None
+    prompt: str | None
+    descriptions: str | None
+    max_centres: PositiveInt
+    max_documents: PositiveInt
+
+    def names(self, lang: str) -> list[str]:
+        return [self.name] if isinstance(self.name, str) else self.name or (ENGLISH if lang == "en" else MULTILINGUAL)
+
+    def check(self, lang: str) -> None:
+        for name in self.names(lang):
+            if not takes_weighted_mask(download(name).model):
+                raise HanError(f"The attention of '{name}' cannot be weighted, as explanations need. Choose another.")
+
+    def load(self, vocabulary: Vocabulary) -> "EncoderBranch":
+        transformers = [build_transformer(facts["config"]) for facts in vocabulary.facts["encoders"]]
+        return EncoderBranch(self, vocabulary, transformers)
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> "EncoderBranch":
+        encoders = [download(name) for name in self.names(setup.vocab.lang)]
+        changes: dict[str, Any] = {} if self.prompt is None else {"prompt": self.prompt}
+        vocabulary.facts["encoders"] = [
+            {"config": one.config, "tokenizer": one.tokenizer, "usage": one.usage._asdict() | changes, "centres": 0}
+            for one in encoders
+        ]
+        branch = EncoderBranch(self, vocabulary, [one.model for one in encoders])
+        branch.module.to(setup.device)
+        if setup.corpus:
+            branch.solve(setup, setup.corpus)
+        elif len(sample := [doc for doc in setup.sample if len(doc)]) > 1:  # Only the linear layers will learn.
+            for reader in branch.readers:
+                reader.head.centre_on(reader.vectors([Tokens.of(sample)]))
+        return branch
+
+
+class Reader(nn.Module):
+    """One encoder, from tokens to scores."""
+
+    def __init__(self, facts: dict[str, Any], transformer: Any, labels: int) -> None:
+        from ...text.wordpieces import WordPieces
+
+        super().__init__()
+        self.facts, self.usage = facts, Usage(**facts["usage"])
+        self.pieces = WordPieces(facts["tokenizer"], min(self.usage.window, _LONGEST_WINDOW), self.usage.prompt)
+        unpooled = 0 if self.usage.pools_prompt or not self.usage.prompt else len(self.pieces.before)
+        self.encoder = FrozenEncoder(transformer, self.usage.pooling, unpooled)
+        self.head = KernelHead(self.encoder.shape, facts["centres"], labels)
+
+    def split(self, tokens: Tokens) -> Features:
+        texts = ["\n" if _LINE_BREAK.fullmatch(text) else text for text in tokens.texts()]
+        texts = list(map(str.lower, texts)) if self.usage.lower_case else texts
+        return self.pieces(tokens, np.array(texts, dtype=object), sentence_lengths(tokens, "auto"))
+
+    def encode(self, pieces: Features, presence: Tensor | None = None) -> Tensor:
+        lengths, documents = pieces["windows"]
+        return self.encoder(pieces["ids"].values, Segments(lengths), documents, presence)
+
+    @torch.no_grad()
+    def vectors(self, batches: Sequence[Tokens]) -> Tensor:
+        parts = []
+        with progress_bar("Encoding", "docs", total=sum(len(tokens.documents) for tokens in batches)) as bar:
+            for tokens in batches:
+                parts.append(self.encode(self.split(tokens)))
+                bar.update(len(tokens.documents))
+        return torch.cat(parts)
+
+    def set_regression(self, centres: Tensor, coefficients: Tensor) -> None:
+        self.head.centres, self.head.coefficients, self.facts["centres"] = centres.clone(), coefficients, len(centres)
+
+
+class Inputs(NamedTuple):
+    features: list[Features]
+    """For each encoder."""
+    documents: Segments
+    presence: Tensor | None = None
+    """[tokens] With it, the encoders run again, for a gradient."""
+
+
+class EncoderBranch(Branch):
+    prior_weight = 16.0
+    path_power = 4  # Attention follows the logarithm of presence, so a word still counts at a thousandth of it.
+
+    def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
+        self.settings = settings
+        self.readers = [Reader(*pair, vocabulary.labels) for pair in zip(vocabulary.facts["encoders"], transformers)]
+        self.module: Any = nn.ModuleList(self.readers)
+        self.module.register_buffer("bias", torch.zeros(vocabulary.labels))
+        self.modules = {"encoders": self.module}
+
+    @torch.no_grad()
+    def read(self, tokens: Tokens) -> Features:
+        features: Features = {}
+        one_each = Segments(np.ones(len(tokens.documents)))
+        for i, reader in enumerate(self.readers):
+            own = reader.split(tokens)
+            own["vectors"] = Ragged(reader.encode(own).cpu().numpy(), one_each)
+            features |= {f"{i} {name}": ragged for name, ragged in own.items()}
+        return features
+
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+        names = "ids", "owners", "windows", "vectors"
+        return Inputs(
+            [{name: features[f"{i} {name}"] for name in names} for i in range(len(self.readers))], batch.documents
+        )
+
+    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+        """Familiarity is the cosine to the nearest training text."""
+        logits, nearness = self.module.bias, []
+        for reader, features in zip(self.readers, inputs.features):
+            if inputs.presence is None:
+                vectors = to_device(features["vectors"].values, logits.device)
+            else:  # The special pieces and the prompt have owner -1, and so take the 1 at the end.
+                owners = to_device(inputs.documents.to_flat(features["owners"]), logits.device)
+                vectors = reader.encode(features, torch.cat([inputs.presence, logits.new_ones(1)])[owners])
+            z = reader.head.normalise(vectors)
+            logits = logits + reader.head(z, mode)
+            nearness.append(reader.head.nearness(z))
+        return Output(logits, familiarity=torch.stack(nearness).mean(0).cpu().numpy())
+
+    def probe(self, inputs: Inputs, scale: float) -> Probe:
+        """A token's input is its presence, so the baseline is a text with no words."""
+        presence = self.module.bias.new_full([inputs.documents.total], scale).requires_grad_()
+        return Probe(inputs._replace(presence=presence), presence, lambda gradient: gradient.double().cpu().numpy())
+
+    def add_labels(self, count: int) -> None:
+        for reader in self.readers:
+            for name, dim in ("coefficients", 1), ("names", 0), ("linear", 0):
+                extend(reader.head, name, dim, count, 0.0)
+        extend(self.module, "bias", 0, count, self.module.bias.mean().item())
+
+    @torch.no_grad()
+    def solve(self, setup: Setup, corpus: CorpusStats) -> None:
+        """Held-out scores choose each regression's penalty, and then the weights of all the parts."""
+        self._encode_names(setup, corpus)
+        batches, targets = self._sample(corpus)
+        groups = corpus.groups[: len(targets)]
+        scored, parts, nearness = corpus.targets[: len(groups)], [], []
+
+        def weigh(scores: list[Tensor], prior: list[float]) -> tuple[np.ndarray, float, float]:
+            stacked = _LOGITS_PER_SCORE * torch.stack(scores, 1).cpu().numpy()
+            return fit_weights(stacked, scored, np.array(prior), setup.exclusive, bias=-_LOGITS_PER_SCORE / 2)
+
+        for reader in self.readers:
+            vectors = reader.vectors(batches)
+            reader.head.centre_on(vectors[: self.settings.max_centres])
+            z = torch.cat([reader.head.normalise(part) for part in vectors.split(4096)])
+            del vectors
+            ridge, cosines = (
+                KernelRidge(z, self.settings.max_centres, targets),
+                reader.head.name_cosines(z[: len(groups)]),
+            )
+            held_out = {penalty: ridge.held_out(penalty, groups) for penalty in _PENALTIES}
+            penalty = min(_PENALTIES, key=lambda one: weigh([held_out[one], cosines], [1, 0.25])[2])
+            reader.set_regression(z[: self.settings.max_centres], ridge.coefficients(penalty))
+            reader.facts["penalty"] = penalty
+            parts += [held_out[penalty], cosines]
+            if corpus.small:
+                own_group = groups[:, None] == groups[: self.settings.max_centres]
+                nearness.append(reader.head.nearness(z, to_device(own_group, z.device)))
+        fitted, bias, _ = weigh(parts, [1 / len(self.readers), 0.25 / len(self.readers)] * len(self.readers))
+        weights = _LOGITS_PER_SCORE * targets.new_tensor(fitted)
+        for reader, own in zip(self.readers, weights.split(2)):
+            reader.head.weights.copy_(own)
+        self.module.bias.fill_(bias)
+        if setup.class_weights:  # Taking the labels' base rates out of the logits does what weighting the loss would.
+            true, false = targets.nansum(0) + 1, (1 - targets).nansum(0) + 1
+            self.module.bias += (true.mean() / true).log() if setup.exclusive else (false / true).log() / 2
+        self.solved = True
+        if corpus.small:
+            logits = torch.stack(parts, 2) @ weights + self.module.bias
+            self.held_out = Prediction(logits.cpu().numpy(), torch.stack(nearness).mean(0).cpu().numpy())
+
+    @torch.no_grad()
+    def go_on(self, setup: Setup) -> None:
+        """Fits what the new rows need added, while the old centres ask for no change. That equals a fit to both."""
+        if setup.corpus is None or not all(reader.facts["centres"] for reader in self.readers):
+            return
+        self._encode_names(setup, setup.corpus)
+        batches, targets = self._sample(setup.corpus)
+        for reader in self.readers:
+            head, new = reader.head, reader.head.normalise(reader.vectors(batches))
+            z, centres = torch.cat([head.centres, new]), len(head.centres) + self.settings.max_centres
+            residuals = torch.cat([torch.zeros_like(head.coefficients), targets - head.regression(new)])
+            coefficients = KernelRidge(z, centres, residuals).coefficients(reader.facts["penalty"])
+            coefficients[: len(head.centres)] += head.coefficients
+            reader.set_regression(z[:centres], coefficients)
+        self.solved = True
+
+    @torch.no_grad()
+    def describe(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+        """Each document's pooled vectors, centred and joined, and its logits."""
+        zs = [reader.head.normalise(reader.encode(reader.split(tokens))) for reader in self.readers]
+        vectors = torch.cat([reader.head.pooled(z) for reader, z in zip(self.readers, zs)], 1)
+        logits = sum((reader.head(z, Mode()) for reader, z in zip(self.readers, zs)), self.module.bias)
+        return vectors.cpu().numpy(), logits.cpu().numpy()
+
+    def _sample(self, corpus: CorpusStats) -> tuple[Sequence[Tokens], Tensor]:
+        """Whole batches, up to about `max_documents`, and their targets."""
+        ends = np.cumsum([len(tokens.documents) for tokens in corpus.batches])
+        count = (
+            len(ends) if corpus.small else min(len(ends), int(np.searchsorted(ends, self.settings.max_documents)) + 1)
+        )
+        return corpus.batches[:count], to_device(corpus.targets[: ends[count - 1]], self.module.bias.device)
+
+    def _encode_names(self, setup: Setup, corpus: CorpusStats) -> None:
+        """A label that already has a vector keeps it, unless it is given a description."""
+        descriptions = read_descriptions(self.settings.descriptions) if self.settings.descriptions else {}
+        for i, label in enumerate(corpus.labels):
+            text = describe_label(label, descriptions)
+            if text and (text in descriptions.values() or not self.readers[0].head.names[i].any()):
+                tokens = Tokens.of([Doc(setup.vocab, words=[text], spaces=[False])])
+                for reader in self.readers:
+                    reader.head.names[i] = reader.encode(reader.split(tokens))[0, -1]
+
+
+def encoder_of(branches: Sequence[Branch]) -> EncoderBranch | None:
+    return next((branch for branch in branches if isinstance(branch, EncoderBranch)), None)

@@ -1,0 +1,151 @@
+"""The attention network over an embedding: HAN, or the flat BiLSTM."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+
+from ..._util.lookup import Vocabulary
+from ..._util.ragged import Ragged, Segments
+from ...nn.bilstm import BiLSTMAttention
+from ...nn.han import HAN
+from ...nn.mode import Mode
+from ...nn.recurrent import Sequences
+from ...nn.tensors import extend
+from ...text.sentences import sentence_lengths
+from ...text.tokens import Tokens
+from ..embeddings.tok2vec import Tok2VecSettings
+from ..protocols import (
+    Attention,
+    Batch,
+    Branch,
+    BranchSettings,
+    Embedding,
+    EmbeddingSettings,
+    Features,
+    Output,
+    PartSettings,
+    Probe,
+    Setup,
+)
+
+# A new label starts unlikely, so that it does not disturb a trained model's decisions.
+_NEW_LABEL_BIAS = -2.0
+
+
+class NetworkSettings(BranchSettings):
+    embed: EmbeddingSettings = Tok2VecSettings()
+    skip_whitespace: bool = False
+
+    @abstractmethod
+    def build(self, width: int, labels: int) -> HAN | BiLSTMAttention: ...
+
+    @abstractmethod
+    def find_sentences(self, tokens: Tokens) -> Ragged:
+        """The lengths of the sentences that explanations show."""
+
+    def split(self, tokens: Tokens) -> Ragged:
+        """The lengths of the sequences that the network reads."""
+        return self.find_sentences(tokens)
+
+    def parts(self) -> list[PartSettings]:
+        return [self, self.embed]
+
+    def load(self, vocabulary: Vocabulary) -> "NetworkBranch":
+        return NetworkBranch(self, self.embed.load(vocabulary), vocabulary.labels)
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> "NetworkBranch":
+        branch = NetworkBranch(self, self.embed.create(setup, vocabulary), vocabulary.labels)
+        if setup.corpus and not setup.exclusive:
+            # Starting at the labels' base rates spares many steps of learning that most are absent.
+            targets = torch.from_numpy(setup.corpus.targets)
+            branch.network.output.bias.data = ((targets.nansum(0) + 0.5) / (len(targets) + 1)).logit()
+        return branch
+
+
+class HANSettings(NetworkSettings):
+    word_hidden: PositiveInt
+    sentence_hidden: PositiveInt
+    cell: Literal["gru", "lstm"]
+    pooling: Literal["attention", "mean", "max"]
+    key_projection: bool
+    sentences: Literal["auto", "rule", "doc"]
+    max_sentence_length: PositiveInt
+
+    def build(self, width: int, labels: int) -> HAN:
+        shape = self.model_dump(include={"word_hidden", "sentence_hidden", "cell", "pooling", "key_projection"})
+        return HAN(width, labels, **shape)
+
+    def find_sentences(self, tokens: Tokens) -> Ragged:
+        return sentence_lengths(tokens, self.sentences, self.max_sentence_length)
+
+
+class BiLSTMSettings(NetworkSettings):
+    hidden: PositiveInt
+    layers: Literal[1, 2]
+
+    def build(self, width: int, labels: int) -> BiLSTMAttention:
+        return BiLSTMAttention(width, labels, hidden=self.hidden, layers=self.layers)
+
+    def find_sentences(self, tokens: Tokens) -> Ragged:
+        return sentence_lengths(tokens, "auto")
+
+    def split(self, tokens: Tokens) -> Ragged:
+        return Ragged(tokens.documents.lengths, Segments(np.ones_like(tokens.documents.lengths)))
+
+
+class Inputs(NamedTuple):
+    sequences: Sequences
+    tokens: np.ndarray
+    """[positions] The token that each position belongs to."""
+    sentence_lengths: Ragged
+
+
+class NetworkBranch(Branch):
+    def __init__(self, settings: NetworkSettings, embedding: Embedding, labels: int) -> None:
+        self.settings, self.embedding = settings, embedding
+        self.network = settings.build(embedding.width, labels)
+        self.modules = {"embedding": embedding.module, "network": self.network}
+
+    def read(self, tokens: Tokens) -> Features:
+        features = {"sentences": self.settings.split(tokens)}
+        if self.settings.skip_whitespace:
+            features["kept"] = Ragged(tokens.not_blank(Segments(features["sentences"].values)), tokens.documents)
+        sentences = self.settings.find_sentences(tokens) if self.embedding.needs_sentences else features["sentences"]
+        return features | self.embedding.read(tokens, sentences)
+
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+        sentences = Segments(features["sentences"].values)
+        sequences, tokens = self.embedding.embed(features, batch, sentences, mode)
+        if self.settings.skip_whitespace and not (kept := features["kept"].values[tokens]).all():
+            tokens, rows = tokens[kept], sequences.rows[kept]
+            sequences = replace(sequences, rows=rows, segments=Segments(np.bincount(sentences.owners[tokens])))
+        return Inputs(sequences, tokens, features["sentences"])
+
+    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+        logits, words, sentences = self.network(inputs.sequences, inputs.sentence_lengths.segments, mode)
+        return Output(logits, Attention(words, inputs.tokens, sentences, inputs.sentence_lengths))
+
+    def probe(self, inputs: Inputs, scale: float) -> Probe:
+        sequences, total = inputs.sequences, inputs.sentence_lengths.values.sum()
+        if scale != 1:
+            sequences = sequences.compact()
+            sequences = replace(sequences, vectors=sequences.vectors * scale)
+        ones = sequences.vectors.new_ones(len(sequences.rows), requires_grad=True)
+        return Probe(
+            inputs._replace(sequences=replace(sequences, probe=ones)),
+            ones,
+            lambda gradient: np.bincount(inputs.tokens, gradient.cpu().numpy(), total) / (scale or 1),
+        )
+
+    def add_labels(self, count: int) -> None:
+        self.network.output.out_features += count
+        extend(self.network.output, "weight", 0, count, 0.0)
+        extend(self.network.output, "bias", 0, count, _NEW_LABEL_BIAS)
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        return self.embedding.add_words(batches)

@@ -1,0 +1,202 @@
+"""A linear model over hashed n-grams. A small corpus is solved exactly, and a larger one takes gradient steps."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from ..._util.lookup import NO_KEYS, Lookup, Vocabulary
+from ..._util.ragged import Ragged, Segments
+from ..._util.validation import Share
+from ...nn.losses import LOGITS_PER_MARGIN, balanced_weights, squared_hinge, target_margins
+from ...nn.mode import Mode
+from ...nn.ngrams import NGramModel
+from ...nn.svm import fit_svm
+from ...nn.tensors import extend, to_device
+from ...text.ngrams import (
+    ABSENT,
+    Counted,
+    Weighting,
+    choose_ngrams,
+    ngram_keys,
+    ngram_scales,
+    unit_vectors,
+    weigh_ngrams,
+)
+from ...text.tokens import Tokens
+from ..corpus_stats import CorpusStats
+from ..protocols import Batch, Branch, BranchSettings, Features, Output, Prediction, Probe, Setup
+
+_MAX_NGRAMS = 1_000_000
+_WEIGHTING = Weighting(idf_power=0.75, ratio_power=0.6, length_discount=0.7)
+_PINYIN_WEIGHTING = Weighting(1, 0.6, 1.1)  # One syllable stands for many characters, so longer runs count for more.
+# Chosen on dev data with 1,000 labels. There, a character n-gram's counts say little about its label.
+_SMALL_WEIGHTING = {"word": Weighting(1, 0.6, 0.8), "char": Weighting(1.5, 0, 1)}
+_SMALL_SYLLABLE_SHARE = 0.2  # Syllables cost a small corpus some accuracy on clean text.
+_COST = 1.5
+# So many that a fold's model is nearly the final one, and its scores do not understate that one's.
+_FOLDS = 20
+
+
+class NGramSettings(BranchSettings):
+    unit: Literal["word", "char"]
+    size: PositiveInt
+    max_weights: PositiveInt
+    learn_rate_scale: PositiveFloat
+    ngram_dropout: Share = 0.0
+    subwords_below: NonNegativeInt = 0
+    pinyin: bool = False
+
+    def capacity(self, labels: int) -> int:
+        return max(1, min(_MAX_NGRAMS, self.max_weights // labels))
+
+    def load(self, vocabulary: Vocabulary) -> "NGramBranch":
+        return NGramBranch(self, vocabulary)
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> "NGramBranch":
+        corpus, most = setup.corpus, self.capacity(vocabulary.labels)
+        subwords = self.unit == "word" and self.subwords_below > sum(map(len, corpus.batches if corpus else ()))
+        units = {self.unit: 1.0} | ({"subword": 1.0} if subwords else {})
+        units |= {"syllable": _SMALL_SYLLABLE_SHARE if corpus and corpus.small else 1.0} if self.pinyin else {}
+        vocabulary.facts["ngram_units"] = {unit: share / sum(units.values()) for unit, share in units.items()}
+        if corpus is None:
+            vocabulary.set_lookup("ngrams", NO_KEYS, spare=1 + most)
+            vocabulary.arrays["ngram_scales"] = np.append(np.float32(0), np.ones(most, dtype=np.float32))
+            return self.load(vocabulary)
+        counted = [Counted(corpus.batches, unit, self.size) for unit in units]
+        keys = choose_ngrams(counted, most)
+        matrices = [one.matrix(Lookup(keys, spare=1)) for one in counted]
+        weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _PINYIN_WEIGHTING if self.pinyin else _WEIGHTING
+        vocabulary.set_lookup("ngrams", keys, spare=1)
+        vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting)
+        vocabulary.facts["ngrams_solved"] = corpus.small
+        branch = self.load(vocabulary)
+        if corpus.small:
+            branch.cross_validate(setup, corpus, matrices, weighting)
+            branch.solve(setup, corpus, matrices)
+        return branch
+
+
+class Inputs(NamedTuple):
+    """For each kind of unit, [units, size] arrays of the n-grams of each length that start at each unit."""
+
+    rows: list[Ragged]
+    values: Sequence[Tensor]
+    tokens: list[Ragged]
+    """[units] The token of each."""
+    documents: Segments
+
+
+class NGramBranch(Branch):
+    loss = staticmethod(squared_hinge)  # It suits sparse features better than cross-entropy does.
+
+    def __init__(self, settings: NGramSettings, vocabulary: Vocabulary) -> None:
+        self.settings, self.vocabulary, self.lookup = settings, vocabulary, vocabulary.lookup("ngrams")
+        self.units = vocabulary.facts.get("ngram_units", {settings.unit: 1.0})
+        """Each kind of unit, and its share of a document's squared length."""
+        self.scales = np.array(vocabulary.arrays["ngram_scales"])
+        self.prior_weight = 4.0 if vocabulary.facts.get("ngrams_solved") else 1.0  # A network needs more labels.
+        self.model = NGramModel(len(self.lookup), vocabulary.labels, settings.learn_rate_scale, settings.ngram_dropout)
+        self.modules = {"ngrams": self.model}
+
+    def read(self, tokens: Tokens) -> Features:
+        features: Features = {}
+        for unit, share in self.units.items():
+            keys, (owners, documents) = ngram_keys(tokens, unit, self.settings.size)
+            rows = self.lookup(keys)  # An absent n-gram gets row 0, whose scale is 0.
+            values = weigh_ngrams(rows, self.scales, documents) * np.float32(share**0.5)
+            arrays = {"rows": rows.astype(np.int32), "values": values, "tokens": owners.astype(np.int32)}
+            features |= {f"{unit} {name}": Ragged(array, documents) for name, array in arrays.items()}
+        return features
+
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+        rows, values, tokens = ([features[f"{unit} {n}"] for unit in self.units] for n in ("rows", "values", "tokens"))
+        return Inputs(rows, [to_device(one.values, self.model.bias.device) for one in values], tokens, batch.documents)
+
+    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+        """Familiarity is the share of the words or characters that are known."""
+        logits, (rows, documents) = self.model(inputs.rows, inputs.values, mode), inputs.rows[0]
+        if mode.learn:
+            return Output(logits)
+        known = np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64)
+        return Output(logits, familiarity=known / documents.lengths)
+
+    def probe(self, inputs: Inputs, scale: float) -> Probe:
+        own = torch.cat([values.flatten() for values in inputs.values])
+        leaf, documents = (own * scale).requires_grad_(), inputs.documents
+
+        def by_unit(flat: Tensor) -> list[Tensor]:
+            parts = flat.split([values.numel() for values in inputs.values])
+            return [part.view_as(values) for part, values in zip(parts, inputs.values)]
+
+        def token_scores(gradient: Tensor) -> np.ndarray:
+            shares = np.concatenate([_spread(terms.cpu().numpy()) for terms in by_unit(gradient * own)])
+            return np.bincount(np.concatenate(list(map(documents.to_flat, inputs.tokens))), shares, documents.total)
+
+        return Probe(inputs._replace(values=by_unit(leaf)), leaf, token_scores)
+
+    def add_labels(self, count: int) -> None:
+        extend(self.model.table, "weight", 1, count, 0.0)
+        extend(self.model, "bias", 0, count, -1.0)
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        """A new n-gram gets the scale of a rare one. The table may grow to twice its usual capacity."""
+        if self.lookup.spare > 1:  # Every n-gram already has a row, by hash.
+            return False
+        found = (ngram_keys(tokens, unit, self.settings.size)[0] for tokens in batches for unit in self.units)
+        room = 2 * self.settings.capacity(self.vocabulary.labels) - len(self.lookup)
+        rows = self.vocabulary.add_keys("ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in found), room)
+        if len(rows):
+            self.lookup = self.vocabulary.lookup("ngrams")
+            self.scales = np.append(self.scales, np.full(len(rows), np.median(self.scales[1:]), np.float32))
+            self.vocabulary.arrays["ngram_scales"] = self.scales
+            self.model.table.copy_rows(rows)
+        return bool(len(rows))
+
+    def go_on(self, setup: Setup) -> None:
+        if (corpus := setup.corpus) and corpus.small:
+            counted = (Counted(corpus.batches, unit, self.settings.size) for unit in self.units)
+            self.solve(setup, corpus, [one.matrix(self.lookup) for one in counted])
+
+    def solve(self, setup: Setup, corpus: CorpusStats, matrices: list[Any]) -> None:
+        weights, bias = self._fit(setup, unit_vectors(matrices, self.units.values(), self.scales), corpus.targets)
+        self.model.table.weight.data.copy_(torch.from_numpy(weights))
+        self.model.bias.data.copy_(torch.from_numpy(bias))
+        self.solved = True
+
+    def cross_validate(self, setup: Setup, corpus: CorpusStats, matrices: list[Any], weighting: Weighting) -> None:
+        """The scales depend on the labels, so each fold needs its own."""
+        self.held_out = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
+        single, counts = np.append(False, self.lookup.keys % 4 == 1), matrices[0].copy()
+        counts.data = np.exp(counts.data - 1)
+        lengths = np.maximum(1, counts @ single)
+        for out in corpus.folds(_FOLDS):
+            targets = corpus.targets[~out]
+            scales = ngram_scales(self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting)
+            vectors = unit_vectors(matrices, self.units.values(), scales)
+            weights, bias = self._fit(setup, vectors[~out], targets)
+            self.held_out.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
+            self.held_out.familiarity[out] = counts[out] @ (single & (scales > 0)) / lengths[out]
+
+    def _fit(self, setup: Setup, vectors: Any, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and biases that fit, starting from the model's own."""
+        known, filled = torch.from_numpy(~np.isnan(targets)).float(), torch.from_numpy(np.nan_to_num(targets))
+        costs = _COST * known
+        if setup.class_weights:
+            counts = torch.stack([(known - filled).sum(0), filled.sum(0)])
+            costs = costs * balanced_weights(counts, filled, setup.exclusive)
+        weights, bias = (one.detach().cpu().numpy().copy() for one in (self.model.table.weight, self.model.bias))
+        fit_svm(vectors, target_margins(filled, setup.exclusive).numpy(), costs.numpy(), weights, bias)
+        return weights, bias
+
+
+def _spread(terms: np.ndarray) -> np.ndarray:
+    """Share each n-gram's term equally among its units. `terms[i, n - 1]` is the n-gram starting at unit i."""
+    shares = np.zeros(len(terms))
+    for n in range(1, min(terms.shape) + 1):
+        for offset in range(n):
+            shares[offset:] += terms[: len(terms) - offset, n - 1] / n
+    return shares

@@ -1,0 +1,98 @@
+"""Trained tables of characters and of their pinyin syllables."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from ..._util.lookup import NO_KEYS, Vocabulary, count_keys
+from ..._util.ragged import Ragged, Segments
+from ..._util.validation import Share
+from ...nn.embeddings import CharPinyinEmbedding
+from ...nn.mode import Mode
+from ...nn.recurrent import Sequences
+from ...nn.tensors import extend
+from ...text.characters import all_syllables, homophone_groups, read_characters
+from ...text.tokens import Tokens
+from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
+from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, initial_table, pipeline_vectors
+
+DEFAULT_WIDTH = 256
+
+
+class CharPinyinSettings(EmbeddingSettings):
+    width: PositiveInt | None
+    pinyin: bool
+    pinyin_width: PositiveInt
+    combine: Literal["features", "sequence"]
+    tones: bool
+    min_count: PositiveInt
+    char_dropout: Share
+    homophone_noise: Share
+    learn_rate_scale: PositiveFloat
+
+    def word2vec_width(self) -> int:
+        return self.width or DEFAULT_WIDTH
+
+    def load(self, vocabulary: Vocabulary) -> "Characters":
+        return Characters(self, vocabulary)
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Characters":
+        from ...text.pinyin import simplify
+
+        given = pipeline_vectors(setup.vocab, self.width, lambda word: ord(simplify(word)) if len(word) == 1 else None)
+        seen, counts = NO_KEYS, NO_KEYS
+        if setup.corpus:
+            seen, counts = count_keys((read_characters(batch).codes for batch in setup.corpus.batches), self.min_count)
+        spare = 1 if setup.corpus else 16_000
+        table = initial_table(vocabulary, "characters", seen, spare, given, self.word2vec_width())
+        vocabulary.set_lookup("syllables", all_syllables(self.tones), 1)
+        embedding = self.load(vocabulary)
+        module, rows = embedding.module, torch.from_numpy(embedding.characters(seen))
+        module.characters.weight.data = table
+        module.syllables.weight.data = INITIAL_STD * torch.randn(module.syllables.weight.shape)
+        module.sounds[rows] = torch.from_numpy(homophone_groups(seen).astype(np.int64))
+        module.frequencies[rows] = torch.from_numpy(counts.astype(np.int64))
+        return embedding
+
+
+class Characters(Embedding):
+    module: CharPinyinEmbedding
+
+    def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
+        self.settings, self.vocabulary, width = settings, vocabulary, vocabulary.facts["width"]
+        self.characters, self.syllables = vocabulary.lookup("characters"), vocabulary.lookup("syllables")
+        self.module = CharPinyinEmbedding(
+            len(self.characters),
+            len(self.syllables),
+            width=width,
+            pinyin_width=width if settings.combine == "sequence" else settings.pinyin_width,
+            combine=settings.combine if settings.pinyin else None,
+            char_dropout=settings.char_dropout,
+            homophone_noise=settings.homophone_noise,
+            learn_rate_scale=settings.learn_rate_scale,
+        )
+        self.width = self.module.width
+
+    def read(self, tokens: Tokens, sentences: Ragged) -> Features:
+        found = read_characters(tokens, pinyin=self.settings.pinyin, tones=self.settings.tones)
+        owners = tokens.documents.to_local(found.owners)
+        ids = np.stack([self.characters(found.codes), self.syllables(found.syllables)], 1)
+        return {"ids": Ragged(ids, owners.segments), "owners": owners}
+
+    def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        owners = batch.documents.to_flat(features["owners"])
+        characters = Segments(np.bincount(sentences.owners[owners]))
+        sequences, sources = self.module(features["ids"].values, characters, mode)
+        return sequences, owners[sources]
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        rows = self.vocabulary.add_keys("characters", (read_characters(one).codes for one in batches), MAX_NEW_ROWS)
+        if len(rows):
+            self.characters = self.vocabulary.lookup("characters")
+            self.module.characters.copy_rows(rows, NEW_ROW_NOISE)
+            for name in "sounds", "frequencies":  # So homophone noise leaves them alone.
+                extend(self.module, name, 0, len(rows), 0)
+        return bool(len(rows))

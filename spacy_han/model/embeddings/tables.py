@@ -1,0 +1,66 @@
+"""The first values of an embedding table: the pipeline's vectors, and random rows for the rest."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from spacy.vocab import Vocab
+from thinc.api import to_numpy
+from torch import Tensor
+
+from ..._util.lookup import Vocabulary
+from ...errors import HanError
+
+INITIAL_STD = 0.1  # Of vectors that start from nothing. PyTorch's 1.0 costs accuracy on small corpora.
+MAX_NEW_ROWS = 100_000
+NEW_ROW_NOISE = 0.5  # A word that a trained model meets starts near the unknown word.
+
+
+class Pretrained(NamedTuple):
+    keys: np.ndarray
+    vectors: np.ndarray
+
+
+def initial_table(
+    vocabulary: Vocabulary, name: str, frequent: np.ndarray, spare: int, given: Pretrained | None, width: int
+) -> Tensor:
+    """Given vectors keep their values. All other rows are drawn with the given vectors' mean and spread."""
+    if given is None:
+        keys, table = frequent, INITIAL_STD * torch.randn(spare + len(frequent), width)
+    else:
+        missing, vectors = frequent[~np.isin(frequent, given.keys)], torch.from_numpy(given.vectors).float()
+        drawn = vectors.mean(0) + vectors.std(0, correction=0) * torch.randn(spare + len(missing), vectors.shape[1])
+        keys, table = np.concatenate([missing, given.keys]), torch.cat([drawn, vectors])
+    vocabulary.set_lookup(name, keys, spare)
+    vocabulary.facts.update(width=table.shape[1], pretrained=given is not None)
+    return table
+
+
+def pipeline_vectors(vocab: Vocab, width: int | None, key_of: Callable[[str], int | None]) -> Pretrained | None:
+    """The keys and vectors of a pipeline, in its order, or None if it has none.
+
+    `key_of` gives an entry's key, or None to skip it. Of several entries with one key, such as "The" and
+    "the", the first wins: vector files list frequent words first.
+    """
+    vectors = vocab.vectors
+    if 0 in vectors.shape:
+        return None
+    cure = "Give other vectors in [initialize], or none."
+    if getattr(vectors, "mode", None) != "default":
+        raise HanError(f"The pipeline has floret or custom vectors, which list no words. {cure}")
+    if width is not None and vectors.shape[1] != width:
+        raise HanError(
+            f"The pipeline's vectors are {vectors.shape[1]} wide, but the embedding has width = {width}. "
+            f"Set its width to {vectors.shape[1]} or null."
+        )
+    rows: dict[int, int] = {}
+    for orth, row in sorted(vectors.key2row.items(), key=lambda entry: entry[1]):
+        if orth in vocab.strings and (key := key_of(vocab.strings[orth])) is not None:
+            rows.setdefault(key, row)
+    data = to_numpy(vectors.data)[list(rows.values())]
+    if not np.isfinite(data).all():
+        raise HanError(f"The pipeline's vectors hold NaN or infinite values. {cure}")
+    if not data.any():
+        raise HanError(f"The pipeline's vectors are all zero, or have no entry that this embedding can use. {cure}")
+    return Pretrained(np.array(list(rows), dtype=np.uint64), data)

@@ -1,0 +1,62 @@
+"""A pretrained encoder, tuned with the network."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from ..._util.lookup import Vocabulary
+from ..._util.ragged import Ragged, Segments
+from ...errors import HanError
+from ...nn.mode import Mode
+from ...nn.recurrent import Sequences
+from ...nn.transformer import TransformerEmbedding
+from ...text.tokens import Tokens
+from ..pretrained import build_transformer, download
+from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
+
+
+class TransformerSettings(EmbeddingSettings):
+    extras: ClassVar[tuple[str, ...]] = ("transformers",)
+
+    name: str
+    window: PositiveInt
+    windows_at_once: PositiveInt
+    frozen: bool
+    learn_rate_scale: PositiveFloat
+    prompt: str | None = ""
+
+    def check(self, lang: str) -> None:
+        download(self.name)
+
+    def load(self, vocabulary: Vocabulary) -> "Transformer":
+        return Transformer(self, vocabulary, build_transformer(vocabulary.facts["encoder"]))
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Transformer":
+        encoder = download(self.name)
+        if not 8 <= self.window <= encoder.longest:
+            raise HanError(f"The embedding has window = {self.window}, but '{self.name}' needs 8 to {encoder.longest}.")
+        prompt = encoder.usage.prompt if self.prompt is None else self.prompt
+        vocabulary.facts.update(encoder=encoder.config, tokenizer=encoder.tokenizer, prompt=prompt)
+        return Transformer(self, vocabulary, encoder.model)
+
+
+class Transformer(Embedding):
+    module: TransformerEmbedding
+    needs_sentences = True
+
+    def __init__(self, settings: TransformerSettings, vocabulary: Vocabulary, encoder: Any) -> None:
+        from ...text.wordpieces import WordPieces
+
+        self.pieces = WordPieces(vocabulary.facts["tokenizer"], settings.window, vocabulary.facts.get("prompt", ""))
+        scale = 0.0 if settings.frozen else settings.learn_rate_scale
+        self.module = TransformerEmbedding(encoder, windows_at_once=settings.windows_at_once, learn_rate_scale=scale)
+        self.width = self.module.width
+
+    def read(self, tokens: Tokens, sentences: Ragged) -> Features:
+        return self.pieces(tokens, tokens.texts(), sentences)
+
+    def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        owners, windows = batch.documents.to_flat(features["owners"]), Segments(features["windows"].values)
+        vectors = self.module(features["ids"].values, owners, windows, sentences.total, mode)
+        return Sequences.of(mode.drop(vectors), sentences), np.arange(sentences.total)

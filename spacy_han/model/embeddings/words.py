@@ -1,0 +1,81 @@
+"""A trained table of lower-cased words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+from spacy.strings import hash_string  # type: ignore[attr-defined]
+
+from ..._util.lookup import NO_KEYS, Vocabulary, count_keys
+from ..._util.ragged import Ragged, Segments
+from ..._util.validation import Share
+from ...errors import HanError
+from ...nn.embeddings import WordEmbedding
+from ...nn.mode import Mode
+from ...nn.recurrent import Sequences
+from ...text.tokens import Tokens
+from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
+from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, initial_table, pipeline_vectors
+
+DEFAULT_WIDTH = 200
+# Pretrained word vectors that are tuned at the full rate memorise names within an epoch.
+_PRETRAINED_RATE_SCALE = 0.1
+
+
+class WordSettings(EmbeddingSettings):
+    width: PositiveInt | None
+    min_count: PositiveInt
+    max_vectors: PositiveInt
+    frozen: bool
+    word_dropout: Share
+    learn_rate_scale: PositiveFloat
+
+    def word2vec_width(self) -> int:
+        return self.width or DEFAULT_WIDTH
+
+    def load(self, vocabulary: Vocabulary) -> "Words":
+        return Words(self, vocabulary)
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Words":
+        corpus, given = setup.corpus, pipeline_vectors(setup.vocab, self.width, lambda word: hash_string(word.lower()))
+        if self.frozen and given is None:
+            raise HanError(
+                "The embedding has frozen = true, but the pipeline has no vectors. Give some, or unfreeze it."
+            )
+        seen, counts = count_keys(tokens.lower for tokens in corpus.batches) if corpus else (NO_KEYS, NO_KEYS)
+        if given is not None:
+            kept = (np.arange(len(given.keys)) < self.max_vectors) | np.isin(given.keys, seen)
+            given = Pretrained(given.keys[kept], given.vectors[kept])
+        spare = 1 if corpus else 2_000 if given else 20_000
+        table = initial_table(vocabulary, "words", seen[counts >= self.min_count], spare, given, self.word2vec_width())
+        words = self.load(vocabulary)
+        words.module.words.weight.data = table
+        return words
+
+
+class Words(Embedding):
+    module: WordEmbedding
+
+    def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.lookup, self.width = vocabulary.lookup("words"), vocabulary.facts["width"]
+        scale = 0.0 if settings.frozen else _PRETRAINED_RATE_SCALE if vocabulary.facts["pretrained"] else 1.0
+        self.module = WordEmbedding(
+            len(self.lookup),
+            self.width,
+            word_dropout=settings.word_dropout,
+            learn_rate_scale=settings.learn_rate_scale * scale,
+        )
+
+    def read(self, tokens: Tokens, sentences: Ragged) -> Features:
+        return {"ids": Ragged(self.lookup(tokens.lower), tokens.documents)}
+
+    def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        return self.module(features["ids"].values, sentences, mode)
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        rows = self.vocabulary.add_keys("words", (tokens.lower for tokens in batches), MAX_NEW_ROWS)
+        if len(rows):
+            self.lookup = self.vocabulary.lookup("words")
+            self.module.words.copy_rows(rows, NEW_ROW_NOISE)
+        return bool(len(rows))

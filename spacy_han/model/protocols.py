@@ -1,0 +1,174 @@
+"""What a branch and an embedding provide. A new one is a module with a class and its settings, and a builder.
+
+A branch reads a batch and gives logits, which the classifier mixes. An embedding gives the network branch
+its input vectors.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from spacy.tokens import Doc
+from spacy.vocab import Vocab
+from thinc.api import Model
+from torch import Tensor, nn
+
+from .._util.lookup import Vocabulary
+from .._util.ragged import Ragged, Segments
+from .._util.validation import Validated
+from ..nn.losses import cross_entropy
+from ..nn.mode import Mode
+from ..nn.recurrent import Sequences
+from ..text.tokens import Tokens
+from .corpus_stats import CorpusStats
+
+Features = dict[str, Ragged]
+"""Arrays cut into documents. They depend on the text alone, so training computes them only once."""
+
+
+@dataclass
+class Batch:
+    docs: Sequence[Doc]
+    """With the empty ones, which a listener counts. All else in a batch leaves them out."""
+    documents: Segments
+    """Tokens, cut into documents."""
+    layers: Sequence[Model]
+    """The thinc layers under the classifier."""
+    after_backward: list[Callable[[], None]] = field(default_factory=list)
+    """These pass PyTorch's gradients on to those layers."""
+
+
+class Setup(NamedTuple):
+    """What a new classifier is made from."""
+
+    vocab: Vocab
+    exclusive: bool
+    class_weights: bool
+    corpus: CorpusStats | None
+    """None unless `spacy-han.ReadCorpus.v1` has read the corpus."""
+    sample: Sequence[Doc]
+    layers: Sequence[Model]
+    device: torch.device
+
+
+class Attention(NamedTuple):
+    words: Tensor
+    """[positions] Sums to 1 in each sentence. `tokens` gives each position's token."""
+    tokens: np.ndarray
+    sentences: Tensor
+    sentence_lengths: Ragged
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    """[documents, labels]"""
+    attention: Attention | None = None
+    familiarity: np.ndarray | None = None
+    """[documents] From 0 to 1: how like the training texts each one is. Only prediction needs it."""
+
+
+class Prediction(NamedTuple):
+    """Of one branch, or with a second axis of all branches."""
+
+    logits: np.ndarray
+    familiarity: np.ndarray
+
+
+class Probe(NamedTuple):
+    """A branch's inputs at some scale. `token_scores` turns `leaf`'s gradient into input x gradient, by token."""
+
+    inputs: Any
+    leaf: Tensor
+    token_scores: Callable[[Tensor], np.ndarray]
+
+
+class Branch(ABC):
+    modules: dict[str, nn.Module]
+    """The weights to train and save, under these names."""
+    loss = staticmethod(cross_entropy)
+    prior_weight = 1.0
+    """Its part in the mix, against the other branches', until held-out scores say otherwise."""
+    path_power = 1
+    """Integrated gradients samples the scales t ** path_power, so a higher power looks more closely near 0."""
+    solved = False
+    """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
+    held_out: Prediction | None = None
+    """If it was solved for a small corpus, each document's prediction from a fit without it."""
+
+    @abstractmethod
+    def read(self, tokens: Tokens) -> Features: ...
+
+    @abstractmethod
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> Any:
+        """The inputs of `forward`. Explanations attribute the logits to them."""
+
+    @abstractmethod
+    def forward(self, inputs: Any, mode: Mode) -> Output: ...
+
+    @abstractmethod
+    def probe(self, inputs: Any, scale: float) -> Probe:
+        """At scale 0 the inputs are the explanation's baseline, and at 1 they are the text's own."""
+
+    @abstractmethod
+    def add_labels(self, count: int) -> None: ...
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        """Make room for what these texts hold that is unknown so far. Returns whether there was any."""
+        return False
+
+    def go_on(self, setup: Setup) -> None:  # noqa: B027
+        """Before a trained model learns from a new corpus. A branch that can be solved takes in the corpus here."""
+
+
+class Embedding(ABC):
+    module: nn.Module
+    width: int
+    needs_sentences: ClassVar[bool] = False
+    """Whether `read` needs real sentences even under a network that reads a document whole."""
+
+    @abstractmethod
+    def read(self, tokens: Tokens, sentences: Ragged) -> Features: ...
+
+    @abstractmethod
+    def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
+        """The vectors of each sentence, and the token of each position. A token can have several."""
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        """See `Branch.add_words`."""
+        return False
+
+
+class PartSettings(Validated, ABC):
+    """A config block's settings. No model file overrides them."""
+
+    extras: ClassVar[tuple[str, ...]] = ()
+    """Those of spacy-han's extras that the part needs to run."""
+
+    @abstractmethod
+    def load(self, vocabulary: Vocabulary) -> Any:
+        """The branch or embedding, in the right shape for saved weights."""
+
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> Any:
+        """A new one. Whatever `load` will need goes into `vocabulary`."""
+        return self.load(vocabulary)
+
+    def check(self, lang: str) -> None:  # noqa: B027
+        """Raises now if `create` would fail for want of a file or a download."""
+
+    def parts(self) -> list["PartSettings"]:
+        return [self]
+
+    def word2vec_width(self) -> int | None:
+        """The width of the word vectors that it starts from, or None if it reads none."""
+        return None
+
+
+class BranchSettings(PartSettings):
+    """Makes a `Branch`."""
+
+
+class EmbeddingSettings(PartSettings):
+    """Makes an `Embedding`."""

@@ -1,0 +1,1 @@
+"""All that spaCy and thinc see."""

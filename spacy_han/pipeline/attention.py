@@ -1,0 +1,128 @@
+"""Attention on the Doc: one record in `user_data`, and the extensions that read it.
+
+A record holds only bytes and numbers, so it survives every way that spaCy has of saving a Doc.
+"""
+
+from typing import Any
+
+import numpy as np
+from spacy.attrs import IDX
+from spacy.tokens import Doc, Span, Token
+
+from ..errors import HanError
+from .decisions import get_confidence, get_decision
+
+FORMAT = 1
+_LEVELS = ("token", "word", "sentence", "spans")
+
+
+def store_attention(doc: Doc, key: str, words: np.ndarray, sentences: np.ndarray, lengths: np.ndarray) -> None:
+    """Keep the weights of the words within their sentences, and of the sentences, `lengths` tokens each."""
+    doc.user_data[f"spacy_han.{key}"] = {
+        "format": FORMAT,
+        "words": words.astype("<f4").tobytes(),
+        "sentences": sentences.astype("<f4").tobytes(),
+        "ends": lengths.cumsum().astype("<u4").tobytes(),
+        "offsets": doc.to_array(IDX).astype("<u4").tobytes(),  # Shows later whether the tokens have changed.
+    }
+
+
+def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> Any:
+    """The attention that the classifier with this `attention_key` left on a Doc, or None if it left none.
+
+    level: "token" gives one weight a token, summing to 1. "word" gives weights that sum to 1 in each
+        sentence, "sentence" the sentences' weights, and "spans" those sentences.
+    """
+    if level not in _LEVELS:
+        raise HanError(f"level must be one of {', '.join(_LEVELS)}, but it is {level!r}.")
+    if not len(doc):
+        return [] if level == "spans" else np.zeros(0, dtype=np.float32)
+    record = _read(doc, key, 0, len(doc))
+    if record is None:
+        return None
+    words, sentences, ends = record
+    if level == "spans":
+        return [doc[start:end] for start, end in zip([0, *ends.tolist()], ends.tolist())]
+    if level == "token":
+        return words * np.repeat(sentences, np.diff(ends, prepend=0))
+    return (words if level == "word" else sentences).copy()
+
+
+def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The record, once tokens `start` to `end` are known to be the ones that the model read."""
+    record = doc.user_data.get(f"spacy_han.{key}")
+    if record is None:
+        return None
+    if record["format"] > FORMAT:
+        raise HanError(f"This Doc's attention has format {record['format']}, from a newer spacy-han. Upgrade it.")
+    offsets = np.frombuffer(record["offsets"], "<u4")
+    if len(offsets) != len(doc):
+        same = False
+    elif end - start == len(doc):
+        same = np.array_equal(offsets, doc.to_array(IDX))
+    else:  # Checking the whole Doc would make a loop over its tokens quadratic.
+        same = offsets[start : end + 1].tolist() == [token.idx for token in doc[start : end + 1]]
+    if not same:
+        raise HanError(
+            "This Doc's tokens have changed since its attention was computed, so the weights no longer fit. "
+            "Run the classifier again after retokenising: nlp(doc)."
+        )
+    words, sentences = np.frombuffer(record["words"], "<f4"), np.frombuffer(record["sentences"], "<f4")
+    return words, sentences, np.frombuffer(record["ends"], "<u4")
+
+
+def _sum(doc: Doc, start: int, end: int) -> float | None:
+    record = _read(doc, "attention", start, end)
+    if record is None:
+        return None
+    words, sentences, ends = record
+    owners = np.searchsorted(ends, np.arange(start, end, dtype=ends.dtype), side="right")
+    return float((words[start:end] * sentences[owners]).sum())
+
+
+# Named functions, because `n_process` pickles the getters.
+def _word_attention(doc: Doc) -> Any:
+    return get_attention(doc, level="word")
+
+
+def _sentence_attention(doc: Doc) -> Any:
+    return get_attention(doc, level="sentence")
+
+
+def _attention_sents(doc: Doc) -> Any:
+    return get_attention(doc, level="spans")
+
+
+def _attention_json(doc: Doc) -> dict[str, Any] | None:
+    """Plain values, which `doc.to_json` takes. `start` and `end` count characters."""
+    if (tokens := get_attention(doc)) is None:
+        return None
+    weighed = zip(get_attention(doc, level="spans"), get_attention(doc, level="sentence").tolist())
+    sentences = [{"start": span.start_char, "end": span.end_char, "attention": weight} for span, weight in weighed]
+    return {"tokens": tokens.tolist(), "sentences": sentences}
+
+
+def _span_attention(span: Span) -> float | None:
+    return _sum(span.doc, span.start, span.end)
+
+
+def _token_attention(token: Token) -> float | None:
+    return _sum(token.doc, token.i, token.i + 1)
+
+
+def register_extensions() -> None:
+    """Add each extension, unless another package already has its name."""
+    extensions: list[tuple[Any, str, Any]] = [
+        (Doc, "attention", get_attention),
+        (Doc, "word_attention", _word_attention),
+        (Doc, "sentence_attention", _sentence_attention),
+        (Doc, "attention_sents", _attention_sents),
+        (Doc, "attention_json", _attention_json),
+        (Doc, "confidence", get_confidence),
+        (Doc, "decision", get_decision),
+        (Span, "attention", _span_attention),
+        (Token, "attention", _token_attention),
+    ]
+    for owner, name, getter in extensions:
+        if not owner.has_extension(name):
+            owner.set_extension(name, getter=getter)

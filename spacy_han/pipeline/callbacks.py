@@ -1,0 +1,130 @@
+"""The `[initialize]` callbacks of the shipped configs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.util import minibatch, registry, resolve_dot_names
+from spacy.vectors import Vectors
+
+from ..decisions.mixing import target_matrix
+from ..errors import HanError
+from ..model.corpus_stats import SMALL_CORPUS, CorpusStats
+from ..text.tokens import Tokens
+from ..training.packaging import set_requirements
+from .components import classifiers, thinc_models
+from .reader import Corpus, holds_any, sample_docs, survey
+from .schedule import choose_batch_size, count_batches, fit_steps
+
+# Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
+_COUNTED_TOKENS = 8_000_000
+_READER = "han_corpus_reader"
+
+
+def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000, folds: int = 0) -> Callable[[Language], Language]:
+    """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
+
+    epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
+    min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
+    folds: Above 1, a corpus of up to 3,000 documents is small: its n-grams are solved exactly, and without dev
+        data `spacy_han.train` cross-validates in this many folds.
+    """
+
+    def add_reader(nlp: Language) -> Language:
+        set_requirements(nlp)
+        training = nlp.config["training"]
+        if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
+            training["dropout"] = float(training["dropout"])
+        if _READER not in nlp.component_names:
+            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps, "folds": folds})
+        return nlp
+
+    return add_reader
+
+
+@Language.factory(_READER)
+@dataclass
+class CorpusReader:
+    """spaCy shows the examples to components, but not to callbacks. So this stands first in the pipeline until
+    it is initialised, and reads the config's corpus only if the examples come from there."""
+
+    nlp: Language
+    name: str
+    epochs: float
+    min_steps: int
+    folds: int
+
+    def __call__(self, doc: Any) -> Any:
+        return doc
+
+    def initialize(self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language) -> None:
+        nlp.remove_pipe(self.name)
+        config = nlp.config.interpolate()
+        (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
+        if _is_training_corpus(nlp, corpus, get_examples):
+            read_corpus(nlp, corpus, self.epochs, self.min_steps, self.folds)
+
+
+def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, folds: int) -> None:
+    """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule."""
+    config = nlp.config.interpolate()
+    labels, lengths = survey(nlp, corpus)
+    if not lengths:
+        raise HanError("The training corpus has no document with any text. Check paths.train.")
+    if isinstance(corpus, Corpus):
+        nlp.meta["reading"] = next(corpus.entries(nlp, None)).reading
+    small = folds > 1 and len(lengths) <= SMALL_CORPUS and sum(lengths) <= _COUNTED_TOKENS
+    for component in classifiers(nlp):
+        given = config["initialize"]["components"].get(component.name, {}).get("labels")
+        for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
+            component.pipe.add_label(label)
+        component.shim.corpus = count_corpus(nlp, corpus, component.labels, component.exclusive, small)
+
+    training, batcher = nlp.config["training"], config["training"]["batcher"]
+    if batcher.get("size", 0) is None:
+        batcher["size"] = training["batcher"]["size"] = choose_batch_size(len(lengths))
+    batches = count_batches(registry.resolve({"batcher": batcher})["batcher"], lengths)
+    training.update(fit_steps(config["training"], batches, epochs, min_steps))
+
+
+def _is_training_corpus(nlp: Language, corpus: Any, get_examples: Callable[[], Iterable[Example]]) -> bool:
+    """A trained pipeline's config still names its corpus, when someone initialises it with other examples."""
+    if getattr(corpus, "path", True) is None:
+        return False
+    labelled = [example.reference for example in islice(get_examples(), 100) if example.reference.cats]
+    if not labelled:  # `nlp.initialize()` makes up an example.
+        return True
+    try:
+        return holds_any(nlp, corpus, labelled)
+    except (ValueError, OSError):  # The corpus is gone, so the examples are not from it.
+        return False
+
+
+def counted_docs(nlp: Language, corpus: Any) -> Iterator[tuple[Doc, dict[str, float]]]:
+    """The documents of `CorpusStats`, in its order."""
+    return sample_docs(nlp, corpus, _COUNTED_TOKENS)
+
+
+def count_corpus(nlp: Language, corpus: Any, labels: list[str], exclusive: bool, small: bool) -> CorpusStats:
+    batches, targets = [], []
+    for batch in minibatch(counted_docs(nlp, corpus), 256):
+        batches.append(Tokens.of([doc for doc, _ in batch]))
+        targets.append(target_matrix((cats for _, cats in batch), labels, exclusive))
+    return CorpusStats(batches, np.concatenate(targets), labels, small)
+
+
+def create_drop_vectors_v1() -> Callable[[Language], Language]:
+    """Our embeddings copy the vectors that they need, so the pipeline would otherwise ship them twice."""
+
+    def drop_vectors(nlp: Language) -> Language:
+        models = thinc_models(nlp).values()
+        if not any(node.name == "static_vectors" for model in models for node in model.walk()):
+            nlp.vocab.vectors = Vectors(strings=nlp.vocab.strings)
+        return nlp
+
+    return drop_vectors

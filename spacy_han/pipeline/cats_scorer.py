@@ -1,0 +1,49 @@
+"""The pipe's scorer, through which plain `spacy train` picks its best model as `spacy_han.train` does."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from spacy.scorer import Scorer
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from ..decisions.mixing import fit_mix, target_matrix
+from ..model.feature_cache import get_notes
+
+
+def create_scorer_v1() -> Callable[..., dict[str, Any]]:
+    """spaCy's scores for a textcat pipe, and `cats_likelihood`: exp(-dev loss), as it will be after calibration."""
+    return score_cats
+
+
+def score_cats(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
+    examples, labels = list(examples), settings["labels"]
+    exclusive = "positive_label" in settings  # Only `textcat` has that setting.
+    scores = Scorer.score_cats(map(_with_hard_labels, examples), "cats", multi_label=not exclusive, **settings)
+    scored = [example for example in examples if len(example.predicted)]
+    if not scored:
+        return scores
+    logits, priors = zip(*(_branch_logits(example.predicted, labels, exclusive) for example in scored))
+    targets = target_matrix((example.reference.cats for example in scored), labels, exclusive)
+    fit = fit_mix(np.array(logits), targets, priors[0], exclusive)
+    return scores | {"cats_likelihood": math.exp(-fit.loss) if fit else 0.0}
+
+
+def _with_hard_labels(example: Example) -> Example:
+    cats = example.reference.cats
+    if all(float(value) in (0, 1) for value in cats.values()):
+        return example
+    reference = Doc(example.reference.vocab)
+    reference.cats = {label: float(value >= min(0.5, max(cats.values())) > 0) for label, value in cats.items()}
+    return Example(example.predicted, reference)
+
+
+def _branch_logits(doc: Doc, labels: list[str], exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A Doc from another reader than ours has no notes, and then the whole model counts as one branch."""
+    notes = get_notes(doc)
+    if notes is not None and notes.prediction is not None and notes.prediction[0].shape[1] == len(labels):
+        return notes.prediction
+    scores = np.array([[doc.cats.get(label, 0) for label in labels]]).clip(1e-7, 1 - 1e-7)
+    return np.log(scores if exclusive else scores / (1 - scores)), np.ones(1)

@@ -1,0 +1,188 @@
+"""The training reader. Unlike `spacy.Corpus.v1` it keeps given tokens, sentences and soft labels, and streams."""
+
+import random
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from spacy.attrs import ORTH
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from ..errors import HanError
+from ..io.docbins import GIVEN, Entry, docbin_files, read_entries
+from ..io.records import make_doc
+from ..io.tables import given_tokens, locate, too_long
+from ..text.tokenizer import tokenizer_name
+
+# Shuffling holds about this many tokens, or one file if that is larger.
+_SHUFFLED_TOKENS = 4_000_000
+# In a sample, this many labels take about the memory of one token.
+_LABELS_PER_TOKEN = 6
+
+
+class SoftLabel(float):
+    """A target between 0 and 1. The stock pipes compute the right gradient for one, but first refuse any value
+    that does not equal 0 or 1. So this compares as the nearer of those."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return other == (self > 0.501)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class Survey(NamedTuple):
+    labels: list[str]
+    lengths: list[int]
+
+
+class Corpus:
+    def __init__(self, path: Path | None, shuffle: bool = False, limit: int = 0, part: str | None = None) -> None:
+        self.path, self.shuffle, self.limit, self.part = path, shuffle, limit, part
+        self._examples: tuple[Language, str, list[Example]] | None = None
+        self._only_file: tuple[Language, list[Entry]] | None = None
+
+    @cached_property
+    def files(self) -> list[Path]:
+        if self.path is None:
+            raise HanError("The config names no corpus. Set paths.train and paths.dev.")
+        return list(docbin_files(Path(self.path), self.part))
+
+    def __call__(self, nlp: Language) -> Iterator[Example]:
+        """spaCy reads the training set four times before its first step, and the dev set at each evaluation.
+        So the examples of one whole pass are kept, unless they are a folder of shards with no limit."""
+        tokenizer = tokenizer_name(nlp)
+        if self._examples and self._examples[:2] == (nlp, tokenizer):
+            kept = self._examples[2]
+            yield from random.sample(kept, len(kept)) if self.shuffle else kept
+            return
+        kept, keep = [], self.limit or len(self.files) == 1
+        for entry in self.entries(nlp, random.getrandbits(32) if self.shuffle else None):
+            example = make_example(nlp, entry, tokenizer)
+            if keep := keep and (self.limit or not entry.has_many_labels):
+                kept.append(example)
+            yield example
+        self._examples = (nlp, tokenizer, kept) if keep else None
+
+    def inputs(self, nlp: Language, seed: int | None) -> Iterator[tuple[Doc, dict[str, float]]]:
+        """The Docs that the model reads, and their true cats."""
+        tokenizer = tokenizer_name(nlp)
+        for entry in self.entries(nlp, seed):
+            yield _make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats
+
+    def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
+        """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
+        return islice(self._stream(nlp, seed, list(files or self.files)), self.limit or None)
+
+    def _stream(self, nlp: Language, seed: int | str | None, files: list[Path]) -> Iterator[Entry]:
+        if seed is None:
+            yield from (entry for file in files for entry in self._read(nlp, file))
+            return
+        rng = random.Random(seed)
+        rng.shuffle(files)
+        while files:
+            pool: list[Entry] = []
+            while files and sum(map(len, pool)) < _SHUFFLED_TOKENS:
+                pool += self._read(nlp, files.pop())
+            rng.shuffle(pool)
+            yield from pool
+
+    def _read(self, nlp: Language, file: Path) -> list[Entry]:
+        if self._only_file and self._only_file[0] is nlp:
+            return self._only_file[1]
+        entries = [entry for entry in read_entries(file, nlp.vocab) if len(entry)]
+        if len(self.files) == 1:
+            self._only_file = nlp, entries
+        return entries
+
+
+class Subset(Corpus):
+    """Some entries of a corpus, in memory."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        super().__init__(None)
+        self.files, self._entries = [Path()], entries
+
+    def _read(self, nlp: Language, file: Path) -> list[Entry]:
+        return self._entries
+
+
+def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
+    """The stored tokens where they are right, or else those of the pipeline's own tokenizer."""
+    if entry.tokenizer not in (GIVEN, tokenizer):
+        text, tokens = doc.text, given_tokens(doc)
+        if tokens is None and len(text) > nlp.max_length:
+            raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
+        doc = make_doc(nlp, text, tokens)
+    entry.notes.attach(doc)
+    return doc
+
+
+def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = False) -> Example:
+    """Both sides are one Doc where they can be, which halves the memory. spaCy copies it before any change.
+
+    An `Example` reads the text of every token on both sides. With `cats_only`, the reference has no tokens.
+    """
+    reference = entry.doc(nlp.vocab)
+    doc = _make_input(nlp, entry, reference, tokenizer)
+    if cats_only:
+        reference = Doc(nlp.vocab)
+    cats = entry.cats
+    reference.cats = cats | {k: SoftLabel(v) for k, v in compress(cats.items(), cats.values()) if 0 < v < 1}
+    return Example(doc, reference)
+
+
+def survey(nlp: Language, corpus: Any) -> Survey:
+    """Every label and every document's length, from any reader. Ours builds no Doc for it."""
+    documents: Iterable[tuple[int, dict[str, float]]]
+    if isinstance(corpus, Corpus):
+        documents = ((len(entry), entry.cats) for entry in corpus.entries(nlp, None))
+    else:
+        documents = ((len(example), example.reference.cats) for example in corpus(nlp))
+    labels: dict[str, float] = {}
+    lengths = []
+    for length, cats in documents:
+        labels.update(cats)
+        lengths.append(length)
+    return Survey(list(labels), lengths)
+
+
+def holds_any(nlp: Language, corpus: Any, docs: Iterable[Doc]) -> bool:
+    """Whether any of these reference Docs is in the corpus, with the same cats."""
+
+    def key(orths: np.ndarray, cats: dict[str, float]) -> tuple:
+        return orths.tobytes(), *((label, float(value)) for label, value in cats.items())
+
+    wanted = {key(doc.to_array(ORTH), doc.cats) for doc in docs}
+    if isinstance(corpus, Corpus):
+        return any(key(entry.orths, entry.cats) in wanted for entry in corpus.entries(nlp, None))
+    return any(key(eg.reference.to_array(ORTH), eg.reference.cats) in wanted for eg in corpus(nlp))
+
+
+def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, dict[str, float]]]:
+    """Input Docs and their true cats from any reader, up to about `tokens` tokens. Ours draws them at random."""
+    if isinstance(corpus, Corpus):
+        pairs = corpus.inputs(nlp, seed=0)
+    else:
+        pairs = ((example.predicted, example.reference.cats) for example in corpus(nlp) if len(example))
+    for doc, cats in pairs:
+        yield doc, cats
+        tokens -= max(len(doc), len(cats) // _LABELS_PER_TOKEN)
+        if tokens <= 0:
+            return
+
+
+def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0) -> Corpus:
+    """Reads DocBins for training.
+
+    path: A DocBin, or a folder of them.
+    shuffle: Whether each pass has a new random order.
+    limit: The most documents in a pass, or 0 for all.
+    """
+    return Corpus(path, shuffle, limit)

@@ -1,0 +1,199 @@
+"""The thinc `Model` that the textcat pipes run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from spacy.tokens import Doc
+from thinc.api import Model, NumpyOps, to_numpy
+from thinc.util import convert_recursive, is_xp_array
+
+from .._util.ragged import Segments
+from ..errors import HanError
+from ..model.classifier import Classifier, ClassifierSettings, Outputs
+from ..model.feature_cache import get_notes
+from ..model.protocols import Attention, Batch, PartSettings, Setup
+from ..nn.mode import Mode
+from ..nn.tensors import to_device
+from ..text.tokens import Tokens
+from .attention import register_extensions, store_attention
+from .decisions import store_decision
+from .shim import DAMAGED, ClassifierShim
+
+NON_FINITE = (
+    "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
+    "keep training.optimizer.grad_clip on, and check any vectors for huge values."
+)
+# Training scores stay this far from 0 and 1, so that a gradient of exactly 0 means an unknown label.
+_SCORE_MARGIN = 1e-6
+
+
+class ClassifierModel(Model):
+    def to_dict(self) -> dict:
+        # This node's ops are NumPy's, and cannot fetch a tok2vec layer's weights from a GPU.
+        return convert_recursive(is_xp_array, to_numpy, super().to_dict())
+
+    def from_bytes(self, bytes_data: bytes) -> Model:
+        try:
+            return super().from_bytes(bytes_data)
+        except HanError:
+            raise
+        except ValueError as error:
+            raise HanError(f"{DAMAGED} If its config was edited, restore that. ({error})") from error
+
+
+def make_block(settings: PartSettings) -> Model:
+    """A branch or an embedding, as a config block. It only carries settings: the classifier owns the weights."""
+    return Model("han_block", _refuse, attrs={"settings": settings})
+
+
+def _refuse(model: Model, docs: Any, is_train: bool) -> Any:
+    raise HanError("spacy-han's branches and embeddings work only inside HAN or BiLSTMAttention.")
+
+
+def make_model(settings: ClassifierSettings, layers: list[Model]) -> Model:
+    register_extensions()
+    return ClassifierModel(
+        "han_classifier",
+        _forward,
+        init=_init,
+        layers=layers,
+        shims=[ClassifierShim(settings)],
+        dims={"nO": None},
+        attrs={"dropout_rate": 0.0, "resize_output": _resize_output},
+        # The pipe reads scores one number at a time, which on a GPU would wait for the device each time.
+        ops=NumpyOps(),
+    )
+
+
+def get_shim(model: Any) -> ClassifierShim | None:
+    """The shim of one of our classifiers, or None for anything else."""
+    return next((shim for shim in getattr(model, "shims", []) if isinstance(shim, ClassifierShim)), None)
+
+
+def _classifier(model: Any) -> Classifier:
+    return model.shims[0].module
+
+
+def _init(model: Model, X: Sequence[Doc] | None = None, Y: Any = None) -> None:
+    shim: Any = model.shims[0]
+    corpus, shim.corpus, exclusive = shim.corpus, None, shim.settings.exclusive_classes
+    if not X or Y is None or not Y.shape[1]:
+        raise HanError("The classifier needs sample Docs and at least one label. Use nlp.initialize(get_examples).")
+    if exclusive:
+        targets = to_numpy(Y)
+        _check_exclusive(targets[targets.any(1)])  # `nlp.initialize()` makes up an example with no label.
+    setup = Setup(X[0].vocab, exclusive, shim.settings.class_weights, corpus, X, model.layers, shim.device)
+    shim.set_module(shim.settings.create(setup, Y.shape[1]))
+    model.set_dim("nO", Y.shape[1], force=True)
+
+
+def _check_exclusive(targets: np.ndarray) -> None:
+    if (np.abs(targets.sum(1) - 1) > 1e-3).any():
+        raise HanError(
+            "The model has exclusive_classes = true, but an example's labels do not add up to 1. "
+            "For multi-label data, use the textcat_multilabel pipe with exclusive_classes = false."
+        )
+
+
+def _resize_output(model: Model, labels: int) -> Model:
+    shim: Any = model.shims[0]
+    if shim.initialized:
+        shim.module.add_labels(labels - shim.module.vocabulary.labels)
+        model.set_dim("nO", labels, force=True)
+    return model
+
+
+def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
+    classifier, tokens = _classifier(model), sum(map(len, docs))
+    with classifier.running(tokens):
+        scores, backward = _score(model, docs, is_train)
+
+    def backprop(d_scores: Any) -> list[Doc]:
+        with classifier.running(tokens):
+            return backward(d_scores)
+
+    return scores, backprop
+
+
+def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
+    classifier = _classifier(model)
+    scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
+    filled = [i for i, doc in enumerate(docs) if len(doc)]
+    if not is_train or not filled:
+        for group, batch, outputs in _predict_groups(model, docs, solved=True):
+            scores[group] = annotate_decisions(classifier, batch.docs, outputs)
+            annotate_attention(classifier, batch, outputs.attention)
+        return scores, lambda d_scores: []
+
+    if classifier.open_vocabulary:
+        classifier.add_words([Tokens.of([docs[i] for i in filled])])
+    dropout = classifier.settings.dropout
+    mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
+    with torch.enable_grad():
+        batch, inputs = classifier.embed(docs, model.layers, mode, solved=False)
+        logits = classifier(inputs, mode).logits
+    if not logits.isfinite().all():
+        raise HanError(NON_FINITE)
+    scores[filled] = classifier.probabilities(logits.detach()).clamp(_SCORE_MARGIN, 1 - _SCORE_MARGIN).cpu().numpy()
+
+    @torch.enable_grad()
+    def backprop(d_scores: Any) -> list[Doc]:
+        arrays = _recover_targets(scores[filled], to_numpy(d_scores)[filled], classifier.exclusive)
+        classifier.loss(logits, *(to_device(array, logits.device) for array in arrays)).backward()
+        for pass_on in batch.after_backward:
+            pass_on()
+        return []
+
+    return scores.copy(), backprop
+
+
+def _recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The stock pipe hands back only `scores - targets`, with 0 for an unknown label. Also returns what is known."""
+    targets = (scores - d_scores).clip(0, 1)
+    if exclusive:
+        _check_exclusive(targets)
+    return targets, ((d_scores != 0) | exclusive).astype(np.float32)
+
+
+@torch.no_grad()
+def _predict_groups(model: Model, docs: Sequence[Doc], solved: bool) -> Iterator[tuple[list[int], Batch, Outputs]]:
+    classifier = _classifier(model)
+    for group in classifier.groups(docs):
+        batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode(), solved=solved)
+        yield group, batch, classifier(inputs, Mode())
+
+
+def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> tuple[torch.Tensor, np.ndarray]:
+    """The logits [non-empty Docs, branches, labels] before the mix, and each branch's familiarity."""
+    with _classifier(model).running(sum(map(len, docs))):
+        found = [(one.logits, one.familiarity) for *_, one in _predict_groups(model, docs, solved)]
+    return torch.cat([logits for logits, _ in found]), np.concatenate([familiarity for _, familiarity in found])
+
+
+def annotate_decisions(classifier: Classifier, docs: Sequence[Doc], outputs: Outputs) -> np.ndarray:
+    """Leave each Doc's confidence and decision on it, and return the scores."""
+    scores, confidence = classifier.decide(outputs.logits, outputs.familiarity)
+    key, abstention = classifier.settings.attention_key, classifier.abstention
+    threshold = abstention["threshold"] if abstention else 0
+    if key is not None or abstention:
+        chosen = scores.max(1).tolist() if classifier.exclusive else [row[row >= 0.5].tolist() for row in scores]
+        for doc, sure, own in zip(docs, confidence.tolist(), chosen):
+            store_decision(doc, key or "attention", sure, own if sure >= threshold else None)
+    for i, doc in enumerate(docs):
+        if (notes := get_notes(doc)) is not None:
+            notes.prediction = outputs.logits[i].detach().cpu().numpy(), classifier.prior_mix()
+    return scores
+
+
+def annotate_attention(classifier: Classifier, batch: Batch, attention: Attention) -> np.ndarray:
+    """Leave attention on the Docs, and return the token weights. Nothing stored refers to a device."""
+    weights = torch.cat([attention.words, attention.sentences]).detach().cpu().numpy()
+    positions, (lengths, documents) = len(attention.tokens), attention.sentence_lengths
+    words, sentences = np.bincount(attention.tokens, weights[:positions], batch.documents.total), weights[positions:]
+    if (key := classifier.settings.attention_key) is not None:
+        per_doc = batch.documents.split(words), documents.split(sentences), documents.split(lengths)
+        for doc, *arrays in zip(batch.docs, *per_doc):
+            store_attention(doc, key, *arrays)
+    return (words * sentences[Segments(lengths).owners]).astype(np.float32)

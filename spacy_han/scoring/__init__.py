@@ -1,1 +1,0 @@
-"""Running a saved pipeline over users' files: to predict, and to evaluate."""

@@ -1,0 +1,1 @@
+"""Whatever labels texts for a student, and its kept answers."""

@@ -1,0 +1,1 @@
+"""A string to tokens, sentences, n-grams and pinyin."""

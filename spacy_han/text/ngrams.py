@@ -1,0 +1,194 @@
+"""Tokens to hashed n-grams, weighted for a linear model.
+
+An n-gram's weight in a document is (1 + log count) * scale, and a document's weights have unit length.
+The scale favours n-grams that are rare (IDF) and that lean to some label (the naive-Bayes log ratio).
+Each occurrence carries an equal share of its n-gram's weight, so explanations can follow it to its tokens.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from .._util.hashing import scatter
+from .._util.jit import compiled
+from .._util.lookup import Lookup, count_keys
+from .._util.ragged import Ragged, Segments
+from .characters import read_characters
+from .tokens import Tokens
+
+ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
+_SMOOTHING = 4.0
+_LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
+
+
+class Weighting(NamedTuple):
+    """scale = IDF ** idf_power * log ratio ** ratio_power * length_discount ** n"""
+
+    idf_power: float
+    ratio_power: float
+    length_discount: float
+
+
+def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged]:
+    """[units, size] The keys of the n-grams that start at each unit, and the units' tokens.
+
+    A unit is a "word", a "char", a "syllable", or a "subword", which makes no longer n-grams.
+    """
+    wanted = tokens.not_blank(tokens.documents)  # Line breaks must not part a phrase.
+    if unit == "subword":
+        return _subword_keys(tokens, np.flatnonzero(wanted))
+    if unit == "word":
+        units, owners = tokens.lower, np.arange(len(tokens))
+    else:
+        units, owners, syllables = read_characters(tokens, pinyin=unit == "syllable")
+        if unit == "syllable":  # A character with no reading stands for itself, under another key than its own.
+            units = np.where(syllables > 0, syllables, ~units)
+    kept = wanted[owners]
+    local = tokens.documents.to_local(owners[kept])
+    return _hash(units[kept], local.segments.lengths, size), local
+
+
+def _subword_keys(tokens: Tokens, wanted: np.ndarray) -> tuple[np.ndarray, Ragged]:
+    """Every run of 3 to 5 characters within a lower-cased word that has a space at each end."""
+    orths, indexes = tokens.distinct
+    words = [f" {tokens.strings[orth][:_LONGEST_WORD].lower()} " for orth in orths]
+    codes = np.frombuffer("".join(words).encode("utf-32-le", "surrogatepass"), dtype="<u4").astype(np.uint64)
+    lengths = np.fromiter(map(len, words), np.int64, len(words))
+    runs = _hash(codes, lengths, 5)[:, 2:]
+    per_word = Segments(np.add.reduceat((runs != ABSENT).sum(1), lengths.cumsum() - lengths))
+    per_token = Segments(per_word.lengths[indexes[wanted]])
+    places = np.arange(per_token.total) + (per_word.starts[indexes[wanted]] - per_token.starts)[per_token.owners]
+    keys = runs[runs != ABSENT] >> np.uint64(2) << np.uint64(2)  # Their length bits are 0.
+    return keys[places, None], tokens.documents.to_local(wanted[per_token.owners])
+
+
+def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments) -> np.ndarray:
+    """[units, size] Each occurrence's share of its n-gram's weight in its document."""
+    return _weigh(rows.ravel(), scales.take(rows.ravel()), documents.lengths * rows.shape[1]).reshape(rows.shape)
+
+
+class Counted:
+    """Each document's distinct n-grams of one unit, and how often it has them."""
+
+    def __init__(self, batches: Sequence[Tokens], unit: str, size: int) -> None:
+        self.keys, self._counts, self._distinct = [], [], []
+        for tokens in batches:
+            keys, (_, units) = ngram_keys(tokens, unit, size)
+            repeats, first = _repeats(keys.ravel().view(np.int64), units.lengths * keys.shape[1])
+            first &= keys.ravel() != ABSENT
+            self.keys.append(keys.ravel()[first])
+            self._counts.append(1 + np.log(repeats[first], dtype=np.float32))
+            self._distinct.append(np.add.reduceat(first, units.starts * keys.shape[1], dtype=np.int64))
+
+    def matrix(self, lookup: Lookup) -> scipy.sparse.csr_array:
+        """[documents, rows] of 1 + log count."""
+        rows = np.concatenate([lookup(keys).astype(np.int32) for keys in self.keys])
+        ends = np.append(0, np.concatenate(self._distinct).cumsum()).astype(np.int32)
+        return scipy.sparse.csr_array((np.concatenate(self._counts), rows, ends), (len(ends) - 1, len(lookup)))
+
+
+def choose_ngrams(counted: Sequence[Counted], most: int) -> np.ndarray:
+    """The keys of up to `most` n-grams: those in the most documents."""
+    present = [keys for one in counted for keys in one.keys]
+    keys, frequencies = count_keys(present, least=2)
+    if len(keys) < most:  # There is room for the words and pairs that one document alone has.
+        keys, frequencies = count_keys(present)
+        useful = (frequencies > 1) | (keys % 4 < 3)
+        keys, frequencies = keys[useful], frequencies[useful]
+    return keys[np.argsort(-frequencies * 0.5 ** np.maximum(1, keys % 4), kind="stable")[:most]]
+
+
+def ngram_scales(
+    keys: np.ndarray, matrices: Sequence[scipy.sparse.csr_array], targets: np.ndarray, weighting: Weighting
+) -> np.ndarray:
+    """[1 + keys] Row 0, for unknown n-grams, counts for nothing. Nor does one that these documents lack."""
+    columns = np.column_stack([np.ones(len(targets), np.float32), np.nan_to_num(targets)])
+    presences = (scipy.sparse.csr_array((np.ones_like(m.data), m.indices, m.indptr), m.shape) for m in matrices)
+    counts: Any = sum(presence.T @ columns for presence in presences)[1:]  # type: ignore[index]
+    rarity = 1 + np.log((1 + len(targets)) / (1 + counts[:, 0]))
+    scales = rarity**weighting.idf_power * _log_ratio(counts[:, 1:]) ** weighting.ratio_power * (counts[:, 0] > 0)
+    return np.append(0, scales * weighting.length_discount ** (keys % 4).astype(np.int64)).astype(np.float32)
+
+
+def unit_vectors(
+    matrices: Sequence[scipy.sparse.csr_array], shares: Iterable[float], scales: np.ndarray
+) -> scipy.sparse.csr_array:
+    """[documents, rows] of weights. Each kind of unit has its share of a document's squared length."""
+    parts = []
+    for matrix, share in zip(matrices, shares):
+        part = scipy.sparse.csr_array(
+            (matrix.data * scales[matrix.indices], matrix.indices, matrix.indptr), matrix.shape
+        )
+        squares = scipy.sparse.csr_array((part.data**2, part.indices, part.indptr), part.shape) @ np.ones_like(scales)
+        part.data /= np.repeat(np.sqrt((squares + 1e-12) / share), np.diff(part.indptr))
+        parts.append(part)
+    return sum(parts[1:], parts[0])
+
+
+def _log_ratio(counts: np.ndarray) -> np.ndarray:
+    """The root mean square, over labels, of the log ratio of an n-gram's rate in and outside the label."""
+    prior = (counts.sum(0) + 1) / (counts.sum() + counts.shape[1] + 1)
+    inside = counts / prior + _SMOOTHING
+    outside = (counts.sum(1, keepdims=True) - counts) / (1 - prior) + _SMOOTHING
+    return 0.1 + np.sqrt(np.log(inside / outside) ** 2 @ prior)
+
+
+@compiled
+def _hash(units: Any, counts: Any, size: int) -> Any:
+    """A key's two lowest bits hold the n-gram's length, up to 3."""
+    keys = np.zeros((len(units), size), np.uint64)
+    end = 0
+    for count in counts:
+        end += count
+        for i in range(end - count, end):
+            mixed = np.uint64(0)
+            for n in range(min(size, end - i)):
+                mixed = (mixed + units[i + n] + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
+                mixed ^= mixed >> np.uint64(32)
+                keys[i, n] = mixed << np.uint64(2) | np.uint64(min(n + 1, 3))
+    return keys
+
+
+@compiled
+def _repeats(keys: Any, counts: Any) -> tuple[Any, Any]:
+    """How often each key stands in its own document, and whether this is its first place there."""
+    first_place, repeats = np.empty(len(keys), np.int64), np.zeros(len(keys), np.int32)
+    start = 0
+    for count in counts:
+        mask = 63
+        while mask < 2 * count:
+            mask = 2 * mask + 1
+        slots = np.full(mask + 1, -1, np.int32)
+        for i in range(start, start + count):
+            slot = scatter(keys[i]) & mask
+            while slots[slot] >= 0 and keys[slots[slot]] != keys[i]:
+                slot = (slot + 1) & mask
+            if slots[slot] < 0:
+                slots[slot] = i
+            first_place[i] = slots[slot]
+            repeats[slots[slot]] += 1
+        start += count
+    first = np.empty(len(keys), np.bool_)
+    for i in range(len(keys)):
+        repeats[i], first[i] = repeats[first_place[i]], first_place[i] == i
+    return repeats, first
+
+
+@compiled
+def _weigh(rows: Any, values: Any, counts: Any) -> Any:
+    """Turns `values` from the occurrences' scales into their shares of the weights."""
+    repeats, _ = _repeats(rows, counts)
+    start = 0
+    for count in counts:
+        squares = 1e-12
+        for i in range(start, start + count):
+            if repeats[i] > 1 and values[i]:
+                values[i] *= (1 + np.log(repeats[i])) / repeats[i]
+            squares += repeats[i] * values[i] * values[i]
+        norm = np.sqrt(squares)
+        for i in range(start, start + count):
+            values[i] /= norm
+        start += count
+    return values

@@ -1,0 +1,114 @@
+"""The sentence rule, for English-like and Chinese text under any tokenizer.
+
+Each token becomes one letter, and a sentence is `w[^TB]*(T[TC]*|B)[SB]*` over the letters:
+
+    T  ends a sentence: . ! ? 。 …      B  a blank line or <br>       w  anything else
+    C  a closing quote or bracket       S  other whitespace
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from .._util.jit import compiled
+from .._util.ragged import Ragged, Segments
+from ..errors import HanError
+from .tokens import Tokens
+
+_T, _C, _B, _S, _W, _ELLIPSIS, _POINT, _QUOTE, _NAME, _LOWER, _ALPHANUMERIC = b"TCBSwepqnla"
+_OUTSIDE, _INSIDE, _CLOSING, _TRAILING = range(4)  # Before the w, and in each starred part of the expression.
+
+# Kinds of token. Those in lower case depend on their neighbours before they become one of the five letters.
+_KINDS = re.compile(
+    r"""(?P<B>\s*(?:\n\s*\n|\r\s*\r|\u2029)\s*|(?i:<br\s*/?>|.*<br)|/>)
+    |(?P<S>\s+)
+    |(?P<ellipsis>\.{2,}|…+)
+    |(?P<point>[.!?．]+)
+    |(?P<T>[.!?。！？｡．؟।‼⁇⁈⁉]+)
+    |(?P<C>[)\]}”’»」』）】》〉〕］]+)
+    |(?P<quote>["']+)
+    |(?P<name>[A-Z][a-z].*)
+    |(?P<lower>[a-z].*)
+    |(?P<alphanumeric>[A-Z0-9０-９].*)""",
+    re.VERBOSE,
+)
+
+
+_known_kinds: dict[int, int] = {}
+_MAX_KNOWN_KINDS = 100_000
+
+
+def _kinds(tokens: Tokens) -> np.ndarray:
+    def classify(orth: int) -> int:
+        match = _KINDS.fullmatch(tokens.strings[orth][:100])
+        kind = ord(match.lastgroup[0]) if match and match.lastgroup else ord("w")
+        if len(_known_kinds) < _MAX_KNOWN_KINDS:
+            _known_kinds[orth] = kind
+        return kind
+
+    orths, places = tokens.distinct
+    return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.uint8)[places]
+
+
+def rule_starts(tokens: Tokens) -> np.ndarray:
+    """[tokens] True where the rule starts a sentence."""
+    return _starts(_kinds(tokens), tokens.spaces, tokens.documents.lengths)
+
+
+@compiled
+def _starts(kinds: Any, spaces: Any, lengths: Any) -> Any:
+    starts, end = np.zeros(len(kinds), np.bool_), 0
+    for length in lengths:
+        first, end = end, end + length
+        starts[first], state, quotes = True, _OUTSIDE, 0
+        for i in range(first, end):
+            quotes += kinds[i] == _QUOTE
+            letter = _letter(kinds, spaces, i, first, end, quotes % 2 == 0)
+            if state == _INSIDE:
+                state = _CLOSING if letter == _T else _TRAILING if letter == _B else _INSIDE
+            elif state != _OUTSIDE and letter in (_S, _B):
+                state = _TRAILING
+            elif not (state == _CLOSING and letter in (_T, _C)):
+                starts[i] |= state != _OUTSIDE
+                state = _INSIDE if letter == _W else _OUTSIDE
+    return starts
+
+
+@compiled
+def _letter(kinds: Any, spaces: Any, i: int, first: int, end: int, even_quotes: bool) -> int:
+    kind = kinds[i]
+    if kind in (_T, _B, _S, _C):
+        return kind
+    before, after = kinds[i - 1] if i > first else _S, kinds[i + 1] if i + 1 < end else _S
+    glued_left = before != _S and before != _B and not spaces[i - 1]
+    glued_right = after != _S and after != _B and not spaces[i]
+    if kind == _POINT:  # Character tokenizers split 6.5 and www.example.com at their points.
+        between_letters = before in (_NAME, _LOWER, _ALPHANUMERIC) and after in (_LOWER, _ALPHANUMERIC)
+        return _W if glued_left and glued_right and between_letters else _T
+    if kind == _ELLIPSIS:
+        return _W if after == _LOWER else _T
+    # With no space on either side, as in Chinese, every second straight quote closes.
+    return _C if kind == _QUOTE and glued_left and (even_quotes or not glued_right) else _W
+
+
+def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) -> Ragged:
+    """Tokens in each sentence. One of more than `longest` tokens is cut into even pieces."""
+    marked = tokens.given_starts != 0
+    marked[tokens.documents.starts] = tokens.documents.lengths == 1
+    annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule")
+    if source == "doc" and not annotated.all():
+        raise HanError(
+            'The model has sentences = "doc", but a Doc has no sentence boundaries. Put a component that '
+            "sets them before the classifier and in training.annotating_components, or use "
+            'sentences = "auto".'
+        )
+    starts = tokens.given_starts == 1
+    if not annotated.all():
+        starts = np.where(np.repeat(annotated, tokens.documents.lengths), starts, rule_starts(tokens))
+    starts[tokens.documents.starts] = True
+    lengths = np.diff(np.flatnonzero(starts), append=len(tokens))
+    pieces = -(-lengths // (longest or len(tokens)))
+    place = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
+    lengths = (np.repeat(lengths, pieces) + place) // np.repeat(pieces, pieces)
+    return Ragged(lengths, tokens.documents.to_local(Segments(lengths).starts).segments)

@@ -1,0 +1,55 @@
+"""A batch of documents as flat arrays, from which every feature is computed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
+from spacy.strings import StringStore
+from spacy.tokens import Doc
+
+from .._util.hashing import distinct
+from .._util.ragged import Ragged, Segments
+
+COLUMNS = [ORTH, LOWER, SPACY, SENT_START, IS_SPACE]
+
+
+class Tokens:
+    """The tokens of one or more non-empty documents."""
+
+    def __init__(self, tokens: Ragged, strings: StringStore) -> None:
+        """`tokens` starts with `COLUMNS`."""
+        (table, self.documents), self.strings = tokens, strings
+        self.lower = table[:, 1].copy()
+        self.spaces = table[:, 2].astype(bool)
+        # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
+        self.given_starts = table[:, 3].astype(np.int8)
+        self.blank = table[:, 4].astype(bool)
+        self.shared: dict[Any, Any] = {}
+        """Work that several branches need, done once."""
+        self._orths = table[:, 0].copy()
+
+    @classmethod
+    def of(cls, docs: Sequence[Doc]) -> "Tokens":
+        return cls(Ragged.join([doc.to_array(COLUMNS) for doc in docs]), docs[0].vocab.strings)
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    @cached_property
+    def distinct(self) -> tuple[list[int], np.ndarray]:
+        """The hashes of the distinct texts, and each token's index among them."""
+        orths, indexes = distinct(self._orths)
+        return orths.tolist(), indexes.astype(np.int32)
+
+    def texts(self) -> np.ndarray:
+        """[tokens] of str."""
+        orths, indexes = self.distinct
+        return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes]
+
+    def not_blank(self, segments: Segments) -> np.ndarray:
+        """[tokens] False for whitespace. A segment of whitespace alone keeps its first token, so none is empty."""
+        kept = ~self.blank
+        kept[segments.starts] |= ~np.logical_or.reduceat(kept, segments.starts)
+        return kept

@@ -1,1 +1,0 @@
-"""The public functions that train, from data to a pipeline."""

@@ -1,0 +1,107 @@
+"""Choosing a GPU, as far as a CPU can check it, and the checks that need one."""
+
+import json
+import subprocess
+import sys
+from types import ModuleType
+
+import numpy as np
+import pytest
+import spacy
+import torch
+from helpers import FAST, SAMPLES, han, make_rows, scores
+
+import spacy_han
+from spacy_han.nn import precision
+from spacy_han.pipeline import devices, workers
+from spacy_han.pipeline.components import find_classifier
+
+
+@pytest.mark.parametrize("error", ["ImportError('libcudart.so.12: cannot open')", "RuntimeError('libcudart')"])
+def test_a_cupy_that_cannot_load(error, tmp_path, monkeypatch):
+    (tmp_path / "cupy.py").write_text(f"raise {error}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    output = han("train", SAMPLES / "tickets.csv", tmp_path / "out", "--gpu-id", 0, fails=True)
+    assert "cannot load" in output and "libcudart" in output
+
+
+def test_a_cupy_that_cannot_use_the_device(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", ModuleType("cupy"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("thinc.util.has_cupy", False)
+    with pytest.raises(spacy_han.HanError, match="CuPy cannot use the GPU"):
+        devices.use_gpu(0)
+
+
+def test_apples_gpu_is_refused_or_left_to_other_components(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "get_torch_default_device", lambda: torch.device("mps"))
+    with pytest.raises(spacy_han.HanError, match="Apple"):
+        devices.use_gpu(0)
+    with pytest.warns(UserWarning, match="Apple"):
+        assert devices.current_device().type == "cpu"
+
+
+def test_every_task_of_a_worker_selects_the_gpu(tickets, monkeypatch):
+    selected = []
+    monkeypatch.setattr(workers, "use_gpu", selected.append)
+    monkeypatch.setattr("spacy_han.pipeline.loading.use_gpu", selected.append)
+    job = workers.Job(workers.AnyScorer, str(tickets / "model-best"), None, 1, 0)
+    for _ in range(2):
+        workers._score(job, [("Late.", None)])
+    assert selected == [1, 1, 1]  # For loading, and for each task.
+
+
+def test_tf32_is_off_until_the_last_pass_ends():
+    def setting():
+        return getattr(precision._OWNER, precision._NAME)
+
+    usual, first, second = setting(), precision.full_precision(), precision.full_precision()
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    assert setting() in ("ieee", False)
+    second.__exit__(None, None, None)
+    assert setting() == usual and torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.slow
+def test_one_import_stands_in_for_the_entry_points(tickets):
+    code = """
+import importlib.metadata, json, sys
+ours = [(one.group, one.name) for one in importlib.metadata.distribution("spacy-han").entry_points]
+importlib.metadata.entry_points = lambda **_: importlib.metadata.EntryPoints([])
+import spacy, spacy_han.register
+for group, name in ours:
+    assert group == "spacy_cli" or name in getattr(spacy.registry, group.removeprefix("spacy_")).get_all(), name
+print(json.dumps(spacy.load(sys.argv[1])("Late.").cats))
+"""
+    printed = subprocess.run([sys.executable, "-c", code, tickets / "model-best"], stdout=subprocess.PIPE, check=True)
+    assert json.loads(printed.stdout) == pytest.approx(spacy.load(tickets / "model-best")("Late.").cats)
+
+
+@pytest.mark.gpu
+def test_the_encoder_branch_and_distilling_on_a_device(tiny_encoder, tmp_path):
+    rows = [(text, label) for text, (label,) in make_rows("en", 80)]
+    teacher = spacy_han.train(rows, encoder=tiny_encoder, out=tmp_path / "teacher", gpu_id=0, overrides=FAST)
+    texts = [text for text, _ in make_rows("en", 400, seed=3)]
+    student = spacy_han.distill(teacher, texts, out=tmp_path / "student", gpu_id=0, overrides=FAST)
+    for name, nlp in ("teacher", teacher), ("student", student):
+        assert all(tensor.is_cuda for tensor in find_classifier(nlp).classifier.state_dict().values())
+        on_cpu = spacy.load(tmp_path / name / "model-best")
+        np.testing.assert_allclose(scores(nlp(texts[0])), scores(on_cpu(texts[0])), atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name, count", [("flat", 70_000), ("flat", 140_000), ("han", 70_000)])
+def test_long_documents_and_batches_on_a_device(name, count, trained, tmp_path, request):
+    text = {"flat": "好", "han": "film. "}[name] * count
+    trained(name).to_disk(tmp_path)
+    expected = spacy_han.explain(trained(name), text, "pos")
+    request.addfinalizer(spacy.require_cpu)
+    spacy.require_gpu()
+    nlp = spacy.load(tmp_path)
+    np.testing.assert_allclose(spacy_han.explain(nlp, text, "pos").token_scores, expected.token_scores, atol=1e-3)
+    texts = [text for text, _ in make_rows(nlp.lang, 64)]
+    np.testing.assert_allclose(list(map(scores, nlp.pipe(texts))), [scores(nlp(one)) for one in texts], atol=1e-5)

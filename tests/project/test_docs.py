@@ -1,0 +1,84 @@
+"""The manual: its examples run, its links lead somewhere, and its account of the code is true."""
+
+import ast
+import inspect
+import re
+import shlex
+from importlib.metadata import distribution
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, han
+from spacy.cli import app
+from typer.testing import CliRunner
+
+from spacy_han.model.branches import encoder
+from spacy_han.pipeline import schedule
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BUILDERS = [entry for entry in distribution("spacy-han").entry_points if entry.name.startswith("spacy-han.")]
+
+
+def run_examples(page):
+    names, count = {}, 0
+    for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+        count += 1
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else []:
+            command, _, target = line.partition(" > ")
+            program, *arguments = shlex.split(command, comments=True)
+            result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+            assert program == "spacy" and result.exit_code == 0, result.output
+            if target:
+                Path(target).write_text(result.stdout, "utf-8")
+    return count
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::spacy_han.errors.HanWarning")
+def test_the_examples_run(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder, "ENGLISH", [str(tiny_encoder)])  # The real ones would take minutes.
+    monkeypatch.setattr(schedule, "_MAX_EPOCHS", 5)  # The samples are easy, and the pages train many times.
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "assets").symlink_to(ROOT / "assets")
+    assert sum(map(run_examples, PAGES)) >= 10
+    assert "delivery" in han("explain", "steps/model-best", "The parcel is late.")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("entry", BUILDERS, ids=lambda entry: entry.name)
+def test_every_setting_is_in_its_docstring_and_its_own_part_of_the_manual(entry):
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    own = re.findall(rf"^#+ `{entry.name}`\n(.*?)^#|^(\| `{entry.name}`.*?)$", manual + "\n#", re.S | re.M)
+    section = "".join(map("".join, own))
+    if "exclusive_classes" in inspect.signature(entry.load()).parameters:
+        section += manual.split("## Settings of both classifiers")[1].split("\n#")[0]
+    docstring = inspect.getdoc(entry.load())
+    assert section and docstring
+    for name in inspect.signature(entry.load()).parameters:
+        assert f"`{name}`" in section and f"\n{name}: " in docstring, name
+
+
+def test_imports_follow_the_layout():
+    table = (ROOT / "docs" / "layout.md").read_text("utf-8").split("| --- | --- |\n")[1].split("\n\n")[0]
+    rows = {name: i for i, row in enumerate(table.splitlines()) for name in re.findall(r"`(\w+)", row.split("|")[1])}
+    for path in set((ROOT / "spacy_han").rglob("*.py")) - {ROOT / "spacy_han" / "__init__.py"}:
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1])).split(".")
+                if module[0] == "spacy_han":
+                    for part in set(module[1:2] or [alias.name for alias in node.names]) - {parts[1]}:
+                        assert rows[part] < max(1, rows[parts[1]]), (path, part)
+                assert parts[1] != "nn" or module[0] not in ("spacy", "thinc"), path

@@ -1,0 +1,110 @@
+"""Files from earlier releases open whole, and their commands still run. The fixtures are never regenerated."""
+
+import gzip
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import spacy
+import srsly
+import typer
+from helpers import ROOT, han, make_rows, scores
+from spacy.tokens import DocBin
+
+import spacy_han
+from spacy_han.cli import app
+from spacy_han.errors import HanError
+from spacy_han.io import docbins
+from spacy_han.pipeline import shim
+from spacy_han.pipeline.reader import Corpus
+from spacy_han.pipeline.workers import Workers
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["han", "bilstm", "transformer"])
+def test_pipelines_and_their_stored_attention(name):
+    if name == "transformer":
+        pytest.importorskip("spacy_transformers")
+    nlp = spacy.load(FIXTURES / "v1" / name)
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v1" / f"{name}.spacy").get_docs(nlp.vocab))
+    assert len(stored) == 2
+    for doc in stored:
+        now = nlp(doc.text)
+        np.testing.assert_allclose([*scores(now), *now._.attention], [*scores(doc), *doc._.attention], atol=1e-5)
+        assert [span.text for span in now._.attention_sents] == [span.text for span in doc._.attention_sents]
+
+
+def test_a_pipeline_with_an_encoder_and_its_stored_decisions():
+    pytest.importorskip("transformers")
+    nlp = spacy.load(FIXTURES / "v1" / "few")
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v1" / "few.spacy").get_docs(nlp.vocab))
+    assert [doc._.decision for doc in stored] == ["pos", None]
+    for doc, now in zip(stored, nlp.pipe(doc.text for doc in stored)):
+        np.testing.assert_allclose([*scores(now), now._.confidence], [*scores(doc), doc._.confidence], atol=1e-5)
+        assert now._.decision == doc._.decision
+
+
+def test_pickled_classifiers():
+    nlp = spacy.load(FIXTURES / "v1" / "han")
+    expected = nlp("The parcel is late.").cats
+    nlp.get_pipe("textcat").model.shims[0] = pickle.loads((FIXTURES / "v1" / "han-shim.pickle").read_bytes())
+    assert nlp("The parcel is late.").cats == pickle.loads(pickle.dumps(nlp))("The parcel is late.").cats == expected
+
+
+def unpickle(name):
+    return pickle.loads(gzip.decompress((FIXTURES / "v2" / f"{name}.pickle.gz").read_bytes()))
+
+
+@pytest.mark.parametrize("name", ["han", "multi", "bilstm", "few", "folder"])
+def test_the_second_releases_pipelines_and_their_stored_decisions(name):
+    nlp, name = (spacy.load(FIXTURES / "v2" / "han"), "han") if name == "folder" else (unpickle(name), name)
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v2" / f"{name}.spacy").get_docs(nlp.vocab))
+    assert any(doc._.decision for doc in stored)
+    for doc, now in zip(stored, nlp.pipe(doc.text for doc in stored)):
+        np.testing.assert_allclose(*([*scores(d), d._.confidence, *d._.attention] for d in (now, doc)), atol=1e-5)
+        assert now._.decision == doc._.decision
+
+
+def test_a_pickled_estimator():
+    estimator, expected = unpickle("estimator")
+    np.testing.assert_allclose(estimator.predict_proba(["a superb film", "an awful night"]), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:There are only")
+def test_a_teachers_kept_answers_and_its_students_checkpoint(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES / "v2" / "run", tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(Workers, "score", lambda self, scorer, name, batches: (1 / 0 for _ in batches))
+    texts = [text for text, _ in make_rows("en", 40, seed=3)]
+    student = spacy_han.distill(FIXTURES / "v2" / "han", texts, out=tmp_path, extra_text=0, resume=True)
+    assert student.meta["performance"]["held_out_texts"] == 2
+
+
+def test_docbins():
+    examples = list(Corpus(FIXTURES / "v1" / "given.spacy")(spacy.blank("en")))
+    assert [len(list(example.predicted.sents)) for example in examples] == [3, 2, 1]
+    assert examples[0].reference.cats == {"1": 0, "6": 0, "10": 1}
+
+
+def test_checkpoints(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES / "v1" / "run", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    output = han("train", "unused.csv", ".", "--resume")
+    assert "step      8" in output and "step      4" not in output
+
+
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_every_released_flag_is_still_there(release):
+    commands = typer.main.get_command(app).commands
+    for name, flags in srsly.read_json(FIXTURES / release / "flags.json").items():
+        assert set(flags.split()) <= {flag for parameter in commands[name].params for flag in parameter.opts}
+
+
+def test_newer_formats_are_refused(monkeypatch):
+    monkeypatch.setattr(shim, "FORMAT", 0)
+    monkeypatch.setattr(docbins, "FORMAT", 0)
+    with pytest.raises(HanError, match="format 1.*Upgrade"):
+        spacy.load(FIXTURES / "v1" / "han")
+    with pytest.raises(HanError, match="newer"):
+        docbins.load_docbin(FIXTURES / "v1" / "given.spacy")

@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 
 # Uses the active environment, since it needs CuPy and a CUDA build of PyTorch. DATA holds the corpora.
 gpu:
-	$(PYTHON) -c "import typer, spacy_han.cli.console as c, spacy_han.bridge.devices as d; typer.run(c.on_console(lambda: d.use_gpu(0)))"
+	$(PYTHON) -c "import typer, spacy_han.cli.console as c, spacy_han.pipeline.devices as d; typer.run(c.on_console(lambda: d.use_gpu(0)))"
 	$(PYTHON) -m pytest -m gpu
 	$(PYTHON) benchmarks/gpu.py $(DATA)
 

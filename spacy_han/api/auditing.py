@@ -18,9 +18,9 @@ from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Record, in_batches, list_places
 from ..io.results import Result, Results
-from ..pipeline.predictor import Scorer, texts_of
 from ..report.metrics import decide
 from ..report.phrases import top_phrases
+from ..scoring.scorer import Scorer, texts_of
 from ..training import preparation
 from ..training.folder import RunFolder
 from ..training.loop import resolve_training, run_loop

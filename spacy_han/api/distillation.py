@@ -20,10 +20,10 @@ from ..labels.spelling import label_key, true_labels
 from ..model.branches.encoder import encoder_of
 from ..pipeline.components import classifiers
 from ..pipeline.loading import Model
-from ..pipeline.predictor import AnyScorer, Scorer, texts_of
-from ..pipeline.workers import Workers
 from ..report.metrics import decide
 from ..report.terminal import format_distillation
+from ..scoring.scorer import AnyScorer, Scorer, texts_of
+from ..scoring.workers import Workers
 from ..teachers.answers import Answers, Teacher, encoder_vectors, splice_texts
 from ..training import preparation
 from ..training.calibration import check_precision

@@ -22,10 +22,10 @@ from ..io.options import ReadOptions
 from ..io.records import Record, in_batches
 from ..labels.spelling import label_key, sort_labels
 from ..pipeline.loading import Model
-from ..pipeline.predictor import Scorer, texts_of
 from ..report.heatmap import View, check_report_outputs, inline_frame, render_report
 from ..report.metrics import abstention_metrics, are_right, compute_metrics, decide, paired_difference, write_metrics
 from ..report.terminal import format_metrics
+from ..scoring.scorer import Scorer, texts_of
 from .boundary import public
 
 _MISTAKES_SHOWN = 20

@@ -9,7 +9,7 @@ from ..explanation.drivers import find_drivers
 from ..io.data import sample
 from ..io.options import ReadOptions
 from ..io.schema import NoLabelColumn
-from ..pipeline.predictor import Scorer
+from ..scoring.scorer import Scorer
 
 _DOCUMENTS_FOR_DRIVERS = 2000
 

@@ -14,9 +14,9 @@ from ..io.outputs import Fields
 from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..pipeline.loading import Model
-from ..pipeline.predictor import Scored, Scorer
-from ..pipeline.workers import Workers
 from ..report.metrics import decide
+from ..scoring.scorer import Scored, Scorer
+from ..scoring.workers import Workers
 from .boundary import public
 
 _MANY_LABELS = 20

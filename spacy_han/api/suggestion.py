@@ -22,9 +22,9 @@ from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..model.branches.encoder import encoder_of
 from ..pipeline.loading import Model
-from ..pipeline.predictor import Scorer
-from ..pipeline.workers import Workers
 from ..report.metrics import decide
+from ..scoring.scorer import Scorer
+from ..scoring.workers import Workers
 from ..text.ngrams import Counted, Weighting, choose_ngrams, ngram_scales, unit_vectors
 from ..text.tokens import Tokens
 from .boundary import public

@@ -10,9 +10,9 @@ from spacy.language import Language
 from ..errors import HanError, log, warn
 from ..io.options import ReadOptions
 from ..pipeline.loading import Model
-from ..pipeline.predictor import Scorer
 from ..report.metrics import write_metrics
 from ..report.terminal import format_metrics
+from ..scoring.scorer import Scorer
 from ..training import preparation
 from ..training.calibration import check_precision, describe_abstention
 from ..training.folder import RunFolder

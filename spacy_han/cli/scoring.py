@@ -99,9 +99,9 @@ def explain(
     from ..api.explaining import Selection, read_for_explaining
     from ..explanation.results import explain_many, view_of
     from ..io.opening import NOT_TEXT
-    from ..pipeline.predictor import Scorer
     from ..report.heatmap import check_report_outputs, render_heatmaps
     from ..report.terminal import format_drivers, format_explanation, format_summaries
+    from ..scoring.scorer import Scorer
 
     if (text is None) == (input is None):
         raise HanError("Give either a TEXT to explain, or --input FILE.")

@@ -95,7 +95,7 @@ def calibrate(
     **reading: Any,
 ) -> None:
     """Fit temperature, branch weights and thresholds, after plain `spacy train` or on new data."""
-    from ..pipeline.predictor import Scorer
+    from ..scoring.scorer import Scorer
     from ..training.calibration import check_precision
     from ..training.recalibration import calibrate_saved
 
@@ -115,7 +115,7 @@ def package(
     component: flags.Component = None,
 ) -> None:
     """Build an installable wheel with `spacy package`. It accepts later releases of spacy-han."""
-    from ..pipeline.predictor import Scorer
+    from ..scoring.scorer import Scorer
     from ..training.packaging import build_wheel
 
     loads_as, wheel = build_wheel(Scorer(model, component).nlp, model, out_dir, name, version)

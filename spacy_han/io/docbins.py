@@ -20,7 +20,7 @@ from spacy.vocab import Vocab
 
 from ..errors import HanError
 from ..labels.spelling import is_distribution
-from ..model.feature_cache import Notes
+from ..text.feature_cache import Notes
 from .opening import open_binary, suffix
 from .tables import PART_NAMES, in_part
 

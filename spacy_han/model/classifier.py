@@ -21,8 +21,8 @@ from ..nn.losses import balanced_weights, probabilities
 from ..nn.mode import Mode
 from ..nn.precision import full_precision
 from ..nn.tensors import extend
+from ..text.feature_cache import get_notes
 from ..text.tokens import Tokens
-from .feature_cache import get_notes
 from .protocols import Attention, Batch, Branch, BranchSettings, Features, PartSettings, Setup
 
 _TOKENS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 18}

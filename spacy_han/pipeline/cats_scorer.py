@@ -10,7 +10,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 
 from ..decisions.mixing import fit_mix, target_matrix
-from ..model.feature_cache import get_notes
+from ..text.feature_cache import get_notes
 
 
 def create_scorer_v1() -> Callable[..., dict[str, Any]]:

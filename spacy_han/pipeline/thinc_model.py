@@ -12,10 +12,10 @@ from thinc.util import convert_recursive, is_xp_array
 from .._util.ragged import Segments
 from ..errors import HanError
 from ..model.classifier import Classifier, ClassifierSettings, Outputs
-from ..model.feature_cache import get_notes
 from ..model.protocols import Attention, Batch, PartSettings, Setup
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
+from ..text.feature_cache import get_notes
 from ..text.tokens import Tokens
 from .attention import register_extensions, store_attention
 from .decisions import store_decision

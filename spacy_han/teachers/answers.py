@@ -21,8 +21,8 @@ from .._util.progress import progress_bar
 from ..errors import HanError
 from ..io.records import Record, in_batches
 from ..model.branches.encoder import EncoderBranch
-from ..pipeline.predictor import AnyScorer
-from ..pipeline.workers import Workers
+from ..scoring.scorer import AnyScorer
+from ..scoring.workers import Workers
 from ..text.tokens import Tokens
 
 _TEXTS_PER_FILE = 256

@@ -12,7 +12,7 @@ from ..api.boundary import random_state_restored
 from ..errors import HanError
 from ..pipeline.devices import use_gpu
 from ..pipeline.loading import Model
-from ..pipeline.predictor import Scorer
+from ..scoring.scorer import Scorer
 from .folder import RunFolder
 from .preparation import Plan
 from .ranks import Ranks, join_ranks

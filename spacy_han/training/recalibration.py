@@ -8,7 +8,7 @@ from .._util.files import replacing
 from ..decisions.mixing import Fit
 from ..io.data import sample
 from ..io.records import Record, make_doc
-from ..pipeline.predictor import Scorer
+from ..scoring.scorer import Scorer
 from .calibration import ask_for_precision, calibrate, describe_abstention
 
 _MAX_ROWS = 20_000

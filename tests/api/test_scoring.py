@@ -20,9 +20,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
 from spacy_han import predict
-from spacy_han.pipeline import predictor as scorer
-from spacy_han.pipeline import workers
 from spacy_han.report.metrics import compute_metrics, wilson_interval
+from spacy_han.scoring import scorer, workers
 
 
 @pytest.fixture

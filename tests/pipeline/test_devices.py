@@ -13,8 +13,9 @@ from helpers import FAST, SAMPLES, han, make_rows, scores
 
 import spacy_han
 from spacy_han.nn import precision
-from spacy_han.pipeline import devices, workers
+from spacy_han.pipeline import devices
 from spacy_han.pipeline.components import find_classifier
+from spacy_han.scoring import workers
 
 
 @pytest.mark.parametrize("error", ["ImportError('libcudart.so.12: cannot open')", "RuntimeError('libcudart')"])

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import spacy_han
 from spacy_han.nn.kernels import threads
-from spacy_han.pipeline import predictor as scorer
+from spacy_han.scoring import scorer
 from spacy_han.text import piece_cache as pieces
 
 TOKENIZER = {"@tokenizers": "spacy-han.Tokenizer.v1"}

@@ -26,11 +26,11 @@ from spacy.training import Example
 from thinc.api import SGD, Adam, RAdam
 
 from spacy_han.errors import HanError
-from spacy_han.model.feature_cache import get_notes
 from spacy_han.nn.embeddings import Table
 from spacy_han.nn.mode import Mode
 from spacy_han.pipeline import updates
 from spacy_han.pipeline.reader import Corpus
+from spacy_han.text.feature_cache import get_notes
 
 
 @pytest.mark.parametrize("name", ["han", "han-cnn", "flat"])

@@ -18,7 +18,7 @@ from spacy_han.errors import HanError
 from spacy_han.io import docbins
 from spacy_han.pipeline import shim
 from spacy_han.pipeline.reader import Corpus
-from spacy_han.pipeline.workers import Workers
+from spacy_han.scoring.workers import Workers
 
 FIXTURES = ROOT / "tests" / "fixtures"
 

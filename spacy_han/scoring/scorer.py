@@ -20,11 +20,11 @@ from ..io.options import ReadOptions
 from ..io.records import Record, make_doc
 from ..io.tables import GivenTokens
 from ..labels.spelling import as_numbers, label_key, merge_labels, true_labels
+from ..pipeline.components import find_classifier
+from ..pipeline.decisions import get_confidence
+from ..pipeline.loading import Model, load_pipeline
 from ..text.piece_cache import PieceCache
 from ..text.tokens import Tokens
-from .components import find_classifier
-from .decisions import get_confidence
-from .loading import Model, load_pipeline
 
 Text = tuple[str, GivenTokens | None]
 

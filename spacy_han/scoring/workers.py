@@ -20,9 +20,9 @@ from spacy.language import Language
 from ..errors import HanError, require_extra
 from ..io.records import Record
 from ..nn.kernels.threads import usable_threads
-from .devices import use_gpu
-from .loading import Model
-from .predictor import AnyScorer, Scored, Text, texts_of
+from ..pipeline.devices import use_gpu
+from ..pipeline.loading import Model
+from .scorer import AnyScorer, Scored, Text, texts_of
 
 _BATCHES_PER_WORKER = 3
 _loading = threading.Lock()

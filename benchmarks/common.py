@@ -7,6 +7,8 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from hashlib import blake2b
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -24,10 +26,20 @@ from spacy_han.training.run import initialize
 Rows = list[dict[str, Any]]
 
 
+def code_version() -> str:
+    """A digest of the package and its configs, so that kept results are never another version's."""
+    files = [
+        path for name in ("spacy_han", "spacy_han.configs") for path in Path(find_spec(name).origin).parent.rglob("*")
+    ]
+    sources = sorted(path.read_bytes() for path in files if path.suffix in (".py", ".cfg"))
+    return blake2b(b"".join(sources), digest_size=5).hexdigest()
+
+
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="a folder with CORPUS/train.jsonl.gz and so on")
-    parser.add_argument("--work", type=Path, default=Path(__file__).parent / "runs", help="for models and results")
+    work = Path(__file__).parent / "runs" / code_version()
+    parser.add_argument("--work", type=Path, default=work, help="for models and results; by default new for new code")
     return parser
 
 

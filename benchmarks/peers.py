@@ -16,7 +16,7 @@ from spacy.util import minibatch
 from tasks import Task
 from thinc.api import Config
 
-from spacy_han.report.metrics import decide
+from spacy_han.labels.space import LabelSpace
 
 Predictor = Callable[[list[str]], np.ndarray]
 """Texts to a [texts, labels] matrix of decisions."""
@@ -43,7 +43,7 @@ def dev_score(task: Task, predictor: Predictor) -> float:
 def pipeline_predictor(task: Task, nlp: Language) -> Predictor:
     def predict(texts: list[str]) -> np.ndarray:
         scores = [[doc.cats.get(label, 0) for label in task.labels] for doc in nlp.pipe(texts, batch_size=64)]
-        return decide(np.array(scores), not task.multi_label)
+        return LabelSpace(tuple(task.labels), not task.multi_label).predict(np.array(scores))
 
     return predict
 
@@ -63,7 +63,7 @@ def svm(task: Task, folder: Path) -> tuple[Predictor, int]:
 
     def decisions(model: OneVsRestClassifier, features: object) -> np.ndarray:
         margins = model.decision_function(features)
-        return margins >= 0 if task.multi_label else decide(margins, True)
+        return margins >= 0 if task.multi_label else LabelSpace(tuple(task.labels), True).predict(margins)
 
     best = None
     for longest in 1, 2:
@@ -91,7 +91,7 @@ def fasttext(task: Task, folder: Path) -> tuple[Predictor, int]:
             scores = np.zeros((len(texts), len(task.labels)))
             for row, names, values in zip(scores, *model.predict(list(map(tokens, texts)), k=-1)):
                 row[[int(name.removeprefix("__label__")) for name in names]] = values
-            return decide(scores, not task.multi_label)
+            return LabelSpace(tuple(task.labels), not task.multi_label).predict(scores)
 
         return predict
 

@@ -6,6 +6,7 @@ spaCy imports this package in every process, so each function's module loads onl
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._old_names import find_old_names
 from .about import __version__
 from .errors import HanError
 from .pipeline.attention import get_attention, register_extensions
@@ -46,6 +47,7 @@ _MODULES = {
 }
 
 register_extensions()
+find_old_names()
 
 
 def __getattr__(name: str) -> Any:

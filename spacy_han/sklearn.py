@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
 from .api.prediction import predict  # noqa: E402
 from .api.training import train  # noqa: E402
-from .labels.spelling import label_key, spelling
+from .labels.spelling import label_key, spelling  # noqa: E402
 
 __all__ = ["HanClassifier"]
 

@@ -11,7 +11,7 @@ from .jit import compiled
 def distinct(keys: Any) -> tuple[Any, Any]:
     """The distinct keys in order of appearance, and each key's index among them. Faster than sorting."""
     mask = 63
-    while mask < len(keys) + len(keys) // 4:
+    while mask < 2 * len(keys):
         mask = 2 * mask + 1
     slots, found, indexes, count = (
         np.full(mask + 1, -1, np.int32),

@@ -1,7 +1,6 @@
 """From 64-bit keys to rows of a table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,32 +30,6 @@ class Lookup:
     def __call__(self, keys: np.ndarray) -> np.ndarray:
         flat = np.ascontiguousarray(keys, dtype=np.uint64).ravel()
         return _find(flat, self.keys, self._slots, self.spare).reshape(keys.shape)
-
-
-@dataclass
-class Vocabulary:
-    """All that a classifier's shape depends on besides its settings. It is saved with the weights."""
-
-    facts: dict[str, Any] = field(default_factory=dict)
-    """JSON values."""
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-
-    @property
-    def labels(self) -> int:
-        return self.facts["labels"]
-
-    def set_lookup(self, name: str, keys: np.ndarray, spare: int) -> None:
-        self.arrays[name], self.facts[f"spare_{name}"] = keys, spare
-
-    def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int) -> np.ndarray:
-        """Lists up to `most` more keys, most frequent first. Returns the rows that have stood for them so far."""
-        lookup, (keys, _) = self.lookup(name), count_keys(batches)
-        keys = keys[lookup(keys) < lookup.spare][: max(0, most)]
-        self.arrays[name] = np.concatenate([lookup.keys, keys])
-        return lookup(keys)
-
-    def lookup(self, name: str) -> Lookup:
-        return Lookup(self.arrays[name], self.facts[f"spare_{name}"])
 
 
 def count_keys(batches: Iterable[np.ndarray], least: int = 1) -> tuple[np.ndarray, np.ndarray]:

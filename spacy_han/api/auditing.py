@@ -10,24 +10,25 @@ import numpy as np
 from spacy.language import Language
 
 from .._util.progress import progress_bar
-from ..decisions.held_out import fingerprint
-from ..decisions.mixing import target_matrix
+from ..decisions.held_out import fingerprint, split
 from ..errors import HanError, log, quietly, warn
 from ..explanation.results import explain_many
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Record, in_batches, list_places
 from ..io.results import Result, Results
-from ..report.metrics import decide
+from ..labels.spelling import Labels, is_distribution, true_labels
+from ..pipeline.components import Component
 from ..report.phrases import top_phrases
 from ..scoring.scorer import Scorer, texts_of
 from ..training import preparation
+from ..training.convert import DEFAULT_SHARE
 from ..training.folder import RunFolder
 from ..training.loop import resolve_training, run_loop
 from ..training.opening import make_plan, open_run
 from ..training.ranks import Ranks
-from ..training.run import calibrate_by_folds, count_folds, start
-from .boundary import public
+from ..training.run import calibrate_by_folds, start
+from .boundary import public_call
 
 _FOLDS = 3
 _MIN_CONFUSED_ROWS = 4
@@ -35,7 +36,7 @@ _CONFUSED_SHARE = 0.25
 _PAIRS_NAMED = 10
 
 
-@public(labels=True)
+@public_call(labels=True)
 def audit(
     data: Any,
     *,
@@ -69,11 +70,13 @@ def audit(
         plan = make_plan(config, lang, seed, overrides, encoder=encoder)
         if label_descriptions is not None:
             plan.describe_labels(label_descriptions, options)
-        preparation.write_corpus(plan, folder, rows, None, ReadOptions(), multi_label or any_multi)
+        # What is left of a large corpus may be small, and it still needs a dev set to be calibrated on.
+        dev = None if can_fold else DEFAULT_SHARE
+        preparation.write_corpus(plan, folder, rows, dev, ReadOptions(), multi_label or any_multi)
         preparation.add_word2vec(plan, folder, None)
         folder.save_config(plan.config)
 
-    any_multi = any(not isinstance(labels, dict) and len(labels) != 1 for _, labels in pairs)
+    any_multi = any(not is_distribution(record.labels) for record in records)
     found: dict[int, dict[str, Any]] = {}
     can_fold = make_plan(config, lang, seed, overrides, encoder=encoder).can_fold(
         len(records), sum(len(record.text) for record in records)
@@ -82,11 +85,13 @@ def audit(
         with open_run(None, gpu_id, resume=False) as (folder, _, own_gpu), quietly():
             prepare(folder, pairs if can_fold else [pairs[i] for i in np.setdiff1d(np.arange(len(pairs)), held)])
             nlp, component = start(folder, own_gpu)
-            scores = _scores_by_folds(nlp, component, folder) if can_fold else None
+            scores = _scores_by_folds(nlp, component) if can_fold else None
             run_loop(nlp, component, folder, Ranks())
             scorer, rows = Scorer(folder.best, component.name), [records[i] for i in held]
             if scores is None:
-                scores = np.concatenate([scorer.score(texts_of(b)).matrix(scorer.labels) for b in in_batches(rows)])
+                scores = np.concatenate(
+                    [scorer.score(texts_of(b)).over(scorer.labels).scores for b in in_batches(rows)]
+                )
             found.update(zip(held.tolist(), _judge(scorer, rows, scores)))
     truths = [tuple(sorted(scorer.truth(record))) for record in records]
     _name_conflicts(records, truths)
@@ -99,22 +104,23 @@ def audit(
     return results.deliver([[Result(records[i], found[i]) for i in order]])
 
 
-def _as_pairs(records: list[Record]) -> list[tuple[str, Any]]:
-    """A list of names says that the other labels are false, and a dict that they are unknown."""
-    return [(record.text, list(record.labels) if record.names_all else record.labels) for record in records]
+def _as_pairs(records: list[Record]) -> list[tuple[str, Labels]]:
+    """Each row names its false labels too. One that it leaves out is unknown."""
+    none = {label: 0.0 for record in records for label in record.labels}
+    return [(record.text, (none if record.complete else {}) | record.labels) for record in records]
 
 
-def _folds(records: list[Record]) -> Iterator[np.ndarray]:
-    """Copies of a text are left out together."""
-    folds = np.array([int.from_bytes(fingerprint(record.text)) % _FOLDS for record in records])
-    if len(set(folds)) < _FOLDS:
+def _folds(records: list[Record]) -> list[np.ndarray]:
+    share, truths = 1 / _FOLDS, [true_labels(record.labels) for record in records]
+    parts = np.array(split([fingerprint(r.text) for r in records], truths, dict.fromkeys("ab", share), seed=0))
+    if len(set(parts)) < _FOLDS:
         raise HanError("There are too few different texts to audit with this config. Add rows, or use the default.")
-    return (np.flatnonzero(folds == fold) for fold in range(_FOLDS))
+    return [np.flatnonzero(parts == part) for part in np.unique(parts)]
 
 
-def _scores_by_folds(nlp: Language, component: Any, folder: RunFolder) -> np.ndarray:
+def _scores_by_folds(nlp: Language, component: Component) -> np.ndarray:
     """In the corpus's own order."""
-    held_out = calibrate_by_folds(nlp, component, count_folds(nlp, folder))
+    held_out, _ = calibrate_by_folds(nlp, component)
     order = [entry.index for entry in resolve_training(nlp)["train_corpus"].entries(nlp, 0)]
     return held_out.scores[np.argsort(order)]
 
@@ -122,9 +128,9 @@ def _scores_by_folds(nlp: Language, component: Any, folder: RunFolder) -> np.nda
 def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterator[dict[str, Any]]:
     """Doubt is how far the best other label is ahead of the given one, or the worst label is from its value."""
     labels, exclusive = np.array(scorer.labels), scorer.exclusive
-    targets = target_matrix((scorer.targets(record, scorer.labels) for record in records), scorer.labels, exclusive)
+    targets = scorer.space.targets(scorer.targets(record, scorer.labels) for record in records)
     for record, own, target, chosen in progress_bar(
-        "Explaining", "rows", list(zip(records, scores, targets, decide(scores, exclusive)))
+        "Explaining", "rows", list(zip(records, scores, targets, scorer.space.predict(scores)))
     ):
         given, gaps = np.isin(labels, scorer.truth(record)), np.nan_to_num(own - target)
         if exclusive:

@@ -17,12 +17,13 @@ from thinc.api import get_current_ops, set_current_ops
 
 from .._util.progress import showing_progress
 from ..errors import HanError
-from ..io.options import ReadOptions, reading_parameters
+from ..io.label_names import read_options
+from ..io.options import reading_parameters
 
 Result = TypeVar("Result")
 
 
-def public(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def public_call(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Adds the keyword `progress`, and those that say how to read data, which the function gets as `options`.
 
     Without `labels`, the keywords about labels are left out.
@@ -34,7 +35,7 @@ def public(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[..., R
         def call(*args: Any, progress: bool = True, **keywords: Any) -> Result:
             given = {one.name: keywords.pop(one.name) for one in reading if one.name in keywords}
             with user_errors(), _ops_restored(), showing_progress(progress):
-                return function(*args, **keywords, options=ReadOptions.of(**given))
+                return function(*args, **keywords, options=read_options(**given))
 
         own = signature(function)
         shown = [parameter for parameter in own.parameters.values() if parameter.name != "options"]

@@ -20,13 +20,12 @@ from ..labels.spelling import label_key, true_labels
 from ..model.branches.encoder import encoder_of
 from ..pipeline.components import classifiers
 from ..pipeline.loading import Model
-from ..report.metrics import decide
 from ..report.terminal import format_distillation
 from ..scoring.scorer import AnyScorer, Scorer, texts_of
 from ..scoring.workers import Workers
 from ..teachers.answers import Answers, Teacher, encoder_vectors, splice_texts
 from ..training import preparation
-from ..training.calibration import check_precision
+from ..training.calibrating import check_precision
 from ..training.convert import open_converter
 from ..training.folder import RunFolder
 from ..training.opening import make_plan, open_run
@@ -35,7 +34,7 @@ from ..training.recalibration import calibrate_saved
 from ..training.recipes import bound_memory, classifier_block, corpus_callback, make_multi_label, reads_vectors
 from ..training.run import train_in
 from ..training.vectors import read_docs, save_vectors
-from .boundary import public
+from .boundary import public_call
 
 _MAX_HELD_OUT = 2000
 _FEW_TEXTS = 1000
@@ -46,7 +45,7 @@ _MIN_STEPS = 2500
 _WIDTH, _MAX_NGRAMS, _MAX_WEIGHTS = 128, 250_000, 1_500_000
 
 
-@public(labels=True)
+@public_call(labels=True)
 def distill(
     teacher: Model,
     unlabelled: Any,
@@ -233,7 +232,7 @@ def _write_corpus(
     if strange := {one for r in rows.labelled for one in r.labels if label_key(one) not in map(label_key, labels)}:
         warn(f"The teacher lacks these labels, so its answers will speak against them: {', '.join(sorted(strange))}")
     with open_converter(folder.corpus, ReadOptions(), plan.seed) as converter:
-        converter.reading = rows.unlabelled.sources[0].options.keywords() | options.keywords()
+        converter.reading = rows.unlabelled.sources[0].schema.keywords() | options.keywords()
         converter.read(
             _TrainingRows(rows, answers),
             {"dev": answers.held_out, "test": 0},
@@ -270,7 +269,7 @@ def _add_vectors(plan: Plan, folder: RunFolder, teacher: Language, *, own_config
 def _compare(student: Scorer, teacher: Teacher, rows: _Rows, answers: _Asked) -> dict[str, Any]:
     def decisions(cats: Iterable[dict[str, float]]) -> np.ndarray:
         spelled = ({student.spell(label): value for label, value in own.items()} for own in cats)
-        return decide(np.array([[own.get(name, 0) for name in student.labels] for own in spelled]), student.exclusive)
+        return student.space.predict(np.array([[own.get(name, 0) for name in student.labels] for own in spelled]))
 
     def student_cats(records: list[Record]) -> tuple[list[dict[str, float]], float]:
         parts = [student.score(texts_of(batch)) for batch in in_batches(records)]

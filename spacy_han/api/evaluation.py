@@ -1,50 +1,29 @@
-"""A pipeline against labelled data."""
+"""`evaluate`."""
 
 import copy
-import heapq
-import sys
 import warnings
-from collections import defaultdict
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from spacy.language import Language
 
 from .._util.files import write_text
-from .._util.progress import progress_bar
-from ..errors import HanError, HanWarning
+from ..errors import HanWarning
 from ..explanation.faithfulness import measure_faithfulness
 from ..explanation.results import check_method, explain_many, view_of
-from ..io.data import Data, sample
+from ..io.data import sample
 from ..io.options import ReadOptions
-from ..io.records import Record, in_batches
-from ..labels.spelling import label_key, sort_labels
+from ..io.records import Record
 from ..pipeline.loading import Model
 from ..report.heatmap import View, check_report_outputs, inline_frame, render_report
-from ..report.metrics import abstention_metrics, are_right, compute_metrics, decide, paired_difference, write_metrics
+from ..report.metrics import write_metrics
 from ..report.terminal import format_metrics
-from ..scoring.scorer import Scorer, texts_of
-from .boundary import public
+from ..scoring.measuring import Measured, compare_models, measure
+from ..scoring.scorer import Scorer
+from .boundary import public_call
 
-_MISTAKES_SHOWN = 20
-_CHANGES_SHOWN = 10
-_EXAMPLES_PER_PAIR = 3
 _FAITHFULNESS_DOCUMENTS = 1000
-
-
-class Measured(NamedTuple):
-    metrics: dict[str, Any]
-    right: np.ndarray
-    """[documents] Whether each decision was right."""
-    predicted: list[str]
-    mistakes: list[Record]
-    """The most confident ones first."""
-    confusions: dict[tuple[str, str], list[Record]]
-    """The first examples of each true label that was taken for another."""
-    true_scores: np.ndarray
-    """[documents] 1 minus the largest error in a score."""
 
 
 class Report:
@@ -78,7 +57,7 @@ class Report:
         return f"<Report: accuracy {self.accuracy:.1%} on {self._metrics['documents']:,} documents>"
 
 
-@public(labels=True)
+@public_call(labels=True)
 def evaluate(
     nlp: Model,
     data: Any,
@@ -112,7 +91,7 @@ def evaluate(
     metrics = measured.metrics
     if other:
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # They would repeat the first pass's.
-            metrics["against"] = _compare(measured, measure(other, records), records, scorer)
+            metrics["against"] = compare_models(measured, measure(other, records), records, scorer)
     if faithfulness:
         docs = scorer.docs(sample(records, _FAITHFULNESS_DOCUMENTS))
         explanations = explain_many(scorer.nlp, docs, component=scorer.component.name, method=method)
@@ -123,80 +102,6 @@ def evaluate(
     if html:
         write_text(Path(html), report.to_html())
     return report
-
-
-def measure(scorer: Scorer, records: Data) -> Measured:
-    total, names, exclusive = 0, set(scorer.labels), scorer.exclusive
-    for record in records:  # A first pass finds every label, and any bad row.
-        truth = scorer.truth(record)
-        if exclusive and len(truth) != 1:
-            raise HanError(
-                f"{record.origin} has {len(truth)} labels, but this model picks exactly one. "
-                "Correct the row, or train on multi-label data."
-            )
-        names.update(truth)
-        total += 1
-    records.finish_pass(total)
-    labels = sort_labels(names)
-    scores, truths = np.zeros((2, total, len(labels)), dtype=np.float32)
-    confidence, predicted, done = np.zeros(total), [], 0
-    worst: list[tuple[float, int, Record]] = []
-    confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
-    with progress_bar("Evaluating", "docs", total=total) as bar:
-        for batch in in_batches(records):
-            rows, found = slice(done, done + len(batch)), scorer.score(texts_of(batch))
-            scores[rows], confidence[rows] = found.matrix(labels), found.confidence
-            chosen = decide(scores[rows], exclusive)
-            for record, row, own in zip(batch, truths[rows], chosen):
-                known, truth = scorer.targets(record, labels), scorer.truth(record)
-                row[:] = [label in truth if label in known else np.nan for label in labels]
-                predicted.append(sys.intern(", ".join(labels[i] for i in np.flatnonzero(own))))
-                if exclusive and truth[0] != predicted[-1]:
-                    examples = confusions[truth[0], predicted[-1]]
-                    examples += [record] * (len(examples) < _EXAMPLES_PER_PAIR)
-            wrong = (chosen != truths[rows]) & ~np.isnan(truths[rows])
-            sureness = np.where(wrong, scores[rows] if exclusive else np.abs(scores[rows] - truths[rows]), 0).max(1)
-            new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(wrong.any(1)).tolist()]
-            worst = heapq.nlargest(_MISTAKES_SHOWN, worst + new)
-            done += len(batch)
-            bar.update(len(batch))
-    metrics, right = compute_metrics(labels, scores, truths, exclusive), are_right(scores, truths, exclusive)
-    metrics |= abstention_metrics(confidence, right, scorer.classifier.abstention)
-    metrics["unseen_labels"] = [label for label in labels if label not in scorer.labels]
-    return Measured(
-        metrics,
-        right,
-        predicted,
-        [record for *_, record in worst],
-        confusions,
-        1 - np.nanmax(np.abs(scores - truths), 1),
-    )
-
-
-def _compare(this: Measured, other: Measured, records: Data, scorer: Scorer) -> dict[str, Any]:
-    """The paired difference, and the labels and rows that changed most."""
-    others = {label_key(label): row["f1"] for label, row in other.metrics["labels"].items()}
-    labels = [
-        {"label": label, "f1": row["f1"], "other_f1": others.get(label_key(label), 0.0), "support": row["support"]}
-        for label, row in this.metrics["labels"].items()
-    ]
-    # By rows won or lost, since a rare label's F1 swings by chance.
-    labels.sort(key=lambda row: -abs(row["f1"] - row["other_f1"]) * row["support"])
-    shifts = np.where(this.right != other.right, np.abs(this.true_scores - other.true_scores) + 1e-9, 0)
-    ranks = {int(i): rank for rank, i in enumerate(np.argsort(-shifts, kind="stable")[:_CHANGES_SHOWN]) if shifts[i]}
-    rows = {
-        ranks[i]: {
-            "origin": record.origin,
-            "text": record.text[:300],
-            "true": ", ".join(scorer.truth(record)),
-            "predicted": this.predicted[i],
-            "other_predicted": other.predicted[i],
-        }
-        for i, record in enumerate(records)
-        if i in ranks
-    }
-    changed = [row for row in labels if row["f1"] != row["other_f1"]][:_CHANGES_SHOWN]
-    return paired_difference(this.right, other.right) | {"labels": changed, "rows": [rows[i] for i in sorted(rows)]}
 
 
 def _explain_mistake(scorer: Scorer, record: Record) -> View:

@@ -14,15 +14,14 @@ from ..io.outputs import Fields
 from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..pipeline.loading import Model
-from ..report.metrics import decide
 from ..scoring.scorer import Scored, Scorer
 from ..scoring.workers import Workers
-from .boundary import public
+from .boundary import public_call
 
 _MANY_LABELS = 20
 
 
-@public(labels=False)
+@public_call(labels=False)
 def predict(
     nlp: Model,
     data: Any,
@@ -59,8 +58,8 @@ def predict(
     scorer = Scorer(nlp, component, workers.own_gpu)
     records, labels = scorer.read(data, options, labelled=False), scorer.labels
     sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
-    sample |= {"decision": sample["predicted"]} if scorer.classifier.abstention else {}
-    sample |= {"confidence": 0.0} if top or scorer.classifier.abstention else {}
+    sample |= {"decision": sample["predicted"]} if scorer.classifier.calibration.abstention else {}
+    sample |= {"confidence": 0.0} if top or scorer.classifier.calibration.abstention else {}
     sample |= {"top_sentences": [""]} if top_sentences else {}
     results, total = Results(records, output, sample, force=force), 0
     for batch in in_batches(records):  # A first pass finds any bad row before the long work starts.
@@ -78,18 +77,17 @@ def predict(
         return results.deliver(finish(*pair) for pair in scored)
 
 
-def _columns(scorer: Scorer, batch: list[Record], found: Scored, top: int | None) -> Iterator[Fields]:
-    labels, scores = scorer.labels, found.matrix(scorer.labels)
-    threshold = (scorer.classifier.abstention or {}).get("threshold", 0)
-    rounded, confidence = scores.astype(float).round(7).tolist(), found.confidence.tolist()
-    for i, (record, chosen) in enumerate(zip(batch, decide(scores, scorer.exclusive))):
-        names = [labels[j] for j in np.flatnonzero(chosen)] if record.text else []
-        predicted = next(iter(names), None) if scorer.exclusive else names
-        kept = np.argsort(-scores[i], kind="stable")[:top].tolist() if top else range(len(labels))
+def _columns(scorer: Scorer, batch: list[Record], scored: Scored, top: int | None) -> Iterator[Fields]:
+    space, found, filled = scorer.space, scored.over(scorer.labels), np.array([bool(one.text) for one in batch])
+    predicted = space.to_decisions(space.predict(found.scores), filled)
+    decisions = space.to_decisions(found.chosen, found.decided & filled)
+    rounded, confidence = found.scores.astype(float).round(7).tolist(), found.confidence.round(7).tolist()
+    for i, row in enumerate(rounded):
+        kept = np.argsort(-found.scores[i], kind="stable")[:top].tolist() if top else None
         yield {
-            "predicted": predicted,
-            "cats": {labels[j]: rounded[i][j] for j in kept},
-            "decision": predicted if record.text and confidence[i] >= threshold else None,
-            "confidence": round(confidence[i], 7),
-            "top_sentences": found.top_sentences[i] if found.top_sentences else None,
+            "predicted": predicted[i] if space.exclusive else predicted[i] or [],
+            "cats": {space.names[j]: row[j] for j in kept} if kept else dict(zip(space.names, row)),
+            "decision": decisions[i],
+            "confidence": confidence[i],
+            "top_sentences": scored.top_sentences[i] if scored.top_sentences else None,
         }

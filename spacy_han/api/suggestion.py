@@ -13,7 +13,6 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 from spacy.util import minibatch
 
-from .._util.lookup import Lookup
 from .._util.progress import progress_bar
 from ..decisions.held_out import fingerprint
 from ..errors import HanError, warn
@@ -22,18 +21,17 @@ from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..model.branches.encoder import encoder_of
 from ..pipeline.loading import Model
-from ..report.metrics import decide
 from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
-from ..text.ngrams import Counted, Weighting, choose_ngrams, ngram_scales, unit_vectors
+from ..text.ngrams import tfidf
 from ..text.tokens import Tokens
-from .boundary import public
+from .boundary import public_call
 
 _CANDIDATES_PER_ROW = 4
 _PROJECTED_WIDTH = 256
 
 
-@public(labels=False)
+@public_call(labels=False)
 def suggest(
     nlp: Model,
     unlabelled: Any,
@@ -82,7 +80,7 @@ def suggest(
     scored = workers.score(scorer, scorer.component.name, in_batches(new_records()))
     with closing(scored), progress_bar("Scoring", "rows", total=sum(1 for _ in records)) as bar:
         for batch, found in scored:
-            scores = found.matrix(scorer.labels)
+            scores = found.over(scorer.labels).scores
             new = zip(_margins(scores, scorer.exclusive).tolist(), order, batch, scores)
             candidates = heapq.nsmallest(_CANDIDATES_PER_ROW * n, [*candidates, *new])
             bar.update(len(batch))
@@ -93,14 +91,9 @@ def suggest(
     chosen = [candidates[i] for i in _spread(scorer, [record for _, _, record, _ in candidates], n)]
     rows = []
     for *_, record, scores in chosen:
-        names = np.array(scorer.labels)[decide(scores[None], scorer.exclusive)[0]].tolist()
-        guess = (
-            names[0]
-            if scorer.exclusive
-            else separator.join(names)
-            if separator
-            else json.dumps(names, ensure_ascii=False)
-        )
+        (guess,) = scorer.space.to_decisions(scorer.space.predict(scores[None]), [True])
+        if isinstance(guess, list):
+            guess = separator.join(guess) if separator else json.dumps(guess, ensure_ascii=False)
         rows.append(Result(record, {"guess": guess, **dict.fromkeys(columns)}))
     results.survey([row.record for row in rows])
     return results.deliver([rows])
@@ -131,8 +124,5 @@ def _vectors(scorer: Scorer, records: list[Record]) -> np.ndarray:
     batches = [Tokens.of(scorer.docs(batch)) for batch in minibatch(records, 256)]
     if encoder := encoder_of(scorer.classifier.branches):
         return np.concatenate([encoder.describe(tokens)[0] for tokens in batches])
-    counted = Counted(batches, "word", 2)
-    keys = choose_ngrams([counted], 50_000)
-    matrix = counted.matrix(Lookup(keys, spare=1))
-    vectors = unit_vectors([matrix], [1], ngram_scales(keys, [matrix], np.ones((len(records), 1)), Weighting(1, 0, 1)))
-    return vectors @ np.random.default_rng(0).standard_normal((matrix.shape[1], _PROJECTED_WIDTH), dtype=np.float32)
+    vectors = tfidf(batches, 50_000)
+    return vectors @ np.random.default_rng(0).standard_normal((vectors.shape[1], _PROJECTED_WIDTH), dtype=np.float32)

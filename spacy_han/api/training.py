@@ -12,15 +12,15 @@ from ..io.options import ReadOptions
 from ..pipeline.loading import Model
 from ..report.metrics import write_metrics
 from ..report.terminal import format_metrics
+from ..scoring.measuring import measure
 from ..scoring.scorer import Scorer
 from ..training import preparation
-from ..training.calibration import check_precision, describe_abstention
+from ..training.calibrating import check_precision, describe_abstention
 from ..training.folder import RunFolder
 from ..training.opening import make_plan, open_run
 from ..training.ranks import Ranks
 from ..training.run import train_in
-from .boundary import public
-from .evaluation import measure
+from .boundary import public_call
 
 _HEADINGS = {
     "dev": "On the dev set, which also chose and calibrated the model:",
@@ -29,7 +29,7 @@ _HEADINGS = {
 }
 
 
-@public(labels=True)
+@public_call(labels=True)
 def train(
     data: Any,
     *,
@@ -63,14 +63,14 @@ def train(
     overrides: Config settings by dotted name, such as {"training.dropout": 0.2}.
     encoder: Hugging Face names or folders for the encoder branch. Alone, it implies the config "few".
     label_descriptions: A dict or a table of what each label means, for the encoder branch.
-    from_: A trained model to go on from. It is not changed.
+    from_: A trained model to continue from. It is not changed.
     precision: Stores a threshold, from which `doc._.decision` is right at least this often.
     vectors: A word2vec or GloVe file, or a spaCy pipeline, in place of training vectors.
     unlabelled: More text to train vectors on.
     class_weights: Whether to give rare labels more weight.
     multi_label: Whether to use `textcat_multilabel`, whatever the rows show.
     force: Whether to replace an earlier model in `out`.
-    resume: Whether to go on from the last checkpoint in `out`.
+    resume: Whether to continue from the last checkpoint in `out`.
     """
     if vectors and unlabelled is not None:
         raise HanError("`unlabelled=` is for training vectors, and `vectors=` replaces that. Give only one.")
@@ -85,7 +85,7 @@ def train(
             log.info(f"Resuming with {folder.config} and its corpus. The data and settings given now are not read.")
         elif ranks.writes:
             plan = make_plan(config, lang, seed, overrides, encoder=encoder, class_weights=class_weights, base=from_)
-            options = Scorer(plan.base).as_trained(options) if plan.base else options
+            options = Scorer(plan.base).with_model_schema(options) if plan.base else options
             if label_descriptions is not None:
                 plan.describe_labels(label_descriptions, options)
             more_text = None if unlabelled is None else preparation.read_unlabelled(plan, unlabelled, options)
@@ -97,7 +97,7 @@ def train(
         ranks.from_writer()
         component = train_in(folder, ranks, gpu_id, precision)
         scorer = Scorer(folder.best, component)
-        if resume and precision not in (None, (scorer.classifier.abstention or {}).get("precision")):
+        if resume and precision not in (None, getattr(scorer.classifier.calibration.abstention, "precision", None)):
             warn("A resumed run keeps the precision that it began with, if any. To set another, use `calibrate`.")
         return _finish(scorer, folder, ranks)
 
@@ -105,7 +105,7 @@ def train(
 def _finish(scorer: Scorer, folder: RunFolder, ranks: Ranks) -> Language:
     if not ranks.writes:
         return scorer.nlp
-    if folder.dev.exists():
+    if folder.validation(scorer.nlp.config) == "dev":
         metrics = measure(scorer, scorer.read(folder.dev, ReadOptions(), labelled=True)).metrics
         write_metrics(folder.metrics, metrics | {"method": "dev"})
     performance = {}

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..errors import HanError
-from ..io.options import ReadOptions
+from ..io.label_names import read_options
 from . import flags
 from .console import say
 
@@ -110,7 +110,7 @@ def explain(
     check_report_outputs(output, html, inputs=[input], force=force)
     scorer = Scorer(model, component, gpu_id)
     if text is None:
-        docs, truths, drivers = read_for_explaining(scorer, input, ReadOptions.of(**reading), limit, method)
+        docs, truths, drivers = read_for_explaining(scorer, input, read_options(**reading), limit, method)
     else:
         docs, truths, drivers = Selection([scorer.nlp.make_doc(text)], [None])
     label = label and scorer.spell(label)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..io.options import ReadOptions
+from ..io.label_names import read_options
 from . import flags
 from .console import say
 
@@ -44,7 +44,7 @@ def convert(
 
     nlp = blank_pipeline(load_recipe(config, lang, {}))
     parts = {"dev": flags.file_or_share(dev), "test": flags.file_or_share(test)}
-    with open_converter(out_dir, ReadOptions.of(**reading), seed) as converter:
+    with open_converter(out_dir, read_options(**reading), seed) as converter:
         converter.read(inputs, parts, multi_label=multi_label)
         if not force:
             converter.check_targets()
@@ -74,7 +74,7 @@ def vectors(
         out_dir.mkdir(parents=True, exist_ok=True)
         return say("The config reads no word vectors, so none are trained.")
     nlp = blank_pipeline(recipe)
-    docs = read_docs(nlp, inputs, ReadOptions.of(**reading))
+    docs = read_docs(nlp, inputs, read_options(**reading))
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
     count = train_vectors(nlp, docs, out_dir, width=width, seed=seed, workers=workers)
     say(f"Wrote {count:,} vectors, {width} wide, to {out_dir}")
@@ -96,12 +96,12 @@ def calibrate(
 ) -> None:
     """Fit temperature, branch weights and thresholds, after plain `spacy train` or on new data."""
     from ..scoring.scorer import Scorer
-    from ..training.calibration import check_precision
+    from ..training.calibrating import check_precision
     from ..training.recalibration import calibrate_saved
 
     check_precision(precision)
     scorer = Scorer(model, component, gpu_id)
-    records = scorer.read(dev, ReadOptions.of(**reading), labelled=True, part="dev")
+    records = scorer.read(dev, read_options(**reading), labelled=True, part="dev")
     records.finish_pass(sum(1 for _ in records))
     fit = calibrate_saved(scorer, model, records, precision)
     say(f"Calibrated {model}: {fit}")

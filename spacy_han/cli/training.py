@@ -16,7 +16,7 @@ def train(
     dev: flags.Dev = None,
     encoder: flags.Encoder = None,
     label_descriptions: flags.LabelDescriptions = None,
-    from_: Annotated[str | None, Option("--from", metavar="MODEL", help="A trained model to go on from.")] = None,
+    from_: Annotated[str | None, Option("--from", metavar="MODEL", help="A trained model to continue from.")] = None,
     precision: flags.Precision = None,
     vectors: Annotated[str | None, Option(help="A word2vec or GloVe file, or a spaCy pipeline.")] = None,
     unlabelled: Annotated[list[Path] | None, Option(help="More text to train vectors on. Repeatable.")] = None,

@@ -1,14 +1,14 @@
 """How sure a model is, and the threshold above which it is precise enough.
 
 The confidence is the probability of the decision, moved in log odds by how familiar each branch finds the text:
-by the share of its words that are known, or the cosine to the nearest training text. Familiarity counts in
-spreads from the median held-out text's.
+by the share of its words that are known, or the cosine to the nearest training text. Familiarity is standardised:
+subtract the held-out median, and divide by the distance from there to the 10th percentile.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, expit, logit, softmax
+from scipy.special import betaincinv, expit, logit
 
 BOUND = 0.95
 """The one-sided confidence with which a threshold's precision is at least the one asked for."""
@@ -16,8 +16,22 @@ NEVER = 2.0
 """A threshold that no confidence reaches."""
 _SMALLEST_SPREAD = 0.1
 # Among many fine labels, a text of an unknown one looks like a near miss, and familiarity tells them apart best.
-_LOG_ODDS_PER_SPREAD = 0.45  # Times the log of the number of labels.
-_FOREIGN_FROM, _FOREIGN_LOG_ODDS_PER_SPREAD = 3.0, 2.0
+LOG_ODDS_PER_SPREAD = 0.45  # Times the log of the number of labels.
+FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD = 3.0, 2.0
+LOG_ODDS_RANGE = -30.0, 12.0
+
+
+class Abstention(NamedTuple):
+    """A precision to keep, the threshold that keeps it, and what the held-out rows showed."""
+
+    precision: float
+    threshold: float = NEVER
+    rows: int = 0
+    coverage: float = 0.0
+    rows_needed: int | None = None
+    """With no threshold: about how many rows like these would give one, if any number would."""
+    supported: float = 0.0
+    """With no threshold: the highest precision that has one."""
 
 
 def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:
@@ -27,17 +41,15 @@ def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:
 
 
 def confidences(
-    logits: np.ndarray, familiarity: np.ndarray, usual: Any, trust: np.ndarray, exclusive: bool
+    probability: np.ndarray, familiarity: np.ndarray, usual: Any, trust: np.ndarray, labels: int
 ) -> np.ndarray:
-    """`logits` are mixed. `usual` is from `fit_familiarity`, or None. `trust` is each branch's share of the say."""
-    logits = logits.astype(np.float64)
-    probability = softmax(logits, axis=1).max(1) if exclusive else expit(np.abs(logits)).prod(1)
+    """`usual` is from `fit_familiarity`, or None. `trust` is each branch's share of the say."""
     if usual is None:
         return probability
     spreads = (familiarity - usual[0]) / usual[1]
-    shift = _LOG_ODDS_PER_SPREAD * np.log(max(2, logits.shape[1])) * np.minimum(spreads, 1) @ trust
-    shift += _FOREIGN_LOG_ODDS_PER_SPREAD * np.minimum(0, spreads + _FOREIGN_FROM).sum(1)
-    return expit(logit(probability).clip(-30, 12) + shift)
+    shift = LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * np.minimum(spreads, 1) @ trust
+    shift += FOREIGN_LOG_ODDS_PER_SPREAD * np.minimum(0, spreads + FOREIGN_FROM).sum(1)
+    return expit(logit(probability).clip(*LOG_ODDS_RANGE) + shift)
 
 
 def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -52,23 +64,19 @@ def lower_bound(right: np.ndarray, total: np.ndarray) -> np.ndarray:
     return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), total - right + 1, 1 - BOUND), 0)
 
 
-def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> dict[str, Any]:
-    """The lowest threshold whose precision is bounded above `precision`, with its held-out figures.
-
-    If there is none, `rows_needed` is about how many held-out rows like these would give one, if any number would.
-    """
+def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> Abstention:
+    """The lowest threshold whose precision is bounded above `precision`."""
     thresholds, totals, rights = precision_curve(confidence, right)
-    found: dict[str, Any] = {"precision": precision, "rows": len(confidence)}
     if len(passing := np.flatnonzero(lower_bound(rights, totals) >= precision)):
         i = passing[-1]
         threshold = float(thresholds[i]) - 1e-6  # A text's confidence differs in its last digits from batch to batch.
         if totals[i] == len(confidence):  # No row had to go, so the least sure one marks no edge.
             threshold = min(threshold, precision)
-        return found | {"threshold": threshold, "coverage": float(totals[i] / len(confidence))}
+        return Abstention(precision, threshold, len(confidence), float(totals[i] / len(confidence)))
     worthwhile = totals >= len(confidence) / 10
     enough = (
         f for f in 1.1 ** np.arange(1, 75) if (lower_bound(f * rights, f * totals)[worthwhile] >= precision).any()
     )
     factor = next(enough, None)
     needed = None if factor is None else int(np.ceil(factor * len(confidence)))
-    return found | {"threshold": NEVER, "rows_needed": needed, "supported": float(lower_bound(rights, totals).max())}
+    return Abstention(precision, NEVER, len(confidence), 0.0, needed, float(lower_bound(rights, totals).max()))

@@ -1,9 +1,30 @@
-"""A seeded, stratified split that keeps copies of a text together."""
+"""Which rows a model is measured on, and what it says of them. Copies of a text always go together."""
 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from hashlib import blake2b
+from typing import NamedTuple
+
+import numpy as np
+
+SMALL_CORPUS = 3000
+"""Up to this many documents, each can get a held-out score at little cost."""
+
+
+class Prediction(NamedTuple):
+    """Of one branch, or with a second axis of all branches."""
+
+    logits: np.ndarray
+    familiarity: np.ndarray
+
+
+class HeldOut(NamedTuple):
+    """Each row's prediction from a model that did not learn from it. Calibration, the report and `audit` read it."""
+
+    prediction: Prediction
+    targets: np.ndarray
+    """[documents, labels] NaN where a label is unknown."""
 
 
 def fingerprint(text: str) -> bytes:
@@ -36,3 +57,10 @@ def split(
                 for i in group:
                     parts[i] = part
     return parts
+
+
+def folds(groups: np.ndarray, targets: np.ndarray, count: int) -> list[np.ndarray]:
+    """Masks of the rows to leave out in turn. `groups` has each row's first copy. A fold gets its share of a label."""
+    leaders = np.unique(groups)
+    dealt = leaders[np.argsort(np.nan_to_num(targets[leaders]).argmax(1), kind="stable")]
+    return [np.isin(groups, dealt[fold::count]) for fold in range(min(count, len(leaders)))]

@@ -1,7 +1,5 @@
 """Fits the temperature, the branches' weights and multi-label thresholds to held-out logits."""
 
-from collections.abc import Iterable, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +22,6 @@ class Fit(NamedTuple):
 
     def __str__(self) -> str:
         return f"dev loss {self.loss:.4f}  {self.measure} {self.score:.2%}"
-
-
-def target_matrix(cats: Iterable[dict[str, float]], labels: Sequence[str], exclusive: bool) -> np.ndarray:
-    """[documents, labels] NaN where a label is unknown."""
-    rows = [np.array(list(map(own.get, labels, repeat(0 if exclusive else np.nan))), np.float32) for own in cats]
-    return np.array(rows, dtype=np.float32).reshape(-1, len(labels))
 
 
 def fit_mix(logits: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool) -> Fit | None:

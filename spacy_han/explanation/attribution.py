@@ -13,11 +13,12 @@ from spacy.tokens import Doc
 from torch import Tensor
 
 from ..errors import warn
+from ..model.batching import groups
 from ..model.classifier import Outputs
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
+from ..pipeline.annotation import annotate_attention, annotate_decisions
 from ..pipeline.components import Component
-from ..pipeline.thinc_model import annotate_attention, annotate_decisions
 
 METHODS = ("gradient", "integrated")
 
@@ -40,11 +41,11 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
     nothing = np.zeros(0, dtype=np.float32)
     results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, None)] * len(docs)
     classifier = component.classifier
-    for group in classifier.groups(docs):
+    for group in groups(docs, classifier.device):
         run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
         logits, scores, outputs = run.at(1.0)
-        attention = annotate_attention(classifier, run.batch, outputs.attention)
-        cats = annotate_decisions(classifier, run.batch.docs, outputs)
+        attention = annotate_attention(component, run.batch, outputs.attention)
+        cats = annotate_decisions(component, run.batch.docs, outputs.prediction)
         per_doc = map(run.batch.documents.split, (scores.astype(np.float32), attention))
         for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist()):
             results[i] = Attribution._make([*values, None])

@@ -134,7 +134,7 @@ def explain_many(
 
 
 def _sentence_sizes(component: Component, docs: list[Doc]) -> list[np.ndarray]:
-    network: Any = component.shim.settings.branches[0]
+    network = component.shim.settings.network
     filled = [doc for doc in docs if len(doc)]
     sizes = iter(network.find_sentences(Tokens.of(filled)).split() if filled else [])
     return [next(sizes) if len(doc) else np.zeros(0, dtype=np.int64) for doc in docs]

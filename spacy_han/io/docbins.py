@@ -20,7 +20,7 @@ from spacy.vocab import Vocab
 
 from ..errors import HanError
 from ..labels.spelling import is_distribution
-from ..text.feature_cache import Notes
+from ..text.feature_cache import FeatureCache
 from .opening import open_binary, suffix
 from .tables import PART_NAMES, in_part
 
@@ -104,11 +104,11 @@ def is_multi_label(path: Path) -> bool:
 class Entry:
     """One document of a DocBin, in a tenth of a Doc's memory."""
 
-    __slots__ = ("docbin", "index", "notes", "path")
+    __slots__ = ("docbin", "index", "cache", "path")
 
     def __init__(self, docbin: DocBin, index: int, path: Path) -> None:
         self.docbin, self.index, self.path = docbin, index, path
-        self.notes = Notes()
+        self.cache = FeatureCache()
 
     def __len__(self) -> int:
         return len(self.docbin.tokens[self.index])

@@ -14,6 +14,12 @@ from .opening import read_lines, suffix
 from .options import ReadOptions
 
 
+def read_options(**keywords: Any) -> ReadOptions:
+    if (given := keywords.get("label_names")) is not None:
+        keywords["label_names"] = read_label_names(given, keywords.get("encoding"))
+    return ReadOptions.of(**keywords)
+
+
 def read_label_names(given: Any, encoding: str | None) -> dict[str, str]:
     """From a dict, a list whose places count from 0, or a file of either: JSON, names one a line, or code and name."""
     if isinstance(given, str | os.PathLike):

@@ -34,12 +34,8 @@ class ReadOptions:
         no_header: bool = False,
         label_names: Any = None,
     ) -> "ReadOptions":
-        """From the keywords of the public functions."""
-        names = {}
-        if label_names is not None:
-            from .label_names import read_label_names  # It reads files, whose readers import this module.
-
-            names = read_label_names(label_names, encoding)
+        """From the keywords of the public functions, once `read_options` has read any file of names."""
+        names = label_names or {}
         return cls(_names(text_column), _names(label_column), label_separator, encoding, sheet, no_header, names)
 
     def keywords(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ..labels.spelling import Labels, spelling
 from .exports import adapt
 from .opening import NOT_TEXT
 from .options import ReadOptions
-from .schema import find_columns
+from .schema import settle_schema
 from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
 
 MAX_CHARACTERS = 1_000_000
@@ -33,7 +33,7 @@ class Record(NamedTuple):
     text: str
     """As the cell has it, or empty if that is blank."""
     labels: Labels
-    names_all: bool
+    is_complete: bool
     """Whether the row's form says that the labels that it leaves out are false, as a list of names does."""
 
     @property
@@ -43,7 +43,7 @@ class Record(NamedTuple):
     @property
     def complete(self) -> bool:
         """Whether the labels that the row leaves out are false, rather than unknown. It needs a whole pass first."""
-        return self.names_all or not self.source.has_zeros
+        return self.is_complete or not self.source.has_zeros
 
 
 def make_doc(nlp: Language, text: str, tokens: GivenTokens | None) -> Doc:
@@ -60,7 +60,7 @@ class Source:
     ) -> None:
         self.name, self.options, self.labelled, self.part, self._read = name, options, labelled, part, read
         self.table, sample = self._open()
-        self.columns = find_columns(name, self.table, sample, options, labelled)
+        self.schema = settle_schema(name, self.table, sample, options, labelled)
         self.labels = self._label_reader(sample)
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
@@ -79,7 +79,7 @@ class Source:
         return sampled(adapt(self.name, table, sample, self.options, labelled=self.labelled))
 
     def _label_reader(self, sample: list[Row]) -> LabelReader:
-        options, own = self.options, self.table.class_names.get("".join(self.columns.labels), [])
+        options, own = self.options, self.table.class_names.get("".join(self.schema.labels), [])
         stored = (
             {"-1": ""} | {str(i): str(i) if options.class_codes else name for i, name in enumerate(own)} if own else {}
         )
@@ -88,7 +88,7 @@ class Source:
         return LabelReader(cells, options.label_separator, names, strict=bool(options.label_names))
 
     def _label_cell(self, row: Row) -> Any:
-        names = self.columns.labels
+        names = self.schema.labels
         if row.answer is not None:
             return row.answer
         return row.fields.get(names[0]) if len(names) == 1 else {name: row.fields.get(name) for name in names}
@@ -129,13 +129,13 @@ class Source:
         for record in records:
             answers[record.text].append(record)
         for first, *others in answers.values():
-            if found := vote([(one.labels, one.names_all) for one in (first, *others)]) if others else first[-2:]:
-                yield first._replace(labels=found[0], names_all=found[1])
+            if found := vote([(one.labels, one.is_complete) for one in (first, *others)]) if others else first[-2:]:
+                yield first._replace(labels=found[0], is_complete=found[1])
             else:
                 self.skipped["the answers are tied"].append(first.row.place)
 
     def _text(self, row: Row) -> str:
-        cells = [row.fields.get(name) for name in self.columns.text]
+        cells = [row.fields.get(name) for name in self.schema.text]
         if any(isinstance(cell, list | tuple | dict | bytes) for cell in cells):
             raise ValueError("the text is a list, an object or raw bytes. Give one string")
         texts = (cell if isinstance(cell, str) else spelling(cell) for cell in cells)

@@ -1,4 +1,4 @@
-"""Which columns hold the text and the labels."""
+"""How one source is read. It is settled once, shown, stored with the model, and binding afterwards."""
 
 import re
 import unicodedata
@@ -32,10 +32,20 @@ class NoLabelColumn(HanError):
     pass
 
 
-class Columns(NamedTuple):
+class Schema(NamedTuple):
     text: list[str]
     labels: list[str]
     """One column of labels, or several of 0 and 1. Empty when labels are not needed."""
+    options: ReadOptions
+    """The separators, the encoding and the rest, as the user or the model gave them."""
+
+    def __str__(self) -> str:
+        text, labels = (", ".join(map(repr, names)) for names in (self.text, self.labels))
+        return f"text from {text}, labels from {labels}"
+
+    def keywords(self) -> dict[str, Any]:
+        """What a model stores, and `ReadOptions.remembering` takes."""
+        return self.options.keywords()
 
 
 def plain(name: Any) -> str:
@@ -67,7 +77,7 @@ def column_named(names: list[str], wanted: str, by_position: bool = True) -> str
     return matches[0] if len(matches) == 1 else None
 
 
-def find_columns(source: str, table: Table, sample: list[Row], options: ReadOptions, labelled: bool) -> Columns:
+def settle_schema(source: str, table: Table, sample: list[Row], options: ReadOptions, labelled: bool) -> Schema:
     names = table.columns
     listing = "Its columns are: " + ", ".join(repr(name[:40]) for name in names[:40]) + "."
 
@@ -92,7 +102,7 @@ def find_columns(source: str, table: Table, sample: list[Row], options: ReadOpti
 
     text = choose("text", table.text, names if names == ["column 1"] else _tier(names, TEXT_NAMES))
     if not labelled:
-        return Columns(text, [])
+        return Schema(text, [], options)
     others = [name for name in names if name not in text]
     labels = choose("label", table.label, _tier(others, LABEL_NAMES))
     if (
@@ -102,7 +112,7 @@ def find_columns(source: str, table: Table, sample: list[Row], options: ReadOpti
         and (own := _tier(others, LABEL_NAMES[1:]))
     ):
         warn(f"The labels of {source} are read from 'cats', which a model wrote. For {own[0]!r}, give `label_column=`.")
-    return Columns(text, labels)
+    return Schema(text, labels, options)
 
 
 def _advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:

@@ -1,31 +1,28 @@
 """Branches, mixed into one set of logits."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from spacy.attrs import ORTH, SENT_START
 from spacy.tokens import Doc
 from thinc.api import Model
 from torch import Tensor, nn
 
-from .._util.lookup import Vocabulary
-from .._util.ragged import Ragged, Segments
+from .._util.ragged import Segments
 from .._util.validation import Share, Validated
-from ..decisions.confidence import confidences
+from ..decisions.calibration import Calibration
+from ..decisions.held_out import Prediction
 from ..nn.kernels.threads import sharing
-from ..nn.losses import balanced_weights, probabilities
+from ..nn.losses import balanced_weights
 from ..nn.mode import Mode
 from ..nn.precision import full_precision
-from ..nn.tensors import extend
-from ..text.feature_cache import get_notes
+from ..nn.tensors import extend, to_device
+from ..text.feature_cache import Features, cached_features
 from ..text.tokens import Tokens
-from .protocols import Attention, Batch, Branch, BranchSettings, Features, PartSettings, Setup
-
-_TOKENS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 18}
+from .protocols import Attention, Batch, Branch, BranchSettings, PartSettings, Setup
+from .vocabulary import Vocabulary
 
 
 class ClassifierSettings(Validated):
@@ -36,6 +33,10 @@ class ClassifierSettings(Validated):
     class_weights: bool
     attention_key: str | None
 
+    @property
+    def network(self) -> Any:
+        return self.branches[0]
+
     def parts(self) -> list[PartSettings]:
         return [part for branch in self.branches for part in branch.parts()]
 
@@ -43,7 +44,7 @@ class ClassifierSettings(Validated):
         return next(filter(None, (part.word2vec_width() for part in self.parts())), None)
 
     def create(self, setup: Setup, labels: int) -> "Classifier":
-        vocabulary = Vocabulary({"labels": labels})
+        vocabulary = Vocabulary(labels)
         return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
 
     def load(self, vocabulary: Vocabulary) -> "Classifier":
@@ -57,14 +58,14 @@ class Outputs(NamedTuple):
     familiarity: np.ndarray
     """[documents, branches] 0 for a branch that has no such measure."""
 
+    @property
+    def prediction(self) -> Prediction:
+        return Prediction(self.logits.detach().cpu().numpy(), self.familiarity)
+
 
 class Classifier(nn.Module):
-    """logits = the sum over branches of mix * the branch's logits, plus offsets"""
+    """The branches' weights, and the `Calibration` that turns their logits into decisions."""
 
-    mix: Tensor
-    """[branches] Each branch's weight over the temperature."""
-    offsets: Tensor
-    """[labels] Moves each label's decision threshold to a probability of 0.5."""
     label_counts: Tensor
     """[2, labels] How often training has seen each label false and true."""
 
@@ -72,65 +73,29 @@ class Classifier(nn.Module):
         super().__init__()
         self.settings, self.vocabulary, self.branches = settings, vocabulary, branches
         self.exclusive = settings.exclusive_classes
-        self._notes_key = object()
+        self._cache_key = object()
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
         self.open_vocabulary = False
         """Whether training adds the words that it meets, as it must to learn a label that was added later."""
         for branch in branches:
             for name, module in branch.modules.items():
                 self.add_module(name, module)
-        self.register_buffer("mix", torch.from_numpy(self.prior_mix()).float())
-        self.register_buffer("offsets", torch.zeros(vocabulary.labels))
+        prior = np.array([branch.prior_weight for branch in branches]) / sum(one.prior_weight for one in branches)
+        self.calibration = Calibration(prior, prior.astype(np.float32), np.zeros(vocabulary.labels, np.float32))
         self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
 
-    def groups(self, docs: Sequence[Doc]) -> Iterator[list[int]]:
-        """The indexes of the non-empty Docs, in runs that bound the memory of one pass."""
-        return self.groups_by_size((len(doc), doc[-1].idx + len(doc[-1])) if len(doc) else (0, 0) for doc in docs)
-
-    def groups_by_size(self, sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
-        """The same, from each document's tokens and characters."""
-        group: list[int] = []
-        size, limit = 0, _TOKENS_AT_ONCE.get(self.mix.device.type, _TOKENS_AT_ONCE["cpu"])
-        for i, (tokens, characters) in enumerate(sizes):
-            if not tokens:
-                continue
-            cost = max(tokens, characters // 6)  # One token can hold a million characters, and some models read them.
-            if group and size + cost > limit:
-                yield group
-                group, size = [], 0
-            group.append(i)
-            size += cost
-        if group:
-            yield group
+    @property
+    def device(self) -> torch.device:
+        return self.label_counts.device
 
     @contextmanager
     def running(self, tokens: int) -> Iterator[None]:
         """The threads and the precision for a pass, forward or backward, over this many tokens."""
-        with sharing(tokens, pytorch=self._has_transformer), full_precision() if self.mix.is_cuda else nullcontext():
+        with (
+            sharing(tokens, pytorch=self._has_transformer),
+            full_precision() if self.label_counts.is_cuda else nullcontext(),
+        ):
             yield
-
-    def prior_mix(self) -> np.ndarray:
-        weights = np.array([branch.prior_weight for branch in self.branches])
-        return weights / weights.sum()
-
-    def read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> list[Features]:
-        """Each branch's features of non-empty Docs. A Doc from the training reader keeps them in its notes."""
-        notes: list[Any] = [get_notes(doc) for doc in docs]
-        if any(one is None for one in notes):
-            return self._read(docs, branches)
-        key = self._notes_key, *map(self.branches.index, branches)
-        # An annotating component can change a Doc's sentences from one epoch to the next.
-        digests = [blake2b(doc.to_array([ORTH, SENT_START]).tobytes(), digest_size=16).digest() for doc in docs]
-        if new := [i for i, one in enumerate(notes) if one.features.get(key, [None])[0] != digests[i]]:
-            fresh = enumerate(self._read([docs[i] for i in new], branches))
-            parts = {(b, name): ragged.split() for b, features in fresh for name, ragged in features.items()}
-            for i, arrays in zip(new, zip(*parts.values())):
-                notes[i].features[key] = digests[i], dict(zip(parts, arrays))
-        kept = [one.features[key][1] for one in notes]
-        joined: list[Features] = [{} for _ in branches]
-        for b, name in kept[0]:
-            joined[b][name] = Ragged.join([arrays[b, name] for arrays in kept])
-        return joined
 
     def _read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> list[Features]:
         tokens = Tokens.of(docs)
@@ -142,7 +107,8 @@ class Classifier(nn.Module):
         """Each branch's inputs, but for the solved ones unless `solved`. At least one Doc must have tokens."""
         filled, branches = [doc for doc in docs if len(doc)], [b for b in self.branches if solved or not b.solved]
         batch = Batch(docs, Segments([len(doc) for doc in filled]), layers)
-        features = self.read(filled, branches)
+        key = self._cache_key, *map(self.branches.index, branches)
+        features = cached_features(filled, key, lambda docs: self._read(docs, branches))
         return batch, {branch: branch.embed(own, batch, mode) for branch, own in zip(branches, features)}
 
     def forward(self, inputs: dict[Branch, Any], mode: Mode) -> Outputs:
@@ -157,29 +123,16 @@ class Classifier(nn.Module):
         return Outputs(torch.stack(logits, 1), attention, familiarity)
 
     @torch.no_grad()
-    def score(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        """`decide`, with no Docs. That rules out a thinc layer under the classifier."""
+    def predict(self, tokens: Tokens) -> Prediction:
+        """With no Docs, which rules out a thinc layer under the classifier."""
         batch = Batch((), tokens.documents, ())
         with self.running(len(tokens)):
-            outputs = self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode())
-            return self.decide(outputs.logits, outputs.familiarity)
+            return self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode()).prediction
 
     def mixed(self, logits: Tensor) -> Tensor:
-        return (logits * self.mix[:, None]).sum(1) + self.offsets
-
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return probabilities(self.mixed(logits), self.exclusive)
-
-    def decide(self, logits: Tensor, familiarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, and the confidence in each document's decision."""
-        mixed, usual = self.mixed(logits.detach()), self.vocabulary.facts.get("familiarity")
-        scores = probabilities(mixed, self.exclusive).cpu().numpy()
-        return scores, confidences(mixed.cpu().numpy(), familiarity, usual, self.prior_mix(), self.exclusive)
-
-    @property
-    def abstention(self) -> dict[str, Any] | None:
-        """The precision to keep and its threshold, if one was asked for."""
-        return self.vocabulary.facts.get("abstention")
+        """`Calibration.mixed`, with a gradient."""
+        mix, offsets = (to_device(array, logits.device) for array in (self.calibration.mix, self.calibration.offsets))
+        return (logits * mix[:, None]).sum(1) + offsets
 
     def loss(self, logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
         """Each branch has a loss of its own, so that none learns to lean on another."""
@@ -194,19 +147,19 @@ class Classifier(nn.Module):
         for branch in self.branches:
             branch.add_labels(count)
             branch.solved = False
-        extend(self, "offsets", 0, count, 0.0)
+        self.calibration = self.calibration.with_more_labels(count)
         extend(self, "label_counts", 1, count, 0.0)
-        self.vocabulary.facts["labels"] += count
+        self.vocabulary.labels += count
         self.open_vocabulary = True
 
     def add_words(self, batches: Sequence[Tokens]) -> None:
         if [branch for branch in self.branches if branch.add_words(batches)]:
-            self._notes_key = object()  # Features in the Docs' notes hold the old rows.
+            self._cache_key = object()  # Features in the Docs' caches hold the old rows.
 
-    def go_on(self, setup: Setup) -> None:
+    def resume_on(self, setup: Setup) -> None:
         """Prepare a trained classifier, which already has any new labels, to learn from `setup`'s corpus."""
         assert setup.corpus is not None
         self.add_words(setup.corpus.batches)
         self.open_vocabulary = False
         for branch in self.branches:
-            branch.go_on(setup)
+            branch.resume_on(setup)

@@ -36,20 +36,33 @@ class Encoder(NamedTuple):
     usage: Usage
 
 
-def download(name: str) -> Encoder:
-    from transformers import AutoModel, AutoTokenizer
-
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     try:
         with _quiet():
-            tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            model = AutoModel.from_pretrained(name, trust_remote_code=False).float()
-            longest = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512))
-            usage = _read_usage(name, longest)
+            yield
     except (OSError, ValueError) as error:
         raise HanError(
             f"Cannot load the encoder '{name}'. Check its name and your connection to huggingface.co, or download "
             f"it elsewhere and give its folder. ({str(error).splitlines()[0]})"
         ) from error
+
+
+def check_available(name: str) -> None:
+    from transformers import AutoConfig
+
+    with _loading(name):
+        AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def download(name: str) -> Encoder:
+    from transformers import AutoModel, AutoTokenizer
+
+    with _loading(name):
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model = AutoModel.from_pretrained(name, trust_remote_code=False).float()
+        longest = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512))
+        usage = _read_usage(name, longest)
     model.config.name_or_path = ""  # It can be a folder on the trainer's machine.
     config = model.config.to_json_string(use_diff=False)
     return Encoder(model, config, tokenizer.backend_tokenizer.to_str(), longest, usage)

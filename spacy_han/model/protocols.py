@@ -16,17 +16,16 @@ from spacy.vocab import Vocab
 from thinc.api import Model
 from torch import Tensor, nn
 
-from .._util.lookup import Vocabulary
 from .._util.ragged import Ragged, Segments
 from .._util.validation import Validated
+from ..decisions.held_out import Prediction
 from ..nn.losses import cross_entropy
 from ..nn.mode import Mode
 from ..nn.recurrent import Sequences
+from ..text.feature_cache import Features
 from ..text.tokens import Tokens
 from .corpus_stats import CorpusStats
-
-Features = dict[str, Ragged]
-"""Arrays cut into documents. They depend on the text alone, so training computes them only once."""
+from .vocabulary import Vocabulary
 
 
 @dataclass
@@ -68,13 +67,6 @@ class Output(NamedTuple):
     attention: Attention | None = None
     familiarity: np.ndarray | None = None
     """[documents] From 0 to 1: how like the training texts each one is. Only prediction needs it."""
-
-
-class Prediction(NamedTuple):
-    """Of one branch, or with a second axis of all branches."""
-
-    logits: np.ndarray
-    familiarity: np.ndarray
 
 
 class Probe(NamedTuple):
@@ -119,7 +111,7 @@ class Branch(ABC):
         """Make room for what these texts hold that is unknown so far. Returns whether there was any."""
         return False
 
-    def go_on(self, setup: Setup) -> None:  # noqa: B027
+    def resume_on(self, setup: Setup) -> None:  # noqa: B027
         """Before a trained model learns from a new corpus. A branch that can be solved takes in the corpus here."""
 
 

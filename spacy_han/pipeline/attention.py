@@ -1,6 +1,6 @@
 """Attention on the Doc: one record in `user_data`, and the extensions that read it.
 
-A record holds only bytes and numbers, so it survives every way that spaCy has of saving a Doc.
+A record holds only plain values, so it survives every way that spaCy has of saving a Doc.
 """
 
 from typing import Any
@@ -10,25 +10,30 @@ from spacy.attrs import IDX
 from spacy.tokens import Doc, Span, Token
 
 from ..errors import HanError
-from .decisions import get_confidence, get_decision
+from .decisions import get_confidence, get_decision, get_decisions
+from .records import check_format, records_by_pipe, store_record
 
 FORMAT = 1
 _LEVELS = ("token", "word", "sentence", "spans")
 
 
-def store_attention(doc: Doc, key: str, words: np.ndarray, sentences: np.ndarray, lengths: np.ndarray) -> None:
+def store_attention(
+    doc: Doc, key: str, pipe: str, words: np.ndarray, sentences: np.ndarray, lengths: np.ndarray
+) -> None:
     """Keep the weights of the words within their sentences, and of the sentences, `lengths` tokens each."""
-    doc.user_data[f"spacy_han.{key}"] = {
+    record = {
         "format": FORMAT,
+        "pipe": pipe,
         "words": words.astype("<f4").tobytes(),
         "sentences": sentences.astype("<f4").tobytes(),
         "ends": lengths.cumsum().astype("<u4").tobytes(),
         "offsets": doc.to_array(IDX).astype("<u4").tobytes(),  # Shows later whether the tokens have changed.
     }
+    store_record(doc, key, "", record)
 
 
 def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> Any:
-    """The attention that the classifier with this `attention_key` left on a Doc, or None if it left none.
+    """The attention that the classifier with this `attention_key` or pipe name left on a Doc, or None.
 
     level: "token" gives one weight a token, summing to 1. "word" gives weights that sum to 1 in each
         sentence, "sentence" the sentences' weights, and "spans" those sentences.
@@ -50,11 +55,10 @@ def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> 
 
 def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The record, once tokens `start` to `end` are known to be the ones that the model read."""
-    record = doc.user_data.get(f"spacy_han.{key}")
+    record = doc.user_data.get(f"spacy_han.{key}") or records_by_pipe(doc, "words").get(key)
     if record is None:
         return None
-    if record["format"] > FORMAT:
-        raise HanError(f"This Doc's attention has format {record['format']}, from a newer spacy-han. Upgrade it.")
+    check_format(record, FORMAT, "attention")
     offsets = np.frombuffer(record["offsets"], "<u4")
     if len(offsets) != len(doc):
         same = False
@@ -120,6 +124,7 @@ def register_extensions() -> None:
         (Doc, "attention_json", _attention_json),
         (Doc, "confidence", get_confidence),
         (Doc, "decision", get_decision),
+        (Doc, "decisions", get_decisions),
         (Span, "attention", _span_attention),
         (Token, "attention", _token_attention),
     ]

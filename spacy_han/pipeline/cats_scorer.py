@@ -9,8 +9,9 @@ from spacy.scorer import Scorer
 from spacy.tokens import Doc
 from spacy.training import Example
 
-from ..decisions.mixing import fit_mix, target_matrix
-from ..text.feature_cache import get_notes
+from ..decisions.mixing import fit_mix
+from ..labels.space import LabelSpace
+from ..text.feature_cache import get_cache
 
 
 def create_scorer_v1() -> Callable[..., dict[str, Any]]:
@@ -26,7 +27,7 @@ def score_cats(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
     if not scored:
         return scores
     logits, priors = zip(*(_branch_logits(example.predicted, labels, exclusive) for example in scored))
-    targets = target_matrix((example.reference.cats for example in scored), labels, exclusive)
+    targets = LabelSpace(tuple(labels), exclusive).targets(example.reference.cats for example in scored)
     fit = fit_mix(np.array(logits), targets, priors[0], exclusive)
     return scores | {"cats_likelihood": math.exp(-fit.loss) if fit else 0.0}
 
@@ -41,9 +42,9 @@ def _with_hard_labels(example: Example) -> Example:
 
 
 def _branch_logits(doc: Doc, labels: list[str], exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A Doc from another reader than ours has no notes, and then the whole model counts as one branch."""
-    notes = get_notes(doc)
-    if notes is not None and notes.prediction is not None and notes.prediction[0].shape[1] == len(labels):
-        return notes.prediction
+    """A Doc from another reader than ours has no cache, and then the whole model counts as one branch."""
+    cache = get_cache(doc)
+    if cache is not None and cache.prediction is not None and cache.prediction[0].shape[1] == len(labels):
+        return cache.prediction
     scores = np.array([[doc.cats.get(label, 0) for label in labels]]).clip(1e-7, 1 - 1e-7)
     return np.log(scores if exclusive else scores / (1 - scores)), np.ones(1)

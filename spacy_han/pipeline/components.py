@@ -1,15 +1,18 @@
 """Finding our classifiers in a pipeline."""
 
+import re
 from collections.abc import Iterable
+from inspect import currentframe
 from typing import Any, NamedTuple
 
 from spacy.language import Language
 from thinc.api import Model
 
+from ..about import __version__
 from ..errors import HanError
+from ..labels.space import LabelSpace
 from ..model.classifier import Classifier
 from .shim import ClassifierShim
-from .thinc_model import get_shim
 
 
 class Component(NamedTuple):
@@ -22,6 +25,11 @@ class Component(NamedTuple):
         return list(self.pipe.labels)
 
     @property
+    def space(self) -> LabelSpace:
+        names = map(str, range(self.classifier.vocabulary.labels)) if self.pipe is None else self.pipe.labels
+        return LabelSpace(tuple(names), self.exclusive)
+
+    @property
     def classifier(self) -> Classifier:
         return self.shim.module
 
@@ -31,7 +39,7 @@ class Component(NamedTuple):
 
     def needs_only_tokens(self, before: Iterable[str]) -> bool:
         """Whether its scores are the same without the components `before` it, and it has no thinc layer."""
-        needs_boundaries = getattr(self.shim.settings.branches[0], "sentences", None) == "doc"
+        needs_boundaries = getattr(self.shim.settings.network, "sentences", None) == "doc"
         return not (self.pipe.model.layers or set(before) - {"han_sentencizer"} or needs_boundaries)
 
 
@@ -63,3 +71,31 @@ def find_classifier(nlp: Language, name: str | None = None) -> Component:
         raise HanError(f"The pipeline has no enabled spacy-han classifier. Its components are {nlp.pipe_names}.")
     names = ", ".join(component.name for component in found)
     raise HanError(f"Choose a classifier with `component=`. The pipeline has: {names}.")
+
+
+def get_shim(model: Any) -> ClassifierShim | None:
+    """The shim of one of our classifiers, or None for anything else."""
+    return next((shim for shim in getattr(model, "shims", []) if isinstance(shim, ClassifierShim)), None)
+
+
+def calling_component(model: Any) -> Component:
+    """spaCy tells a model neither its labels nor its pipe's name, so the pipe is found among the callers."""
+    frame, shim = currentframe(), model.shims[0]
+    while frame:
+        pipe = frame.f_locals.get("self") if frame.f_code.co_name == "predict" else None
+        if pipe is not None and getattr(pipe, "model", None) is model:
+            return Component(pipe.name, pipe, shim)
+        frame = frame.f_back
+    return Component("", None, shim)
+
+
+def set_requirements(nlp: Language) -> None:
+    """Left alone, `spacy package` would pin our minor version, and miss the extras."""
+    needed = {extra for one in classifiers(nlp) for part in one.shim.settings.parts() for extra in part.extras}
+    if nlp.config["nlp"]["tokenizer"].get("segmenter") == "jieba":
+        needed.add("jieba")
+    extras = ",".join(sorted(needed))
+    others = [item for item in nlp.meta.get("requirements", []) if not re.match(r"spacy[-_]han\b", item)]
+    # spaCy looks for our bare name in the list, and does not see it before a bracket.
+    ours = [f"spacy-han>={__version__}"] + [f"spacy-han[{extras}]"] * bool(extras)
+    nlp.meta["requirements"] = [*ours, *others]

@@ -120,7 +120,7 @@ def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
         if tokens is None and len(text) > nlp.max_length:
             raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
         doc = make_doc(nlp, text, tokens)
-    entry.notes.attach(doc)
+    entry.cache.attach(doc)
     return doc
 
 

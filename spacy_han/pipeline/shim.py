@@ -1,30 +1,19 @@
-"""The thinc shim that owns a classifier's PyTorch module, and its saved format.
-
-Format 1 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `weights` as safetensors.
-None of these can hold code. An uninitialised model saves `format` alone.
-"""
+"""The thinc shim that owns a classifier's PyTorch module."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import safetensors.numpy
-import safetensors.torch
-import srsly
 import torch
-from safetensors import SafetensorError
 from thinc.api import Optimizer, Shim
 
-from .._util.lookup import Vocabulary
 from ..errors import HanError
+from ..model import saving
 from ..model.classifier import Classifier, ClassifierSettings
 from ..model.corpus_stats import CorpusStats
 from . import updates
 from .devices import current_device
-
-FORMAT = 1
-DAMAGED = "The classifier's model file is cut short or damaged. Copy or install the pipeline again."
 
 
 class ClassifierShim(Shim):
@@ -73,37 +62,11 @@ class ClassifierShim(Shim):
             self.module.to(self.device)
 
     def to_bytes(self) -> bytes:
-        message: dict[str, Any] = {"format": FORMAT}
-        if self.initialized:
-            # Copies, because cuDNN keeps a layer's weights as views of one buffer.
-            weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.module.state_dict().items()}
-            message["facts"] = self.module.vocabulary.facts
-            message["arrays"] = safetensors.numpy.save(self.module.vocabulary.arrays)
-            message["weights"] = safetensors.torch.save(weights)
-        return srsly.msgpack_dumps(message)
+        return saving.to_bytes(self._model)
 
     def from_bytes(self, data: bytes) -> "ClassifierShim":
-        message: Any = srsly.msgpack_loads(data)
-        if message["format"] > FORMAT:
-            raise HanError(
-                f"This model file has format {message['format']}, but the installed spacy-han reads only "
-                f"formats up to {FORMAT}. Upgrade spacy-han."
-            )
-        if "weights" not in message:
-            return self
-        try:
-            vocabulary = Vocabulary(message["facts"], safetensors.numpy.load(message["arrays"]))
-            with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
-                module = self.settings.load(vocabulary)
-            module.load_state_dict(safetensors.torch.load(message["weights"]))
-        except SafetensorError as error:
-            raise HanError(DAMAGED) from error
-        except (KeyError, RuntimeError) as error:
-            raise HanError(
-                "The saved weights do not fit the model's settings. Restore the settings that it was "
-                f"trained with, or train it again. {error}"
-            ) from error
-        self.set_module(module)
+        if (module := saving.from_bytes(self.settings, data)) is not None:
+            self.set_module(module)
         return self
 
     def __getstate__(self) -> tuple[ClassifierSettings, bytes]:

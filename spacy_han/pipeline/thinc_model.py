@@ -9,17 +9,20 @@ from spacy.tokens import Doc
 from thinc.api import Model, NumpyOps, to_numpy
 from thinc.util import convert_recursive, is_xp_array
 
-from .._util.ragged import Segments
+from ..decisions.held_out import Prediction
 from ..errors import HanError
+from ..model.batching import groups
 from ..model.classifier import Classifier, ClassifierSettings, Outputs
-from ..model.protocols import Attention, Batch, PartSettings, Setup
+from ..model.protocols import Batch, PartSettings, Setup
+from ..model.saving import DAMAGED
+from ..nn.losses import probabilities
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
-from ..text.feature_cache import get_notes
 from ..text.tokens import Tokens
-from .attention import register_extensions, store_attention
-from .decisions import store_decision
-from .shim import DAMAGED, ClassifierShim
+from .annotation import annotate_attention, annotate_decisions
+from .attention import register_extensions
+from .components import calling_component
+from .shim import ClassifierShim
 
 NON_FINITE = (
     "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
@@ -65,11 +68,6 @@ def make_model(settings: ClassifierSettings, layers: list[Model]) -> Model:
         # The pipe reads scores one number at a time, which on a GPU would wait for the device each time.
         ops=NumpyOps(),
     )
-
-
-def get_shim(model: Any) -> ClassifierShim | None:
-    """The shim of one of our classifiers, or None for anything else."""
-    return next((shim for shim in getattr(model, "shims", []) if isinstance(shim, ClassifierShim)), None)
 
 
 def _classifier(model: Any) -> Classifier:
@@ -122,9 +120,10 @@ def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Call
     scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
     if not is_train or not filled:
+        component = calling_component(model)
         for group, batch, outputs in _predict_groups(model, docs, solved=True):
-            scores[group] = annotate_decisions(classifier, batch.docs, outputs)
-            annotate_attention(classifier, batch, outputs.attention)
+            scores[group] = annotate_decisions(component, batch.docs, outputs.prediction)
+            annotate_attention(component, batch, outputs.attention)
         return scores, lambda d_scores: []
 
     if classifier.open_vocabulary:
@@ -136,7 +135,8 @@ def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Call
         logits = classifier(inputs, mode).logits
     if not logits.isfinite().all():
         raise HanError(NON_FINITE)
-    scores[filled] = classifier.probabilities(logits.detach()).clamp(_SCORE_MARGIN, 1 - _SCORE_MARGIN).cpu().numpy()
+    mixed = classifier.mixed(logits.detach())
+    scores[filled] = probabilities(mixed, classifier.exclusive).clamp(_SCORE_MARGIN, 1 - _SCORE_MARGIN).cpu().numpy()
 
     @torch.enable_grad()
     def backprop(d_scores: Any) -> list[Doc]:
@@ -160,40 +160,13 @@ def _recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) 
 @torch.no_grad()
 def _predict_groups(model: Model, docs: Sequence[Doc], solved: bool) -> Iterator[tuple[list[int], Batch, Outputs]]:
     classifier = _classifier(model)
-    for group in classifier.groups(docs):
+    for group in groups(docs, classifier.device):
         batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode(), solved=solved)
         yield group, batch, classifier(inputs, Mode())
 
 
-def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> tuple[torch.Tensor, np.ndarray]:
-    """The logits [non-empty Docs, branches, labels] before the mix, and each branch's familiarity."""
+def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> Prediction:
+    """Of the non-empty Docs."""
     with _classifier(model).running(sum(map(len, docs))):
-        found = [(one.logits, one.familiarity) for *_, one in _predict_groups(model, docs, solved)]
-    return torch.cat([logits for logits, _ in found]), np.concatenate([familiarity for _, familiarity in found])
-
-
-def annotate_decisions(classifier: Classifier, docs: Sequence[Doc], outputs: Outputs) -> np.ndarray:
-    """Leave each Doc's confidence and decision on it, and return the scores."""
-    scores, confidence = classifier.decide(outputs.logits, outputs.familiarity)
-    key, abstention = classifier.settings.attention_key, classifier.abstention
-    threshold = abstention["threshold"] if abstention else 0
-    if key is not None or abstention:
-        chosen = scores.max(1).tolist() if classifier.exclusive else [row[row >= 0.5].tolist() for row in scores]
-        for doc, sure, own in zip(docs, confidence.tolist(), chosen):
-            store_decision(doc, key or "attention", sure, own if sure >= threshold else None)
-    for i, doc in enumerate(docs):
-        if (notes := get_notes(doc)) is not None:
-            notes.prediction = outputs.logits[i].detach().cpu().numpy(), classifier.prior_mix()
-    return scores
-
-
-def annotate_attention(classifier: Classifier, batch: Batch, attention: Attention) -> np.ndarray:
-    """Leave attention on the Docs, and return the token weights. Nothing stored refers to a device."""
-    weights = torch.cat([attention.words, attention.sentences]).detach().cpu().numpy()
-    positions, (lengths, documents) = len(attention.tokens), attention.sentence_lengths
-    words, sentences = np.bincount(attention.tokens, weights[:positions], batch.documents.total), weights[positions:]
-    if (key := classifier.settings.attention_key) is not None:
-        per_doc = batch.documents.split(words), documents.split(sentences), documents.split(lengths)
-        for doc, *arrays in zip(batch.docs, *per_doc):
-            store_attention(doc, key, *arrays)
-    return (words * sentences[Segments(lengths).owners]).astype(np.float32)
+        found = [outputs.prediction for *_, outputs in _predict_groups(model, docs, solved)]
+    return Prediction(*map(np.concatenate, zip(*found)))

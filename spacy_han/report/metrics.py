@@ -6,27 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._util.files import write_json
-from ..decisions.confidence import precision_curve
+from ..decisions.calibration import Decisions
+from ..decisions.confidence import Abstention, precision_curve
+from ..labels.space import LabelSpace
 from ..labels.spelling import as_numbers
 
 _BINS = 15
 _CURVE_POINTS = 100
 _MOST_LABELS_TO_INDENT = 100
-
-
-def decide(scores: np.ndarray, exclusive: bool) -> np.ndarray:
-    """[documents, labels] The labels that are predicted."""
-    return np.arange(scores.shape[1]) == scores.argmax(1)[:, None] if exclusive else scores >= 0.5
-
-
-def harden(targets: np.ndarray, exclusive: bool) -> np.ndarray:
-    """Soft labels as 0 and 1. NaN stays."""
-    return np.where(np.isnan(targets), np.nan, decide(targets, exclusive) & (targets > 0))
-
-
-def are_right(scores: np.ndarray, truths: np.ndarray, exclusive: bool) -> np.ndarray:
-    """[documents] Whether every label that is known is decided rightly."""
-    return ((decide(scores, exclusive) == truths) | np.isnan(truths)).all(1)
 
 
 def wilson_interval(right: int, total: int) -> list[float]:
@@ -36,11 +23,16 @@ def wilson_interval(right: int, total: int) -> list[float]:
     return [max(0.0, (centre - half) / (total + z**2)), min(1.0, (centre + half) / (total + z**2))]
 
 
-def compute_metrics(labels: list[str], scores: np.ndarray, truths: np.ndarray, exclusive: bool) -> dict[str, Any]:
+def all_metrics(space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None) -> dict[str, Any]:
+    right = space.are_right(space.predict(found.scores), truths)
+    return compute_metrics(space, found.scores, truths) | abstention_metrics(found.confidence, right, stored)
+
+
+def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -> dict[str, Any]:
     """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing."""
-    known, true = ~np.isnan(truths), truths == 1
-    chosen = decide(scores, exclusive) & known
-    right = are_right(scores, truths, exclusive)
+    labels, exclusive, known, true = list(space.names), space.exclusive, ~np.isnan(truths), truths == 1
+    chosen = space.predict(scores) & known
+    right = space.are_right(chosen, truths)
     hits, calls, support = (chosen & true).sum(0), chosen.sum(0), true.sum(0)
     f1 = 2 * hits / np.maximum(1, calls + support)
     in_play = calls + support > 0
@@ -93,17 +85,17 @@ def _calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
     }
 
 
-def abstention_metrics(confidence: np.ndarray, right: np.ndarray, stored: dict[str, Any] | None) -> dict[str, Any]:
+def abstention_metrics(confidence: np.ndarray, right: np.ndarray, stored: Abstention | None) -> dict[str, Any]:
     """Precision against coverage as the threshold falls, and both at the model's own threshold if it has one."""
     _, totals, rights = precision_curve(confidence, right)
     shown = np.unique(np.searchsorted(totals, np.linspace(0, len(right), _CURVE_POINTS + 1)[1:]))
     curve = [{"coverage": float(totals[i] / len(right)), "precision": float(rights[i] / totals[i])} for i in shown]
     if not stored:
         return {"coverage_curve": curve}
-    decided = right[confidence >= stored["threshold"]]
+    decided = right[confidence >= stored.threshold]
     at_threshold = {
-        "asked_precision": stored["precision"],
-        "threshold": stored["threshold"],
+        "asked_precision": stored.precision,
+        "threshold": stored.threshold,
         "coverage": len(decided) / len(right),
         "precision": float(decided.mean()) if len(decided) else None,
         "precision_interval": wilson_interval(int(decided.sum()), len(decided)) if len(decided) else None,

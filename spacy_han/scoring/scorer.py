@@ -13,15 +13,16 @@ import numpy as np
 from spacy.tokens import Doc
 
 from .._util.ragged import Ragged, Segments
+from ..decisions.calibration import Decisions
 from ..errors import HanError
-from ..explanation.results import explain_many
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Record, make_doc
 from ..io.tables import GivenTokens
 from ..labels.spelling import as_numbers, label_key, merge_labels, true_labels
+from ..model.batching import groups_by_size
 from ..pipeline.components import find_classifier
-from ..pipeline.decisions import get_confidence
+from ..pipeline.decisions import get_confidence, get_decision
 from ..pipeline.loading import Model, load_pipeline
 from ..text.piece_cache import PieceCache
 from ..text.tokens import Tokens
@@ -39,22 +40,21 @@ def texts_of(records: Sequence[Record]) -> list[Text]:
 
 class Scored(NamedTuple):
     labels: Sequence[str]
-    scores: np.ndarray
-    """[texts, labels] NaN where the pipeline gave none."""
-    confidence: np.ndarray
+    decisions: Decisions
+    """A score is NaN where the pipeline gave none."""
     top_sentences: list[list[str]]
     seconds: float
 
     @property
     def cats(self) -> list[dict[str, float]]:
-        return [{k: v for k, v in zip(self.labels, row) if not math.isnan(v)} for row in self.scores.tolist()]
+        return [{k: v for k, v in zip(self.labels, row) if not math.isnan(v)} for row in self.decisions.scores.tolist()]
 
-    def matrix(self, labels: Sequence[str]) -> np.ndarray:
-        """[texts, labels] 0 where there is no score."""
-        own = {label: i for i, label in enumerate(self.labels)}
-        padded = np.zeros((len(self.scores), len(own) + 1), dtype=np.float32)
-        np.copyto(padded[:, :-1], self.scores, where=~np.isnan(self.scores))
-        return padded[:, [own.get(label, -1) for label in labels]]
+    def over(self, labels: Sequence[str]) -> Decisions:
+        """With these labels as the columns, and 0 where there is no score."""
+        own, found = {label: i for i, label in enumerate(self.labels)}, self.decisions
+        columns = [own.get(label, -1) for label in labels]
+        scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (found.scores, found.chosen))
+        return found._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
 
 
 class AnyScorer:
@@ -71,9 +71,9 @@ class AnyScorer:
             self._only = getattr(self.nlp.get_pipe(component), "labels", None)
 
     def read(self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = "") -> Data:
-        return Data(data, self.as_trained(options), labelled=labelled, part=part, role=role)
+        return Data(data, self.with_model_schema(options), labelled=labelled, part=part, role=role)
 
-    def as_trained(self, options: ReadOptions) -> ReadOptions:
+    def with_model_schema(self, options: ReadOptions) -> ReadOptions:
         """With the options that the model was trained with, wherever they fit."""
         return replace(options, **self._expectations()).remembering(self.reading)
 
@@ -96,14 +96,14 @@ class AnyScorer:
                 docs, tops = self._annotate([make_doc(self.nlp, *text) for text in texts], top_sentences)
                 labels = self._only or list(dict.fromkeys(label for doc in docs for label in doc.cats))
                 scores = np.array([[doc.cats.get(label, np.nan) for label in labels] for doc in docs], dtype=float)
-                confidence = np.array(list(map(self._confidence, docs)))
-            return Scored(labels, scores, confidence, tops, time.perf_counter() - began)
+                decisions = self._decisions(docs, scores)
+            return Scored(labels, decisions, tops, time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         return list(self.nlp.pipe(docs, batch_size=min(len(docs), self.nlp.batch_size))), []
 
-    def _confidence(self, doc: Doc) -> float:
-        return max(doc.cats.values(), default=0.0)
+    def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:
+        return Decisions(scores, np.nan_to_num(scores).max(1, initial=0), np.ones(len(docs), bool), scores >= 0.5)
 
 
 class Scorer(AnyScorer):
@@ -114,6 +114,7 @@ class Scorer(AnyScorer):
         self.component = find_classifier(self.nlp, component)
         self.classifier = self.component.classifier  # An untrained model raises here, before any data is read.
         self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
+        self.space = self.component.space
         self._only, self._known = self.labels, set(self.labels)
         self._spellings = {label_key(label): label for label in self.labels}
 
@@ -142,22 +143,28 @@ class Scorer(AnyScorer):
             return super().score(texts, top_sentences)
         began, plain = time.perf_counter(), [text for text, _ in texts]
         (table, documents), strings = pieces.tokens(plain)
-        scores, confidence = np.zeros((len(texts), len(self.labels)), dtype=np.float32), np.zeros(len(texts))
-        for group in self.classifier.groups_by_size(zip(documents.lengths.tolist(), map(len, plain))):
+        found = Decisions.none(len(texts), len(self.labels))
+        for group in groups_by_size(zip(documents.lengths.tolist(), map(len, plain)), self.classifier.device):
             rows = table[documents.starts[group[0]] : documents.ends[group[-1]]]
             tokens = Tokens(Ragged(rows, Segments(documents.lengths[group])), strings)
-            scores[group], confidence[group] = self.classifier.score(tokens)
-        return Scored(self.labels, scores, confidence, [], time.perf_counter() - began)
+            found.put(group, self.classifier.calibration.decide(self.space, self.classifier.predict(tokens)))
+        return Scored(self.labels, found, [], time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         if not top_sentences:
             return list(self.nlp.pipe(docs, batch_size=len(docs))), []
+        from ..explanation.results import explain_many  # Plain predictions need not import the pages.
+
         tops = []
         for found in explain_many(self.nlp, docs, component=self.component.name):
             sentences, order = found.sentences, (-found.sentence_scores).argsort()[:top_sentences]
             tops.append([sentences[i].text.strip() for i in order])
         return docs, tops
 
-    def _confidence(self, doc: Doc) -> float:
-        stored = get_confidence(doc, self.classifier.settings.attention_key or "attention")
-        return super()._confidence(doc) if stored is None else stored
+    def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:
+        name, space = self.component.name, self.space
+        if any(get_confidence(doc, name) is None for doc in docs):  # The model is set to store nothing.
+            return super()._decisions(docs, scores)._replace(chosen=space.predict(scores))
+        stored = [get_decision(doc, name) for doc in docs]
+        confidence = np.array([get_confidence(doc, name) for doc in docs])
+        return Decisions(scores, confidence, np.array([one is not None for one in stored]), space.to_chosen(stored))

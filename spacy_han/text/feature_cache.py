@@ -1,18 +1,25 @@
 """What training remembers about a Doc. It goes away with the corpus that the Doc came from."""
 
+from collections.abc import Callable, Sequence
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+from spacy.attrs import ORTH, SENT_START
 from spacy.tokens import Doc
 
+from .._util.ragged import Ragged
+
 _KEY = "spacy_han.notes"
+Features = dict[str, Ragged]
+"""Arrays cut into documents. They depend on the text alone, so training computes them only once."""
 
 
-class Notes(dict):
+class FeatureCache(dict):
     """Lives in `doc.user_data`, where spaCy saves it as an empty dict."""
 
     def __init__(self) -> None:
-        self.features: dict[object, tuple[bytes, dict[Any, np.ndarray]]] = {}
+        self.features: dict[object, tuple[bytes, list[dict[str, np.ndarray]]]] = {}
         """For each set of branches: a digest of the tokens, and their features."""
         self.prediction: tuple[np.ndarray, np.ndarray] | None = None
         """For the scorer: the latest logits [branches, labels], and the branches' prior weights."""
@@ -20,13 +27,30 @@ class Notes(dict):
     def attach(self, doc: Doc) -> None:
         doc.user_data[_KEY] = self
 
-    def __deepcopy__(self, memo: Any) -> "Notes":
+    def __deepcopy__(self, memo: Any) -> "FeatureCache":
         return self  # `nlp.update` and `nlp.evaluate` give the model a copy of each Doc.
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Notes, ()
+        return FeatureCache, ()
 
 
-def get_notes(doc: Doc) -> Notes | None:
-    notes = doc.user_data.get(_KEY)
-    return notes if isinstance(notes, Notes) else None
+def get_cache(doc: Doc) -> FeatureCache | None:
+    cache = doc.user_data.get(_KEY)
+    return cache if isinstance(cache, FeatureCache) else None
+
+
+def cached_features(
+    docs: Sequence[Doc], key: object, read: Callable[[Sequence[Doc]], list[Features]]
+) -> list[Features]:
+    """`read(docs)`. A Doc from the training reader keeps its part of that under `key`."""
+    caches: list[Any] = [get_cache(doc) for doc in docs]
+    if any(one is None for one in caches):
+        return read(docs)
+    # An annotating component can change a Doc's sentences from one epoch to the next.
+    digests = [blake2b(doc.to_array([ORTH, SENT_START]).tobytes(), digest_size=16).digest() for doc in docs]
+    if new := [i for i, one in enumerate(caches) if one.features.get(key, [None])[0] != digests[i]]:
+        fresh = [{name: ragged.split() for name, ragged in own.items()} for own in read([docs[i] for i in new])]
+        for place, i in enumerate(new):
+            caches[i].features[key] = digests[i], [{name: one[place] for name, one in own.items()} for own in fresh]
+    by_branch = zip(*(one.features[key][1] for one in caches))
+    return [{name: Ragged.join([own[name] for own in kept]) for name in kept[0]} for kept in by_branch]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from .._util.hashing import scatter
+from .._util.hashing import distinct
 from .._util.jit import compiled
 from .._util.lookup import Lookup, count_keys
 from .._util.ragged import Ragged, Segments
@@ -127,6 +127,14 @@ def unit_vectors(
     return sum(parts[1:], parts[0])
 
 
+def tfidf(batches: Sequence[Tokens], most: int) -> scipy.sparse.csr_array:
+    """[documents, up to `most` words and pairs], at unit length."""
+    counted = Counted(batches, "word", 2)
+    keys = choose_ngrams([counted], most)
+    matrix = counted.matrix(Lookup(keys, spare=1))
+    return unit_vectors([matrix], [1], ngram_scales(keys, [matrix], np.ones((matrix.shape[0], 1)), Weighting(1, 0, 1)))
+
+
 def _log_ratio(counts: np.ndarray) -> np.ndarray:
     """The root mean square, over labels, of the log ratio of an n-gram's rate in and outside the label."""
     prior = (counts.sum(0) + 1) / (counts.sum() + counts.shape[1] + 1)
@@ -154,25 +162,16 @@ def _hash(units: Any, counts: Any, size: int) -> Any:
 @compiled
 def _repeats(keys: Any, counts: Any) -> tuple[Any, Any]:
     """How often each key stands in its own document, and whether this is its first place there."""
-    first_place, repeats = np.empty(len(keys), np.int64), np.zeros(len(keys), np.int32)
-    start = 0
+    repeats, first, start = np.empty(len(keys), np.int32), np.empty(len(keys), np.bool_), 0
     for count in counts:
-        mask = 63
-        while mask < 2 * count:
-            mask = 2 * mask + 1
-        slots = np.full(mask + 1, -1, np.int32)
-        for i in range(start, start + count):
-            slot = scatter(keys[i]) & mask
-            while slots[slot] >= 0 and keys[slots[slot]] != keys[i]:
-                slot = (slot + 1) & mask
-            if slots[slot] < 0:
-                slots[slot] = i
-            first_place[i] = slots[slot]
-            repeats[slots[slot]] += 1
+        found, indexes = distinct(keys[start : start + count])
+        tally = np.zeros(len(found), np.int32)
+        for i in range(count):
+            first[start + i] = tally[indexes[i]] == 0
+            tally[indexes[i]] += 1
+        for i in range(count):
+            repeats[start + i] = tally[indexes[i]]
         start += count
-    first = np.empty(len(keys), np.bool_)
-    for i in range(len(keys)):
-        repeats[i], first[i] = repeats[first_place[i]], first_place[i] == i
     return repeats, first
 
 

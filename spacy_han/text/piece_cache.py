@@ -55,10 +55,10 @@ class PieceCache:
         with self._lock:
             contents, places, spaced, _ = self._find([text])
             orths, norms = contents.table[places, 0].tolist(), contents.table[places, 5]
-            if len(missing := places[~contents.lent[places]]):
+            if len(missing := places[~contents.in_vocab[places]]):
                 for orth in set(contents.table[missing, 0].tolist()):
                     vocab.strings.add(contents.vocab.strings[orth], allow_transient=True)  # type: ignore[call-arg]
-                contents.lent[missing] = not vocab.in_memory_zone  # type: ignore[attr-defined]
+                contents.in_vocab[missing] = not vocab.in_memory_zone  # type: ignore[attr-defined]
         doc = Doc(vocab, words=orths, spaces=spaced.tolist())
         return doc.from_array([NORM], norms) if norms.any() else doc  # type: ignore[arg-type]
 
@@ -86,7 +86,7 @@ class _Contents:
         self.keys, self.numbers = np.zeros(slots, np.uint64), np.zeros(slots, np.int32)
         self.ends = np.zeros(slots, np.int64)
         """Piece i has the tokens from ends[i] to ends[i + 1]."""
-        self.table, self.lent = np.zeros((0, len(COLUMNS)), np.uint64), np.zeros(0, bool)
+        self.table, self.in_vocab = np.zeros((0, len(COLUMNS)), np.uint64), np.zeros(0, bool)
         """Each token's columns, and whether the pipeline's vocabulary has its string for good."""
 
     def is_full(self, coming: int) -> bool:
@@ -100,7 +100,7 @@ class _Contents:
         first = int(self.ends[self.pieces])
         last = first + len(table)
         if last > len(self.table):
-            self.table, self.lent = np.pad(self.table, [(0, last), (0, 0)]), np.pad(self.lent, (0, last))
+            self.table, self.in_vocab = np.pad(self.table, [(0, last), (0, 0)]), np.pad(self.in_vocab, (0, last))
         self.table[first:last] = table
         sizes = (len(own) // table.strides[0] for own in packed)
         self.ends[self.pieces : self.pieces + len(pieces) + 1] = list(accumulate(sizes, initial=first))

@@ -118,16 +118,15 @@ class Converter:
 
     def _read(self, data: Data) -> list[Item]:
         items = []
-        for source, _, row, text, labels, names_all in progress_bar("Reading", "rows", data):
+        for source, _, row, text, labels, is_complete in progress_bar("Reading", "rows", data):
             part = data.part or (None if row.part == "train" else row.part)
             true = tuple(map(sys.intern, true_labels(labels)))
             items.append(Item(source, row.place, self._spool.tell(), len(text), fingerprint(text), true, part))
-            pickle.dump((_tidy(text), row.tokens, labels, names_all), self._spool)
+            pickle.dump((_tidy(text), row.tokens, labels, is_complete), self._spool)
             self._counts.update(labels.keys())
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in Counter(item.source for item in items).items():
-            text, labels = (", ".join(map(repr, names)) for names in source.columns)
-            log.info(f"Read {count:,} rows from {source.name}: text from {text}, labels from {labels}")
+            log.info(f"Read {count:,} rows from {source.name}: {source.schema}")
         data.finish_pass(len(items))
         return items
 
@@ -202,18 +201,18 @@ class Converter:
         for shard in range(shards):
             writer = Writer(self.reading, self.labels if sparse else None)
             for item in items[shard::shards]:
-                text, tokens, labels, names_all = self._load(item)
+                text, tokens, labels, is_complete = self._load(item)
                 doc = make_doc(nlp, text, tokens)
-                doc.cats = self._cats(labels, names_all, item.source)
+                doc.cats = self._cats(labels, is_complete, item.source)
                 writer.append(doc, GIVEN if tokens else tokenizer)
                 item.tokens = len(doc)
                 progress.update()
             writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)
 
-    def _cats(self, labels: dict[str, float], names_all: bool, source: Source) -> dict[str, float]:
+    def _cats(self, labels: dict[str, float], is_complete: bool, source: Source) -> dict[str, float]:
         labels = merge_labels(labels, self._spellings.__getitem__)
         total = 1.0 if self.multi_label else sum(labels.values())  # Rounded probabilities miss 1 by a little.
-        complete = names_all or not source.has_zeros or not self.multi_label
+        complete = is_complete or not source.has_zeros or not self.multi_label
         named = {label: value / total for label, value in labels.items()}
         return dict.fromkeys(self.labels, 0.0) | named if complete else {k: named[k] for k in self.labels if k in named}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import spacy
 from spacy.language import Language
@@ -13,9 +13,14 @@ from thinc.api import Config
 from .._util.files import locked, remove, replacing, write_json, write_text
 from ..errors import HanError, log
 from .packaging import add_readme
+from .recipes import corpus_callback
 
 # A config that is cut short can still parse, and would then train with default settings.
 _FIRST_LINE, _LAST_LINE = "# From spacy-han. Keep the last line.", "# End of the config."
+
+
+Validation = Literal["dev", "cross-validation"] | None
+"""Where a run's held-out rows come from."""
 
 
 class RunFolder:
@@ -45,7 +50,7 @@ class RunFolder:
                     self.path.rmdir()
 
     def resumes(self, *, force: bool, resume: bool) -> bool:
-        """Whether to go on from the checkpoint. If not, checks that a new run would replace nothing unasked."""
+        """Whether to continue from the checkpoint. If not, checks that a new run would replace nothing unasked."""
         if resume and force:
             raise HanError("`resume=True` goes on with a run and `force=True` starts it again. Give only one.")
         if resume and self.checkpoint.exists():
@@ -54,7 +59,7 @@ class RunFolder:
             cure = "Choose another folder, or train again with `force=True` to replace it."
             if self.checkpoint.exists():
                 raise HanError(f"{self.best} already exists. {cure} `resume=True` goes on with an interrupted run.")
-            raise HanError(f"{self.best} is from an earlier run, and there is no checkpoint to go on from. {cure}")
+            raise HanError(f"{self.best} is from an earlier run, and there is no checkpoint to continue from. {cure}")
         in_the_way = [path for path in (self.config, *self.corpus.glob("*.spacy")) if path.exists()]
         if in_the_way and not force and not self._marker.exists():
             raise HanError(
@@ -71,9 +76,15 @@ class RunFolder:
     def text_columns(self) -> list[str]:
         return json.loads(self._marker.read_text("utf-8"))
 
+    def validation(self, config: Config) -> Validation:
+        if self.dev.exists():
+            return "dev"
+        can_fold = corpus_callback(config).get("folds", 0) > 1 and not config["paths"].get("base")
+        return "cross-validation" if can_fold else None
+
     def save_config(self, config: Config) -> None:
         config["paths"]["train"] = str(self.train.resolve())
-        config["paths"]["dev"] = str((self.dev if self.dev.exists() else self.train).resolve())
+        config["paths"]["dev"] = str((self.dev if self.validation(config) == "dev" else self.train).resolve())
         write_text(self.config, f"{_FIRST_LINE}\n{config.to_str(interpolate=False)}\n\n{_LAST_LINE}\n")
 
     def load_config(self) -> Config:
@@ -109,7 +120,7 @@ class RunFolder:
         return nlp
 
     def save_base(self, nlp: Language) -> str:
-        """A copy of the model to go on from, which may be this folder's own best one. Returns its path."""
+        """A copy of the model to continue from, which may be this folder's own best one. Returns its path."""
         with replacing(self.corpus / "base-model", folder=True) as draft:
             nlp.to_disk(draft)
         return str((self.corpus / "base-model").resolve())

@@ -9,25 +9,25 @@ from spacy.language import Language
 from spacy.util import minibatch
 
 from .._util.progress import progress_bar
-from ..model.corpus_stats import CorpusStats
-from ..model.protocols import Prediction
-from ..pipeline.callbacks import counted_docs
+from ..decisions.held_out import HeldOut, Prediction
+from ..pipeline.callbacks import count_corpus, counted_docs
 from ..pipeline.components import Component, thinc_models
 from ..pipeline.reader import Subset
-from .calibration import predict_branches
+from .calibrating import predict_branches
 from .loop import count_steps, resolve_training, take_steps
 from .ranks import Ranks
 from .stream import stream_batches
 
 
-def cross_validate(nlp: Language, component: Component, stats: CorpusStats, folds: int) -> Prediction:
-    """In the order of `stats`. The pipeline ends with the weights that it had.
+def cross_validate(nlp: Language, component: Component, folds: int) -> HeldOut:
+    """In the order of `counted_docs`. The pipeline ends with the weights that it had.
 
     A solved branch has its own held-out logits. The others train once for each fold, for as many epochs as the
     final model will.
     """
     training, branches = resolve_training(nlp), component.classifier.branches
     corpus, restore = training["train_corpus"], _snapshot(nlp)
+    stats = count_corpus(nlp, corpus, component.space, small=True)
     entries, docs = list(corpus.entries(nlp, 0)), [doc for doc, _ in counted_docs(nlp, corpus)]
     logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])
@@ -46,7 +46,7 @@ def cross_validate(nlp: Language, component: Component, stats: CorpusStats, fold
     for i, branch in enumerate(branches):
         if branch.held_out is not None:
             logits[:, i], familiarity[:, i] = branch.held_out
-    return Prediction(logits, familiarity)
+    return HeldOut(Prediction(logits, familiarity), stats.targets)
 
 
 def _snapshot(nlp: Language) -> Callable[[], None]:

@@ -17,7 +17,7 @@ from ..pipeline.components import Component, classifiers, thinc_models
 from ..pipeline.reader import sample_docs, survey
 from ..pipeline.schedule import count_batches
 from ..pipeline.thinc_model import NON_FINITE
-from .calibration import DEV_TOKENS, calibrate
+from .calibrating import DEV_TOKENS, calibrate
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
 from .packaging import strings_to_keep
@@ -84,7 +84,8 @@ def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Rank
 
     if not progress.steps:  # So that no model of this run is ever without a checkpoint.
         checkpoint()
-    dev = list(sample_docs(nlp, training["dev_corpus"], DEV_TOKENS)) if folder.dev.exists() and ranks.writes else []
+    reads_dev = ranks.writes and folder.validation(nlp.config) == "dev"
+    dev = list(sample_docs(nlp, training["dev_corpus"], DEV_TOKENS)) if reads_dev else []
     strings = strings_to_keep(nlp, corpus) if ranks.writes else None
     last = count_steps(nlp, training) - 1
     batches = stream_batches(nlp, corpus, training["batcher"], training["seed"] or 0, ranks, progress.steps)

@@ -16,7 +16,7 @@ from ..scoring.scorer import Scorer
 from .folder import RunFolder
 from .preparation import Plan
 from .ranks import Ranks, join_ranks
-from .recipes import recipe_to_go_on, training_recipe
+from .recipes import recipe_to_continue, training_recipe
 
 
 def make_plan(
@@ -37,7 +37,7 @@ def make_plan(
     if trained is not None:
         if lang not in (None, trained.lang):
             raise HanError(f"The model in `from_=` reads '{trained.lang}'. Leave out `lang=`.")
-        config = recipe_to_go_on(trained.config)
+        config = recipe_to_continue(trained.config)
     return Plan.of(training_recipe(config, lang, settings, encoders=encoders, class_weights=class_weights), trained)
 
 

@@ -14,25 +14,12 @@ from spacy.language import Language
 
 from .._util.files import replacing
 from .._util.lookup import count_keys
-from ..about import __version__
 from ..errors import HanError
-from ..pipeline.components import classifiers
+from ..pipeline.components import classifiers, set_requirements
 from ..pipeline.reader import Corpus
 
 _DOCUMENTS_FOR_WORDS = 20_000
 _MIN_DOCUMENTS_PER_WORD = 3
-
-
-def set_requirements(nlp: Language) -> None:
-    """Left alone, `spacy package` would pin our minor version, and miss the extras."""
-    needed = {extra for one in classifiers(nlp) for part in one.shim.settings.parts() for extra in part.extras}
-    if nlp.config["nlp"]["tokenizer"].get("segmenter") == "jieba":
-        needed.add("jieba")
-    extras = ",".join(sorted(needed))
-    others = [item for item in nlp.meta.get("requirements", []) if not re.match(r"spacy[-_]han\b", item)]
-    # spaCy looks for our bare name in the list, and does not see it before a bracket.
-    ours = [f"spacy-han>={__version__}"] + [f"spacy-han[{extras}]"] * bool(extras)
-    nlp.meta["requirements"] = [*ours, *others]
 
 
 def strings_to_keep(nlp: Language, corpus: Any) -> list[str] | None:

@@ -12,12 +12,12 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from thinc.api import Config
 
+from ..decisions.held_out import SMALL_CORPUS
 from ..errors import HanError, log, warn
 from ..io.descriptions import read_descriptions
 from ..io.options import ReadOptions
 from ..labels.spelling import label_key
 from ..model.classifier import ClassifierSettings
-from ..model.corpus_stats import SMALL_CORPUS
 from ..pipeline.components import find_classifier
 from .convert import Converter, open_converter
 from .folder import RunFolder
@@ -48,7 +48,7 @@ class Plan:
     settings: ClassifierSettings
     seed: int
     base: Language | None
-    """The trained pipeline to go on from."""
+    """The trained pipeline to continue from."""
     descriptions: dict[str, str] | None = None
 
     @classmethod
@@ -105,13 +105,16 @@ def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: Re
         plan.config["paths"]["base"] = folder.save_base(plan.base)
     if converter.multi_label:
         make_multi_label(plan.config)
-    if callback.get("folds") and not folder.dev.exists() and dev is not None:
+    has_dev = any(item.part == "dev" for item in converter.items)
+    if callback.get("folds") and not has_dev and dev is not None:
         callback["folds"] = 0  # The user asked for no held-out scores.
-    elif callback and not folder.dev.exists() and dev is None:
+    elif callback and not has_dev and dev is None:
         callback["min_steps"] = min(callback.get("min_steps", _MIN_STEPS_WITHOUT_DEV), _MIN_STEPS_WITHOUT_DEV)
     bound_memory(plan.config, sharded=folder.train.is_dir())
     if _is_small(*size) and not plan.encoder and not plan.base:
-        log.info("With so few labels, `config='few'` is likely to be much more accurate. It downloads an encoder.")
+        log.info(
+            "With so few labelled examples, `config='few'` is likely to be much more accurate. It downloads an encoder."
+        )
 
 
 def _rehearse(plan: Plan, base: Language, converter: Converter) -> None:

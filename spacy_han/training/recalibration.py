@@ -9,7 +9,7 @@ from ..decisions.mixing import Fit
 from ..io.data import sample
 from ..io.records import Record, make_doc
 from ..scoring.scorer import Scorer
-from .calibration import ask_for_precision, calibrate, describe_abstention
+from .calibrating import calibrate, describe_abstention
 
 _MAX_ROWS = 20_000
 
@@ -17,7 +17,7 @@ _MAX_ROWS = 20_000
 def calibrate_saved(scorer: Scorer, model: Path, records: Iterable[Record], precision: float | None) -> Fit:
     nlp, chosen = scorer.nlp, sample(records, _MAX_ROWS)
     examples = ((make_doc(nlp, one.text, one.row.tokens), scorer.targets(one, scorer.labels)) for one in chosen)
-    ask_for_precision(scorer.classifier, precision)
+    scorer.classifier.calibration = scorer.classifier.calibration.asking(precision)
     fit = calibrate(nlp, scorer.component, examples)
     with replacing(model, folder=True) as draft:
         shutil.copytree(model, draft)

@@ -142,7 +142,7 @@ def training_recipe(
     return config
 
 
-def recipe_to_go_on(base: Config) -> Config:
+def recipe_to_continue(base: Config) -> Config:
     """A trained pipeline's config, without what belonged to its corpus. One that we did not train gets our schedule."""
     config = base.copy()
     if not corpus_callback(config):

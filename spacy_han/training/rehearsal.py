@@ -13,7 +13,7 @@ from spacy.tokens import Doc, Token
 from spacy.util import minibatch
 
 from ..pipeline.components import Component
-from .calibration import predict_branches
+from .calibrating import predict_branches
 
 _MAX_WORDS_SCORED = 20_000
 _FRAMES_PER_ROW = 2
@@ -38,7 +38,7 @@ def rehearsal_rows(
 
     def logits_of(docs: list[Doc]) -> np.ndarray:
         parts = [predict_branches(nlp, component, batch).logits for batch in minibatch(docs, 256)]
-        return classifier.mixed(classifier.mix.new_tensor(np.concatenate(parts))).cpu().numpy()
+        return classifier.calibration.mixed(np.concatenate(parts))
 
     evidence = logits_of([Doc(nlp.vocab, words=[word], spaces=[False]) for word in words])
     evidence -= evidence.mean(1, keepdims=True) if component.exclusive else 0
@@ -55,8 +55,7 @@ def rehearsal_rows(
             made.append(
                 "".join((t.text if keep else clue) + t.whitespace_ for t, keep, clue in zip(pattern, kept, clues))
             )
-    logits = classifier.mix.new_tensor(logits_of([nlp.make_doc(text) for text in made]))
-    scores = (logits.softmax(1) if component.exclusive else logits.sigmoid()).tolist()
+    scores = component.space.probabilities(logits_of([nlp.make_doc(text) for text in made])).tolist()
     return [(text, dict(zip(labels, own))) for text, own in zip(made, scores)]
 
 

@@ -1,16 +1,20 @@
 """From a run's config and corpus to its best model."""
 
+from dataclasses import replace
+
+import numpy as np
 import spacy
 from spacy.language import Language
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
+from ..decisions.calibration import Decisions
 from ..errors import HanError, warn
 from ..model.protocols import Setup
-from ..pipeline.callbacks import count_corpus, read_corpus
+from ..pipeline.callbacks import read_corpus
 from ..pipeline.components import Component, find_classifier
-from ..report.metrics import abstention_metrics, are_right, compute_metrics, harden, write_metrics
-from .calibration import HeldOut, ask_for_precision, calibrate_on
+from ..report.metrics import all_metrics, write_metrics
+from .calibrating import calibrate_on
 from .folder import RunFolder
 from .folds import cross_validate
 from .loop import resolve_training, run_loop
@@ -27,7 +31,7 @@ def initialize(config: Config, gpu_id: int) -> Language:
     return nlp
 
 
-def _go_on_from_base(config: Config) -> Language:
+def _continue_from_base(config: Config) -> Language:
     """The trained pipeline, under this run's config, with the corpus's new labels and words."""
     spacy.util.fix_random_seed(config.interpolate()["training"]["seed"] or 0)
     nlp = spacy.util.load_model_from_config(config, auto_fill=True)
@@ -38,7 +42,7 @@ def _go_on_from_base(config: Config) -> Language:
     _, pipe, shim = find_classifier(nlp, classifier_name(config))
     settings = shim.settings
     setup = Setup(nlp.vocab, settings.exclusive_classes, settings.class_weights, shim.corpus, [], [], shim.device)
-    shim.module.go_on(setup)
+    shim.module.resume_on(setup)
     shim.corpus = None
     return nlp
 
@@ -46,42 +50,36 @@ def _go_on_from_base(config: Config) -> Language:
 def start(folder: RunFolder, gpu_id: int) -> tuple[Language, Component]:
     """The pipeline before its first step, and its classifier."""
     config = folder.load_config()
-    goes_on, fits_schedule = bool(config["paths"].get("base")), not config["training"]["eval_frequency"]
-    nlp = _go_on_from_base(config) if goes_on else initialize(config, gpu_id)
+    continues, fits_schedule = bool(config["paths"].get("base")), not config["training"]["eval_frequency"]
+    nlp = _continue_from_base(config) if continues else initialize(config, gpu_id)
     nlp.meta["text_columns"] = folder.text_columns()
-    if fits_schedule and not folder.dev.exists() and (goes_on or count_folds(nlp, folder)):
+    validation = folder.validation(config)
+    if fits_schedule and (validation == "cross-validation" or continues and not validation):
         nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]  # Nothing can pick a step.
     return nlp, find_classifier(nlp, classifier_name(config))
 
 
-def count_folds(nlp: Language, folder: RunFolder) -> int:
-    """0 unless the run cross-validates."""
-    folds = corpus_callback(nlp.config).get("folds", 0)
-    return folds if folds > 1 and not folder.dev.exists() and not nlp.config["paths"].get("base") else 0
-
-
-def calibrate_by_folds(nlp: Language, component: Component, folds: int) -> HeldOut:
-    """In the order of `counted_docs`."""
-    corpus = resolve_training(nlp)["train_corpus"]
-    stats = count_corpus(nlp, corpus, component.labels, component.exclusive, small=True)
-    return calibrate_on(component, cross_validate(nlp, component, stats, folds), stats.targets)
+def calibrate_by_folds(nlp: Language, component: Component) -> tuple[Decisions, np.ndarray]:
+    """Each row's held-out decision and its targets, in the order of `counted_docs`."""
+    held_out = cross_validate(nlp, component, corpus_callback(nlp.config)["folds"])
+    calibrate_on(component, held_out)
+    return component.classifier.calibration.decide(component.space, held_out.prediction), held_out.targets
 
 
 def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int, precision: float | None = None) -> str:
     """Returns the classifier's name. A checkpoint holds the mix and the precision, so a resumed run keeps them."""
     nlp, component = start(folder, gpu_id)
-    folds, exclusive = count_folds(nlp, folder), component.exclusive
-    if not folder.checkpoint.exists() and not folds and not folder.dev.exists():
+    validation, classifier, space = folder.validation(nlp.config), component.classifier, component.space
+    if not folder.checkpoint.exists() and not validation:
         if precision is not None:
             raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
-        if component.classifier.vocabulary.facts.pop("abstention", None):
+        if classifier.calibration.abstention:
+            classifier.calibration = replace(classifier.calibration, abstention=None)
             warn("The earlier model's threshold no longer holds, and is removed. Give `dev=` to fit it again.")
-    ask_for_precision(component.classifier, precision)
-    if ranks.writes and folds and not folder.checkpoint.exists():
-        scores, confidence, targets, _ = calibrate_by_folds(nlp, component, folds)
-        truths = harden(targets, exclusive)
-        metrics = compute_metrics(component.labels, scores, truths, exclusive)
-        metrics |= abstention_metrics(confidence, are_right(scores, truths, exclusive), component.classifier.abstention)
+    classifier.calibration = classifier.calibration.asking(precision)
+    if ranks.writes and validation == "cross-validation" and not folder.checkpoint.exists():
+        found, targets = calibrate_by_folds(nlp, component)
+        metrics = all_metrics(space, found, space.to_hard_labels(targets), classifier.calibration.abstention)
         write_metrics(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
     run_loop(nlp, component, folder, ranks)
     return component.name

@@ -184,9 +184,12 @@ def test_a_model_remembers_its_sheet(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["train", "evaluate", "predict", "distill", "audit", "suggest"])
-def test_each_flag_is_a_keyword(name):
-    options = [one for one in typer.main.get_command(app).commands[name].params if one.param_type_name == "option"]
-    assert {one.name for one in options} <= set(inspect.signature(getattr(spacy_han, name)).parameters)
+def test_each_flag_reaches_its_keyword(name, monkeypatch):
+    function, command, given = getattr(spacy_han, name), typer.main.get_command(app).commands[name], {}
+    options = {one.name for one in command.params if one.param_type_name == "option"}
+    monkeypatch.setattr(f"{function.__module__}.{name}", lambda *_, **keywords: given.update(keywords))
+    han(name, *["a", "b", "c"])
+    assert options <= set(given) <= set(inspect.signature(function).parameters)
 
 
 def test_no_module_hides_a_function():

@@ -10,6 +10,7 @@ from spacy.language import Language
 
 from spacy_han import HanError, distill, predict, train
 from spacy_han.teachers import answers as teacher_module
+from spacy_han.teachers.answers import splice_texts
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are only")
 
@@ -106,7 +107,7 @@ def test_an_encoder_teacher_gives_its_vectors_but_not_its_requirements(tiny_enco
     teacher = train(make_rows("en", 100), encoder=tiny_encoder, overrides=FAST)
     nlp = distill(teacher, TEXTS, out=tmp_path, overrides=STEPS)
     assert spacy.load(tmp_path / "vectors").vocab.has_vector("query")  # Only the encoder knows this word.
-    assert accuracy(nlp) > 0.95 and nlp.meta["requirements"] == ["spacy-han>=0.1.0"]
+    assert accuracy(nlp) > 0.95 and nlp.meta["requirements"] == ["spacy-han>=0.3.0"]
 
 
 def test_a_chinese_teacher_gets_the_bilstm(trained):
@@ -135,3 +136,12 @@ def test_warnings_and_errors(keywords):
         distill(spacy.blank("en"), TEXTS)
     with pytest.raises(HanError, match="`dev=`"):
         distill(keywords, TEXTS, precision=0.9)
+
+
+def test_spliced_texts_are_new_seeded_and_made_of_the_given_words():
+    texts = [" ".join(f"{kind}{i}" for i in range(8)) for kind in "abc"]
+    made = splice_texts(texts, 60, 0, spaced=True)
+    assert made == splice_texts(texts, 60, 0, spaced=True) and len(set(made) - set(texts)) > 30
+    assert {word for text in made for word in text.split()} == set(" ".join(texts).split())
+    assert {len({word[0] for word in text.split()}) for text in made} == {1, 2}
+    assert set("".join(splice_texts(["一二三四", "五六七八"], 9, 0, spaced=False))) <= set("一二三四五六七八")

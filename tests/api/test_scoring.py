@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
 from spacy_han import predict
+from spacy_han.labels.space import LabelSpace
 from spacy_han.report.metrics import compute_metrics, wilson_interval
 from spacy_han.scoring import scorer, workers
 
@@ -35,7 +36,7 @@ def test_metrics_match_scikit_learn(seed, exclusive):
     scores = rng.dirichlet([1, 1, 1], 60)
     truths = np.eye(3)[rng.integers(3, size=60)] if exclusive else rng.integers(2, size=(60, 3)).astype(float)
     true, chosen = (truths.argmax(1), scores.argmax(1)) if exclusive else (truths, scores >= 0.5)
-    found = compute_metrics(["1", "2", "10"], scores, truths, exclusive)
+    found = compute_metrics(LabelSpace(("1", "2", "10"), exclusive), scores, truths)
     assert found["accuracy"] == pytest.approx(sklearn.accuracy_score(true, chosen))
     for average in "micro", "macro":
         assert found[f"{average}_f1"] == pytest.approx(sklearn.f1_score(true, chosen, average=average))
@@ -48,7 +49,7 @@ def test_metrics_match_scikit_learn(seed, exclusive):
 
 def test_interval_and_calibration_error():
     assert wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)
-    found = compute_metrics(["a", "b"], np.tile([0.9, 0.1], (10, 1)), np.eye(2)[[0] * 7 + [1] * 3], True)
+    found = compute_metrics(LabelSpace(("a", "b"), True), np.tile([0.9, 0.1], (10, 1)), np.eye(2)[[0] * 7 + [1] * 3])
     assert found["calibration_error"] == pytest.approx(0.2)
 
 
@@ -173,6 +174,6 @@ def test_package_builds_a_wheel_that_loads_by_name(model, tmp_path):
     with zipfile.ZipFile(tmp_path / "en_tickets-1.2-py3-none-any.whl") as wheel:
         metadata = wheel.read("en_tickets-1.2.dist-info/METADATA").decode()
         wheel.extractall(tmp_path / "site")
-    assert [line for line in metadata.splitlines() if "Requires-Dist" in line] == ["Requires-Dist: spacy-han>=0.1.0"]
+    assert [line for line in metadata.splitlines() if "Requires-Dist" in line] == ["Requires-Dist: spacy-han>=0.3.0"]
     code = "import spacy; doc = spacy.load('en_tickets')('Late parcel'); print(len(doc.cats), len(doc._.attention))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True) == "3 2\n"

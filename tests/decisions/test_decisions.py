@@ -16,6 +16,7 @@ from scipy.stats import binomtest
 from spacy.tokens import DocBin
 
 from spacy_han import HanError, audit, evaluate, predict, suggest, train
+from spacy_han.decisions.calibration import Calibration
 from spacy_han.decisions.confidence import NEVER, choose_threshold
 from spacy_han.report.metrics import paired_difference
 from spacy_han.report.phrases import summarise
@@ -102,12 +103,12 @@ def test_the_threshold_is_the_lowest_whose_bound_holds(seed, precision):
         return test.proportion_ci(0.95).low >= precision
 
     expected = min(filter(holds, set(confidence)), default=NEVER)
-    assert choose_threshold(confidence, right, precision)["threshold"] == pytest.approx(expected, abs=1e-5)
+    assert choose_threshold(confidence, right, precision).threshold == pytest.approx(expected, abs=1e-5)
 
 
 def test_held_out_rows_that_are_all_easy_do_not_make_the_model_abstain_from_ordinary_ones():
     found = choose_threshold(np.linspace(0.999, 1, 90), np.ones(90, bool), 0.9)
-    assert (found["threshold"], found["coverage"]) == (0.9, 1)
+    assert (found.threshold, found.coverage) == (0.9, 1)
 
 
 def test_the_paired_interval():
@@ -177,10 +178,39 @@ def test_audit_takes_multi_label_data():
 
 def test_suggest_picks_unsure_new_and_different_rows(careful):
     pool = [text for text, _ in noisy_rows(200, seed=3)]
-    rows = suggest(careful, [*pool, *[VAGUE.upper()] * 30, ""], n=12, exclude=pool[:100])
+    near_copies = [f"{VAGUE} zz{letter}" for letter in "abcdefghijklmnopqrst"]
+    rows = suggest(careful, [*pool, *[VAGUE.upper()] * 30, *near_copies, ""], n=12, exclude=pool[:100])
     texts = [row["text"] for row in rows]
     assert len(set(texts)) == 12 and not set(texts) & set(pool[:100]) and {row["label"] for row in rows} == {None}
     assert sum("superb" in text or "awful" in text for text in texts) <= 5 and rows[0]["guess"] in ("pos", "neg")
+
+
+def test_suggest_spreads_its_rows_over_kinds_of_text(careful):
+    kinds = "alpha beta gamma delta", "one two three four", "red green blue pink", "cat dog hen fox"
+    rows = suggest(careful, [f"{kind} {kind} x{i}" for kind in kinds for i in range(4)], n=4)
+    assert len({row["text"].split()[0] for row in rows}) == 4
+
+
+def test_audit_keeps_the_zeros_of_a_vector_of_flags():
+    rows = [{"text": text, "label": [own == ["pos"], own == ["neg"], False]} for text, own in make_rows("en", 48)]
+    rows = [row | {"label": list(map(int, row["label"]))} for row in rows]
+    with pytest.warns(UserWarning, match="No training example"):
+        found = audit(rows, label_names=["pos", "neg", "other"], overrides=FAST)
+    assert all(row["suggested"] == ("pos" if row["label"][0] else "neg") for row in found)
+
+
+def test_audit_is_calibrated_just_past_a_small_corpus(monkeypatch):
+    monkeypatch.setattr("spacy_han.training.preparation.SMALL_CORPUS", 100)
+    fits, fit = [], Calibration.fit
+    monkeypatch.setattr(Calibration, "fit", lambda *given: fits.append(1) or fit(*given))
+    audit(make_rows("en", 120), overrides=FAST | {"training.eval_frequency": 30})
+    assert len(fits) == 3
+
+
+def test_a_decision_outlasts_rounded_scores(careful):
+    doc = spacy.load(careful)(TEXTS[0])
+    doc.cats = {label: round(score, 2) for label, score in doc.cats.items()}
+    assert doc._.decision == "pos" and doc._.decisions == {"textcat": "pos"}
 
 
 def test_suggested_rows_go_back_into_training_and_are_never_overwritten(tickets, tmp_path):

@@ -17,6 +17,7 @@ from spacy.tokens import DocBin
 
 from spacy_han import HanError, evaluate
 from spacy_han.io.data import Data
+from spacy_han.io.label_names import read_options
 from spacy_han.io.options import ReadOptions
 
 FILES = INPUTS / "files"
@@ -39,7 +40,7 @@ def true(cats):
 
 
 def labels_of(data, **options):
-    return true(record.labels for record in Data(data, ReadOptions.of(**options), labelled=True))
+    return true(record.labels for record in Data(data, read_options(**options), labelled=True))
 
 
 @pytest.mark.parametrize(
@@ -264,7 +265,7 @@ def test_a_declared_separator_above_one_column(tmp_path):
 
 def read(tmp_path, content, name="a.csv", labelled=True, **options):
     (tmp_path / name).write_text(content, "utf-8")
-    records = list(Data(tmp_path / name, ReadOptions.of(**options), labelled=labelled))
+    records = list(Data(tmp_path / name, read_options(**options), labelled=labelled))
     return list(zip([record.text for record in records], true(record.labels for record in records)))
 
 

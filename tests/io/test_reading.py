@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from spacy_han.errors import HanError
 from spacy_han.io.data import Data
+from spacy_han.io.label_names import read_options
 from spacy_han.io.options import ReadOptions
 
 ROWS = [('Late, and "crushed"; sad', "bad"), ("NA", "None"), ("好极了", "good"), ("Fine really", "good")]
@@ -27,7 +28,7 @@ def lines(items):
 
 
 def read(path, labelled=True, **options):
-    records = Data(path, ReadOptions.of(**options), labelled=labelled)
+    records = Data(path, read_options(**options), labelled=labelled)
     return [
         (record.text.strip(), "+".join(label for label, value in record.labels.items() if value)) for record in records
     ]
@@ -101,7 +102,7 @@ def test_any_text_survives_csv(tmp_path_factory, texts, delimiter, quoting):
 
 def test_spreadsheets(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
-    book.active.append(["Notes"])
+    book.active.append(["FeatureCache"])
     data = book.create_sheet("Data")
     for row in [["Tickets"], [], [None, "Text", "Label"], *([None, *row] for row in ROWS), [], [None, 404, 1.0]]:
         data.append(row)

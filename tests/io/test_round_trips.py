@@ -11,7 +11,7 @@ from helpers import FAST, make_rows, scores
 
 from spacy_han import HanError, distill, evaluate, explain, predict, suggest, train
 from spacy_han.io.data import Data
-from spacy_han.io.options import ReadOptions
+from spacy_han.io.label_names import read_options
 from spacy_han.teachers.answers import Teacher
 from spacy_han.training import loop
 
@@ -29,7 +29,7 @@ def coded():
 
 
 def labelled(paths, **options):
-    return [(record.text, record.labels) for record in Data(paths, ReadOptions.of(**options), labelled=True)]
+    return [(record.text, record.labels) for record in Data(paths, read_options(**options), labelled=True)]
 
 
 def test_later_models_remember_how_labels_are_read(coded):
@@ -44,9 +44,9 @@ def test_going_on_stores_no_new_text_and_leaves_the_base_alone(coded, tmp_path):
     assert set(coded.vocab.strings) == before and "jane" not in stored and "ebulon" not in stored
 
 
-@pytest.mark.parametrize("goes_on", [False, True])
-def test_a_small_corpus_resumes_to_the_same_model(goes_on, coded, tmp_path, monkeypatch):
-    settings = {"overrides": FAST, "from_": coded if goes_on else None}
+@pytest.mark.parametrize("continues", [False, True])
+def test_a_small_corpus_resumes_to_the_same_model(continues, coded, tmp_path, monkeypatch):
+    settings = {"overrides": FAST, "from_": coded if continues else None}
     whole, save = train(ROWS, **settings), loop.save_checkpoint
 
     def save_and_die(*args):

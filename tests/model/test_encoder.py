@@ -9,9 +9,10 @@ import pytest
 import spacy
 import srsly
 import torch
-from helpers import FAST, HAN, QUICK, SAMPLES, accuracy, add_classifier, han, make_rows, module_of, scores
+from helpers import FAST, HAN, QUICK, SAMPLES, accuracy, add_classifier, han, make_rows, module_of, scores, texts_for
 from helpers import train as update
 
+import spacy_han
 from spacy_han import HanError, errors, evaluate, explain, train
 from spacy_han.io.descriptions import describe_label
 from spacy_han.model.pretrained import download
@@ -26,7 +27,7 @@ ENCODER = "components.textcat.model.encoder"
 
 def alone(nlp):
     """With the other branches switched off."""
-    module_of(nlp).mix[:] = torch.tensor([0, 0, 1])
+    module_of(nlp).calibration.mix[:] = [0, 0, 1]
     return nlp
 
 
@@ -114,7 +115,7 @@ def test_it_learns_by_gradient_steps_in_a_plain_pipe(tiny_encoder):
     add_classifier(
         nlp, HAN | {"encoder": {"@architectures": "spacy-han.SentenceEncoder.v1", "name": str(tiny_encoder)}}
     )
-    module_of(update(nlp)).mix[:] = torch.tensor([0, 1])
+    module_of(update(nlp)).calibration.mix[:] = [0, 1]
     assert accuracy(nlp) > 0.8
 
 
@@ -213,3 +214,10 @@ def test_descriptions_teach_what_two_rows_a_label_cannot(tmp_path):
     assert evaluate(tmp_path / "out" / "model-best", test).accuracy > 0.7
     with pytest.raises(HanError, match="'label' and 'description'"):
         train(test, encoder=MINILM, label_descriptions=[{"a": "b"}])
+
+
+def test_an_encoder_scores_the_same_with_and_without_docs(tiny_encoder):
+    nlp = spacy_han.train(make_rows("en", 40), encoder=tiny_encoder, overrides=FAST)
+    texts = [*texts_for(nlp), "A night.<br />Superb,  it's\n\nlong!"]
+    for row, doc in zip(spacy_han.predict(nlp, texts), nlp.pipe(texts)):
+        assert row["cats"] == pytest.approx(doc.cats, abs=1e-5)

@@ -143,4 +143,4 @@ def test_a_word_first_met_after_add_label_is_learned():
     optimizer = nlp.resume_training()
     for _ in range(60):
         nlp.update([Example.from_dict(nlp.make_doc(t), {"cats": {label: 1}}) for t, label in rows], sgd=optimizer)
-    assert evaluate(nlp, rows).accuracy == 1 and accuracy(nlp) > 0.8 and len(module_of(nlp).offsets) == 4
+    assert evaluate(nlp, rows).accuracy == 1 and accuracy(nlp) > 0.8 and len(module_of(nlp).calibration.offsets) == 4

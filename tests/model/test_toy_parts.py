@@ -17,7 +17,7 @@ def test_a_toy_embedding_and_a_toy_branch_train_save_and_explain(tmp_path):
     assert found.doc[int(found.token_scores.argmax())].text == "superb" and not (tmp_path / "vectors").exists()
     assert found.token_scores.sum() == pytest.approx(found.logit - found.baseline_logit, rel=0.02)
     for alone in [1, 0], [0, 1]:
-        module_of(nlp).mix[:] = module_of(nlp).mix.new_tensor(alone)
+        module_of(nlp).calibration.mix[:] = alone
         assert accuracy(nlp) > 0.9
     nlp.get_pipe("textcat").add_label("new")
     assert len(nlp("superb").cats) == 3

@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+import threading
 from importlib.util import find_spec
 
 import numpy as np
@@ -78,11 +79,13 @@ def test_both_cudnn_layouts_agree_and_timing_them_leaves_no_gradient(cell):
 
 
 @pytest.mark.parametrize("count", [1, 3, 4])
-def test_any_number_of_threads(count, request):
+def test_any_number_of_threads(count, request, monkeypatch):
+    monkeypatch.setattr(threads, "_cpus", lambda: count)
     before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(count)
     with threads.sharing(10_000, pytorch=False):
+        assert threads.count() == count
         check_recurrence("gru", 10, list(range(1, 61)))
 
 
@@ -116,9 +119,11 @@ def test_skip_gram_brings_together_the_words_of_one_kind_of_document():
     assert ((centred @ centred.T > 0) == (kinds[:, None] == kinds)).all()
 
 
-def test_an_error_in_a_kernel_thread_is_raised():
+def test_an_error_in_a_kernel_thread_is_raised(monkeypatch):
+    monkeypatch.setattr(threads, "count", lambda: 2)
+    both, caller = threading.Barrier(2, timeout=20), threading.get_ident()
     with pytest.raises(ZeroDivisionError):
-        threads.run(lambda worker, workers: 1 / 0, 10_000)
+        threads.run(lambda worker, workers: (both.wait(), 1 / (threading.get_ident() == caller)), 10_000)
 
 
 @given(lengths_lists, st.sampled_from([1, 16, 37]), st.booleans(), st.sampled_from([1, 30]))

@@ -1,6 +1,8 @@
 """One pipeline in several threads or processes."""
 
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,7 +34,19 @@ def test_eight_threads_agree_with_one(name):
 def test_two_processes(method, tickets, monkeypatch):
     monkeypatch.setattr(spacy.language, "mp", multiprocessing.get_context(method))
     nlp, texts = spacy.load(tickets / "model-best"), [text * 50 for text, _ in make_rows("en", 12)]
-    expected = list(nlp.pipe(texts))  # Starts PyTorch's threads before the fork.
+    expected = list(nlp.pipe(texts))
     for doc, wanted in zip(nlp.pipe(texts, n_process=2, batch_size=3), expected, strict=True):
         np.testing.assert_allclose(scores(doc), scores(wanted), atol=1e-5)
         np.testing.assert_allclose(doc._.attention, wanted._.attention, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_forked_child_keeps_its_threads_and_does_not_hang():
+    code = """import os, signal, torch, spacy_han.nn.kernels
+torch.set_num_threads(2)
+torch.ones(1 << 22).exp()  # Starts PyTorch's threads.
+if not os.fork():
+    signal.alarm(20)
+    os._exit(torch.ones(1 << 22).exp().any() * torch.get_num_threads())
+print(os.waitstatus_to_exitcode(os.wait()[1]), bool(torch.ones(1 << 22).exp().all()))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2 True\n"

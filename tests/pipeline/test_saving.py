@@ -67,6 +67,6 @@ def test_a_model_moves_between_gpu_and_cpu(name, multi, choice, trained, tmp_pat
             choose()
             nlp = spacy.load(folder)
             doc = nlp(texts_for(nlp)[0])
-            assert all(type(value) in (int, bytes) for value in doc.user_data["spacy_han.attention"].values())
+            assert all(type(value) in (int, bytes, str) for value in doc.user_data["spacy_han.attention"].values())
             results.append([*scores(doc), *doc._.attention, *explain(nlp, doc.text, "pos").token_scores / 10])
         np.testing.assert_allclose(*results, atol=1e-3)

@@ -51,8 +51,8 @@ PARTS = ["superb", "Awful", "don't", " ", " ", "\n\n", "\xa0", ".", '"', "<br />
 def test_scoring_without_docs_gives_the_scores_of_docs(served, texts):
     texts = [text if text.strip() else "" for text in texts]
     found, docs = scorer.Scorer(served).score([(text, None) for text in texts]), list(served.pipe(texts))
-    np.testing.assert_allclose(found.scores, list(map(scores, docs)), atol=1e-6)
-    np.testing.assert_allclose(found.confidence, [doc._.confidence for doc in docs], atol=1e-6)
+    np.testing.assert_allclose(found.decisions.scores, list(map(scores, docs)), atol=1e-6)
+    np.testing.assert_allclose(found.decisions.confidence, [doc._.confidence for doc in docs], atol=1e-6)
 
 
 def test_predict_leaves_no_word_in_the_pipeline_and_its_cache_is_bounded(served, monkeypatch):

@@ -30,7 +30,7 @@ from spacy_han.nn.embeddings import Table
 from spacy_han.nn.mode import Mode
 from spacy_han.pipeline import updates
 from spacy_han.pipeline.reader import Corpus
-from spacy_han.text.feature_cache import get_notes
+from spacy_han.text.feature_cache import get_cache
 
 
 @pytest.mark.parametrize("name", ["han", "han-cnn", "flat"])
@@ -145,7 +145,7 @@ def test_features_are_computed_once_a_text_and_go_with_the_corpus(tmp_path, monk
     monkeypatch.setattr(module_of(nlp), "_read", lambda docs, parts: computed.append(len(docs)) or read(docs, parts))
     losses = [nlp.update(batch, sgd=False)["textcat"] for batch in (examples[:4], examples, examples[3::-1])]
     assert computed == [4, 2] and losses[0] == pytest.approx(losses[2])
-    notes = weakref.ref(get_notes(examples[0].predicted))
+    notes = weakref.ref(get_cache(examples[0].predicted))
     assert examples[0].predicted.to_bytes() and notes().features
     del examples, example
     gc.collect()

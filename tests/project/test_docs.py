@@ -1,6 +1,7 @@
 """The manual: its examples run, its links lead somewhere, and its account of the code is true."""
 
 import ast
+import graphlib
 import inspect
 import re
 import shlex
@@ -82,3 +83,15 @@ def test_imports_follow_the_layout():
                     for part in set(module[1:2] or [alias.name for alias in node.names]) - {parts[1]}:
                         assert rows[part] < max(1, rows[parts[1]]), (path, part)
                 assert parts[1] != "nn" or module[0] not in ("spacy", "thinc"), path
+
+
+def test_no_files_import_each_other_in_a_circle():
+    paths = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in (ROOT / "spacy_han").rglob("*.py")}
+    imports = {name.removesuffix(".__init__"): set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                module = resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                own = (f"{module}.{alias.name}" for alias in node.names)
+                imports[name.removesuffix(".__init__")] |= {one if one in imports else module for one in own}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(paths)

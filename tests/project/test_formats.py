@@ -16,7 +16,7 @@ import spacy_han
 from spacy_han.cli import app
 from spacy_han.errors import HanError
 from spacy_han.io import docbins
-from spacy_han.pipeline import shim
+from spacy_han.model import saving
 from spacy_han.pipeline.reader import Corpus
 from spacy_han.scoring.workers import Workers
 
@@ -102,7 +102,7 @@ def test_every_released_flag_is_still_there(release):
 
 
 def test_newer_formats_are_refused(monkeypatch):
-    monkeypatch.setattr(shim, "FORMAT", 0)
+    monkeypatch.setattr(saving, "FORMAT", 0)
     monkeypatch.setattr(docbins, "FORMAT", 0)
     with pytest.raises(HanError, match="format 1.*Upgrade"):
         spacy.load(FIXTURES / "v1" / "han")

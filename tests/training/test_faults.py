@@ -19,6 +19,7 @@ from helpers import FAST, QUICK, ROOT, SAMPLES, SPACY, han, make_rows
 import spacy_han
 from spacy_han._util.files import locked, replacing
 from spacy_han.io.docbins import load_docbin
+from spacy_han.labels.space import LabelSpace
 from spacy_han.pipeline.reader import Corpus
 from spacy_han.report.metrics import compute_metrics, write_metrics
 from spacy_han.training import convert
@@ -142,7 +143,7 @@ def test_very_many_labels_are_stored_without_their_zeros(multi, tmp_path, monkey
 
 
 def test_a_large_confusion_matrix_is_written_compactly(tmp_path):
-    metrics = compute_metrics([f"label {i}" for i in range(300)], np.eye(300), np.eye(300), exclusive=True)
+    metrics = compute_metrics(LabelSpace(tuple([f"label {i}" for i in range(300)]), True), np.eye(300), np.eye(300))
     write_metrics(path := tmp_path / "metrics.json", metrics)
     assert json.loads(path.read_text("utf-8")) == metrics and path.stat().st_size < 4 * 300**2
 

@@ -14,7 +14,7 @@ from spacy.cli.train import train as spacy_train
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.pipeline.reader import Corpus, sample_docs
 from spacy_han.training import loop
-from spacy_han.training.calibration import calibrate
+from spacy_han.training.calibrating import calibrate
 from spacy_han.training.folder import RunFolder
 from spacy_han.training.recipes import blank_pipeline, load_recipe
 
@@ -76,7 +76,7 @@ def test_the_whole_corpus_is_counted_with_any_reader(reader, tickets):
     config = spacy.util.load_config(tickets / "config.cfg")
     config["corpora"]["train"] = {"@readers": reader, "path": "${paths.train}"}
     nlp = spacy.training.initialize.init_nlp(config)
-    assert module_of(nlp).vocabulary.facts["spare_words"] == 1 and find_classifier(nlp).shim.corpus is None
+    assert module_of(nlp).vocabulary.states["spare_words"] == 1 and find_classifier(nlp).shim.corpus is None
 
 
 def test_training_reads_the_tokens_of_a_changed_tokenizer(tickets):
@@ -92,7 +92,7 @@ def test_calibrating_on_a_corpus_takes_its_dev_part(tickets, tmp_path):
     for i, dev in enumerate([tmp_path / "corpus", tmp_path / "corpus" / "dev.spacy"]):
         shutil.copytree(tickets / "model-best", tmp_path / str(i))
         han("calibrate", tmp_path / str(i), dev)
-        fitted.append(module_of(spacy.load(tmp_path / str(i))).mix.tolist())
+        fitted.append(module_of(spacy.load(tmp_path / str(i))).calibration.mix.tolist())
     assert fitted[0] == fitted[1]
     (tmp_path / "corpus" / "dev.spacy").unlink()
     assert "no dev part" in han("calibrate", tmp_path / "0", tmp_path / "corpus", fails=True)

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from spacy.cli.train import train as spacy_train
 
+import spacy_han
 from spacy_han import evaluate
 from spacy_han._util import files
 from spacy_han.decisions import mixing
@@ -59,9 +60,9 @@ def test_multi_label_data_picks_its_pipe(multi_tickets):
 
 def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_path):
     spacy_train(tickets / "config.cfg", tmp_path)
-    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() == pytest.approx([0.2, 0.8])
+    assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() == pytest.approx([0.2, 0.8])
     assert "accuracy" in han("calibrate", tmp_path / "model-best", SAMPLES / "tickets.tsv")
-    assert module_of(spacy.load(tmp_path / "model-best")).mix.tolist() != pytest.approx([0.2, 0.8])
+    assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() != pytest.approx([0.2, 0.8])
 
 
 def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
@@ -332,3 +333,9 @@ def test_rare_labels_thresholds_shrink_toward_the_common_one():
     logits[:2, 5], truths[:2, 5] = -2.5, True
     thresholds = mixing.fit_thresholds(logits, truths)
     assert thresholds[4] < thresholds[0] - 0.8 and thresholds[5] == pytest.approx(thresholds[:4].mean(), abs=0.4)
+
+
+@pytest.mark.slow
+def test_the_default_recipe_learns_the_sample_tickets():
+    nlp = spacy_han.train(SAMPLES / "tickets.csv")
+    assert spacy_han.evaluate(nlp, SAMPLES / "tickets-test.csv").accuracy > 0.75

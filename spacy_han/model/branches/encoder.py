@@ -10,9 +10,9 @@ from pydantic import PositiveInt
 from spacy.tokens import Doc
 from torch import Tensor, nn
 
-from ..._util.lookup import Vocabulary
 from ..._util.progress import progress_bar
 from ..._util.ragged import Ragged, Segments
+from ...decisions.held_out import Prediction
 from ...decisions.mixing import fit_weights
 from ...errors import HanError
 from ...io.descriptions import describe_label, read_descriptions
@@ -20,11 +20,13 @@ from ...nn.mode import Mode
 from ...nn.ridge import KernelRidge
 from ...nn.sentence_encoder import FrozenEncoder, KernelHead
 from ...nn.tensors import extend, to_device
+from ...text.feature_cache import Features
 from ...text.sentences import sentence_lengths
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
-from ..pretrained import Usage, build_transformer, download, takes_weighted_mask
-from ..protocols import Batch, Branch, BranchSettings, Features, Output, Prediction, Probe, Setup
+from ..pretrained import Usage, build_transformer, check_available, download, takes_weighted_mask
+from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
+from ..vocabulary import Vocabulary
 
 # The first is better at sentiment and the second at intents. Together they are as good as the better one.
 ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
@@ -34,6 +36,11 @@ _LONGEST_WINDOW = 512  # Attention costs the square of this.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
 _LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
 _LINE_BREAK = re.compile(r"<br\s?/?>", re.IGNORECASE)
+
+
+class EncoderState(NamedTuple):
+    encoders: list[dict[str, Any]]
+    """Each one's `config`, `tokenizer`, `usage`, number of `centres` and `penalty`."""
 
 
 class SentenceEncoderSettings(BranchSettings):
@@ -50,20 +57,31 @@ class SentenceEncoderSettings(BranchSettings):
 
     def check(self, lang: str) -> None:
         for name in self.names(lang):
-            if not takes_weighted_mask(download(name).model):
-                raise HanError(f"The attention of '{name}' cannot be weighted, as explanations need. Choose another.")
+            check_available(name)
 
     def load(self, vocabulary: Vocabulary) -> "EncoderBranch":
-        transformers = [build_transformer(facts["config"]) for facts in vocabulary.facts["encoders"]]
+        transformers = [build_transformer(state["config"]) for state in vocabulary.get(EncoderState).encoders]
         return EncoderBranch(self, vocabulary, transformers)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "EncoderBranch":
         encoders = [download(name) for name in self.names(setup.vocab.lang)]
         changes: dict[str, Any] = {} if self.prompt is None else {"prompt": self.prompt}
-        vocabulary.facts["encoders"] = [
-            {"config": one.config, "tokenizer": one.tokenizer, "usage": one.usage._asdict() | changes, "centres": 0}
-            for one in encoders
-        ]
+        for name, one in zip(self.names(setup.vocab.lang), encoders):
+            if not takes_weighted_mask(one.model):
+                raise HanError(f"The attention of '{name}' cannot be weighted, as explanations need. Choose another.")
+        vocabulary.put(
+            EncoderState(
+                [
+                    {
+                        "config": one.config,
+                        "tokenizer": one.tokenizer,
+                        "usage": one.usage._asdict() | changes,
+                        "centres": 0,
+                    }
+                    for one in encoders
+                ]
+            )
+        )
         branch = EncoderBranch(self, vocabulary, [one.model for one in encoders])
         branch.module.to(setup.device)
         if setup.corpus:
@@ -77,15 +95,15 @@ class SentenceEncoderSettings(BranchSettings):
 class Reader(nn.Module):
     """One encoder, from tokens to scores."""
 
-    def __init__(self, facts: dict[str, Any], transformer: Any, labels: int) -> None:
+    def __init__(self, state: dict[str, Any], transformer: Any, labels: int) -> None:
         from ...text.wordpieces import WordPieces
 
         super().__init__()
-        self.facts, self.usage = facts, Usage(**facts["usage"])
-        self.pieces = WordPieces(facts["tokenizer"], min(self.usage.window, _LONGEST_WINDOW), self.usage.prompt)
+        self.state, self.usage = state, Usage(**state["usage"])
+        self.pieces = WordPieces(state["tokenizer"], min(self.usage.window, _LONGEST_WINDOW), self.usage.prompt)
         unpooled = 0 if self.usage.pools_prompt or not self.usage.prompt else len(self.pieces.before)
         self.encoder = FrozenEncoder(transformer, self.usage.pooling, unpooled)
-        self.head = KernelHead(self.encoder.shape, facts["centres"], labels)
+        self.head = KernelHead(self.encoder.shape, state["centres"], labels)
 
     def split(self, tokens: Tokens) -> Features:
         texts = ["\n" if _LINE_BREAK.fullmatch(text) else text for text in tokens.texts()]
@@ -106,7 +124,7 @@ class Reader(nn.Module):
         return torch.cat(parts)
 
     def set_regression(self, centres: Tensor, coefficients: Tensor) -> None:
-        self.head.centres, self.head.coefficients, self.facts["centres"] = centres.clone(), coefficients, len(centres)
+        self.head.centres, self.head.coefficients, self.state["centres"] = centres.clone(), coefficients, len(centres)
 
 
 class Inputs(NamedTuple):
@@ -123,7 +141,9 @@ class EncoderBranch(Branch):
 
     def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
         self.settings = settings
-        self.readers = [Reader(*pair, vocabulary.labels) for pair in zip(vocabulary.facts["encoders"], transformers)]
+        self.readers = [
+            Reader(*pair, vocabulary.labels) for pair in zip(vocabulary.get(EncoderState).encoders, transformers)
+        ]
         self.module: Any = nn.ModuleList(self.readers)
         self.module.register_buffer("bias", torch.zeros(vocabulary.labels))
         self.modules = {"encoders": self.module}
@@ -193,7 +213,7 @@ class EncoderBranch(Branch):
             held_out = {penalty: ridge.held_out(penalty, groups) for penalty in _PENALTIES}
             penalty = min(_PENALTIES, key=lambda one: weigh([held_out[one], cosines], [1, 0.25])[2])
             reader.set_regression(z[: self.settings.max_centres], ridge.coefficients(penalty))
-            reader.facts["penalty"] = penalty
+            reader.state["penalty"] = penalty
             parts += [held_out[penalty], cosines]
             if corpus.small:
                 own_group = groups[:, None] == groups[: self.settings.max_centres]
@@ -212,9 +232,9 @@ class EncoderBranch(Branch):
             self.held_out = Prediction(logits.cpu().numpy(), torch.stack(nearness).mean(0).cpu().numpy())
 
     @torch.no_grad()
-    def go_on(self, setup: Setup) -> None:
+    def resume_on(self, setup: Setup) -> None:
         """Fits what the new rows need added, while the old centres ask for no change. That equals a fit to both."""
-        if setup.corpus is None or not all(reader.facts["centres"] for reader in self.readers):
+        if setup.corpus is None or not all(reader.state["centres"] for reader in self.readers):
             return
         self._encode_names(setup, setup.corpus)
         batches, targets = self._sample(setup.corpus)
@@ -222,7 +242,7 @@ class EncoderBranch(Branch):
             head, new = reader.head, reader.head.normalise(reader.vectors(batches))
             z, centres = torch.cat([head.centres, new]), len(head.centres) + self.settings.max_centres
             residuals = torch.cat([torch.zeros_like(head.coefficients), targets - head.regression(new)])
-            coefficients = KernelRidge(z, centres, residuals).coefficients(reader.facts["penalty"])
+            coefficients = KernelRidge(z, centres, residuals).coefficients(reader.state["penalty"])
             coefficients[: len(head.centres)] += head.coefficients
             reader.set_regression(z[:centres], coefficients)
         self.solved = True
@@ -246,7 +266,7 @@ class EncoderBranch(Branch):
     def _encode_names(self, setup: Setup, corpus: CorpusStats) -> None:
         """A label that already has a vector keeps it, unless it is given a description."""
         descriptions = read_descriptions(self.settings.descriptions) if self.settings.descriptions else {}
-        for i, label in enumerate(corpus.labels):
+        for i, label in enumerate(corpus.space.names):
             text = describe_label(label, descriptions)
             if text and (text in descriptions.values() or not self.readers[0].head.names[i].any()):
                 tokens = Tokens.of([Doc(setup.vocab, words=[text], spaces=[False])])

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from pydantic import PositiveInt
 
-from ..._util.lookup import Vocabulary
 from ..._util.ragged import Ragged, Segments
 from ...nn.bilstm import BiLSTMAttention
 from ...nn.han import HAN
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...nn.tensors import extend
+from ...text.feature_cache import Features
 from ...text.sentences import sentence_lengths
 from ...text.tokens import Tokens
 from ..embeddings.tok2vec import Tok2VecSettings
@@ -26,12 +26,12 @@ from ..protocols import (
     BranchSettings,
     Embedding,
     EmbeddingSettings,
-    Features,
     Output,
     PartSettings,
     Probe,
     Setup,
 )
+from ..vocabulary import Vocabulary
 
 # A new label starts unlikely, so that it does not disturb a trained model's decisions.
 _NEW_LABEL_BIAS = -2.0

@@ -8,14 +8,16 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from ..._util.lookup import NO_KEYS, Lookup, Vocabulary
+from ..._util.lookup import NO_KEYS, Lookup
 from ..._util.ragged import Ragged, Segments
 from ..._util.validation import Share
+from ...decisions.held_out import Prediction
 from ...nn.losses import LOGITS_PER_MARGIN, balanced_weights, squared_hinge, target_margins
 from ...nn.mode import Mode
 from ...nn.ngrams import NGramModel
 from ...nn.svm import fit_svm
 from ...nn.tensors import extend, to_device
+from ...text.feature_cache import Features
 from ...text.ngrams import (
     ABSENT,
     Counted,
@@ -28,7 +30,8 @@ from ...text.ngrams import (
 )
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
-from ..protocols import Batch, Branch, BranchSettings, Features, Output, Prediction, Probe, Setup
+from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
+from ..vocabulary import Vocabulary
 
 _MAX_NGRAMS = 1_000_000
 _WEIGHTING = Weighting(idf_power=0.75, ratio_power=0.6, length_discount=0.7)
@@ -39,6 +42,11 @@ _SMALL_SYLLABLE_SHARE = 0.2  # Syllables cost a small corpus some accuracy on cl
 _COST = 1.5
 # So many that a fold's model is nearly the final one, and its scores do not understate that one's.
 _FOLDS = 20
+
+
+class NGramState(NamedTuple):
+    ngram_units: dict[str, float] | None = None
+    ngrams_solved: bool = False
 
 
 class NGramSettings(BranchSettings):
@@ -61,7 +69,11 @@ class NGramSettings(BranchSettings):
         subwords = self.unit == "word" and self.subwords_below > sum(map(len, corpus.batches if corpus else ()))
         units = {self.unit: 1.0} | ({"subword": 1.0} if subwords else {})
         units |= {"syllable": _SMALL_SYLLABLE_SHARE if corpus and corpus.small else 1.0} if self.pinyin else {}
-        vocabulary.facts["ngram_units"] = {unit: share / sum(units.values()) for unit, share in units.items()}
+        vocabulary.put(
+            NGramState(
+                {unit: share / sum(units.values()) for unit, share in units.items()}, bool(corpus and corpus.small)
+            )
+        )
         if corpus is None:
             vocabulary.set_lookup("ngrams", NO_KEYS, spare=1 + most)
             vocabulary.arrays["ngram_scales"] = np.append(np.float32(0), np.ones(most, dtype=np.float32))
@@ -72,7 +84,6 @@ class NGramSettings(BranchSettings):
         weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _PINYIN_WEIGHTING if self.pinyin else _WEIGHTING
         vocabulary.set_lookup("ngrams", keys, spare=1)
         vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting)
-        vocabulary.facts["ngrams_solved"] = corpus.small
         branch = self.load(vocabulary)
         if corpus.small:
             branch.cross_validate(setup, corpus, matrices, weighting)
@@ -95,10 +106,10 @@ class NGramBranch(Branch):
 
     def __init__(self, settings: NGramSettings, vocabulary: Vocabulary) -> None:
         self.settings, self.vocabulary, self.lookup = settings, vocabulary, vocabulary.lookup("ngrams")
-        self.units = vocabulary.facts.get("ngram_units", {settings.unit: 1.0})
+        self.units = vocabulary.get(NGramState).ngram_units or {settings.unit: 1.0}
         """Each kind of unit, and its share of a document's squared length."""
         self.scales = np.array(vocabulary.arrays["ngram_scales"])
-        self.prior_weight = 4.0 if vocabulary.facts.get("ngrams_solved") else 1.0  # A network needs more labels.
+        self.prior_weight = 4.0 if vocabulary.get(NGramState).ngrams_solved else 1.0  # A network needs more labels.
         self.model = NGramModel(len(self.lookup), vocabulary.labels, settings.learn_rate_scale, settings.ngram_dropout)
         self.modules = {"ngrams": self.model}
 
@@ -156,7 +167,7 @@ class NGramBranch(Branch):
             self.model.table.copy_rows(rows)
         return bool(len(rows))
 
-    def go_on(self, setup: Setup) -> None:
+    def resume_on(self, setup: Setup) -> None:
         if (corpus := setup.corpus) and corpus.small:
             counted = (Counted(corpus.batches, unit, self.settings.size) for unit in self.units)
             self.solve(setup, corpus, [one.matrix(self.lookup) for one in counted])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from ..._util.lookup import NO_KEYS, Vocabulary, count_keys
+from ..._util.lookup import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
 from ..._util.validation import Share
 from ...nn.embeddings import CharPinyinEmbedding
@@ -15,9 +15,11 @@ from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...nn.tensors import extend
 from ...text.characters import all_syllables, homophone_groups, read_characters
+from ...text.feature_cache import Features
 from ...text.tokens import Tokens
-from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
-from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, initial_table, pipeline_vectors
+from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..vocabulary import Vocabulary
+from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, TableState, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 256
 
@@ -62,7 +64,7 @@ class Characters(Embedding):
     module: CharPinyinEmbedding
 
     def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
-        self.settings, self.vocabulary, width = settings, vocabulary, vocabulary.facts["width"]
+        self.settings, self.vocabulary, width = settings, vocabulary, vocabulary.get(TableState).width
         self.characters, self.syllables = vocabulary.lookup("characters"), vocabulary.lookup("syllables")
         self.module = CharPinyinEmbedding(
             len(self.characters),

@@ -9,12 +9,17 @@ from spacy.vocab import Vocab
 from thinc.api import to_numpy
 from torch import Tensor
 
-from ..._util.lookup import Vocabulary
 from ...errors import HanError
+from ..vocabulary import Vocabulary
 
 INITIAL_STD = 0.1  # Of vectors that start from nothing. PyTorch's 1.0 costs accuracy on small corpora.
 MAX_NEW_ROWS = 100_000
 NEW_ROW_NOISE = 0.5  # A word that a trained model meets starts near the unknown word.
+
+
+class TableState(NamedTuple):
+    width: int
+    pretrained: bool = False
 
 
 class Pretrained(NamedTuple):
@@ -33,7 +38,7 @@ def initial_table(
         drawn = vectors.mean(0) + vectors.std(0, correction=0) * torch.randn(spare + len(missing), vectors.shape[1])
         keys, table = np.concatenate([missing, given.keys]), torch.cat([drawn, vectors])
     vocabulary.set_lookup(name, keys, spare)
-    vocabulary.facts.update(width=table.shape[1], pretrained=given is not None)
+    vocabulary.put(TableState(table.shape[1], given is not None))
     return table
 
 

@@ -8,23 +8,25 @@ from spacy.tokens import Doc
 from thinc.api import Model, get_array_module, torch2xp, xp2torch
 from torch import nn
 
-from ..._util.lookup import Vocabulary
 from ..._util.ragged import Ragged, Segments
 from ...errors import HanError
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
+from ...text.feature_cache import Features
 from ...text.tokens import Tokens
-from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
+from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..vocabulary import Vocabulary
+from .tables import TableState
 
 
 class Tok2VecSettings(EmbeddingSettings):
     def load(self, vocabulary: Vocabulary) -> "Tok2Vec":
-        return Tok2Vec(vocabulary.facts["width"])
+        return Tok2Vec(vocabulary.get(TableState).width)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Tok2Vec":
         (layer,), made_up = setup.layers, [Doc(setup.vocab, words=["a", "sample"])]
         layer.initialize(X=[doc for doc in setup.sample if len(doc)] or made_up)
-        vocabulary.facts["width"] = layer.predict(made_up)[0].shape[1]
+        vocabulary.put(TableState(layer.predict(made_up)[0].shape[1]))
         return self.load(vocabulary)
 
 

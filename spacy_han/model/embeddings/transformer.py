@@ -1,19 +1,26 @@
 """A pretrained encoder, tuned with the network."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from ..._util.lookup import Vocabulary
 from ..._util.ragged import Ragged, Segments
 from ...errors import HanError
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...nn.transformer import TransformerEmbedding
+from ...text.feature_cache import Features
 from ...text.tokens import Tokens
-from ..pretrained import build_transformer, download
-from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
+from ..pretrained import build_transformer, check_available, download
+from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..vocabulary import Vocabulary
+
+
+class TransformerState(NamedTuple):
+    encoder: str
+    tokenizer: str
+    prompt: str = ""
 
 
 class TransformerSettings(EmbeddingSettings):
@@ -27,17 +34,17 @@ class TransformerSettings(EmbeddingSettings):
     prompt: str | None = ""
 
     def check(self, lang: str) -> None:
-        download(self.name)
+        check_available(self.name)
 
     def load(self, vocabulary: Vocabulary) -> "Transformer":
-        return Transformer(self, vocabulary, build_transformer(vocabulary.facts["encoder"]))
+        return Transformer(self, vocabulary, build_transformer(vocabulary.get(TransformerState).encoder))
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Transformer":
         encoder = download(self.name)
         if not 8 <= self.window <= encoder.longest:
             raise HanError(f"The embedding has window = {self.window}, but '{self.name}' needs 8 to {encoder.longest}.")
         prompt = encoder.usage.prompt if self.prompt is None else self.prompt
-        vocabulary.facts.update(encoder=encoder.config, tokenizer=encoder.tokenizer, prompt=prompt)
+        vocabulary.put(TransformerState(encoder=encoder.config, tokenizer=encoder.tokenizer, prompt=prompt))
         return Transformer(self, vocabulary, encoder.model)
 
 
@@ -48,7 +55,9 @@ class Transformer(Embedding):
     def __init__(self, settings: TransformerSettings, vocabulary: Vocabulary, encoder: Any) -> None:
         from ...text.wordpieces import WordPieces
 
-        self.pieces = WordPieces(vocabulary.facts["tokenizer"], settings.window, vocabulary.facts.get("prompt", ""))
+        self.pieces = WordPieces(
+            vocabulary.get(TransformerState).tokenizer, settings.window, vocabulary.get(TransformerState).prompt
+        )
         scale = 0.0 if settings.frozen else settings.learn_rate_scale
         self.module = TransformerEmbedding(encoder, windows_at_once=settings.windows_at_once, learn_rate_scale=scale)
         self.width = self.module.width

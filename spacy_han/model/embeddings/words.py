@@ -6,16 +6,18 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 from spacy.strings import hash_string  # type: ignore[attr-defined]
 
-from ..._util.lookup import NO_KEYS, Vocabulary, count_keys
+from ..._util.lookup import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
 from ..._util.validation import Share
 from ...errors import HanError
 from ...nn.embeddings import WordEmbedding
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
+from ...text.feature_cache import Features
 from ...text.tokens import Tokens
-from ..protocols import Batch, Embedding, EmbeddingSettings, Features, Setup
-from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, initial_table, pipeline_vectors
+from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..vocabulary import Vocabulary
+from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, TableState, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 200
 # Pretrained word vectors that are tuned at the full rate memorise names within an epoch.
@@ -58,8 +60,8 @@ class Words(Embedding):
 
     def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.lookup, self.width = vocabulary.lookup("words"), vocabulary.facts["width"]
-        scale = 0.0 if settings.frozen else _PRETRAINED_RATE_SCALE if vocabulary.facts["pretrained"] else 1.0
+        self.lookup, self.width = vocabulary.lookup("words"), vocabulary.get(TableState).width
+        scale = 0.0 if settings.frozen else _PRETRAINED_RATE_SCALE if vocabulary.get(TableState).pretrained else 1.0
         self.module = WordEmbedding(
             len(self.lookup),
             self.width,

@@ -23,6 +23,7 @@ _library = ctypes.CDLL(torch._C.__file__)
 _set_openmp = getattr(_library, "omp_set_num_threads", torch.set_num_threads)
 _set_mkl = getattr(_library, "MKL_Set_Num_Threads_Local", lambda count: 0)
 
+_pause_openmp = getattr(_library, "omp_pause_resource_all", None)
 _workers: ContextVar[int | None] = ContextVar("workers", default=None)
 
 
@@ -93,11 +94,17 @@ def _start_helper() -> None:
     _set_mkl(1)
 
 
+def _before_fork() -> None:
+    """No thread survives a fork, and a child that waits for OpenMP's hangs. So they end now, and start when needed."""
+    if _pause_openmp:
+        _pause_openmp(1)
+
+
 def _after_fork() -> None:
-    """No thread survives a fork, and a child that waits for OpenMP's hangs."""
-    torch.set_num_threads(1)
+    if not _pause_openmp:
+        torch.set_num_threads(1)
     _pool.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := transformers,sklearn,jieba,dask
+EXTRAS := transformers,onnx,sklearn,jieba,dask
 # The tests' models are tiny, so two processes do more than two threads.
 PYTEST := -m pytest -n 2 --dist worksteal
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
@@ -38,6 +38,10 @@ test-lowest test-newest:
 
 test-install:
 	$(PYTHON) scripts/check_install.py
+
+examples/node_modules: examples/package.json
+	cd examples && npm install --no-audit --no-fund
+	touch $@
 
 # A .venv that cannot run pip on a supported Python is made again. Otherwise this file keeps its date.
 .venv/pyvenv.cfg: FORCE

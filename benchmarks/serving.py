@@ -23,7 +23,7 @@ from spacy_han.model.protocols import Batch
 from spacy_han.nn.kernels.products import product
 from spacy_han.nn.mode import Mode
 from spacy_han.pipeline.components import find_classifier
-from spacy_han.text.tokens import Tokens
+from spacy_han.text.own_tokens import OwnTokens
 
 TASKS = {"aclimdb": 25_000, "thucnews_titles": 10_000}
 ROUNDS = 6
@@ -77,7 +77,7 @@ def stages(data: Path, models: Path) -> None:
         operations = 2 * sum(weight.numel() for weight in weights)  # A word's input projection is looked up.
         for first in range(0, len(texts), size):
             marks = [time.perf_counter()]
-            tokens = Tokens(*nlp.tokenizer.pieces.tokens(texts[first : first + size]))
+            tokens = OwnTokens.of_texts(texts[first : first + size])
             marks.append(time.perf_counter())
             for branch in classifier.branches:
                 features = branch.read(tokens)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .api.auditing import audit
     from .api.distillation import distill
     from .api.evaluation import evaluate
+    from .api.exporting import export
     from .api.prediction import predict
     from .api.suggestion import suggest
     from .api.training import train
@@ -29,6 +30,7 @@ __all__ = [
     "evaluate",
     "explain",
     "explain_many",
+    "export",
     "get_attention",
     "predict",
     "suggest",
@@ -41,6 +43,7 @@ _MODULES = {
     "evaluate": ".api.evaluation",
     "explain": ".explanation.results",
     "explain_many": ".explanation.results",
+    "export": ".api.exporting",
     "predict": ".api.prediction",
     "suggest": ".api.suggestion",
     "train": ".api.training",

@@ -1,4 +1,6 @@
 import gc
+import os
+import shutil
 from functools import cache
 
 import pytest
@@ -71,3 +73,14 @@ def tiny_encoder(tmp_path_factory):
     model.embeddings.position_embeddings.weight.data /= 10  # So that words count for more than their places.
     model.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])

@@ -132,5 +132,8 @@ def han(*arguments, fails=False):
 
 
 # Overrides that make a shipped config train in a moment.
-FAST = {"training.max_steps": 30, "training.eval_frequency": 15, "components.textcat.model.embed.width": 16}
+FOLDED = {"training.max_steps": 30, "training.eval_frequency": 15, "components.textcat.model.embed.width": 16}
+FAST = FOLDED | {"initialize.before_init.folds": 0}  # Without cross-validation.
 QUICK = [part for name, value in FAST.items() for part in (f"--{name}", value)]
+
+QUICK_FOLDED = QUICK[:-2]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from spacy.language import Language
+from spacy.util import minibatch
 
 from .._util.files import remove, write_json
 from ..decisions.held_out import fingerprint
@@ -261,7 +262,8 @@ def _add_vectors(plan: Plan, folder: RunFolder, teacher: Language, *, own_config
     encoder = encoder_of([branch for one in classifiers(teacher) for branch in one.classifier.branches])
     if encoder is None:
         return preparation.add_word2vec(plan, folder, None, width)
-    words, vectors = encoder_vectors(encoder, teacher, read_docs(plan.tokenizer, folder.train, ReadOptions()), width)
+    batches = minibatch(read_docs(plan.tokenizer, folder.train, ReadOptions()), 1000)
+    words, vectors = encoder_vectors(encoder, teacher, map(plan.settings.token_type.of, batches), width)
     save_vectors(str(plan.tokenizer.lang), words, vectors, folder.vectors)
     plan.config["paths"]["vectors"] = str(folder.vectors.resolve())
 

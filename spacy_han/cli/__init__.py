@@ -18,6 +18,7 @@ for command in (
     scoring.predict,
     scoring.explain,
     scoring.suggest,
+    steps.export,
     steps.package,
     steps.convert,
     steps.vectors,

@@ -66,7 +66,9 @@ def vectors(
 ) -> None:
     """Train word2vec on a file's texts, ready for --paths.vectors."""
     from ..model.embeddings import characters, words
-    from ..training.recipes import blank_pipeline, load_recipe, reads_vectors
+    from ..text.own_tokens import OwnTokens
+    from ..text.tokens import Tokens
+    from ..training.recipes import blank_pipeline, load_recipe, reads_own_tokens, reads_vectors
     from ..training.vectors import read_docs, train_vectors
 
     recipe = load_recipe(config, lang, {})
@@ -76,7 +78,8 @@ def vectors(
     nlp = blank_pipeline(recipe)
     docs = read_docs(nlp, inputs, read_options(**reading))
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
-    count = train_vectors(nlp, docs, out_dir, width=width, seed=seed, workers=workers)
+    token_type = OwnTokens if reads_own_tokens(recipe) else Tokens
+    count = train_vectors(nlp, docs, out_dir, token_type, width=width, seed=seed, workers=workers)
     say(f"Wrote {count:,} vectors, {width} wide, to {out_dir}")
 
 
@@ -120,3 +123,16 @@ def package(
 
     loads_as, wheel = build_wheel(Scorer(model, component).nlp, model, out_dir, name, version)
     say(f'Install it beside spacy-han with: pip install {wheel}\nThen load it with: spacy.load("{loads_as}")')
+
+
+def export(
+    model: flags.Model,
+    output: Annotated[Path, Argument(metavar="OUTPUT.onnx", help="The file to write.")],
+    small: Annotated[bool, Option("--small", help="Store the tables in fewer bits.")] = False,
+    force: flags.Force = False,
+    component: flags.Component = None,
+) -> None:
+    """Write one ONNX file that takes UTF-8 and gives scores, decisions and attention, with no spaCy."""
+    from ..api.exporting import export
+
+    export(model, output, small=small, force=force, component=component)

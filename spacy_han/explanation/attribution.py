@@ -46,7 +46,7 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
         logits, scores, outputs = run.at(1.0)
         attention = annotate_attention(component, run.batch, outputs.attention)
         cats = annotate_decisions(component, run.batch.docs, outputs.prediction)
-        per_doc = map(run.batch.documents.split, (scores.astype(np.float32), attention))
+        per_doc = [one.astype(np.float32) for one in run.by_doc(scores)], attention
         for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist()):
             results[i] = Attribution._make([*values, None])
         if method == "integrated":
@@ -57,7 +57,7 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
 def _integrate(component: Component, docs: Sequence[Doc], group: list[int], results: list[Attribution]) -> None:
     """Sundararajan et al. 2017: the mean gradient along the line from the baseline, times the input."""
     run = _Run(component, [docs[i] for i in group], np.array([results[i].label for i in group]))
-    parts = run.batch.documents.split(run.integral(0, 1, _STEPS))
+    parts = run.by_doc(run.integral(0, 1, _STEPS))
     for i, scores, baseline in zip(group, parts, run.at(0.0)[0].tolist()):
         logit = results[i].logit
         if not _adds_up(scores, logit - baseline):
@@ -74,7 +74,7 @@ def _refine(run: "_Run", baseline: float, logit: float) -> np.ndarray:
         logits[middle] = float(run.at(middle**run.power)[0][0])
         del stretches[low, high]
         stretches |= {ends: run.integral(*ends, _STEPS // 4) for ends in ((low, middle), (middle, high))}
-        scores = np.sum(list(stretches.values()), axis=0)
+        (scores,) = run.by_doc(np.sum(list(stretches.values()), axis=0))
         if _adds_up(scores, logit - baseline):
             return scores
     warn("Integrated gradients did not add up to the change in the logit for one text.")
@@ -95,6 +95,9 @@ class _Run:
             self.batch, self.inputs = self.classifier.embed(docs, component.pipe.model.layers, Mode())
         self.labels: np.ndarray = np.zeros(0) if labels is None else labels
         self.power = max(branch.path_power for branch in self.inputs)
+
+    def by_doc(self, scores: np.ndarray) -> list[np.ndarray]:
+        return self.classifier.tokens_of(self.batch).to_doc_tokens(scores).split()
 
     def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""

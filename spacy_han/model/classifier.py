@@ -10,7 +10,7 @@ from spacy.tokens import Doc
 from thinc.api import Model
 from torch import Tensor, nn
 
-from .._util.ragged import Segments
+from .._util.ragged import Ragged
 from .._util.validation import Share, Validated
 from ..decisions.calibration import Calibration
 from ..decisions.held_out import Prediction
@@ -20,6 +20,7 @@ from ..nn.mode import Mode
 from ..nn.precision import full_precision
 from ..nn.tensors import extend, to_device
 from ..text.feature_cache import Features, cached_features
+from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
 from .protocols import Attention, Batch, Branch, BranchSettings, PartSettings, Setup
 from .vocabulary import Vocabulary
@@ -32,10 +33,16 @@ class ClassifierSettings(Validated):
     dropout: Share | None
     class_weights: bool
     attention_key: str | None
+    own_tokens: bool = False
 
     @property
     def network(self) -> Any:
         return self.branches[0]
+
+    @property
+    def token_type(self) -> type[Tokens]:
+        """A tok2vec layer's vectors and a Doc's own sentences belong to the Doc's tokens."""
+        return OwnTokens if self.own_tokens and not self.network.needs_docs else Tokens
 
     def parts(self) -> list[PartSettings]:
         return [part for branch in self.branches for part in branch.parts()]
@@ -97,19 +104,26 @@ class Classifier(nn.Module):
         ):
             yield
 
-    def _read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> list[Features]:
-        tokens = Tokens.of(docs)
-        return [branch.read(tokens) for branch in branches]
-
     def embed(
         self, docs: Sequence[Doc], layers: Sequence[Model], mode: Mode, *, solved: bool = True
     ) -> tuple[Batch, dict[Branch, Any]]:
         """Each branch's inputs, but for the solved ones unless `solved`. At least one Doc must have tokens."""
         filled, branches = [doc for doc in docs if len(doc)], [b for b in self.branches if solved or not b.solved]
-        batch = Batch(docs, Segments([len(doc) for doc in filled]), layers)
-        key = self._cache_key, *map(self.branches.index, branches)
-        features = cached_features(filled, key, lambda docs: self._read(docs, branches))
+        whole: list[Tokens] = []
+
+        def read(some: Sequence[Doc]) -> list[Features]:
+            tokens = self.settings.token_type.of(some)
+            whole.extend([tokens] * (len(some) == len(filled)))
+            return [*(one.read(tokens) for one in branches), {"": Ragged(np.empty((len(tokens), 0)), tokens.documents)}]
+
+        *features, lengths = cached_features(filled, (self._cache_key, *map(self.branches.index, branches)), read)
+        batch = Batch(docs, lengths[""].segments, layers, tokens=next(iter(whole), None))
         return batch, {branch: branch.embed(own, batch, mode) for branch, own in zip(branches, features)}
+
+    def tokens_of(self, batch: Batch) -> Tokens:
+        if batch.tokens is None:
+            batch.tokens = self.settings.token_type.of(batch.docs)
+        return batch.tokens
 
     def forward(self, inputs: dict[Branch, Any], mode: Mode) -> Outputs:
         """A branch without inputs has logits of 0."""
@@ -123,11 +137,11 @@ class Classifier(nn.Module):
         return Outputs(torch.stack(logits, 1), attention, familiarity)
 
     @torch.no_grad()
-    def predict(self, tokens: Tokens) -> Prediction:
+    def read_and_run(self, tokens: Tokens) -> Outputs:
         """With no Docs, which rules out a thinc layer under the classifier."""
         batch = Batch((), tokens.documents, ())
         with self.running(len(tokens)):
-            return self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode()).prediction
+            return self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode())
 
     def mixed(self, logits: Tensor) -> Tensor:
         """`Calibration.mixed`, with a gradient."""

@@ -38,6 +38,8 @@ class Batch:
     """The thinc layers under the classifier."""
     after_backward: list[Callable[[], None]] = field(default_factory=list)
     """These pass PyTorch's gradients on to those layers."""
+    tokens: Tokens | None = None
+    """None if the features came from a cache."""
 
 
 class Setup(NamedTuple):
@@ -51,6 +53,7 @@ class Setup(NamedTuple):
     sample: Sequence[Doc]
     layers: Sequence[Model]
     device: torch.device
+    token_type: type[Tokens]
 
 
 class Attention(NamedTuple):
@@ -59,6 +62,15 @@ class Attention(NamedTuple):
     tokens: np.ndarray
     sentences: Tensor
     sentence_lengths: Ragged
+
+    def by_token(self) -> np.ndarray:
+        """Sums to 1 in each document."""
+        weights, spans = (
+            torch.cat([self.words, self.sentences]).detach().cpu().numpy(),
+            Segments(self.sentence_lengths.values),
+        )
+        words, sentences = np.split(weights, [len(self.tokens)])
+        return np.bincount(self.tokens, words, spans.total) * sentences[spans.owners]
 
 
 class Output(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from spacy.tokens import Doc
 
 from .._util.ragged import Segments
 from ..decisions.held_out import Prediction
 from ..model.protocols import Attention, Batch
 from ..text.feature_cache import get_cache
+from ..text.own_tokens import OwnTokens
 from .attention import store_attention
 from .components import Component
 from .decisions import store_decision
@@ -28,13 +28,16 @@ def annotate_decisions(component: Component, docs: Sequence[Doc], prediction: Pr
     return found.scores
 
 
-def annotate_attention(component: Component, batch: Batch, attention: Attention) -> np.ndarray:
-    """Leave attention on the Docs, and return the token weights. Nothing stored refers to a device."""
-    weights = torch.cat([attention.words, attention.sentences]).detach().cpu().numpy()
-    positions, (lengths, documents) = len(attention.tokens), attention.sentence_lengths
-    words, sentences = np.bincount(attention.tokens, weights[:positions], batch.documents.total), weights[positions:]
-    if (key := component.shim.settings.attention_key) is not None:
-        per_doc = batch.documents.split(words), documents.split(sentences), documents.split(lengths)
+def annotate_attention(component: Component, batch: Batch, attention: Attention) -> list[np.ndarray]:
+    """Leave attention on the Docs, and return each one's token weights. Nothing stored refers to a device."""
+    settings, tokens = component.shim.settings, component.classifier.tokens_of(batch)
+    (weights, doc_tokens), (lengths, documents) = tokens.to_doc_tokens(attention.by_token()), attention.sentence_lengths
+    if isinstance(tokens, OwnTokens):
+        lengths, documents = settings.network.split(tokens.doc_tokens)
+    if (key := settings.attention_key) is not None:
+        spans, floored = Segments(lengths), weights + 1e-30  # A sentence of whitespace has no weight to share out.
+        sentences = np.add.reduceat(floored, spans.starts)
+        per_doc = doc_tokens.split(floored / sentences[spans.owners]), *map(documents.split, (sentences, lengths))
         for doc, *arrays in zip(batch.docs, *per_doc):
             store_attention(doc, key, component.name, *arrays)
-    return (words * sentences[Segments(lengths).owners]).astype(np.float32)
+    return doc_tokens.split(weights.astype(np.float32))

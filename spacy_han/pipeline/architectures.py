@@ -34,6 +34,7 @@ def build_han_v1(
     dropout: float | None = None,
     class_weights: bool = False,
     attention_key: str | None = "attention",
+    own_tokens: bool = False,
 ) -> Model:
     """The Hierarchical Attention Network (Yang et al. 2016), for a textcat pipe.
 
@@ -52,6 +53,7 @@ def build_han_v1(
     dropout: None follows `training.dropout`.
     class_weights: Whether rare labels count for more in the loss.
     attention_key: Where attention is stored on the Doc. None stores none.
+    own_tokens: Whether it splits the text itself, whatever the Doc's tokens and sentences. Exporting needs this.
     """
     embed = embed or build_word_embed_v1()
     return _build_classifier(HANSettings, **locals())
@@ -69,6 +71,7 @@ def build_bilstm_attention_v1(
     dropout: float | None = None,
     class_weights: bool = False,
     attention_key: str | None = "attention",
+    own_tokens: bool = False,
 ) -> Model:
     """A bidirectional LSTM with attention over the whole text, for a textcat pipe.
 
@@ -82,6 +85,7 @@ def build_bilstm_attention_v1(
     dropout: None follows `training.dropout`.
     class_weights: Whether rare labels count for more in the loss.
     attention_key: Where attention is stored on the Doc. None stores none.
+    own_tokens: Whether it splits the text itself, whatever the Doc's tokens and sentences. Exporting needs this.
     """
     embed = embed or build_char_pinyin_embed_v1()
     return _build_classifier(BiLSTMSettings, **locals())

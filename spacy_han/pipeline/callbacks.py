@@ -14,10 +14,8 @@ from spacy.vectors import Vectors
 
 from ..decisions.held_out import SMALL_CORPUS
 from ..errors import HanError
-from ..labels.space import LabelSpace
 from ..model.corpus_stats import CorpusStats
-from ..text.tokens import Tokens
-from .components import classifiers, set_requirements, thinc_models
+from .components import Component, classifiers, set_requirements, thinc_models
 from .reader import Corpus, holds_any, sample_docs, survey
 from .schedule import choose_batch_size, count_batches, fit_steps
 
@@ -83,7 +81,7 @@ def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, folds
         given = config["initialize"]["components"].get(component.name, {}).get("labels")
         for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
             component.pipe.add_label(label)
-        component.shim.corpus = count_corpus(nlp, corpus, component.space, small)
+        component.shim.corpus = count_corpus(nlp, corpus, component, small)
 
     training, batcher = nlp.config["training"], config["training"]["batcher"]
     if batcher.get("size", 0) is None:
@@ -110,10 +108,10 @@ def counted_docs(nlp: Language, corpus: Any) -> Iterator[tuple[Doc, dict[str, fl
     return sample_docs(nlp, corpus, _COUNTED_TOKENS)
 
 
-def count_corpus(nlp: Language, corpus: Any, space: LabelSpace, small: bool) -> CorpusStats:
-    batches, targets = [], []
+def count_corpus(nlp: Language, corpus: Any, component: Component, small: bool) -> CorpusStats:
+    batches, targets, space = [], [], component.space
     for batch in minibatch(counted_docs(nlp, corpus), 256):
-        batches.append(Tokens.of([doc for doc, _ in batch]))
+        batches.append(component.shim.settings.token_type.of([doc for doc, _ in batch]))
         targets.append(space.targets(cats for _, cats in batch))
     return CorpusStats(batches, np.concatenate(targets), space, small)
 

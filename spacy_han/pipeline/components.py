@@ -39,8 +39,8 @@ class Component(NamedTuple):
 
     def needs_only_tokens(self, before: Iterable[str]) -> bool:
         """Whether its scores are the same without the components `before` it, and it has no thinc layer."""
-        needs_boundaries = getattr(self.shim.settings.network, "sentences", None) == "doc"
-        return not (self.pipe.model.layers or set(before) - {"han_sentencizer"} or needs_boundaries)
+        settings = self.shim.settings
+        return settings.token_type.from_text or not (settings.network.needs_docs or set(before) - {"han_sentencizer"})
 
 
 def thinc_models(nlp: Language) -> dict[str, Model]:

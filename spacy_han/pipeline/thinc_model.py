@@ -18,7 +18,6 @@ from ..model.saving import DAMAGED
 from ..nn.losses import probabilities
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
-from ..text.tokens import Tokens
 from .annotation import annotate_attention, annotate_decisions
 from .attention import register_extensions
 from .components import calling_component
@@ -82,7 +81,16 @@ def _init(model: Model, X: Sequence[Doc] | None = None, Y: Any = None) -> None:
     if exclusive:
         targets = to_numpy(Y)
         _check_exclusive(targets[targets.any(1)])  # `nlp.initialize()` makes up an example with no label.
-    setup = Setup(X[0].vocab, exclusive, shim.settings.class_weights, corpus, X, model.layers, shim.device)
+    setup = Setup(
+        X[0].vocab,
+        exclusive,
+        shim.settings.class_weights,
+        corpus,
+        X,
+        model.layers,
+        shim.device,
+        shim.settings.token_type,
+    )
     shim.set_module(shim.settings.create(setup, Y.shape[1]))
     model.set_dim("nO", Y.shape[1], force=True)
 
@@ -127,7 +135,7 @@ def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Call
         return scores, lambda d_scores: []
 
     if classifier.open_vocabulary:
-        classifier.add_words([Tokens.of([docs[i] for i in filled])])
+        classifier.add_words([classifier.settings.token_type.of([docs[i] for i in filled])])
     dropout = classifier.settings.dropout
     mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():

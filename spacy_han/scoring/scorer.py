@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from spacy.tokens import Doc
 
-from .._util.ragged import Ragged, Segments
 from ..decisions.calibration import Decisions
 from ..errors import HanError
 from ..io.data import Data
@@ -24,8 +23,7 @@ from ..model.batching import groups_by_size
 from ..pipeline.components import find_classifier
 from ..pipeline.decisions import get_confidence, get_decision
 from ..pipeline.loading import Model, load_pipeline
-from ..text.piece_cache import PieceCache
-from ..text.tokens import Tokens
+from ..text.own_tokens import OwnTokens
 
 Text = tuple[str, GivenTokens | None]
 
@@ -115,6 +113,8 @@ class Scorer(AnyScorer):
         self.classifier = self.component.classifier  # An untrained model raises here, before any data is read.
         self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
         self.space = self.component.space
+        is_last = self.nlp.pipe_names[-1] == self.component.name  # A later component may change the scores.
+        self._reads_text = is_last and self.classifier.settings.token_type.from_text
         self._only, self._known = self.labels, set(self.labels)
         self._spellings = {label_key(label): label for label in self.labels}
 
@@ -136,18 +136,13 @@ class Scorer(AnyScorer):
 
     def score(self, texts: Sequence[Text], top_sentences: int = 0) -> Scored:
         """Where it can, it makes no Docs. That is faster, and threads then share nothing that changes."""
-        *before, last = self.nlp.pipe_names
-        pieces = getattr(self.nlp.tokenizer, "pieces", None)
-        alone = last == self.component.name and self.component.needs_only_tokens(before)
-        if top_sentences or not alone or not isinstance(pieces, PieceCache) or any(given for _, given in texts):
+        if top_sentences or not self._reads_text:
             return super().score(texts, top_sentences)
-        began, plain = time.perf_counter(), [text for text, _ in texts]
-        (table, documents), strings = pieces.tokens(plain)
-        found = Decisions.none(len(texts), len(self.labels))
-        for group in groups_by_size(zip(documents.lengths.tolist(), map(len, plain)), self.classifier.device):
-            rows = table[documents.starts[group[0]] : documents.ends[group[-1]]]
-            tokens = Tokens(Ragged(rows, Segments(documents.lengths[group])), strings)
-            found.put(group, self.classifier.calibration.decide(self.space, self.classifier.predict(tokens)))
+        began, classifier, found = time.perf_counter(), self.classifier, Decisions.none(len(texts), len(self.labels))
+        sizes = (-(-len(text) // (4 if text.isascii() else 2)) for text, _ in texts)  # About their tokens.
+        for group in groups_by_size(((size, 0) for size in sizes), classifier.device):
+            prediction = classifier.read_and_run(OwnTokens.of_texts([texts[i][0] for i in group])).prediction
+            found.put(group, classifier.calibration.decide(self.space, prediction))
         return Scored(self.labels, found, [], time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:

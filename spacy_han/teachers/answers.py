@@ -114,23 +114,21 @@ def splice_texts(texts: Sequence[str], count: int, seed: int, *, spaced: bool) -
 
 
 def encoder_vectors(
-    encoder: EncoderBranch, nlp: Language, docs: Iterable[Doc], width: int
+    encoder: EncoderBranch, nlp: Language, batches: Iterable[Tokens], width: int
 ) -> tuple[list[str], np.ndarray]:
-    """Vectors for the words of `docs` and of the encoder's own vocabulary: its view of each word alone.
+    """Vectors for the words of `batches` and of the encoder's own vocabulary: its view of each word alone.
 
     A few dimensions hold the word's logits, so that a word that no text has still says what the teacher takes it for.
     """
-    counts = Counter(token.lower_ for doc in docs for token in doc if not token.is_space)
+    counts = Counter(word.lower() for tokens in batches for word in tokens.texts(~tokens.blank))
     pieces = encoder.readers[0].pieces.tokenizer.get_vocab()
     whole = (piece.lstrip("▁Ġ").lower() for piece in sorted(pieces, key=pieces.__getitem__))
     pattern = re.compile("[\u4e00-\u9fff]" if nlp.lang == "zh" else r"[^\W\d_\u2e80-\U0010ffff]{3,}")
     own = list(filter(pattern.fullmatch, whole))[:_WORDS_FROM_ENCODER]
     frequent = [word for word, count in counts.most_common(_MAX_WORDS) if count > 1]
     words = list(dict.fromkeys([*frequent, *own]))[:_MAX_WORDS] or list(counts)
-    batches = progress_bar("Encoding words", "batches", list(minibatch(words, 512)))
-    found = [
-        encoder.describe(Tokens.of([Doc(nlp.vocab, words=[w], spaces=[False]) for w in batch])) for batch in batches
-    ]
+    parts = progress_bar("Encoding words", "batches", list(minibatch(words, 512)))
+    found = [encoder.describe(Tokens.of([Doc(nlp.vocab, words=[w], spaces=[False]) for w in batch])) for batch in parts]
     meanings, logits = map(np.concatenate, zip(*found))
     logits = _principal(logits, min(_LOGIT_DIMENSIONS, width // 4))
     vectors = np.hstack([_principal(meanings, width - logits.shape[1]), 0.5 * logits])

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from spacy.strings import hash_string  # type: ignore[attr-defined]
 
-from .tokens import Tokens
+from .own_tokens import OwnTokens
+from .tokens import Tokens, encode
 
 
 class Characters(NamedTuple):
@@ -19,7 +20,7 @@ class Characters(NamedTuple):
 
 
 @cache
-def _syllable_keys(tones: bool) -> np.ndarray:
+def syllable_keys(tones: bool) -> np.ndarray:
     """Models store a syllable by the hash of its spelling, which a new pypinyin release cannot renumber."""
     from .pinyin import readings
 
@@ -28,7 +29,17 @@ def _syllable_keys(tones: bool) -> np.ndarray:
 
 def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False) -> Characters:
     # pypinyin takes a third of a second to import, which English models need not pay.
-    from .pinyin import encode, readings, simplify
+    from .pinyin import readings, simplified_codes, simplify
+
+    if isinstance(tokens, OwnTokens):  # Each character has its usual reading, whatever its phrase.
+        written, segments = tokens.characters()
+        codes = simplified_codes()[written].astype(np.uint64)
+        keys = (
+            np.append(np.uint64(0), all_syllables(tones))[readings(tones).usual[codes]]
+            if pinyin
+            else np.zeros_like(codes)
+        )
+        return Characters(codes, segments.owners, keys)
 
     if "characters" not in tokens.shared:
         pieces = tokens.texts().tolist()
@@ -42,12 +53,12 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
     codes = encode(text)[real].astype(np.uint64)
     if pinyin and ("syllables", tones) not in tokens.shared:
         tokens.shared["syllables", tones] = readings(tones)(text)[real]
-    keys = _syllable_keys(tones)[tokens.shared["syllables", tones]] if pinyin else np.zeros_like(codes)
+    keys = syllable_keys(tones)[tokens.shared["syllables", tones]] if pinyin else np.zeros_like(codes)
     return Characters(codes, owners, keys)
 
 
 def all_syllables(tones: bool) -> np.ndarray:
-    return _syllable_keys(tones)[1:]
+    return syllable_keys(tones)[1:]
 
 
 def homophone_groups(codes: np.ndarray) -> np.ndarray:

@@ -20,7 +20,9 @@ from .tokens import Tokens
 
 ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
 _SMOOTHING = 4.0
-_LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
+LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
+# The hash of own tokens' n-grams is a polynomial, which fits a graph's signed 64 bits at every step.
+HASH_FACTOR, HASH_MASK = 3_635_633, 2**41 - 1
 
 
 class Weighting(NamedTuple):
@@ -47,17 +49,14 @@ def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged
             units = np.where(syllables > 0, syllables, ~units)
     kept = wanted[owners]
     local = tokens.documents.to_local(owners[kept])
-    return _hash(units[kept], local.segments.lengths, size), local
+    return _hash(units[kept], local.segments.lengths, size, tokens.from_text), local
 
 
 def _subword_keys(tokens: Tokens, wanted: np.ndarray) -> tuple[np.ndarray, Ragged]:
     """Every run of 3 to 5 characters within a lower-cased word that has a space at each end."""
-    orths, indexes = tokens.distinct
-    words = [f" {tokens.strings[orth][:_LONGEST_WORD].lower()} " for orth in orths]
-    codes = np.frombuffer("".join(words).encode("utf-32-le", "surrogatepass"), dtype="<u4").astype(np.uint64)
-    lengths = np.fromiter(map(len, words), np.int64, len(words))
-    runs = _hash(codes, lengths, 5)[:, 2:]
-    per_word = Segments(np.add.reduceat((runs != ABSENT).sum(1), lengths.cumsum() - lengths))
+    (codes, words), indexes = tokens.padded_words(LONGEST_WORD)
+    runs = _hash(codes, words.lengths, 5, tokens.from_text)[:, 2:]
+    per_word = Segments(np.add.reduceat((runs != ABSENT).sum(1), words.starts))
     per_token = Segments(per_word.lengths[indexes[wanted]])
     places = np.arange(per_token.total) + (per_word.starts[indexes[wanted]] - per_token.starts)[per_token.owners]
     keys = runs[runs != ABSENT] >> np.uint64(2) << np.uint64(2)  # Their length bits are 0.
@@ -144,7 +143,7 @@ def _log_ratio(counts: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _hash(units: Any, counts: Any, size: int) -> Any:
+def _hash(units: Any, counts: Any, size: int, polynomial: bool) -> Any:
     """A key's two lowest bits hold the n-gram's length, up to 3."""
     keys = np.zeros((len(units), size), np.uint64)
     end = 0
@@ -153,8 +152,11 @@ def _hash(units: Any, counts: Any, size: int) -> Any:
         for i in range(end - count, end):
             mixed = np.uint64(0)
             for n in range(min(size, end - i)):
-                mixed = (mixed + units[i + n] + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
-                mixed ^= mixed >> np.uint64(32)
+                if polynomial:
+                    mixed = (mixed * np.uint64(HASH_FACTOR) + units[i + n] + np.uint64(1)) & np.uint64(HASH_MASK)
+                else:
+                    mixed = (mixed + units[i + n] + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
+                    mixed ^= mixed >> np.uint64(32)
                 keys[i, n] = mixed << np.uint64(2) | np.uint64(min(n + 1, 3))
     return keys
 

@@ -6,34 +6,27 @@ The cache has a vocabulary of its own, so it adds nothing to the pipeline's and 
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from spacy.attrs import IS_SPACE, LOWER, NORM, ORTH, SENT_START, SPACY
-from spacy.strings import StringStore
+from spacy.attrs import IS_SPACE, LOWER, NORM, ORTH
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
 from .._util.jit import compiled, prefetch
-from .._util.ragged import Ragged, Segments
+from ..errors import HanError
 
 Splitter = Callable[[list[str]], list[bytes]]
 """For each piece, its tokens' `COLUMNS` as 64-bit integers."""
 
-COLUMNS = [ORTH, LOWER, SPACY, SENT_START, IS_SPACE, NORM]
-"""Those that `features.tokens.Tokens` reads, and then a special case's norm, or 0."""
+COLUMNS = [ORTH, NORM]
+"""The norm is a special case's, or 0."""
 
 # Past any of these sizes the cache starts again, which bounds its memory.
 _MAX_WORDS, _MAX_TOKENS, _MAX_CHARACTERS = 150_000, 500_000, 3_000_000
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])
-
-
-class Found(NamedTuple):
-    table: Ragged
-    """[tokens, COLUMNS], cut into texts."""
-    strings: StringStore
 
 
 class PieceCache:
@@ -44,29 +37,27 @@ class PieceCache:
         self._lock, self._contents = threading.Lock(), None
         self._seed = np.uint64(int.from_bytes(os.urandom(8)))  # So that nobody can prepare pieces that collide.
 
-    def tokens(self, texts: Sequence[str]) -> Found:
-        with self._lock:
-            contents, places, spaced, counts = self._find(texts)
-            table = contents.table.take(places, axis=0)
-        table[:, 2], table[:, 3] = spaced, 0  # A piece starts no sentence.
-        return Found(Ragged(table, Segments(counts)), contents.vocab.strings)
-
     def doc(self, vocab: Vocab, text: str) -> Doc:
         with self._lock:
-            contents, places, spaced, _ = self._find([text])
-            orths, norms = contents.table[places, 0].tolist(), contents.table[places, 5]
+            contents, places, spaced = self._find(text)
+            orths, norms = contents.table[places, 0].tolist(), contents.table[places, 1]
             if len(missing := places[~contents.in_vocab[places]]):
-                for orth in set(contents.table[missing, 0].tolist()):
+                for orth in set(contents.table[missing].ravel().tolist()) - {0}:
                     vocab.strings.add(contents.vocab.strings[orth], allow_transient=True)  # type: ignore[call-arg]
                 contents.in_vocab[missing] = not vocab.in_memory_zone  # type: ignore[attr-defined]
         doc = Doc(vocab, words=orths, spaces=spaced.tolist())
         return doc.from_array([NORM], norms) if norms.any() else doc  # type: ignore[arg-type]
 
-    def _find(self, texts: Sequence[str]) -> tuple["_Contents", np.ndarray, np.ndarray, np.ndarray]:
-        """Each token's place in the contents, whether a space follows it, and each text's number of tokens."""
-        joined = "".join(texts)
-        codes = np.frombuffer(joined.encode("utf-32-le"), dtype="<u4")
-        keys, bounds, spaced, counts = _scan(codes, np.array(list(map(len, texts))), self._longest, self._seed)
+    def _find(self, text: str) -> tuple["_Contents", np.ndarray, np.ndarray]:
+        """Each token's place in the contents, and whether a space follows it."""
+        try:
+            codes = np.frombuffer(text.encode("utf-32-le"), dtype="<u4")
+        except UnicodeEncodeError as error:
+            raise HanError(
+                f"Character {error.start:,} of the text is half of a surrogate pair, as when an emoji is cut in two. "
+                "Remove it."
+            ) from None
+        keys, bounds, spaced = _scan(codes, self._longest, self._seed)
         contents: Any
         contents, self._contents = self._contents, None  # An error halfway must not leave half an entry.
         if contents is None or contents.is_full(len(keys)):
@@ -74,9 +65,9 @@ class PieceCache:
             contents = _Contents(vocab, self._make_splitter(vocab), len(keys))
         numbers, new = _number(keys, contents.keys, contents.numbers, contents.pieces)
         if len(new):
-            contents.add([joined[start:end] for start, end in bounds[new].tolist()])
+            contents.add([text[start:end] for start, end in bounds[new].tolist()])
         self._contents = contents
-        return contents, *_expand(numbers, spaced, counts, contents.ends)
+        return contents, *_expand(numbers, spaced, contents.ends)
 
 
 class _Contents:
@@ -87,7 +78,7 @@ class _Contents:
         self.ends = np.zeros(slots, np.int64)
         """Piece i has the tokens from ends[i] to ends[i + 1]."""
         self.table, self.in_vocab = np.zeros((0, len(COLUMNS)), np.uint64), np.zeros(0, bool)
-        """Each token's columns, and whether the pipeline's vocabulary has its string for good."""
+        """Each token's columns, and whether the pipeline's vocabulary has its strings for good."""
 
     def is_full(self, coming: int) -> bool:
         crowded = self.pieces + coming > 0.75 * len(self.keys)
@@ -124,31 +115,24 @@ def _break_end(codes: Any, i: int, end: int) -> int:
 
 
 @compiled
-def _scan(codes: Any, lengths: Any, longest: int, seed: Any) -> tuple[Any, Any, Any, Any]:
-    """Each piece's hash, its bounds and whether it takes the space after it; and each text's number of pieces."""
+def _scan(codes: Any, longest: int, seed: Any) -> tuple[Any, Any, Any]:
+    """Each piece's hash, its bounds and whether it takes the space after it."""
     keys, bounds = np.empty(len(codes), np.uint64), np.empty((len(codes), 2), np.int64)
-    spaced, counts = np.empty(len(codes), np.bool_), np.zeros(len(lengths), np.int64)
-    i = n = 0
-    for text in range(len(lengths)):
-        end = i + lengths[text]
-        while i < end:
-            blank, j = _is_space(codes[i]), _break_end(codes, i, end)
-            if j == i:
-                j, limit = i + 1, end if blank else min(end, i + longest)
-                while (
-                    j < limit and _is_space(codes[j]) == blank and (codes[j] != 0x3C or _break_end(codes, j, end) == j)
-                ):
-                    j += 1
-            key = seed
-            for k in range(i, j):
-                key = (key + np.uint64(codes[k])) * np.uint64(0xD6E8FEB86659FD93)
-                key ^= key >> np.uint64(32)
-            keys[n], bounds[n, 0], bounds[n, 1] = key | np.uint64(1), i, j
-            spaced[n] = j < end and codes[j] == 0x20
-            i = j + spaced[n]
-            n += 1
-            counts[text] += 1
-    return keys[:n], bounds[:n], spaced[:n], counts
+    spaced, i, n, end = np.empty(len(codes), np.bool_), 0, 0, len(codes)
+    while i < end:
+        blank, j = _is_space(codes[i]), _break_end(codes, i, end)
+        if j == i:
+            j, limit = i + 1, end if blank else min(end, i + longest)
+            while j < limit and _is_space(codes[j]) == blank and (codes[j] != 0x3C or _break_end(codes, j, end) == j):
+                j += 1
+        key = seed
+        for k in range(i, j):
+            key = (key + np.uint64(codes[k])) * np.uint64(0xD6E8FEB86659FD93)
+            key ^= key >> np.uint64(32)
+        keys[n], bounds[n, 0], bounds[n, 1] = key | np.uint64(1), i, j
+        spaced[n] = j < end and codes[j] == 0x20
+        i, n = j + spaced[n], n + 1
+    return keys[:n], bounds[:n], spaced[:n]
 
 
 @compiled
@@ -171,19 +155,12 @@ def _number(wanted: Any, keys: Any, numbers: Any, known: int) -> tuple[Any, Any]
 
 
 @compiled
-def _expand(numbers: Any, spaced: Any, counts: Any, ends: Any) -> tuple[Any, Any, Any]:
-    total = 0
-    for number in numbers:
-        total += ends[number + 1] - ends[number]
-    places, spaces, tokens = np.empty(total, np.int64), np.zeros(total, np.bool_), np.zeros(len(counts), np.int64)
-    piece = n = 0
-    for text in range(len(counts)):
-        first = n
-        for _ in range(counts[text]):
-            for place in range(ends[numbers[piece]], ends[numbers[piece] + 1]):
-                places[n] = place
-                n += 1
-            spaces[n - 1] = spaced[piece]
-            piece += 1
-        tokens[text] = n - first
-    return places, spaces, tokens
+def _expand(numbers: Any, spaced: Any, ends: Any) -> tuple[Any, Any]:
+    total = (ends[numbers + 1] - ends[numbers]).sum()
+    places, spaces, n = np.empty(total, np.int64), np.zeros(total, np.bool_), 0
+    for piece, number in enumerate(numbers):
+        for place in range(ends[number], ends[number + 1]):
+            places[n] = place
+            n += 1
+        spaces[n - 1] = spaced[piece]
+    return places, spaces

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from spacy.strings import get_string_id  # type: ignore[attr-defined]
 from spacy.tokenizer import Tokenizer
 from spacy.vocab import Vocab
 
@@ -34,8 +33,7 @@ _ROW = struct.Struct(f"={len(COLUMNS)}Q")
 
 
 def whole_token(vocab: Vocab, word: str) -> bytes:
-    lower = vocab.lex_attr_getters[COLUMNS[1]](word)  # type: ignore[attr-defined]
-    return _ROW.pack(vocab.strings.add(word), get_string_id(lower), 0, 0, word.isspace(), 0)
+    return _ROW.pack(vocab.strings.add(word), 0)
 
 
 class RuleSplitter:

@@ -13,6 +13,7 @@ from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_normal, to_tone3
 
 from .._util.lookup import Lookup
+from .tokens import decode, encode
 
 _CODE_POINTS = 0x110000
 # Radicals that NFKC leaves alone, each with its Equivalent_Unified_Ideograph in Unicode 14.
@@ -24,14 +25,6 @@ _RADICALS = (
     "⻓长 ⻔门 ⻕𨸏 ⻖阝 ⻗雨 ⻘青 ⻙韦 ⻚页 ⻛风 ⻜飞 ⻝食 ⻞𩙿 ⻟飠 ⻠饣 ⻡𩠐 ⻢马 ⻣骨 ⻤鬼 ⻥鱼 ⻦鸟 "
     "⻧卤 ⻨麦 ⻩黄 ⻪黾 ⻫斉 ⻬齐 ⻭歯 ⻮齿 ⻯竜 ⻰龙 ⻱龜 ⻲亀 "
 )
-
-
-def encode(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
-
-
-def decode(codes: np.ndarray) -> str:
-    return codes.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @cache
@@ -58,6 +51,17 @@ def simplify(text: str) -> str:
     folded = decode(_folded()[encode(text)])
     simplified = _converter().convert(folded)
     return simplified if len(simplified) == len(folded) else folded
+
+
+@cache
+def simplified_codes() -> np.ndarray:
+    """By code point: `simplify` of each character alone, which a graph can look up."""
+    table = _folded().copy()
+    han = np.concatenate([np.arange(0x3400, 0xA000), np.arange(0x20000, 0x31400)])
+    converted = _converter().convert("\n".join(decode(han))).split("\n")
+    simple = np.arange(_CODE_POINTS, dtype=np.uint32)
+    simple[han] = [ord(one) if len(one) == 1 else code for one, code in zip(converted, han.tolist())]
+    return simple[table]
 
 
 class Readings:

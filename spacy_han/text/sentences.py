@@ -96,7 +96,7 @@ def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) ->
     """Tokens in each sentence. One of more than `longest` tokens is cut into even pieces."""
     marked = tokens.given_starts != 0
     marked[tokens.documents.starts] = tokens.documents.lengths == 1
-    annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule")
+    annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule" or tokens.from_text)
     if source == "doc" and not annotated.all():
         raise HanError(
             'The model has sentences = "doc", but a Doc has no sentence boundaries. Put a component that '

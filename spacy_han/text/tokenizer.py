@@ -54,6 +54,11 @@ class WordTokenizer(_Cached, Tokenizer):  # type: ignore[misc]
         self.__dict__.pop("pieces", None)
         super().add_special_case(string, substrings)
 
+    def _load_special_cases(self, special_cases: Any) -> None:
+        """Only the cache's own tokenizer applies them, and preparing them here too would slow every load."""
+        if special_cases:
+            self.rules.update(sorted(special_cases.items()))  # type: ignore[attr-defined]
+
     def score(self, examples: Iterable[Any], **kwargs: Any) -> dict[str, Any]:
         return super().score(_worth_aligning(examples), **kwargs)
 

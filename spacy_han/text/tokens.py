@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
-from spacy.strings import StringStore
+from spacy.strings import StringStore, hash_string  # type: ignore[attr-defined]
 from spacy.tokens import Doc
 
 from .._util.hashing import distinct
@@ -16,7 +16,10 @@ COLUMNS = [ORTH, LOWER, SPACY, SENT_START, IS_SPACE]
 
 
 class Tokens:
-    """The tokens of one or more non-empty documents."""
+    """The tokens of one or more non-empty Docs."""
+
+    from_text = False
+    """Whether these are the classifier's own tokens. All features of those are ones that a graph can compute."""
 
     def __init__(self, tokens: Ragged, strings: StringStore) -> None:
         """`tokens` starts with `COLUMNS`."""
@@ -34,6 +37,11 @@ class Tokens:
     def of(cls, docs: Sequence[Doc]) -> "Tokens":
         return cls(Ragged.join([doc.to_array(COLUMNS) for doc in docs]), docs[0].vocab.strings)
 
+    @classmethod
+    def keys_of(cls, words: Sequence[str]) -> list[int | None]:
+        """What `lower` is for each word. None for one that cannot be a token."""
+        return [hash_string(word.lower()) for word in words]
+
     def __len__(self) -> int:
         return len(self.lower)
 
@@ -43,13 +51,31 @@ class Tokens:
         orths, indexes = distinct(self._orths)
         return orths.tolist(), indexes.astype(np.int32)
 
-    def texts(self) -> np.ndarray:
+    def texts(self, tokens: Any = slice(None)) -> np.ndarray:
         """[tokens] of str."""
         orths, indexes = self.distinct
-        return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes]
+        return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes[tokens]]
+
+    def padded_words(self, longest: int) -> tuple[Ragged, np.ndarray]:
+        """The code points of the distinct words, in lower case and between spaces, and each token's word."""
+        orths, indexes = self.distinct
+        words = [f" {self.strings[orth][:longest].lower()} " for orth in orths]
+        return Ragged(encode("".join(words)).astype(np.uint64), Segments(list(map(len, words)))), indexes
+
+    def to_doc_tokens(self, values: np.ndarray) -> Ragged:
+        """From one value for each of these tokens."""
+        return Ragged(values, self.documents)
 
     def not_blank(self, segments: Segments) -> np.ndarray:
         """[tokens] False for whitespace. A segment of whitespace alone keeps its first token, so none is empty."""
         kept = ~self.blank
         kept[segments.starts] |= ~np.logical_or.reduceat(kept, segments.starts)
         return kept
+
+
+def encode(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+
+
+def decode(codes: np.ndarray) -> str:
+    return codes.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")

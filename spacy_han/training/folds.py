@@ -27,7 +27,7 @@ def cross_validate(nlp: Language, component: Component, folds: int) -> HeldOut:
     """
     training, branches = resolve_training(nlp), component.classifier.branches
     corpus, restore = training["train_corpus"], _snapshot(nlp)
-    stats = count_corpus(nlp, corpus, component.space, small=True)
+    stats = count_corpus(nlp, corpus, component, small=True)
     entries, docs = list(corpus.entries(nlp, 0)), [doc for doc, _ in counted_docs(nlp, corpus)]
     logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])

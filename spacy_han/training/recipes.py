@@ -79,6 +79,10 @@ def reads_vectors(config: Config) -> bool:
     return config["initialize"]["vectors"] == "${paths.vectors}"
 
 
+def reads_own_tokens(config: Config) -> bool:
+    return any(pipe.get("model", {}).get("own_tokens") for pipe in config["components"].values())
+
+
 def make_multi_label(config: Config) -> None:
     """Turn a recipe's `textcat` into `textcat_multilabel`."""
     name = classifier_name(config)

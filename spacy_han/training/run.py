@@ -41,7 +41,16 @@ def _continue_from_base(config: Config) -> Language:
     read_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], folds=2)
     _, pipe, shim = find_classifier(nlp, classifier_name(config))
     settings = shim.settings
-    setup = Setup(nlp.vocab, settings.exclusive_classes, settings.class_weights, shim.corpus, [], [], shim.device)
+    setup = Setup(
+        nlp.vocab,
+        settings.exclusive_classes,
+        settings.class_weights,
+        shim.corpus,
+        [],
+        [],
+        shim.device,
+        settings.token_type,
+    )
     shim.module.resume_on(setup)
     shim.corpus = None
     return nlp

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import spacy
-from spacy.attrs import IS_SPACE, LOWER
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
@@ -25,6 +24,7 @@ from ..io.records import make_doc
 from ..io.vector_files import read_binary_vectors, read_text_vectors
 from ..nn.skipgram import BOUNDARY, SkipGram
 from ..pipeline.reader import Corpus, sample_docs
+from ..text.tokens import Tokens
 
 # Passes are chosen to read about this many tokens in all.
 _TOKENS_TO_READ = 24_000_000
@@ -44,14 +44,16 @@ def read_docs(nlp: Language, data: Any, options: ReadOptions) -> Iterator[Doc]:
     return (make_doc(nlp, record.text, record.row.tokens) for record in records)
 
 
-def train_vectors(nlp: Language, docs: Iterable[Doc], out: Path, *, width: int, seed: int, workers: int = 1) -> int:
+def train_vectors(
+    nlp: Language, docs: Iterable[Doc], out: Path, token_type: type[Tokens], *, width: int, seed: int, workers: int = 1
+) -> int:
     """Skip-gram vectors of the lower-cased tokens, saved as a pipeline. Returns how many there are.
 
     Only with one worker does a seed give the same vectors every time.
     """
     _check_target(out)
     with naming_failure(out), scratch(out, "tokens") as path:
-        keys, counts = _write_tokens(docs, path)
+        keys, counts, spellings = _write_tokens(docs, token_type, path)
         tokens = int(counts.sum())
         kept = min(_MAX_WORDS, int((counts >= (5 if tokens > 50_000 else 1)).sum()))
         if not kept:
@@ -67,22 +69,29 @@ def train_vectors(nlp: Language, docs: Iterable[Doc], out: Path, *, width: int, 
                 shares = np.array([done, done := done + len(found)]) / (passes * size)
                 model.learn(found[found > 0] - 1 + BOUNDARY, shares[0], shares[1], workers)
                 bar.update(len(found))
-    words = [nlp.vocab.strings[key] for key in keys[:kept].tolist()]
+    words = [spellings[key] for key in keys[:kept].tolist()]
     # All skip-gram vectors share one large component, which tells no word from another.
     save_vectors(str(nlp.lang), words, model.vectors - model.vectors.mean(0) * (len(words) > 1), out)
     return len(words)
 
 
-def _write_tokens(docs: Iterable[Doc], path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The tokens' keys, with a 0 after each Doc. Returns the distinct keys, most frequent first, and their counts."""
+def _write_tokens(
+    docs: Iterable[Doc], token_type: type[Tokens], path: Path
+) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+    """The tokens' keys, with a 0 after each Doc. Returns the distinct ones by frequency, with counts and words."""
     counts: Counter[int] = Counter()
+    spellings: dict[int, str] = {}
     with path.open("wb") as file:
-        tables = (doc.to_array([LOWER, IS_SPACE]) for doc in progress_bar("Reading", "docs", docs))
-        for batch in minibatch((np.append(table[table[:, 1] == 0, 0], np.uint64(0)) for table in tables), 1000):
-            file.write((keys := np.concatenate(batch)).tobytes())
-            counts.update(dict(zip(*(array.tolist() for array in np.unique(keys[keys > 0], return_counts=True)))))
+        for batch in minibatch(filter(len, progress_bar("Reading", "docs", docs)), 1000):
+            tokens = token_type.of(batch)
+            ends = tokens.documents.ends
+            file.write(np.insert(tokens.lower, ends, 0)[np.insert(~tokens.blank, ends, True)].tobytes())
+            visible = np.flatnonzero(~tokens.blank)
+            keys, firsts, found = np.unique(tokens.lower[visible], return_index=True, return_counts=True)
+            counts.update(dict(zip(keys.tolist(), found.tolist())))
+            spellings |= dict(zip(keys.tolist(), map(str.lower, tokens.texts(visible[firsts]))))
     ranked = np.array(counts.most_common(), dtype=np.uint64).reshape(-1, 2)
-    return ranked[:, 0], ranked[:, 1].astype(np.int64)
+    return ranked[:, 0], ranked[:, 1].astype(np.int64), spellings
 
 
 def import_vectors(lang: str, name: str, out: Path) -> str:
@@ -109,7 +118,7 @@ def _check_target(out: Path) -> None:
 
 def save_vectors(lang: str, words: list[str], data: np.ndarray, out: Path) -> None:
     _check_target(out)
-    nlp = spacy.blank(lang)
+    nlp = spacy.blank(lang, config={"nlp": {"tokenizer": {"@tokenizers": "spacy-han.Tokenizer.v1"}}})
     keys = [nlp.vocab.strings.add(word) for word in words]
     nlp.vocab.vectors = Vectors(strings=nlp.vocab.strings, data=data, keys=keys, name=f"{lang}_han.vectors")
     with replacing(out, folder=True) as draft:

@@ -32,7 +32,8 @@ def shipped(lang, **settings):
 def served(request):
     nlp = shipped(request.param)
     nlp.add_pipe("han_sentencizer")
-    add_classifier(nlp, HAN | {"ngrams": NGRAMS} if nlp.lang == "en" else FLAT | {"ngrams": NGRAMS | {"unit": "char"}})
+    model = HAN | {"ngrams": NGRAMS} if nlp.lang == "en" else FLAT | {"ngrams": NGRAMS | {"unit": "char"}}
+    add_classifier(nlp, model | {"own_tokens": True})
     return train(nlp, steps=10)
 
 
@@ -55,13 +56,13 @@ def test_scoring_without_docs_gives_the_scores_of_docs(served, texts):
     np.testing.assert_allclose(found.decisions.confidence, [doc._.confidence for doc in docs], atol=1e-6)
 
 
-def test_predict_leaves_no_word_in_the_pipeline_and_its_cache_is_bounded(served, monkeypatch):
+def test_predict_leaves_no_word_in_the_pipeline_and_the_tokenizers_cache_is_bounded(served, monkeypatch):
     texts, words = unseen(300, client=9), len(served.vocab.strings)
     expected = matrix(spacy_han.predict(served, texts))
+    assert len(served.vocab.strings) == words
     monkeypatch.setattr(pieces, "_MAX_TOKENS", 20)
-    found = [row for i in range(0, 300, 50) for row in spacy_han.predict(served, texts[i : i + 50])]
-    np.testing.assert_allclose(matrix(found), expected, atol=1e-6)
-    assert len(served.vocab.strings) == words and served.tokenizer.pieces._contents.pieces < 150
+    np.testing.assert_allclose(list(map(scores, served.pipe(texts))), expected, atol=1e-6)
+    assert served.tokenizer.pieces._contents.pieces < 150
 
 
 def test_a_pipeline_that_needs_docs_is_safe_in_threads_too(trained, monkeypatch):

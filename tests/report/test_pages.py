@@ -1,8 +1,6 @@
 """The pages, in real Chromium."""
 
-import os
 import re
-import shutil
 
 import pytest
 import spacy
@@ -15,17 +13,6 @@ pytestmark = pytest.mark.slow
 
 MARKUP = '</script><img src=x onerror="window.ran=1">'
 TEXT = f"The  parcel is late.\nVery late.\n\n{MARKUP} Refund {'x' * 150} the fee."
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 
 
 @pytest.fixture

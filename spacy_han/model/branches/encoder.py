@@ -88,7 +88,7 @@ class SentenceEncoderSettings(BranchSettings):
             branch.solve(setup, setup.corpus)
         elif len(sample := [doc for doc in setup.sample if len(doc)]) > 1:  # Only the linear layers will learn.
             for reader in branch.readers:
-                reader.head.centre_on(reader.vectors([Tokens.of(sample)]))
+                reader.head.centre_on(reader.vectors([setup.token_type.of(sample)]))
         return branch
 
 

@@ -52,6 +52,10 @@ class NetworkSettings(BranchSettings):
         """The lengths of the sequences that the network reads."""
         return self.find_sentences(tokens)
 
+    @property
+    def needs_docs(self) -> bool:
+        return isinstance(self.embed, Tok2VecSettings) or getattr(self, "sentences", None) == "doc"
+
     def parts(self) -> list[PartSettings]:
         return [self, self.embed]
 

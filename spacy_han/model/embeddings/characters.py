@@ -44,7 +44,9 @@ class CharPinyinSettings(EmbeddingSettings):
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Characters":
         from ...text.pinyin import simplify
 
-        given = pipeline_vectors(setup.vocab, self.width, lambda word: ord(simplify(word)) if len(word) == 1 else None)
+        given = pipeline_vectors(
+            setup.vocab, self.width, lambda words: [ord(simplify(word)) if len(word) == 1 else None for word in words]
+        )
         seen, counts = NO_KEYS, NO_KEYS
         if setup.corpus:
             seen, counts = count_keys((read_characters(batch).codes for batch in setup.corpus.batches), self.min_count)

@@ -42,10 +42,12 @@ def initial_table(
     return table
 
 
-def pipeline_vectors(vocab: Vocab, width: int | None, key_of: Callable[[str], int | None]) -> Pretrained | None:
+def pipeline_vectors(
+    vocab: Vocab, width: int | None, keys_of: Callable[[list[str]], list[int | None]]
+) -> Pretrained | None:
     """The keys and vectors of a pipeline, in its order, or None if it has none.
 
-    `key_of` gives an entry's key, or None to skip it. Of several entries with one key, such as "The" and
+    `keys_of` gives each entry's key, or None to skip it. Of several entries with one key, such as "The" and
     "the", the first wins: vector files list frequent words first.
     """
     vectors = vocab.vectors
@@ -60,8 +62,9 @@ def pipeline_vectors(vocab: Vocab, width: int | None, key_of: Callable[[str], in
             f"Set its width to {vectors.shape[1]} or null."
         )
     rows: dict[int, int] = {}
-    for orth, row in sorted(vectors.key2row.items(), key=lambda entry: entry[1]):
-        if orth in vocab.strings and (key := key_of(vocab.strings[orth])) is not None:
+    entries = sorted((entry for entry in vectors.key2row.items() if entry[0] in vocab.strings), key=lambda one: one[1])
+    for key, (_, row) in zip(keys_of([vocab.strings[orth] for orth, _ in entries]) if entries else (), entries):
+        if key is not None:
             rows.setdefault(key, row)
     data = to_numpy(vectors.data)[list(rows.values())]
     if not np.isfinite(data).all():

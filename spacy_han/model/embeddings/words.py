@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
-from spacy.strings import hash_string  # type: ignore[attr-defined]
 
 from ..._util.lookup import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
@@ -39,7 +38,7 @@ class WordSettings(EmbeddingSettings):
         return Words(self, vocabulary)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Words":
-        corpus, given = setup.corpus, pipeline_vectors(setup.vocab, self.width, lambda word: hash_string(word.lower()))
+        corpus, given = setup.corpus, pipeline_vectors(setup.vocab, self.width, setup.token_type.keys_of)
         if self.frozen and given is None:
             raise HanError(
                 "The embedding has frozen = true, but the pipeline has no vectors. Give some, or unfreeze it."

@@ -1,0 +1,108 @@
+"""A whole classifier as a graph. docs/export.md has its inputs and outputs, which are format 1."""
+
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from ..decisions.calibration import Calibration
+from ..decisions.confidence import FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD, LOG_ODDS_PER_SPREAD, LOG_ODDS_RANGE
+from ..errors import HanError
+from ..labels.space import LabelSpace
+from ..model.branches.network import NetworkBranch
+from ..model.branches.ngrams import NGramBranch
+from ..model.embeddings.characters import CharPinyinSettings
+from ..model.embeddings.tok2vec import Tok2VecSettings
+from ..model.embeddings.words import WordSettings
+from ..pipeline.components import Component
+from .graph import Graph, Value
+from .networks import network_logits
+from .ngrams import ngram_logits
+from .text import TextGraph
+
+FORMAT = 1
+
+
+def check_exportable(component: Component) -> None:
+    settings, branches = component.shim.settings, component.classifier.branches
+    embed, distil = settings.network.embed, "Distil it with `spacy han distill`, and export the student."
+    again = "Train it again with `spacy han train` and the default config, or distil it, and export that."
+    obstacles = [
+        (not all(isinstance(one, NetworkBranch | NGramBranch) for one in branches), "its encoder branch", distil),
+        (isinstance(embed, Tok2VecSettings), "its tok2vec layer", distil),
+        (not isinstance(embed, WordSettings | CharPinyinSettings), "its transformer embedding", distil),
+        (not settings.token_type.from_text, "spaCy's tokens and sentences, which it reads (own_tokens = false)", again),
+        (getattr(embed, "combine", "") == "sequence", 'its pinyin with combine = "sequence"', again),
+        (getattr(settings.network, "pooling", "attention") != "attention", "its mean or max pooling", again),
+        (
+            any(k.startswith("spare_") and v > 1 for k, v in component.classifier.vocabulary.states.items()),
+            "its hashed tables",
+            again,
+        ),
+    ]
+    for applies, part, cure in obstacles:
+        if applies:
+            raise HanError(f"This model cannot be exported, because the graph cannot hold {part}. {cure}")
+
+
+def build_model(component: Component, small: bool) -> ModelProto:
+    graph, labels = Graph(), len(component.labels)
+    utf8, lengths = Value(graph, "utf8", np.uint8), Value(graph, "lengths", np.int64)
+    text = TextGraph(utf8, lengths)
+    network: Any
+    network, *others = component.classifier.branches
+    logits, attention = network_logits(network, text, small)
+    parts = [(logits, None), *(ngram_logits(branch, text, small) for branch in others)]  # type: ignore[arg-type]
+    scores, confidence, decided, chosen = _decide(component.classifier.calibration, component.space, parts)
+    filled = text.documents.lengths > 0
+    names = graph.Constant(value_strings=[name.encode() for name in component.labels], dtype=object)
+    outputs: dict[str, Any] = {
+        "labels": (names, [labels]),
+        "scores": (graph.Where(filled.column, scores.to(np.float32), 0)[:-1], ["texts", labels]),
+        "confidence": (graph.Where(filled, confidence.to(np.float32), 0)[:-1], ["texts"]),
+        "decided": ((decided & filled)[:-1], ["texts"]),
+        "chosen": ((chosen & (decided & filled).column)[:-1], ["texts", labels]),
+        "attention": (attention[:-1], ["tokens"]),
+        "spans": (text.spans[:-1], ["tokens", 2]),
+    }
+    model = graph.finish({utf8: ["bytes"], lengths: ["texts"]}, outputs)
+    helper.set_model_props(model, {"format": str(FORMAT)})
+    return model
+
+
+def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tuple[Value, Value, Value, Value]:
+    """`Calibration.decide`. Double precision keeps the log odds of a probability near 1."""
+    graph = parts[0][0].graph
+    logits = (
+        graph.Sum(*(own * weight for (own, _), weight in zip(parts, calibration.mix.tolist()))) + calibration.offsets
+    )
+    logits, shift = logits.to(float), _familiarity_shift(calibration, len(space), [own for _, own in parts])
+
+    def confidence_of(probability: Value) -> Value:
+        if shift is None:
+            return probability
+        log_odds = graph.Log(probability / graph.Max(1 - probability, 0))
+        return graph.Sigmoid(graph.Clip(log_odds, *LOG_ODDS_RANGE) + shift)
+
+    threshold = calibration.abstention.threshold if calibration.abstention else 0
+    if not space.exclusive:
+        scores = graph.Sigmoid(logits)
+        confidence = confidence_of(graph.Exp(graph.Log(graph.Max(scores, 1 - scores)).reduce("Sum", 1)))
+        return scores, confidence, confidence >= threshold, logits >= 0
+    scores = graph.Softmax(logits, axis=1)
+    chosen = graph.ArgMax(scores.to(np.float32), axis=1).equals(np.arange(len(space)))
+    confidence = confidence_of((scores * chosen.to(float)).reduce("Sum", 1))
+    return scores, confidence, confidence >= threshold, chosen
+
+
+def _familiarity_shift(calibration: Calibration, labels: int, familiarity: list[Value | None]) -> Any:
+    """As in `confidences`. The network has no familiarity, and so shifts nothing."""
+    if calibration.familiarity is None:
+        return None
+    shift: Any = 0.0
+    for own, median, spread, trust in zip(familiarity, *calibration.familiarity, calibration.prior):
+        if own is not None:
+            spreads, per_spread = (own - median) / spread, float(LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * trust)
+            foreign = own.graph.Min(spreads + FOREIGN_FROM, 0) * FOREIGN_LOG_ODDS_PER_SPREAD
+            shift = own.graph.Min(spreads, 1) * per_spread + foreign + shift
+    return shift

@@ -1,0 +1,69 @@
+"""Tables that a graph looks up by key, with no loop: a perfect hash, by hash and displace (Belazzougui et al. 2009).
+
+slot = (key xor the salt of bucket key % buckets) % slots
+"""
+
+import math
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from .._util.hashing import scatter
+from .._util.jit import compiled
+from .graph import Graph, Value
+
+_KEYS_PER_BUCKET, _LOAD = 3, 0.97
+_FINGERPRINTS = 2**31 - 1
+
+
+class KeyedTables:
+    """`keys` are distinct and below 2 ** 63. With `small`, one unknown key in two billion passes for a known one."""
+
+    def __init__(self, graph: Graph, keys: np.ndarray, small: bool) -> None:
+        self.graph, self.small, self._keys = graph, small, keys.astype(np.int64)
+        self.unknown = _next_prime(len(keys) / _LOAD + 100)
+        """The slot of every key that is not listed."""
+        buckets = self._keys % (bucket_count := _next_prime(len(keys) / _KEYS_PER_BUCKET))
+        sizes = np.bincount(buckets, minlength=bucket_count)
+        members, largest_first = np.argsort(buckets), np.argsort(-sizes, kind="stable")
+        self._salts, self._slots = _displace(self._keys, members, sizes.cumsum(), sizes, largest_first, self.unknown)
+
+    def find(self, keys: Value) -> Value:
+        slots = (keys ^ self.graph.constant(self._salts)[keys % len(self._salts)].to(np.int64)) % self.unknown
+        own = (self._keys % _FINGERPRINTS).astype(np.int32) if self.small else self._keys
+        stored = self.take(np.append(own.dtype.type(-1), own), slots).to(np.int64)
+        return self.graph.Where(stored.equals(keys % _FINGERPRINTS if self.small else keys), slots, self.unknown)
+
+    def take(self, table: np.ndarray, slots: Value) -> Value:
+        """Row 0 of `table` is for unknown keys, and the keys' rows follow."""
+        rows = np.zeros(self.unknown + 1, np.int64)
+        rows[self._slots] = np.arange(1, len(self._keys) + 1)
+        if not self.small or table.dtype.kind != "f":
+            return self.graph.constant(table[rows])[slots]
+        if table[0].size <= 2:
+            return self.graph.constant(table[rows], np.float16)[slots].to(np.float32)
+        steps = (np.abs(table).max(1, keepdims=True) / 127).astype(np.float16).clip(min=1e-7)
+        levels = self.graph.constant((table / steps).round().clip(-127, 127)[rows], np.int8)
+        return levels[slots].to(np.float32) * self.graph.constant(steps[rows])[slots].to(np.float32)
+
+
+def _next_prime(least: float) -> int:
+    return next(n for n in count(max(2, math.ceil(least))) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+
+
+@compiled
+def _displace(keys: Any, members: Any, ends: Any, sizes: Any, order: Any, slot_count: int) -> tuple[Any, Any]:
+    """For each bucket in turn, the first salt that puts all its keys in free slots. Also returns each key's slot."""
+    salts, slots, taken = np.zeros(len(sizes), np.int32), np.zeros(len(keys), np.int64), np.zeros(slot_count, np.bool_)
+    for bucket in order:
+        own, attempt, placed = members[ends[bucket] - sizes[bucket] : ends[bucket]], 0, 0
+        while placed < len(own):
+            slots[own[placed]] = slot = (keys[own[placed]] ^ salts[bucket]) % slot_count
+            if taken[slot]:
+                taken[slots[own[:placed]]] = False
+                attempt, placed = attempt + 1, 0
+                salts[bucket] = scatter(attempt)
+            else:
+                taken[slot], placed = True, placed + 1
+    return salts, slots

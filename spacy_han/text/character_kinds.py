@@ -1,0 +1,69 @@
+"""What each code point is to the classifier's own tokens. The exported graph holds the same tables.
+
+They come from Unicode 3.2, which Python keeps frozen, so that a saved model reads alike under every Python.
+"""
+
+from hashlib import blake2b
+from itertools import chain
+from unicodedata import ucd_3_2_0
+
+import numpy as np
+
+SPACE, NEWLINE, PARAGRAPH, LETTER, SMALL, MARK, SINGLE, SINGLE_MARK, STOP, POINT, CLOSER, QUOTE = range(12)
+KIND_COUNT = 12
+BEYOND = 0x10000
+"""The tables' last entry stands for all later code points, which are mostly emoji and rare Han characters."""
+
+# Scripts that put no space between words: Thai to Myanmar, Khmer, kana and Han, and half-width kana.
+_UNSPACED = (0x0E00, 0x10A0), (0x1780, 0x1800), (0x2E80, 0xA000), (0xF900, 0xFB00), (0xFF66, 0xFFA0)
+_LISTED = {
+    SPACE: "\t\v\f\r\x1c\x1d\x1e\x1f\x85\u200b\u2028\ufeff",
+    NEWLINE: "\n",
+    PARAGRAPH: "\u2029",
+    SMALL: "abcdefghijklmnopqrstuvwxyz0123456789",
+    MARK: "\xad\u200c\u200d",
+    SINGLE_MARK: "\u3099\u309a\ufe0e\ufe0f",
+    STOP: "!?。！？｡…؟।‼⁇⁈⁉",
+    POINT: ".．",
+    CLOSER: ")]}”’»」』）】》〉〕］",
+    QUOTE: "\"'",
+}
+
+
+def _tables() -> tuple[np.ndarray, np.ndarray]:
+    kinds, to_lower = np.full(BEYOND + 1, SINGLE, np.uint8), np.zeros(BEYOND + 1, np.int16)
+    by_category = {"L": LETTER, "N": LETTER, "M": MARK, "Z": SPACE}
+    for code in chain(range(0x3001), range(0xA000, 0xA500), range(0xFB00, BEYOND)):
+        if (category := ucd_3_2_0.category(chr(code))) == "Cn":  # Later additions to the alphabets' own blocks.
+            kinds[code] = LETTER if code < 0x2000 else SINGLE
+        else:
+            kinds[code] = by_category.get(category[0], SINGLE)
+            if category in ("Lu", "Lt") and ucd_3_2_0.category(lower := chr(code).lower()[0]) != "Cn":
+                to_lower[code] = ord(lower) - code
+    kinds[0xAC00:0xD7A4] = LETTER  # Hangul.
+    for first, last in _UNSPACED:
+        own = kinds[first:last]
+        own[own == LETTER], own[own == MARK] = SINGLE, SINGLE_MARK
+    for kind, characters in _LISTED.items():
+        kinds[list(map(ord, characters))] = kind
+    for written, plain in "ςσ", "’'":
+        to_lower[ord(written)] = ord(plain) - ord(written)
+    return kinds, to_lower
+
+
+KINDS, TO_LOWER = _tables()
+"""By code point: its kind, and what to add to get its lower case."""
+
+JOINS = np.zeros((KIND_COUNT, KIND_COUNT), bool)
+"""[the kind before, the kind] Whether a character continues a token."""
+JOINS[LETTER : MARK + 1, LETTER : MARK + 1] = JOINS[LETTER:, MARK] = JOINS[LETTER:, SINGLE_MARK] = True
+
+BREAKS = np.zeros(KIND_COUNT, np.int64)
+"""By kind. Whitespace that adds up to 2 ends a sentence."""
+BREAKS[NEWLINE], BREAKS[PARAGRAPH] = 1, 2
+
+LINE_BREAKS = "<br>", "<br/>", "<br >", "<br />"
+"""In any case, these count as a paragraph's end."""
+
+FACTORS = np.array([int.from_bytes(blake2b(bytes([place]), digest_size=5).digest()) >> 4 for place in range(32)] + [0])
+"""A token's key is the sum of (lower-case code point + 1) * its place's factor. It stays below 2 ** 63."""

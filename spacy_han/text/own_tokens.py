@@ -1,0 +1,171 @@
+"""The classifier's own tokens: a run of letters and digits, or one other character, with any combining marks.
+
+Whitespace is no token, but a text of whitespace alone gets one. `exporting/text.py` does the same in a graph.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from spacy.tokens import Doc
+
+from .._util.hashing import distinct
+from .._util.jit import compiled
+from .._util.ragged import Ragged, Segments
+from .character_kinds import (
+    BEYOND,
+    BREAKS,
+    CLOSER,
+    FACTORS,
+    JOINS,
+    KINDS,
+    LETTER,
+    PARAGRAPH,
+    POINT,
+    QUOTE,
+    SMALL,
+    SPACE,
+    STOP,
+    TO_LOWER,
+)
+from .tokens import Tokens, decode, encode
+
+
+class OwnTokens(Tokens):
+    """Of one or more non-empty texts."""
+
+    from_text = True
+
+    def __init__(self, codes: np.ndarray, lengths: np.ndarray, doc_tokens: Tokens | None = None) -> None:
+        """`codes` are the texts' code points, end to end."""
+        self.codes, self.doc_tokens, self.shared = codes, doc_tokens, {}
+        self.lower, self.bounds, self.spaces, self.given_starts, counts = _scan(codes, lengths, KINDS, TO_LOWER)
+        self.documents, self.blank = Segments(counts), np.zeros(len(self.lower), bool)
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[str]) -> "OwnTokens":
+        return cls(encode("".join(texts)), np.fromiter(map(len, texts), np.int64, len(texts)))
+
+    @classmethod
+    def of(cls, docs: Sequence[Doc]) -> "OwnTokens":
+        """`doc.text` would make an object of every token."""
+        tokens = Tokens.of(docs)
+        orths, indexes = tokens.distinct
+        words = list(map(tokens.strings.__getitem__, orths))
+        ends = np.fromiter(map(len, words), np.int64, len(words)).cumsum()
+        codes, tokens.shared["ends"] = _spell(encode("".join(words)), ends, indexes, tokens.spaces)
+        return cls(codes, np.diff(tokens.shared["ends"][tokens.documents.ends - 1], prepend=0), tokens)
+
+    @classmethod
+    def keys_of(cls, words: Sequence[str]) -> list[int | None]:
+        found = cls.of_texts([word or " " for word in words])
+        keys, counts = found.lower[found.documents.starts].tolist(), found.documents.lengths.tolist()
+        return [key if count == 1 else None for key, count in zip(keys, counts)]
+
+    def texts(self, tokens: Any = slice(None)) -> np.ndarray:
+        text = decode(self.codes)
+        return np.array([text[start:end] for start, end in self.bounds[tokens].tolist()], dtype=object)
+
+    def characters(self, tokens: Any = slice(None), longest: int | None = None) -> Ragged:
+        """The code points of these tokens."""
+        starts, ends = self.bounds[tokens].T
+        segments = Segments((ends - starts).clip(max=longest))
+        return Ragged(self.codes[np.arange(segments.total) + (starts - segments.starts)[segments.owners]], segments)
+
+    def padded_words(self, longest: int) -> tuple[Ragged, np.ndarray]:
+        keys, indexes = distinct(self.lower)
+        examples = np.empty(len(keys), np.int64)
+        examples[indexes] = np.arange(len(indexes))
+        codes, words = self.characters(examples, longest)
+        padded = np.full(words.total + 2 * len(words), ord(" "), np.uint64)
+        padded[np.arange(words.total) + 2 * words.owners + 1] = codes + TO_LOWER[codes.clip(max=BEYOND)]
+        return Ragged(padded, Segments(words.lengths + 2)), indexes
+
+    def to_doc_tokens(self, values: np.ndarray) -> Ragged:
+        """Each value is shared among the Doc's tokens by the characters that they have of it."""
+        assert self.doc_tokens is not None
+        return Ragged(
+            _share(values.astype(float), self.bounds, self.doc_tokens.shared["ends"]), self.doc_tokens.documents
+        )
+
+
+@compiled
+def _break_length(codes: Any, i: int, end: int) -> int:
+    """Of one of `LINE_BREAKS` at `i`, or 0."""
+    if i + 3 >= end or codes[i + 1] | 0x20 != 0x62 or codes[i + 2] | 0x20 != 0x72:
+        return 0
+    j = i + 3 + (codes[i + 3] == 0x20)
+    j += j < end and codes[j] == 0x2F
+    return j + 1 - i if j < end and codes[j] == 0x3E else 0
+
+
+@compiled
+def _scan(codes: Any, lengths: Any, kinds: Any, to_lower: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """Each token's key, its bounds, whether a space follows, 1 if it starts a sentence or else -1; each text's tokens.
+
+    A sentence ends at a blank line, or at a stop and up to two closing marks, but not within 6.5 or example.com.
+    """
+    keys, bounds = np.empty(len(codes), np.uint64), np.empty((len(codes), 2), np.int64)
+    spaces, starts = np.empty(len(codes), np.bool_), np.empty(len(codes), np.int8)
+    counts, n, end = np.zeros(len(lengths), np.int64), 0, 0
+    for text in range(len(lengths)):
+        i, end, first = end, end + lengths[text], n
+        breaks, last, since_stop = 2, SPACE, 3
+        while i < end:
+            kind = np.int64(kinds[min(codes[i], BEYOND)])
+            skipped = _break_length(codes, i, end) if codes[i] == 0x3C else 0
+            if skipped:
+                i, breaks = i + skipped, breaks + BREAKS[PARAGRAPH]
+                continue
+            if kind < LETTER:
+                i, breaks = i + 1, breaks + BREAKS[kind]
+                continue
+            j, before, key = i, kind, 0
+            while True:
+                key += (codes[j] + to_lower[min(codes[j], BEYOND)] + 1) * FACTORS[min(j - i, len(FACTORS) - 1)]
+                j += 1
+                if j == end or not JOINS[before, kinds[min(codes[j], BEYOND)]]:
+                    break
+                before = np.int64(kinds[min(codes[j], BEYOND)])
+            glued = n > first and bounds[n - 1, 1] == i
+            stops, closes = STOP <= kind <= POINT, kind == CLOSER or kind == QUOTE and glued
+            ended = since_stop < 3 and not (stops or closes or last == POINT and glued and kind == SMALL)
+            keys[n], bounds[n, 0], bounds[n, 1], starts[n] = key, i, j, 2 * (ended or breaks > 1) - 1
+            spaces[n] = False
+            if n > first:
+                spaces[n - 1] = not glued
+            i, n, breaks, last, since_stop = j, n + 1, 0, kind, 0 if stops else since_stop + 1 if closes else 3
+        if n == first:
+            i = end - lengths[text]
+            keys[n], bounds[n, 0], bounds[n, 1], starts[n], spaces[n] = (codes[i] + 1) * FACTORS[0], i, i + 1, 1, False
+            n += 1
+        counts[text] = n - first
+    return keys[:n].copy(), bounds[:n].copy(), spaces[:n].copy(), starts[:n].copy(), counts
+
+
+@compiled
+def _spell(words: Any, word_ends: Any, indexes: Any, spaces: Any) -> tuple[Any, Any]:
+    """The code points of the tokens, which are `indexes` into `words`, and where each ends, after its space."""
+    ends, total = np.empty(len(indexes), np.int64), 0
+    for i, index in enumerate(indexes):
+        total += word_ends[index] - (word_ends[index - 1] if index else 0) + spaces[i]
+        ends[i] = total
+    codes = np.full(total, 0x20, np.uint32)
+    for i, index in enumerate(indexes):
+        shift = ends[i] - spaces[i] - word_ends[index]
+        for j in range(word_ends[index - 1] if index else 0, word_ends[index]):
+            codes[j + shift] = words[j]
+    return codes, ends
+
+
+@compiled
+def _share(values: Any, bounds: Any, ends: Any) -> Any:
+    shares, j = np.zeros(len(ends)), 0
+    for i in range(len(values)):
+        start, end = bounds[i]
+        while start < end:
+            while ends[j] <= start:
+                j += 1
+            shares[j] += values[i] * (min(end, ends[j]) - start) / (end - bounds[i, 0])
+            start = ends[j]
+    return shares

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := transformers,onnx,sklearn,jieba,dask
+EXTRAS := transformers,onnx,llm,sklearn,jieba,dask
 # The tests' models are tiny, so two processes do more than two threads.
 PYTEST := -m pytest -n 2 --dist worksteal
 SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))

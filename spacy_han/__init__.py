@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .api.distillation import distill
     from .api.evaluation import evaluate
     from .api.exporting import export
+    from .api.labelling import label
     from .api.prediction import predict
     from .api.suggestion import suggest
     from .api.training import train
@@ -32,6 +33,7 @@ __all__ = [
     "explain_many",
     "export",
     "get_attention",
+    "label",
     "predict",
     "suggest",
     "train",
@@ -44,6 +46,7 @@ _MODULES = {
     "explain": ".explanation.results",
     "explain_many": ".explanation.results",
     "export": ".api.exporting",
+    "label": ".api.labelling",
     "predict": ".api.prediction",
     "suggest": ".api.suggestion",
     "train": ".api.training",

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -79,6 +80,8 @@ def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
     target = target.resolve()
     with naming_failure(target), scratch(target, "partial") as draft:
         yield draft
+        if target.is_file() and draft.is_file():
+            shutil.copymode(target, draft)
         if target.exists() and (target.is_dir() or draft.is_dir()):
             _exchange(draft, target)
         else:
@@ -102,7 +105,23 @@ def check_replaceable(target: Path, is_earlier_output: Callable[[Path], bool], *
     with suppress(HanError, json.JSONDecodeError, UnicodeError):  # What cannot be read is not ours.
         if not target.stat().st_size or is_earlier_output(target):
             return
-    raise HanError(f"{target} holds other data, which would be lost. Give another name, or `force=True` to replace it.")
+    raise HanError(f"{target} holds other data, or has been edited. Give another name, or `force=True` to replace it.")
+
+
+def seal(path: Path) -> None:
+    """Marks a file as ours with no second file: the fraction of a second in its date becomes a digest of its bytes."""
+    status = path.stat()
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - (status.st_mtime_ns - _seal_of(path)) % 10**9))
+
+
+def is_sealed(path: Path) -> bool:
+    """False after any edit, for a copy, and on a file system that keeps coarser dates than 100 ns."""
+    return path.stat().st_mtime_ns % 10**9 == _seal_of(path)
+
+
+def _seal_of(path: Path) -> int:
+    with path.open("rb") as file:
+        return 100 * (int.from_bytes(hashlib.file_digest(file, "sha1").digest()) % 10**7)
 
 
 def write_text(target: Path, text: str) -> None:

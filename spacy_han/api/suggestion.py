@@ -2,7 +2,6 @@
 
 import heapq
 import json
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
@@ -10,7 +9,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
 from spacy.util import minibatch
 
 from .._util.progress import progress_bar
@@ -23,12 +21,11 @@ from ..model.branches.encoder import encoder_of
 from ..pipeline.loading import Model
 from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
-from ..text.ngrams import tfidf
-from ..text.tokens import Tokens
+from ..text.own_tokens import OwnTokens
+from ..text.variety import clusters, word_vectors
 from .boundary import public_call
 
 _CANDIDATES_PER_ROW = 4
-_PROJECTED_WIDTH = 256
 
 
 @public_call(labels=False)
@@ -112,17 +109,9 @@ def _spread(scorer: Scorer, records: list[Record], wanted: int) -> list[int]:
     """Cluster the records, and take the first of each cluster. Returns ascending indexes."""
     if len(records) <= wanted:
         return list(range(len(records)))
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # An empty cluster does no harm.
-        clusters = kmeans2(_vectors(scorer, records), wanted, iter=20, minit="++", seed=0)[1]
-    firsts = np.unique(clusters, return_index=True)[1]
-    others = np.setdiff1d(np.arange(len(records)), firsts)[: wanted - len(firsts)]
-    return sorted([*firsts.tolist(), *others.tolist()])
-
-
-def _vectors(scorer: Scorer, records: list[Record]) -> np.ndarray:
-    """The encoder's, or else a random projection of TF-IDF."""
-    batches = [Tokens.of(scorer.docs(batch)) for batch in minibatch(records, 256)]
+    texts = [record.text for record in records]
     if encoder := encoder_of(scorer.classifier.branches):
-        return np.concatenate([encoder.describe(tokens)[0] for tokens in batches])
-    vectors = tfidf(batches, 50_000)
-    return vectors @ np.random.default_rng(0).standard_normal((vectors.shape[1], _PROJECTED_WIDTH), dtype=np.float32)
+        vectors = np.concatenate([encoder.describe(OwnTokens.of_texts(batch))[0] for batch in minibatch(texts, 256)])
+    else:
+        vectors = word_vectors(texts)
+    return sorted(int(rows[0]) for rows in clusters(vectors, wanted))

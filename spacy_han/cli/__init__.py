@@ -14,6 +14,7 @@ _TAKES_OVERRIDES = {"ignore_unknown_options": True}
 for command in training.train, training.distill, training.audit:
     app.command(context_settings=_TAKES_OVERRIDES)(on_console(command))
 for command in (
+    training.label,
     scoring.evaluate,
     scoring.predict,
     scoring.explain,

@@ -65,7 +65,10 @@ def distill(
     labelled: Annotated[list[Path] | None, Option(help="A labelled file to learn from too. Repeatable.")] = None,
     dev: Annotated[Path | None, Option(help="A labelled file that neither model learns from.")] = None,
     precision: flags.Precision = None,
-    extra_text: Annotated[float, Option(min=0, help="Texts to make by splicing, for each one given.")] = 1.0,
+    extra_text: Annotated[
+        float | None,
+        Option(min=0, help="Texts to make by splicing, for each one given. Default: 1, or up to 12 for a few teacher."),
+    ] = None,
     lang: Annotated[str | None, Option(help="The language's code. Default: the teacher's.")] = None,
     config: flags.ConfigName = None,
     seed: flags.Seed = None,
@@ -135,5 +138,41 @@ def audit(
         overrides=overrides,
         multi_label=multi_label,
         gpu_id=gpu_id,
+        **reading,
+    )
+
+
+@flags.reads_files(labels=False)
+def label(
+    unlabelled: Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of texts.")],
+    output: flags.Output,
+    label_descriptions: Annotated[Path | None, Option(help="A table of label and description.")] = None,
+    llm: Annotated[str | None, Option(metavar="NAME", help="The model's name on its server.")] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="The server. Any key is read from OPENAI_API_KEY.")
+    ] = None,
+    n: Annotated[
+        int | None, Option("--n", min=1, help="Ask about at most this many texts, chosen to be varied.")
+    ] = None,
+    multi_label: Annotated[bool, Option("--multi-label", help="A text can have any number of labels.")] = False,
+    force: flags.Force = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Not needed: a language model's kept answers are always used.")
+    ] = False,
+    **reading: Any,
+) -> None:
+    """Fill in a `label` column with a language model's answers."""
+    from ..api.labelling import label
+
+    label(
+        unlabelled,
+        output=output,
+        label_descriptions=label_descriptions,
+        llm=llm,
+        base_url=base_url,
+        n=n,
+        multi_label=multi_label,
+        force=force,
+        resume=resume,
         **reading,
     )

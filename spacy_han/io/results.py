@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._util.files import check_outputs, check_replaceable, locked, replacing
+from .._util.files import check_outputs, check_replaceable, is_sealed, locked, replacing, seal
 from ..errors import log
 from .data import Data
 from .formats import read_table
@@ -13,8 +13,6 @@ from .frames import is_a
 from .options import ReadOptions
 from .outputs import Fields, Parquet, choose_output
 from .records import Record
-
-_OPTIONAL = ("decision", "confidence", "top_sentences")
 
 
 class Result(NamedTuple):
@@ -25,13 +23,21 @@ class Result(NamedTuple):
 class Results:
     """`sample` has a typical value for each of our columns, from which a file takes their types.
 
-    An input column with one of our names, or a `reserved` one, is kept under another.
+    An input column with one of our names, or a `reserved` one, is kept under another. The one named by `fills`
+    is filled in where it stands.
     """
 
     def __init__(
-        self, data: Data, output: str | PathLike | None, sample: Fields, *, force: bool, reserved: Sequence[str] = ()
+        self,
+        data: Data,
+        output: str | PathLike | None,
+        sample: Fields,
+        *,
+        force: bool,
+        reserved: Sequence[str] = (),
+        fills: str = "",
     ) -> None:
-        self._own, self._reserved = sample, reserved
+        self._own, self._reserved, self._fills = sample, reserved, fills
         self.data, self.output = data, Path(output) if output else None
         check_outputs([self.output], data.paths)
         self.writer = self.output and choose_output(self.output)
@@ -47,11 +53,8 @@ class Results:
             self.writer.keep_types(first, self._renamed(first.names))
 
     def _is_earlier_output(self, path: Path) -> bool:
-        """It has our columns, and nobody has added one or filled in those that we leave empty."""
-        names, rows, *_ = read_table(path, ReadOptions())
-        blank = [name for name, value in self._own.items() if value is None]
-        ours = set(list(self._own)[:2]) <= set(names) and names[-1] in {*self._own, *_OPTIONAL}
-        return ours and not (blank and any(row.fields.get(name) not in (None, "") for row in rows for name in blank))
+        """It has this command's columns, and nobody has touched it."""
+        return is_sealed(path) and set(list(self._own)[:2]) <= set(read_table(path, ReadOptions()).columns)
 
     def survey(self, records: Sequence[Record]) -> None:
         """Every row that will be delivered has to pass through here first."""
@@ -73,7 +76,9 @@ class Results:
         renamed = self._renamed(given.columns)
         if is_a(given, "pandas", "DataFrame"):
             return given.iloc[positions].rename(columns=renamed).assign(**columns)
-        return given[positions].rename(renamed).hstack(type(given)(columns, strict=False))
+        return (
+            given[positions].rename(renamed).drop(self._fills, strict=False).hstack(type(given)(columns, strict=False))
+        )
 
     def _write(self, output: Path, writer: Any, batches: Iterable[list[Result]]) -> None:
         count = 0
@@ -87,6 +92,7 @@ class Results:
         with locked(output, f"Another process is writing {output}. Wait, or give another name."):  # noqa: SIM117
             with replacing(output) as draft:
                 writer.write(draft, map(rows, batches))
+                seal(draft)
         log.info(f"Wrote {count:,} rows to {output}")
 
     def _row(self, result: Result) -> Fields:
@@ -101,4 +107,4 @@ class Results:
         def free(name: str) -> str:
             return free(f"input_{name}") if name in self.sample or name in names else name
 
-        return {name: free(name) for name in (*self.sample, *self._reserved) if name in names}
+        return {name: free(name) for name in (*self.sample, *self._reserved) if name in names and name != self._fills}

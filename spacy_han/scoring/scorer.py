@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,7 +40,7 @@ def texts_of(records: Sequence[Record]) -> list[Text]:
 class Scored(NamedTuple):
     labels: Sequence[str]
     decisions: Decisions
-    """A score is NaN where the pipeline gave none."""
+    """A score is NaN where the pipeline gave none, and infinite where it gave something that is no number."""
     top_sentences: list[list[str]]
     seconds: float
 
@@ -53,6 +54,12 @@ class Scored(NamedTuple):
         columns = [own.get(label, -1) for label in labels]
         scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (found.scores, found.chosen))
         return found._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
+
+
+def _score(doc: Doc, label: str) -> float:
+    if (value := doc.cats.get(label)) is None:
+        return math.nan
+    return float(value) if isinstance(value, float | Real) and value == value else math.inf
 
 
 class AnyScorer:
@@ -93,7 +100,7 @@ class AnyScorer:
             with self.nlp.memory_zone() if len(vocab) > _MAX_WORDS and not vocab.in_memory_zone else nullcontext():
                 docs, tops = self._annotate([make_doc(self.nlp, *text) for text in texts], top_sentences)
                 labels = self._only or list(dict.fromkeys(label for doc in docs for label in doc.cats))
-                scores = np.array([[doc.cats.get(label, np.nan) for label in labels] for doc in docs], dtype=float)
+                scores = np.array([[_score(doc, label) for label in labels] for doc in docs], dtype=float)
                 decisions = self._decisions(docs, scores)
             return Scored(labels, decisions, tops, time.perf_counter() - began)
 

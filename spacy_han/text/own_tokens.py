@@ -110,7 +110,7 @@ def _scan(codes: Any, lengths: Any, kinds: Any, to_lower: Any) -> tuple[Any, Any
     counts, n, end = np.zeros(len(lengths), np.int64), 0, 0
     for text in range(len(lengths)):
         i, end, first = end, end + lengths[text], n
-        breaks, last, since_stop = 2, SPACE, 3
+        breaks, last, since_stop = 2, np.int64(SPACE), 3
         while i < end:
             kind = np.int64(kinds[min(codes[i], BEYOND)])
             skipped = _break_length(codes, i, end) if codes[i] == 0x3C else 0

@@ -30,7 +30,7 @@ class RunFolder:
         self.config, self.vectors, self.best = path / "config.cfg", path / "vectors", path / "model-best"
         self.checkpoint, self.metrics = path / "checkpoint.safetensors", path / "dev-metrics.json"
         self.corpus = path / "corpus"
-        self.answers = self.corpus / "teacher"
+        self.teacher, self.old_answers = self.corpus / "teacher.txt", self.corpus / "teacher"
         self.train, self.dev = self.corpus / "train.spacy", self.corpus / "dev.spacy"
         self._marker = self.corpus / "text-columns.json"  # It also shows that training made the corpus beside it.
 

@@ -74,7 +74,7 @@ class Plan:
     def describe_labels(self, data: Any, options: ReadOptions) -> None:
         if not self.encoder:
             raise HanError("Only an encoder can read `label_descriptions=`. Add `config='few'`.")
-        self.descriptions = read_descriptions(data, ReadOptions(remembered=ReadOptions(encoding=options.encoding)))
+        self.descriptions = read_descriptions(data, options.encoding)
 
 
 def _copy(nlp: Language) -> Language:

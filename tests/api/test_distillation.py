@@ -8,9 +8,12 @@ from helpers import FAST, QUICK, accuracy, han, interrupt, make_rows, scores, we
 from helpers import train as update
 from spacy.language import Language
 
+import spacy_han
 from spacy_han import HanError, distill, predict, train
-from spacy_han.teachers import answers as teacher_module
-from spacy_han.teachers.answers import splice_texts
+from spacy_han.scoring.scorer import AnyScorer
+from spacy_han.teachers import teacher as teacher_module
+from spacy_han.teachers.more_text import splice_texts
+from spacy_han.teachers.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are only")
 
@@ -91,12 +94,13 @@ def test_the_student_is_measured_on_texts_that_it_never_saw(keywords, tmp_path):
 
 
 def test_resuming_asks_the_teacher_nothing_twice(keywords, tmp_path, monkeypatch):
-    monkeypatch.setattr(teacher_module, "_TEXTS_PER_FILE", 50)
+    tmp_path /= "out"
+    monkeypatch.setattr(teacher_module, "_TEXTS_AT_ONCE", 50)
     whole = distill(keywords, TEXTS, overrides=FAST)
-    expected, write = list(asked), teacher_module.write_json
+    expected, write = list(asked), Store.put
     asked.clear()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(teacher_module, "write_json", lambda *a, **k: write(*a, **k) or len(asked) > 150 and interrupt())
+        patch.setattr(Store, "put", lambda *a, **k: write(*a, **k) or len(asked) > 150 and interrupt())
         distill(keywords, TEXTS, out=tmp_path, overrides=FAST)
     resumed = distill(keywords, TEXTS, out=tmp_path, overrides=FAST, resume=True)
     distill(keywords, TEXTS, out=tmp_path, overrides=FAST, resume=True)
@@ -145,3 +149,48 @@ def test_spliced_texts_are_new_seeded_and_made_of_the_given_words():
     assert {word for text in made for word in text.split()} == set(" ".join(texts).split())
     assert {len({word[0] for word in text.split()}) for text in made} == {1, 2}
     assert set("".join(splice_texts(["一二三四", "五六七八"], 9, 0, spaced=False))) <= set("一二三四五六七八")
+
+
+def by_clue(texts):
+    asked.extend(texts)
+    return ["pos" if "superb" in text else "neg" for text in texts]
+
+
+@pytest.mark.parametrize("odd", [{"pos": 0, "neg": 0}, {"pos": float("nan"), "neg": 1}, {}, {"pos": "high"}])
+def test_one_unusable_answer_is_skipped_and_listed(odd):
+    nlp, name = spacy.blank("en"), f"odd{len(str(odd))}"
+
+    @Language.component(name)
+    def only_the_top_label(doc):
+        doc.cats = odd if doc.text == "odd one" else {by_clue([doc.text])[0]: 0.9}
+        return doc
+
+    nlp.add_pipe(name)
+    with pytest.warns(UserWarning) as caught:
+        student = distill(nlp, ["odd one", *TEXTS], labelled=make_rows("en", 4), extra_text=0, overrides=FAST)
+    said = " ".join(str(one.message) for one in caught)
+    assert student.pipe_names[-1] == "textcat" and "1 (row 0)" in said and "lacks" not in said
+
+
+def test_your_own_codes_answers_are_reused_only_on_request_and_by_text(tmp_path):
+    out, keywords = tmp_path / "student", {"extra_text": 0, "overrides": FAST}
+    spacy_han.label(TEXTS, teacher=by_clue, output=tmp_path / "labelled.csv")
+    asked.clear()
+    assert accuracy(distill(by_clue, ["a new text", *TEXTS], out=out, resume=True, **keywords)) > 0.9
+    assert asked == ["a new text"]
+    with pytest.raises(HanError, match="another teacher"):
+        distill(lambda texts: by_clue(texts)[::-1], TEXTS, out=out, resume=True, **keywords)
+    distill(by_clue, TEXTS, out=out, force=True, **keywords)
+    assert set(asked[1:]) == set(TEXTS)
+
+
+def test_force_keeps_a_known_teachers_answers(stock, tmp_path, monkeypatch):
+    distill(stock, TEXTS, out=tmp_path / "student", overrides=FAST)
+    monkeypatch.setattr(AnyScorer, "score", interrupt)
+    assert accuracy(distill(stock, TEXTS, out=tmp_path / "student", overrides=FAST, force=True)) > 0.9
+
+
+def test_a_new_text_changes_few_made_up_ones():
+    texts = sorted(set(TEXTS))
+    before, after = (set(splice_texts(own, 2 * len(own), 0, spaced=True)) for own in (texts, ["a new text", *texts]))
+    assert len(after - before) <= 6

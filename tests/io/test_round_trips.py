@@ -12,7 +12,7 @@ from helpers import FAST, make_rows, scores
 from spacy_han import HanError, distill, evaluate, explain, predict, suggest, train
 from spacy_han.io.data import Data
 from spacy_han.io.label_names import read_options
-from spacy_han.teachers.answers import Teacher
+from spacy_han.teachers.answers import Answers
 from spacy_han.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are only")
@@ -69,7 +69,7 @@ def test_a_killed_new_distillation_does_not_resume_the_old_student(coded, tmp_pa
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Teacher, "ask", die)
+        patch.setattr(Answers, "ask", die)
         distill(other, TEXTS, out=tmp_path, force=True)
     assert set(distill(other, TEXTS, out=tmp_path, resume=True, overrides=FAST)("a").cats) == {"neg", "pos"}
 

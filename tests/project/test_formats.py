@@ -18,7 +18,7 @@ from spacy_han.errors import HanError
 from spacy_han.io import docbins
 from spacy_han.model import saving
 from spacy_han.pipeline.reader import Corpus
-from spacy_han.scoring.workers import Workers
+from spacy_han.teachers.teacher import PipelineTeacher
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -74,8 +74,8 @@ def test_a_pickled_estimator():
 
 @pytest.mark.filterwarnings("ignore:There are only")
 def test_a_teachers_kept_answers_and_its_students_checkpoint(tmp_path, monkeypatch):
-    shutil.copytree(FIXTURES / "v2" / "run", tmp_path, dirs_exist_ok=True)
-    monkeypatch.setattr(Workers, "score", lambda self, scorer, name, batches: (1 / 0 for _ in batches))
+    tmp_path = shutil.copytree(FIXTURES / "v2" / "run", tmp_path / "run")
+    monkeypatch.setattr(PipelineTeacher, "replies", lambda self, records: (1 / 0 for _ in records))
     texts = [text for text, _ in make_rows("en", 40, seed=3)]
     student = spacy_han.distill(FIXTURES / "v2" / "han", texts, out=tmp_path, extra_text=0, resume=True)
     assert student.meta["performance"]["held_out_texts"] == 2

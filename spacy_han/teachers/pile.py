@@ -1,0 +1,120 @@
+"""The texts that a student learns from, and those that it is measured on."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from ..decisions.held_out import fingerprint
+from ..errors import HanError, warn
+from ..io.data import Data
+from ..io.options import ReadOptions
+from ..io.records import Record
+from ..labels.spelling import Labels, true_labels
+from .answers import Answers
+from .more_text import splice_texts
+from .store import text_key
+
+_MAX_HELD_OUT = 2000
+
+
+_FEW_TEXTS = 1000
+
+
+_ONE_SIDED_SHARE = 0.9
+
+
+_ENOUGH_CHARACTERS = 4_000_000  # Past this, made-up text is not worth the teacher's time.
+_ENOUGH_TEXTS, _MOST_EXTRA = 30_000, 12
+
+
+@dataclass
+class Pile:
+    """The user's data. The student learns from no text that it is measured on."""
+
+    unlabelled: Data
+    labelled: Iterable[Record]
+    dev: list[Record]
+    held_out: list[Record]
+    taken: set[bytes]
+    """The fingerprints of all but the unlabelled texts to train on."""
+    made_up: Iterable[Record] = ()
+
+    @classmethod
+    def read(cls, options: ReadOptions, unlabelled: Any, labelled: Any, dev: Any) -> "Pile":
+        def labelled_rows(data: Any, part: str, role: str) -> list[Record]:
+            if data is None:
+                return []
+            records = Data(data, options, labelled=True, part=part, role=role)
+            found = list(records)
+            records.finish_pass(len(found))
+            return found
+
+        known, checks = labelled_rows(labelled, "train", "labelled"), labelled_rows(dev, "dev", "dev")
+        taken = {fingerprint(record.text) for record in known}
+        unseen = [record for record in checks if fingerprint(record.text) not in taken]
+        if checks and not unseen:
+            raise HanError("Every row of `dev=` is also in `labelled=`. Give rows that neither model learns from.")
+        if len(unseen) < len(checks):
+            warn(f"Left out of `dev=`, because they are also in `labelled=`: {len(checks) - len(unseen):,} rows")
+        taken |= {fingerprint(record.text) for record in unseen}
+        # The unlabelled data need not have the labelled data's columns.
+        own = ReadOptions(encoding=options.encoding).remembering(options.keywords()) if known else options
+        texts = Data(unlabelled, own, labelled=False, part="train", role="unlabelled")
+        rows = cls(texts, known, unseen, [], taken)
+        keys = {fingerprint(record.text) for record in rows.to_train_on()}
+        if len(keys) < 2:
+            raise HanError(f"There are only {len(keys)} new texts in {texts.name}. A student needs thousands.")
+        if len(keys) < _FEW_TEXTS:
+            warn(
+                f"There are only {len(keys):,} different unlabelled texts. A student learns only what the teacher "
+                "shows it on such texts, so it will fall well short. Give several thousand."
+            )
+        held = set(heapq.nsmallest(max(1, min(_MAX_HELD_OUT, len(keys) // 20)), keys))
+        rows.held_out = list({key: r for r in texts if r.text and (key := fingerprint(r.text)) in held}.values())
+        rows.taken |= held
+        return rows
+
+    def to_train_on(self) -> Iterator[Record]:
+        return (record for record in self.unlabelled if record.text and fingerprint(record.text) not in self.taken)
+
+    def ask(self, answers: Answers, extra_text: float | None, is_free: bool, seed: int, *, spaced: bool) -> None:
+        """By default, a teacher that `is_free` to ask makes up for a small pile with more made-up texts."""
+        lengths = [len(record.text) for record in self.to_train_on()]
+        first = self.held_out if len(self.held_out) >= 20 else [*self.held_out, *islice(self.to_train_on(), 20)]
+        answers.ask(lambda: first, "Asking the teacher")
+        _warn_if_one_sided(cats for _, cats in answers.usable(self.held_out))  # Before the long step.
+        answers.ask(self.to_train_on, "Asking the teacher")
+        if extra_text is None:
+            extra_text = float(np.clip(_ENOUGH_TEXTS / len(lengths) - 1, 1, _MOST_EXTRA)) if is_free else 1
+        count = round(len(lengths) * min(extra_text, max(0, _ENOUGH_CHARACTERS / sum(lengths) - 1)))
+        # By their digests, so that a few new texts leave most of the made-up ones, and their answers, as they were.
+        sources = heapq.nsmallest(50_000, (one.text for one in self.to_train_on()), key=text_key) if count else []
+        if made := [
+            text for text in splice_texts(sources, count, seed, spaced=spaced) if fingerprint(text) not in self.taken
+        ]:
+            self.made_up = Data(made, ReadOptions(), labelled=False)
+        answers.ask(lambda: self.made_up, "Asking about more")
+        answers.ask(lambda: self.dev, "Asking about dev")
+        answers.list_unusable(chain(self.held_out, self.to_train_on()), "Skipped")
+
+    def training_rows(self, answers: Answers) -> Iterator[dict[str, Any]]:
+        for record, cats in answers.usable(chain(self.to_train_on(), self.made_up)):
+            yield {"text": record.text, "cats": cats}
+        none = dict.fromkeys(answers.labels, 0.0)
+        for record in self.labelled:
+            yield {"text": record.text, "cats": (none if record.complete else {}) | record.labels}
+
+
+def _warn_if_one_sided(answers: Iterable[Labels]) -> None:
+    decisions = Counter(tuple(true_labels(cats)) for cats in answers)
+    (labels, count), total = max(decisions.items(), key=lambda pair: pair[1], default=((), 0)), decisions.total()
+    if count >= _ONE_SIDED_SHARE * total and total >= 5:
+        warn(
+            f"The teacher gives {' and '.join(map(repr, labels)) or 'no label'} to {count / total:.0%} of a sample of "
+            "the texts, so the student will learn little of the other labels. Check that they are the right texts."
+        )

@@ -1,0 +1,151 @@
+"""What can answer for texts: a pipeline or a function. `llm.py` has the third kind."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from hashlib import blake2b
+from numbers import Real
+from types import CodeType
+from typing import Any, NamedTuple
+
+from spacy.language import Language
+from spacy.util import minibatch
+from thinc.api import to_numpy
+
+from ..errors import HanError
+from ..io.records import Record, in_batches
+from ..labels.spelling import spelling
+from ..scoring.scorer import AnyScorer
+from ..scoring.workers import Workers
+from ..text.tokenizer import tokenizer_name
+
+Answer = dict[str, float] | list[str] | str
+"""Scores by label, or all the labels that apply. A string says why the teacher's reply is of no use."""
+
+_TEXTS_AT_ONCE = 256
+_OWN_LIBRARIES = ("spacy", "spacy_han", "spacy_transformers")
+
+
+class Reply(NamedTuple):
+    record: Record
+    answer: Answer
+    seconds: float
+    is_final: bool = True
+    """False if the request failed, so that another run asks again."""
+
+
+class Teacher(ABC):
+    identity: bytes
+    """A digest of all that is known to decide its answers."""
+    is_known: bool
+    """Whether nothing else decides them. Someone's own code can read anything."""
+    size = 0
+
+    @abstractmethod
+    def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
+        """In any order."""
+
+
+def digest(*parts: Any) -> bytes:
+    encoded = (
+        part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode() for part in parts
+    )
+    return blake2b(b"".join(blake2b(part).digest() for part in encoded), digest_size=16).digest()
+
+
+class PipelineTeacher(Teacher):
+    def __init__(self, scorer: AnyScorer, component: str | None, workers: Workers) -> None:
+        self.scorer, self.component, self.workers, nlp = scorer, component, workers, scorer.nlp
+        pipes: list[Any] = [pipe for _, pipe in nlp.pipeline]
+        state = [pipe.to_bytes(exclude=["vocab"]) for pipe in pipes if hasattr(pipe, "to_bytes")]
+        foreign = [pipe for pipe in pipes if type(pipe).__module__.partition(".")[0] not in _OWN_LIBRARIES]
+        self.size, self.is_known = sum(map(len, state)) + nlp.vocab.vectors.data.nbytes, not foreign
+        described = (
+            nlp.config["components"],
+            nlp.pipe_names,
+            component,
+            tokenizer_name(nlp),
+            list(map(_code_of, foreign)),
+        )
+        self.identity = digest(described, to_numpy(nlp.vocab.vectors.data).tobytes(), *state)
+
+    def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
+        with closing(self.workers.score(self.scorer, self.component, _batches(records))) as scored:
+            for batch, found in scored:
+                yield [Reply(one, _checked(cats), found.seconds / len(batch)) for one, cats in zip(batch, found.cats)]
+
+
+class FunctionTeacher(Teacher):
+    """Takes a list of texts. For each it gives a label, a list of labels, a dict of scores, or a row of scores."""
+
+    is_known = False
+
+    def __init__(self, function: Callable[[list[str]], Any], labels: Sequence[str] = ()) -> None:
+        """`labels` name a row of scores. Without them, its places do."""
+        self.function, self.labels, self.identity = function, labels, digest(_code_of(function), list(labels))
+
+    def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
+        for batch in _batches(records):
+            began, given = time.perf_counter(), self.function([record.text for record in batch])
+            answers = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
+            if len(answers) != len(batch):
+                raise HanError(
+                    f"The teacher gave {len(answers)} answers for {len(batch)} texts. Return a list with one each."
+                )
+            seconds = (time.perf_counter() - began) / len(batch)
+            yield [Reply(record, self._read(answer), seconds) for record, answer in zip(batch, answers)]
+
+    def _read(self, given: Any) -> Answer:
+        given = given.tolist() if hasattr(given, "tolist") else given
+        if isinstance(given, Mapping):
+            return _checked(given)
+        if not isinstance(given, list | tuple | set):
+            return {spelling(given): 1.0} if spelling(given) else "no answer"
+        if all(isinstance(item, str) for item in given):
+            return sorted(filter(None, map(spelling, given)))
+        if self.labels and len(self.labels) != len(given):
+            return "a row of scores that is not as long as the list of labels"
+        return _checked(dict(zip(self.labels or range(len(given)), given)))
+
+
+def make_teacher(given: Any, component: str | None, workers: Workers, labels: Sequence[str] = ()) -> Teacher:
+    if callable(given) and not isinstance(given, Language):
+        if workers.n_process > 1 or workers.scheduler:
+            raise HanError("A function runs in this process. Leave out `n_process=` and `scheduler=`.")
+        return FunctionTeacher(given, labels)
+    workers.check(given)
+    scorer = AnyScorer(given, component, -1 if isinstance(given, Language) else workers.own_gpu)
+    return PipelineTeacher(scorer, component, workers)
+
+
+def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    return (part for run in in_batches(records) for part in minibatch(run, _TEXTS_AT_ONCE))
+
+
+def _checked(cats: Mapping[Any, Any]) -> Answer:
+    if not cats:
+        return "no answer, as from a pipeline that sets no doc.cats"
+    if not all(isinstance(value, Real) and -1e-6 <= float(value) <= 1 + 1e-6 for value in cats.values()):
+        return "a score that is not a number from 0 to 1"
+    return {str(label): round(min(1.0, max(0.0, float(value))), 6) for label, value in cats.items()}
+
+
+def _code_of(function: Any) -> list[Any]:
+    """What tells one callable from another in any process: its name, its own code, and the strings that it holds."""
+
+    def described(code: Any) -> Any:
+        if isinstance(code, CodeType):
+            return [code.co_code.hex(), code.co_names, *map(described, code.co_consts)]
+        return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)
+
+    if isinstance(function, partial):
+        held, own = [*function.args, *function.keywords.values()], _code_of(function.func)
+    else:
+        plain = function if hasattr(function, "__code__") else function.__call__
+        attributes = getattr(getattr(plain, "__self__", None), "__dict__", {})
+        held = [*attributes.values(), *(cell.cell_contents for cell in getattr(plain, "__closure__", None) or ())]
+        own = [plain.__qualname__, described(getattr(plain, "__code__", None))]
+    return [own, [value for value in held if isinstance(value, str)]]

@@ -1,0 +1,166 @@
+"""`label`, against a stand-in server and a real one."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import han, make_rows
+
+import spacy_han
+from spacy_han.io.data import Data
+from spacy_han.io.options import ReadOptions
+from spacy_han.teachers import llm
+
+TEXTS = list(dict.fromkeys(text for text, _ in make_rows("en", 60)))
+KEY = "sk-secret-123"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(request)
+        text = request["messages"][-1]["content"]
+        given = self.server.script(request, text) or ("pos" if "superb" in text else "neg")
+        status, (content, reason) = (
+            (given, (KEY, "")) if isinstance(given, int) else (200, [*given.split("|"), "stop"][:2])
+        )
+        choice = {"message": {"content": content}, "finish_reason": reason}
+        body = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 1}}).encode()
+        with suppress(OSError):  # The client may have timed out.
+            self.send_response(status)
+            for header in ("content-type", "application/json"), ("content-length", len(body)), ("retry-after-ms", 1):
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"text": TEXTS}).to_csv("pile.csv", index=False)
+    Path("labels.csv").write_text("label,description\npos,Praise\nneg,\n")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.script, server.url = [], lambda *_: None, f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def label(url, *flags, **keywords):
+    common = "--label-descriptions", "labels.csv", "--llm", "tiny", "--base-url", url
+    output = han("label", "pile.csv", "out.csv", *common, *flags, **keywords)
+    assert KEY not in output and not any(KEY.encode() in path.read_bytes() for path in Path().iterdir())
+    return output
+
+
+def test_no_answer_is_paid_for_twice_and_a_new_prompt_asks_again(server):
+    output = label(server.url, "--n", 10)
+    assert "Sending 10 texts" in output and "100 in prompts" in output and pd.read_csv("out.csv").label.count() == 10
+    assert "Sending 15 texts" in label(server.url, "--n", 25)
+    label(server.url, "--force")
+    assert len(server.requests) == len(TEXTS) and server.requests[0]["response_format"]["type"] == "json_schema"
+    assert list(pd.read_csv("out.csv").label) == ["pos" if "superb" in text else "neg" for text in TEXTS]
+    Path("labels.csv").write_text("label\npos\nneg\n")
+    assert f"Sending {len(TEXTS)} texts" in label(server.url)
+
+
+def test_a_server_that_rejects_the_constraint_limits_the_rate_stalls_and_cuts_off(server, monkeypatch):
+    monkeypatch.setattr(llm, "_TIMEOUT", 1.0)
+    monkeypatch.setattr(llm, "_RETRIES", 1)
+    limited = iter([429])
+
+    def script(request, text):
+        if "response_format" in request:
+            return 400
+        row = TEXTS.index(text.split("\n")[1])
+        return (
+            next(limited, None) if row == 2 else time.sleep(1.5) if row == 3 else {4: "pos|length", 5: "maybe"}.get(row)
+        )
+
+    server.script = script
+    output, found = label(server.url), pd.read_csv("out.csv")
+    assert list(found.index[found.label.isna()]) == [3, 4, 5]
+    assert "no reply: 1 (row 5)" in output and "cut off: 1 (row 6)" in output and "no label: 1 (row 7)" in output
+    assert sum("response_format" in request for request in server.requests) == 1
+    server.script = lambda *_: None
+    assert "Sending 1 texts" in label(server.url)
+
+
+@pytest.mark.parametrize(
+    "given, words, most",
+    [(401, "OPENAI_API_KEY", 1), (404, "--llm", 1), (307, "--base-url", 1), ("Hello!", "Hello!", 30)],
+)
+def test_a_hopeless_run_stops_early_with_its_cause(server, given, words, most):
+    server.script = lambda *_: given
+    assert words in label(server.url, fails=True) and len(server.requests) <= most and not Path("out.csv").exists()
+
+
+def test_the_address_has_no_default(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    assert "--base-url" in han("label", "pile.csv", "out.csv", "--llm", "tiny", fails=True) and not server.requests
+
+
+@pytest.mark.parametrize(
+    "reply, expected",
+    [
+        (' "Card Arrival". ', "card_arrival"),
+        ('```json\n{"label": "CARD"}\n```', "card"),
+        ("<think>card_arrival?</think>\n**Label:** card", "card"),
+        ('["card"]', "card"),
+        ("not card", None),
+        ("card, card_arrival", None),
+        ("", None),
+    ],
+)
+def test_replies(reply, expected):
+    found = llm.read_reply(reply, ["card", "card_arrival"], multi_label=False)
+    assert found == {expected: 1} if expected else isinstance(found, str)
+
+
+def test_several_labels_and_rows_that_have_one_already():
+    assert [llm.read_reply(one, ["a", "b"], True) for one in ("B, a", "[]", '{"label": ["b"]}')] == [
+        ["a", "b"],
+        [],
+        ["b"],
+    ]
+    frame = pd.DataFrame({"text": ["x", "y", ""], "label": ["mine", None, None]})
+    found = spacy_han.label(frame, teacher=lambda texts: np.array([[0.2, 0.8]]), label_descriptions=["a", "b"])
+    assert list(found) == ["text", "label"] and list(found.label.fillna("")) == ["mine", "b", ""]
+
+
+@pytest.mark.slow
+def test_a_real_server(tmp_path, request):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port, name = free.getsockname()[1], "HuggingFaceTB/SmolLM2-135M-Instruct"
+    program = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        name,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    server = subprocess.Popen([*program, "--dtype", "float32"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    request.addfinalizer(server.kill)
+    while server.poll() is None:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            break
+        time.sleep(0.5)
+    teacher = llm.LanguageModel(name, f"http://127.0.0.1:{port}/v1", {"yes": "", "no": ""}, multi_label=False)
+    teacher._settings = [own | {"max_tokens": 8} for own in teacher._settings]  # So small a model can ramble.
+    replies = [one for batch in teacher.replies(Data(["Yes.", "No."], ReadOptions(), labelled=False)) for one in batch]
+    assert len(replies) == 2 and all(one.is_final for one in replies) and teacher.tokens["completion"] > 0

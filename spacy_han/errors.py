@@ -54,6 +54,11 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
         )
 
 
+def require_gensim(purpose: str) -> None:
+    if find_spec("gensim") is None:
+        raise HanError(f"{purpose} needs gensim, which has no wheels for Python 3.14. Use Python 3.11 to 3.13 for it.")
+
+
 def printable(text: str) -> str:
     """A user's text must not drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

@@ -3,18 +3,21 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.special import logit
 
 from .errors import HanError, require_extra
 
 require_extra("sklearn", "sklearn", "spacy_han.sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
+from sklearn.preprocessing import MultiLabelBinarizer  # noqa: E402
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d  # noqa: E402
+from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
@@ -26,12 +29,20 @@ __all__ = ["HanClassifier"]
 
 
 class HanClassifier(ClassifierMixin, BaseEstimator):
-    """Takes raw texts, and labels of any type or a 0/1 matrix. The parameters are those of `spacy_han.train`.
+    """Takes raw texts or a DataFrame of text columns, and labels of any type, lists of them or a 0/1 matrix.
+
+    The parameters are those of `spacy_han.train`.
+
+    precision: With it, `predict` gives a tree's parent, or the `out_of_scope` label, where the model is unsure.
 
     random_state: The seed. None takes the config's, so that fitting twice gives the same model.
 
     After `fit`, `nlp_` is the spaCy pipeline and `classes_` the labels.
     """
+
+    # For estimators that were pickled before these were added.
+    precision = metric = level_separator = out_of_scope = None
+    _takes_lists, _columns = False, None
 
     def __init__(
         self,
@@ -44,6 +55,10 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         label_descriptions: Mapping[Any, str] | None = None,
         vectors: str | os.PathLike | None = None,
         class_weights: bool = False,
+        precision: float | None = None,
+        metric: str | None = None,
+        level_separator: str | None = None,
+        out_of_scope: Any = None,
         gpu_id: int = -1,
         progress: bool = False,
         random_state: Any = None,
@@ -56,6 +71,10 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         self.label_descriptions = label_descriptions
         self.vectors = vectors
         self.class_weights = class_weights
+        self.precision = precision
+        self.metric = metric
+        self.level_separator = level_separator
+        self.out_of_scope = out_of_scope
         self.gpu_id = gpu_id
         self.progress = progress
         self.random_state = random_state
@@ -64,13 +83,18 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise HanError("HanClassifier requires y to be passed, but the target y is None. Give the labels.")
         texts, columns = _texts(X), getattr(y, "columns", None)
+        self._columns, self._takes_lists = _text_columns(X), _are_lists(y)
+        if self._takes_lists:
+            y, columns = (binarizer := MultiLabelBinarizer()).fit_transform(y), binarizer.classes_
+        elif isinstance(y, list | tuple) and any(label != label for label in y if isinstance(label, float)):
+            y = np.array(y, dtype=object)  # NumPy would make it the label "nan".
         y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
         check_consistent_length(texts, y)
-        multi_label = y.ndim == 2 and y.shape[1] > 1
+        multi_label = y.ndim == 2 and y.shape[1] > 1 or self._takes_lists
         if multi_label:
             if not np.isin(y, (0, 1)).all():
                 raise HanError("A matrix of labels must hold only 0 and 1, with one column for each label.")
-            classes, self._dtype = np.arange(y.shape[1]), y.dtype
+            classes, self._dtype = binarizer.classes_ if self._takes_lists else np.arange(y.shape[1]), y.dtype
             names = _label_names(classes if columns is None else columns)
             cats = [dict(zip(names, row)) for row in y.astype(float).tolist()]
         else:
@@ -85,19 +109,44 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self._names, self._multi_label = classes, names, multi_label
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """[texts, classes] in the order of `classes_`. A blank text gets even odds, or no label of several."""
+    def _rows(self, X: Any) -> list[dict[str, Any]]:
         check_is_fitted(self)
-        rows = predict(self.nlp_, _texts(X), progress=self.progress)
-        scores = np.array([[row["cats"].get(name, 0.0) for name in self._names] for row in rows])
+        if self._columns and (given := _text_columns(X)):
+            if missing := [name for name in self._columns if name not in given]:
+                raise HanError(f"The model reads the columns {self._columns}, but X lacks {missing}. Add them.")
+            X = X[self._columns]
+        return predict(self.nlp_, _texts(X), progress=self.progress)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[texts, classes] in the order of `classes_`. An empty text gets even odds, or no label of several."""
+        scores = np.array([[row["cats"].get(name, 0.0) for name in self._names] for row in self._rows(X)])
         if self._multi_label:
             return scores
         scores[~scores.any(1)] = 1
         return scores / scores.sum(1, keepdims=True)
 
-    def predict(self, X: Any) -> np.ndarray:
-        scores = self.predict_proba(X)
-        return (scores >= 0.5).astype(self._dtype) if self._multi_label else self.classes_[scores.argmax(1)]
+    @available_if(lambda self: getattr(self, "_multi_label", False))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Log odds. Without it, scikit-learn's scorers take two labels for the two sides of one."""
+        return logit(self.predict_proba(X).clip(1e-7, 1 - 1e-7))
+
+    def predict(self, X: Any) -> Any:
+        rows, classes = self._rows(X), dict(zip(self._names, self.classes_))
+        if self._takes_lists:
+            return [[classes[name] for name in row["predicted"]] for row in rows]
+        if self._multi_label:
+            return np.array([[name in row["predicted"] for name in classes] for row in rows]).astype(self._dtype)
+        refusal = None if self.out_of_scope is None else spelling(self.out_of_scope)
+        names = [row.get("decision", row["predicted"]) or refusal or row["predicted"] or self._names[0] for row in rows]
+        if set(names) <= set(classes):
+            return np.fromiter(map(classes.get, names), self.classes_.dtype)
+        return np.array([classes.get(name, name) for name in names], dtype=object)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. With several labels, all of a text's must be right."""
+        if not self._takes_lists:
+            return super().score(X, y, sample_weight)
+        return float(np.average([set(a) == set(b) for a, b in zip(self.predict(X), y)], weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -106,12 +155,31 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
+def _text_columns(X: Any) -> list[Any] | None:
+    return list(X.columns) if len(getattr(X, "columns", ())) > 1 else None
+
+
 def _texts(X: Any) -> list[Any]:
     array = np.asarray(X, dtype=object)
+    if columns := _text_columns(X):
+        for name, cells in zip(columns, array.T):
+            if any(isinstance(cell, Real) and cell == cell for cell in cells):
+                raise HanError(f"The column {name!r} of X holds numbers. Give only columns of text.")
+        return ["\n\n".join(cell for cell in row if isinstance(cell, str) and cell.strip()) for row in array]
     array = array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
     if array.ndim != 1:
-        raise HanError("X must be a list, an array or a Series of texts. Leave out any vectoriser.")
+        raise HanError("X must be a list, an array, a Series or a DataFrame of texts. Leave out any vectoriser.")
     return array.tolist()
+
+
+def _are_lists(y: Any) -> bool:
+    """Of labels. Lists of one length are a matrix if they hold 0 and 1, and one column if that length is 1."""
+    if scipy.sparse.issparse(y) or getattr(y, "ndim", 1) != 1:
+        return False
+    if not all(isinstance(row, list | tuple | set | np.ndarray) for row in y):
+        return False
+    is_grid = len(lengths := set(map(len, y))) == 1 and not any(isinstance(row, set) for row in y)
+    return not (is_grid and (lengths == {1} or all(label in (0, 1) for row in y for label in row)))
 
 
 def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from spacy.language import Language
 
 from .._util.progress import progress_bar
-from ..decisions.held_out import fingerprint, split
+from ..decisions.held_out import fingerprint, shared_fingerprints, split
 from ..errors import HanError, log, quietly, warn
 from ..explanation.results import explain_many
 from ..io.data import Data
@@ -18,9 +18,11 @@ from ..io.options import ReadOptions
 from ..io.records import Record, in_batches, list_places
 from ..io.results import Result, Results
 from ..labels.spelling import Labels, is_distribution, true_labels
+from ..model.branches.vector_cache import while_training
 from ..pipeline.components import Component
 from ..report.phrases import top_phrases
 from ..scoring.scorer import Scorer, texts_of
+from ..text.near_copies import near_copy_texts
 from ..training import preparation
 from ..training.convert import DEFAULT_SHARE
 from ..training.folder import RunFolder
@@ -37,6 +39,7 @@ _PAIRS_NAMED = 10
 
 
 @public_call(labels=True)
+@while_training()
 def audit(
     data: Any,
     *,
@@ -112,7 +115,9 @@ def _as_pairs(records: list[Record]) -> list[tuple[str, Labels]]:
 
 def _folds(records: list[Record]) -> list[np.ndarray]:
     share, truths = 1 / _FOLDS, [true_labels(record.labels) for record in records]
-    parts = np.array(split([fingerprint(r.text) for r in records], truths, dict.fromkeys("ab", share), seed=0))
+    groups = near_copy_texts(lambda: (record.text for record in records))
+    keys = shared_fingerprints([fingerprint(record.text) for record in records], groups)
+    parts = np.array(split(keys, truths, dict.fromkeys("ab", share), seed=0))
     if len(set(parts)) < _FOLDS:
         raise HanError("There are too few different texts to audit with this config. Add rows, or use the default.")
     return [np.flatnonzero(parts == part) for part in np.unique(parts)]

@@ -1,7 +1,6 @@
 """What every public function does around its own work."""
 
 import configparser
-import random
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,8 +8,6 @@ from functools import wraps
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
-import numpy as np
-import torch
 from catalogue import RegistryError
 from confection import ConfigValidationError
 from thinc.api import get_current_ops, set_current_ops
@@ -70,17 +67,3 @@ def _ops_restored() -> Iterator[None]:
     finally:
         if get_current_ops() is not ops:
             set_current_ops(ops)
-
-
-@contextmanager
-def random_state_restored() -> Iterator[None]:
-    """For training, where spaCy seeds the whole process. Elsewhere it would rewind other threads' random numbers."""
-    python, numpy, cudnn = random.getstate(), np.random.get_state(), torch.backends.cudnn
-    flags = cudnn.deterministic, cudnn.benchmark
-    try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        cudnn.deterministic, cudnn.benchmark = flags

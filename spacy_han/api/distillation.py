@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -15,7 +16,8 @@ from ..errors import HanError, log, warn
 from ..io.data import sample
 from ..io.options import ReadOptions
 from ..io.records import Record, in_batches
-from ..labels.spelling import label_key
+from ..labels.rules import Rules, make_rules
+from ..labels.space import LabelSpace
 from ..model.branches.encoder import EncoderBranch, encoder_of
 from ..pipeline.components import classifiers
 from ..pipeline.loading import Model
@@ -53,6 +55,9 @@ def distill(
     out: str | os.PathLike | None = None,
     dev: Any = None,
     precision: float | None = None,
+    metric: str | None = None,
+    level_separator: str | None = None,
+    out_of_scope: str | None = None,
     extra_text: float | None = None,
     lang: str | None = None,
     config: str | os.PathLike | Mapping | None = None,
@@ -76,7 +81,7 @@ def distill(
     precision: Stores a threshold, chosen on `dev`, from which `doc._.decision` is right at least this often.
     extra_text: For each unlabelled text, how many more to make by cutting and splicing. 0 makes none.
         By default 1, or for a `few` teacher up to 12, the more the smaller the pile.
-    lang: By default the teacher's.
+    lang, level_separator, out_of_scope: By default the teacher's.
     n_process, scheduler: Where the teacher runs, as in `predict`.
     resume: Whether to continue from a checkpoint in `out`, and to trust the kept answers of your own code.
 
@@ -87,40 +92,37 @@ def distill(
         raise HanError("`precision=` needs labelled rows that neither model learns from. Give them as `dev=`.")
     if (extra_text or 0) < 0:
         raise HanError("`extra_text=` must be at least 0.")
-    workers = Workers(n_process, scheduler, gpu_id)
+    workers, rules = Workers(n_process, scheduler, gpu_id), make_rules(metric, level_separator, out_of_scope)
     with open_run(out, gpu_id, resume=resume) as (folder, ranks, gpu_id), ExitStack() as stack:
         if ranks.writes:
             asked = make_teacher(teacher, component, workers)
             trains_on = _resumes(folder, asked, force=force, resume=resume)
             scorer = asked.scorer if isinstance(asked, PipelineTeacher) else None
             plan = make_plan(config, lang or (scorer.nlp.lang if scorer else None), seed, overrides)
-            rows = Pile.read(scorer.with_model_schema(options) if scorer else options, unlabelled, labelled, dev)
+            ours = [one for one in classifiers(scorer.nlp) if component in (None, one.name)] if scorer else []
+            plan.rules = rules.over(_inherited(ours[0].space.rules)) if len(ours) == 1 else rules
+            own = (
+                (Scorer(scorer.nlp, component) if len(ours) == 1 else scorer).with_model_schema(options)
+                if scorer
+                else options
+            )
+            rows = Pile.read(replace(own, level_separator=plan.rules.level_separator), unlabelled, labelled, dev)
             answers = Answers(
                 asked, stack.enter_context(open_store(None if out is None else folder.path, asked, resume=resume))
             )
             if resume:
                 import_format_1(folder.old_answers, asked, answers.store)
-            if (
-                not trains_on
-            ):  # The old checkpoint goes now, so that `resume` after a kill cannot hand back the old student.
+            if not trains_on:  # So that `resume` after a kill cannot hand back the old student.
                 remove(folder.checkpoint)
             write_text(folder.teacher, asked.identity.hex())
-            encoder = scorer and encoder_of(
-                [branch for one in classifiers(scorer.nlp) for branch in one.classifier.branches]
-            )
-            is_free = bool(encoder) and asked.is_known
-            rows.ask(
-                answers,
-                0 if trains_on else extra_text,
-                is_free,
-                plan.seed,
-                spaced=plan.tokenizer.lang not in ("zh", "ja", "th"),
-            )
+            encoder = encoder_of([branch for one in ours for branch in one.classifier.branches])
+            is_free, spaced = bool(encoder) and asked.is_known, plan.tokenizer.lang not in ("zh", "ja", "th")
+            rows.ask(answers, 0 if trains_on else extra_text, is_free, plan.seed, spaced=spaced)
             if not trains_on:
                 _write_corpus(
                     plan, folder, rows, answers, options, own_config=config is not None, given=overrides or {}
                 )
-                _add_vectors(plan, folder, encoder or None, own_config=config is not None)
+                _add_vectors(plan, folder, encoder, own_config=config is not None)
                 folder.save_config(plan.config)
         ranks.from_writer()
         student = Scorer(folder.best, train_in(folder, ranks, gpu_id))
@@ -132,6 +134,11 @@ def distill(
         if precision is not None:
             calibrate_saved(student, folder.best, rows.dev, precision)
         return folder.hand_over(student.nlp, report)
+
+
+def _inherited(rules: Rules) -> Rules:
+    """What serves another metric than MAE is in the teacher's scores already."""
+    return rules if rules.metric == "mae" else rules._replace(metric=None)
 
 
 def _resumes(folder: RunFolder, teacher: Teacher, *, force: bool, resume: bool) -> bool:
@@ -156,9 +163,10 @@ def _write_corpus(
     given: Mapping[str, Any],
 ) -> None:
     labels = list(answers.labels)
-    if strange := {one for r in rows.labelled for one in r.labels if label_key(one) not in map(label_key, labels)}:
+    space, named = LabelSpace(tuple(labels), True, plan.rules), {one for row in rows.labelled for one in row.labels}
+    if strange := {one for one in named if not space.leaves_of(one) and not plan.rules.is_out_of_scope(one)}:
         warn(f"The teacher lacks these labels, so its answers will speak against them: {', '.join(sorted(strange))}")
-    with open_converter(folder.corpus, ReadOptions(), plan.seed) as converter:
+    with open_converter(folder.corpus, ReadOptions(), plan.seed, plan.rules) as converter:
         converter.reading = rows.unlabelled.sources[0].schema.keywords() | options.keywords()
         converter.read(
             rows.training_rows(answers),
@@ -169,8 +177,8 @@ def _write_corpus(
             multi_label=not (plan.settings.exclusive_classes and answers.exclusive),
             known_labels=labels,
         )
-        converter.split()
-        folder.start_over(options.text_column)
+        converter.split(compare=False)
+        folder.start_over(options.text_column, converter.rules)
         converter.write(plan.tokenizer)
     if not own_config:
         fitted = {"folds": 0, "min_steps": _MIN_STEPS}, {"max_weights": min(_MAX_WEIGHTS, _MAX_NGRAMS * len(labels))}
@@ -217,10 +225,10 @@ def _compare(student: Scorer, rows: Pile, answers: Answers) -> dict[str, Any]:
         },
     }
     if rows.dev:
+        targets = student.space.targets(student.targets(record, student.labels) for record in rows.dev)
+        truths = student.space.to_hard_labels(targets)
         teachers = [{} if isinstance(one, str) else one for one in map(answers.cats, rows.dev)]
         for side, own in ("teacher", teachers), ("student", student_cats(rows.dev)[0]):
-            chosen = ({name for name, on in zip(student.labels, row) if on} for row in decisions(own))
-            known = (set(student.targets(record, student.labels)) for record in rows.dev)
-            right = [mine & asked == set(student.truth(record)) for mine, asked, record in zip(chosen, known, rows.dev)]
-            sides[side]["accuracy"] = float(np.mean(right))
+            right = student.space.are_right(decisions(own), truths)
+            sides[side]["accuracy"] = float(right[student.space.are_exact(truths)].mean())
     return sides | {"agreement": float(agreement), "held_out_texts": len(cats), "dev_rows": len(rows.dev)}  # type: ignore[operator]

@@ -12,15 +12,17 @@ from .._util.files import write_text
 from ..errors import HanWarning
 from ..explanation.faithfulness import measure_faithfulness
 from ..explanation.results import check_method, explain_many, view_of
-from ..io.data import sample
+from ..io.data import Data, sample
 from ..io.options import ReadOptions
 from ..io.records import Record
-from ..pipeline.loading import Model
+from ..labels.spelling import label_key
+from ..pipeline.components import classifiers
+from ..pipeline.loading import Model, load_pipeline
 from ..report.heatmap import View, check_report_outputs, inline_frame, render_report
 from ..report.metrics import write_metrics
 from ..report.terminal import format_metrics
 from ..scoring.measuring import Measured, compare_models, measure
-from ..scoring.scorer import Scorer
+from ..scoring.scorer import AnyScorer, Scorer
 from .boundary import public_call
 
 _FAITHFULNESS_DOCUMENTS = 1000
@@ -76,7 +78,7 @@ def evaluate(
 
     nlp: A pipeline, its folder, or its installed name.
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of dicts or of (text, label) pairs.
-    against: Another of our models, to compare with on the same rows.
+    against: Any other pipeline that sets `doc.cats`, to compare with on the same rows.
     output, html: Files to write the report to, as JSON and as a page. `force` lets them replace other files.
     faithfulness: Whether to test the explanations too, by `method`: "gradient" or "integrated".
     component: The classifier's name, if the pipeline has several.
@@ -86,12 +88,12 @@ def evaluate(
     records = scorer.read(data, options, labelled=True, part="test")
     outputs = [Path(path) if path else None for path in (output, html)]
     check_report_outputs(*outputs, inputs=records.paths, force=force)
-    other = None if against is None else Scorer(against, None, -1 if isinstance(against, Language) else gpu_id)
+    other = None if against is None else load_pipeline(against, -1 if isinstance(against, Language) else gpu_id)
     measured = measure(scorer, records)
     metrics = measured.metrics
     if other:
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # They would repeat the first pass's.
-            metrics["against"] = compare_models(measured, measure(other, records), records, scorer)
+            metrics["against"] = compare_models(measured, _measure_other(scorer, other, records), records, scorer)
     if faithfulness:
         docs = scorer.docs(sample(records, _FAITHFULNESS_DOCUMENTS))
         explanations = explain_many(scorer.nlp, docs, component=scorer.component.name, method=method)
@@ -102,6 +104,15 @@ def evaluate(
     if html:
         write_text(Path(html), report.to_html())
     return report
+
+
+def _measure_other(scorer: Scorer, other: Language, records: Data) -> Measured:
+    """One of ours decides by its own rules."""
+    keys = set(map(label_key, scorer.labels))
+    for component in classifiers(other):
+        if keys & set(map(label_key, component.labels)):
+            return measure(Scorer(other, component.name), records)
+    return measure(scorer, records, AnyScorer(other))
 
 
 def _explain_mistake(scorer: Scorer, record: Record) -> View:

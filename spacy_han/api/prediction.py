@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from .._util.progress import progress_bar
-from ..errors import HanError, log
+from ..errors import HanError, log, warn
 from ..io.options import ReadOptions
 from ..io.outputs import Fields
 from ..io.records import Record, in_batches
@@ -19,6 +20,7 @@ from ..scoring.workers import Workers
 from .boundary import public_call
 
 _MANY_LABELS = 20
+_WORTHWHILE_SHARE = 0.2
 
 
 @public_call(labels=False)
@@ -30,6 +32,7 @@ def predict(
     force: bool = False,
     top: int | None = None,
     top_sentences: int = 0,
+    fast: bool = False,
     n_process: int = 1,
     scheduler: str | None = None,
     component: str | None = None,
@@ -38,7 +41,7 @@ def predict(
 ) -> Any:
     """Each row of `data`, in order, with `predicted` and `cats` added.
 
-    A model with a threshold also adds `decision` and `confidence`.
+    A model with a threshold also adds `decision` and `confidence`, and one for ratings the `expected` rating.
     A DataFrame comes back as the same kind of DataFrame, and anything else as a list of dicts.
 
     nlp: A pipeline, its folder, or its installed name.
@@ -47,6 +50,7 @@ def predict(
     force: Whether `output` may replace a file that holds other things than predictions.
     top: Keeps only this many labels in `cats`, the best ones, and adds `confidence`.
     top_sentences: Adds this many sentences with the most evidence for the top label.
+    fast: Whether the n-grams decide alone where they are sure. At least 99.5% of decisions stay the same.
     n_process: Processes to use on this machine.
     scheduler: The address of a Dask cluster to score on.
     component: The classifier's name, if the pipeline has several.
@@ -56,11 +60,15 @@ def predict(
     workers = Workers(n_process, scheduler, gpu_id)
     workers.check(nlp)
     scorer = Scorer(nlp, component, workers.own_gpu)
-    records, labels = scorer.read(data, options, labelled=False), scorer.labels
+    records, labels = scorer.read(data, replace(options, may_be_empty=True), labelled=False), scorer.labels
     sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
     sample |= {"decision": sample["predicted"]} if scorer.classifier.calibration.abstention else {}
     sample |= {"confidence": 0.0} if top or scorer.classifier.calibration.abstention else {}
+    sample |= {"expected": 0.0} if scorer.space.rules.metric == "mae" else {}
     sample |= {"top_sentences": [""]} if top_sentences else {}
+    if fast and (obstacle := _why_not_fast(scorer, top_sentences)):
+        fast = False
+        warn(f"With `fast=True`, the whole model still runs, because {obstacle}.")
     results, total = Results(records, output, sample, force=force), 0
     for batch in in_batches(records):  # A first pass finds any bad row before the long work starts.
         results.survey(batch)
@@ -72,9 +80,27 @@ def predict(
         bar.update(len(batch))
         return [*map(Result, batch, _columns(scorer, batch, found, top))]
 
-    scored = workers.score(scorer, scorer.component.name, in_batches(records), top_sentences)
+    scored = workers.score(scorer, scorer.component.name, in_batches(records), top_sentences=top_sentences, fast=fast)
     with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
         return results.deliver(finish(*pair) for pair in scored)
+
+
+def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:
+    calibration = scorer.classifier.calibration
+    if top_sentences:
+        return "`top_sentences=` needs the network"
+    if not scorer.reads_text or calibration.cheap is None:
+        return (
+            "it is an older model, has no n-grams, or is followed by another component. Train with the default config"
+        )
+    if not calibration.shortcut:
+        return "it has no margin. `spacy han calibrate` fits one to labelled rows"
+    if calibration.shortcut.share < _WORTHWHILE_SHARE:
+        return (
+            f"its n-grams could be trusted alone on only {calibration.shortcut.share:.0%} of the held-out rows. "
+            "It takes at least 600 such rows to show that they can"
+        )
+    return None
 
 
 def _columns(scorer: Scorer, batch: list[Record], scored: Scored, top: int | None) -> Iterator[Fields]:
@@ -82,6 +108,7 @@ def _columns(scorer: Scorer, batch: list[Record], scored: Scored, top: int | Non
     predicted = space.to_decisions(space.predict(found.scores), filled)
     decisions = space.to_decisions(found.chosen, found.decided & filled)
     rounded, confidence = found.scores.astype(float).round(7).tolist(), found.confidence.round(7).tolist()
+    expected = [] if space.numbers is None else (found.scores @ space.numbers).round(5).tolist()
     for i, row in enumerate(rounded):
         kept = np.argsort(-found.scores[i], kind="stable")[:top].tolist() if top else None
         yield {
@@ -89,5 +116,6 @@ def _columns(scorer: Scorer, batch: list[Record], scored: Scored, top: int | Non
             "cats": {space.names[j]: row[j] for j in kept} if kept else dict(zip(space.names, row)),
             "decision": decisions[i],
             "confidence": confidence[i],
+            "expected": expected[i] if expected and filled[i] else None,
             "top_sentences": scored.top_sentences[i] if scored.top_sentences else None,
         }

@@ -2,10 +2,11 @@
 
 import heapq
 import json
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import count
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain, count
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from spacy.util import minibatch
 from .._util.progress import progress_bar
 from ..decisions.held_out import fingerprint
 from ..errors import HanError, warn
+from ..io.data import Data, find_files, looks_like_paths
 from ..io.options import ReadOptions
 from ..io.records import Record, in_batches
 from ..io.results import Result, Results
@@ -61,10 +63,7 @@ def suggest(
     results = Results(
         records, output, {"guess": "", **dict.fromkeys(columns)}, force=force, reserved=["cats", "accept"]
     )
-    seen = set()
-    if exclude is not None:
-        known = scorer.read(exclude, ReadOptions(encoding=options.encoding), labelled=False, role="exclude")
-        seen = {_key(record) for record in known}
+    seen = set() if exclude is None else set(map(_key, _excluded(scorer, exclude, records)))
     candidates: list[tuple[float, int, Record, np.ndarray]] = []
     order = count()  # Breaks ties.
 
@@ -94,6 +93,21 @@ def suggest(
         rows.append(Result(record, {"guess": guess, **dict.fromkeys(columns)}))
     results.survey([row.record for row in rows])
     return results.deliver([rows])
+
+
+def _excluded(scorer: Scorer, exclude: Any, pool: Data) -> Iterable[Record]:
+    """Read as the pool is. A file with other columns, such as the one that the model learned from, is read as that."""
+    if isinstance(exclude, list | tuple) and not exclude:
+        return ()
+    exclude, schema = list(map(Path, exclude)) if looks_like_paths(exclude) else exclude, pool.sources[0].schema
+    own = ReadOptions(encoding=schema.options.encoding, may_be_empty=True)
+
+    def read(data: Any) -> Data:
+        with suppress(HanError):
+            return Data(data, own.remembering(schema.keywords() | {"text_column": schema.text}), labelled=False)
+        return scorer.read(data, own, labelled=False, role="exclude")
+
+    return chain.from_iterable(map(read, find_files(exclude, labelled=False) or [exclude]))
 
 
 def _key(record: Record) -> bytes:

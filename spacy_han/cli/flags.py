@@ -32,6 +32,9 @@ MultiLabel = Annotated[bool, Option("--multi-label", help="Use textcat_multilabe
 Precision = Annotated[
     float | None, Option(help="Abstain below the confidence that gives this precision, such as 0.95.")
 ]
+Metric = Annotated[str | None, Option(help="What decisions are for: accuracy, micro_f1, macro_f1, or mae for ratings.")]
+LevelSeparator = Annotated[str | None, Option(help="Read labels as a tree, with this between levels, such as '>'.")]
+OutOfScope = Annotated[str | None, Option(metavar="LABEL", help="The label of rows that belong to no label.")]
 Seed = Annotated[int | None, Option(min=0, help="For the split, the vectors and training.")]
 Force = Annotated[bool, Option("--force", help="Replace an output that holds other data.")]
 ForceRun = Annotated[bool, Option("--force", help="Replace an earlier model in OUT_DIR.")]
@@ -46,8 +49,11 @@ Method = Annotated[str, Option(help="How to explain: gradient, or integrated (sl
 
 _READING = {
     "text_column": Annotated[list[str] | None, Option(help="The column of text. Repeat it to join title and body.")],
-    "label_column": Annotated[list[str] | None, Option(help="The column of labels. Repeat it for columns of 0 and 1.")],
+    "label_column": Annotated[
+        list[str] | None, Option(help="The column of labels. Repeat it for tick boxes or levels.")
+    ],
     "label_separator": Annotated[str | None, Option(help="What parts several labels in one cell, such as '|'.")],
+    "separator": Annotated[str | None, Option(help="What parts the columns, if it is no comma, tab, ';' or '|'.")],
     "encoding": Annotated[str | None, Option(help="Of text files, such as gb18030 or utf-16. Default: utf-8.")],
     "no_header": Annotated[bool, Option("--no-header", help="The first row is data. Columns go by position, from 1.")],
     "label_names": Annotated[Path | None, Option(help="A file of codes and their names, or of names one a line.")],
@@ -79,7 +85,7 @@ def file_or_share(value: str | None) -> Path | float | None:
     return float(value[:-1]) / 100 if value.endswith("%") else float(value)
 
 
-def split_overrides(arguments: list[str], usage: str) -> tuple[list[Path], Path, dict[str, Any]]:
+def split_overrides(arguments: list[str], usage: str, least: int = 2) -> tuple[list[Path], Path, dict[str, Any]]:
     """The inputs, the output after them, and the config overrides among them, such as --training.dropout 0.2."""
     from spacy.cli._util import parse_config_overrides
 
@@ -91,6 +97,6 @@ def split_overrides(arguments: list[str], usage: str) -> tuple[list[Path], Path,
             raise HanError(f"There is no option {argument}. --help lists them.")
         (overrides if takes_value or argument.startswith("--") else paths).append(argument)
         takes_value = argument.startswith("--") and "=" not in argument
-    if len(paths) < 2:
+    if len(paths) < least:
         raise HanError(f"Give {usage}.")
     return list(map(Path, paths[:-1])), Path(paths[-1]), parse_config_overrides(overrides)

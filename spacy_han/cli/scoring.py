@@ -10,14 +10,14 @@ from typer import Argument, Option
 from ..errors import HanError
 from ..io.label_names import read_options
 from . import flags
-from .console import say
+from .console import say, with_flags
 
 
 @flags.reads_files(labels=True)
 def evaluate(
     model: flags.Model,
     inputs: flags.Inputs,
-    against: Annotated[str | None, Option(metavar="MODEL", help="Another model to compare with.")] = None,
+    against: Annotated[str | None, Option(metavar="MODEL", help="Any other pipeline that sets doc.cats.")] = None,
     output: flags.Json = None,
     html: flags.Html = None,
     force: flags.Force = False,
@@ -43,7 +43,7 @@ def evaluate(
         gpu_id=gpu_id,
         **reading,
     )
-    say(str(report))
+    say(with_flags(str(report)))
 
 
 @flags.reads_files(labels=False)
@@ -54,6 +54,7 @@ def predict(
     force: flags.Force = False,
     top: Annotated[int | None, Option(min=1, help="Keep only this many labels' scores, and add `confidence`.")] = None,
     top_sentences: Annotated[int, Option(min=0, help="Add this many sentences with the most evidence.")] = 0,
+    fast: Annotated[bool, Option("--fast", help="Run the network only where the n-grams are unsure.")] = False,
     n_process: flags.NProcess = 1,
     scheduler: flags.Scheduler = None,
     component: flags.Component = None,
@@ -70,6 +71,7 @@ def predict(
         force=force,
         top=top,
         top_sentences=top_sentences,
+        fast=fast,
         n_process=n_process,
         scheduler=scheduler,
         component=component,

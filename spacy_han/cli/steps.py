@@ -59,6 +59,7 @@ def vectors(
     lang: flags.Lang = None,
     config: flags.TokenizerConfig = None,
     width: Annotated[int | None, Option(min=1, help="Default: 200, or 256 for zh.")] = None,
+    trainer: Annotated[str, Option(help="builtin, or gensim for its Word2Vec.")] = "builtin",
     seed: int = 0,
     workers: Annotated[int, Option(min=1, help="More is faster, but then a seed no longer fixes the result.")] = 1,
     if_needed: Annotated[bool, Option("--if-needed", help="Train none unless the config reads vectors.")] = False,
@@ -79,7 +80,7 @@ def vectors(
     docs = read_docs(nlp, inputs, read_options(**reading))
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
     token_type = OwnTokens if reads_own_tokens(recipe) else Tokens
-    count = train_vectors(nlp, docs, out_dir, token_type, width=width, seed=seed, workers=workers)
+    count = train_vectors(nlp, docs, out_dir, token_type, width=width, seed=seed, workers=workers, trainer=trainer)
     say(f"Wrote {count:,} vectors, {width} wide, to {out_dir}")
 
 
@@ -93,17 +94,21 @@ def calibrate(
         ),
     ],
     precision: flags.Precision = None,
+    metric: flags.Metric = None,
+    level_separator: flags.LevelSeparator = None,
+    out_of_scope: flags.OutOfScope = None,
     component: flags.Component = None,
     gpu_id: flags.GpuId = -1,
     **reading: Any,
 ) -> None:
     """Fit temperature, branch weights and thresholds, after plain `spacy train` or on new data."""
+    from ..labels.rules import make_rules
     from ..scoring.scorer import Scorer
     from ..training.calibrating import check_precision
-    from ..training.recalibration import calibrate_saved
+    from ..training.recalibration import calibrate_saved, set_rules
 
     check_precision(precision)
-    scorer = Scorer(model, component, gpu_id)
+    scorer = set_rules(Scorer(model, component, gpu_id), make_rules(metric, level_separator, out_of_scope))
     records = scorer.read(dev, read_options(**reading), labelled=True, part="dev")
     records.finish_pass(sum(1 for _ in records))
     fit = calibrate_saved(scorer, model, records, precision)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ..errors import HanError
 from . import flags
 
 
@@ -18,8 +19,11 @@ def train(
     label_descriptions: flags.LabelDescriptions = None,
     from_: Annotated[str | None, Option("--from", metavar="MODEL", help="A trained model to continue from.")] = None,
     precision: flags.Precision = None,
-    vectors: Annotated[str | None, Option(help="A word2vec or GloVe file, or a spaCy pipeline.")] = None,
-    unlabelled: Annotated[list[Path] | None, Option(help="More text to train vectors on. Repeatable.")] = None,
+    metric: flags.Metric = None,
+    level_separator: flags.LevelSeparator = None,
+    out_of_scope: flags.OutOfScope = None,
+    vectors: Annotated[str | None, Option(help="A word2vec, GloVe or fastText file, or a spaCy pipeline.")] = None,
+    unlabelled: Annotated[list[Path] | None, Option(help="A file of texts with no labels. Repeatable.")] = None,
     class_weights: Annotated[bool, Option("--class-weights", help="Give rare labels more weight.")] = False,
     multi_label: flags.MultiLabel = False,
     seed: flags.Seed = None,
@@ -30,13 +34,17 @@ def train(
 ) -> None:
     """Train a classifier on labelled files, and leave it in OUT_DIR/model-best.
 
+    With no labels yet, leave out INPUT, and give --unlabelled and --label-descriptions.
+
     Other options override the config, as in: --training.dropout 0.2
     """
     from ..api.training import train
 
-    inputs, out_dir, overrides = flags.split_overrides(paths, "INPUT and OUT_DIR")
+    inputs, out_dir, overrides = flags.split_overrides(paths, "INPUT and OUT_DIR", 1 if unlabelled or resume else 2)
+    if not inputs and out_dir.is_file():
+        raise HanError("Give INPUT and OUT_DIR.")
     train(
-        inputs,
+        inputs or None,
         out=out_dir,
         lang=lang,
         config=config,
@@ -47,6 +55,9 @@ def train(
         label_descriptions=label_descriptions,
         from_=from_,
         precision=precision,
+        metric=metric,
+        level_separator=level_separator,
+        out_of_scope=out_of_scope,
         vectors=vectors,
         unlabelled=unlabelled or None,
         class_weights=class_weights,
@@ -65,6 +76,9 @@ def distill(
     labelled: Annotated[list[Path] | None, Option(help="A labelled file to learn from too. Repeatable.")] = None,
     dev: Annotated[Path | None, Option(help="A labelled file that neither model learns from.")] = None,
     precision: flags.Precision = None,
+    metric: flags.Metric = None,
+    level_separator: flags.LevelSeparator = None,
+    out_of_scope: flags.OutOfScope = None,
     extra_text: Annotated[
         float | None,
         Option(min=0, help="Texts to make by splicing, for each one given. Default: 1, or up to 12 for a few teacher."),
@@ -94,6 +108,9 @@ def distill(
         out=out_dir,
         dev=dev,
         precision=precision,
+        metric=metric,
+        level_separator=level_separator,
+        out_of_scope=out_of_scope,
         extra_text=extra_text,
         lang=lang,
         config=config,

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import HanError
+from ..labels.rules import Rules
 from ..labels.space import LabelSpace
-from .confidence import Abstention, choose_threshold, confidences, fit_familiarity
+from ..labels.spelling import list_labels
+from .confidence import NEVER, Abstention, choose_threshold, confidences, fit_familiarity
 from .held_out import HeldOut, Prediction
-from .mixing import Fit, fit_mix
+from .mixing import Fit, fit_mix, fit_weights
+from .shortcut import AGREEMENT, Shortcut, choose_margin
 
 
 class Decisions(NamedTuple):
@@ -45,35 +48,79 @@ class Calibration:
     familiarity: list[list[float]] | None = None
     """From `fit_familiarity`."""
     abstention: Abstention | None = None
+    rules: Rules = Rules()
+    cheap: int | None = None
+    """The branch that costs least to run."""
+    shortcut: Shortcut | None = None
 
     def mixed(self, logits: np.ndarray) -> np.ndarray:
         return (logits * self.mix[:, None]).sum(1) + self.offsets
 
-    def decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
+    def _options(self, space: LabelSpace, prediction: Prediction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The scores, and for each level from the leaves up, the labels chosen and the confidence."""
         scores = space.probabilities(self.mixed(prediction.logits).astype(np.float64))
-        sureness = scores.max(1) if space.exclusive else np.maximum(scores, 1 - scores).prod(1)
-        confidence = confidences(sureness, prediction.familiarity, self.familiarity, self.prior, len(space))
-        decided = confidence >= (self.abstention.threshold if self.abstention else 0)
-        scores = scores.astype(np.float32)
-        return Decisions(scores, confidence, decided, space.predict(scores) & decided[:, None])
+        levels = [
+            (chosen, confidences(probability, prediction.familiarity, self.familiarity, self.prior, among))
+            for chosen, probability, among in space.options(scores)
+        ]
+        return scores, np.array([one for one, _ in levels]), np.array([one for _, one in levels])
+
+    def decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
+        """The deepest level that is sure enough decides."""
+        scores, chosen, confidence = self._options(space, prediction)
+        passes = confidence >= (self.abstention.threshold if self.abstention else 0)
+        deepest, decided = (passes.argmax(0), np.arange(len(scores))), passes.any(0)
+        return Decisions(scores.astype(np.float32), confidence[deepest], decided, chosen[deepest] & decided[:, None])
+
+    def decide_cheaply(self, space: LabelSpace, prediction: Prediction) -> tuple[Decisions, np.ndarray]:
+        """From the cheap branch alone, with the probability of each decision. The others count as usual."""
+        assert self.shortcut and self.familiarity
+        is_cheap = np.arange(len(self.mix)) == self.cheap
+        alone = replace(self, mix=self.shortcut.weight * is_cheap, offsets=self.offsets + self.shortcut.bias)
+        seen = Prediction(prediction.logits, np.where(is_cheap, prediction.familiarity, self.familiarity[0]))
+        return alone.decide(space, seen), next(space.options(space.probabilities(alone.mixed(seen.logits))))[1]
 
     def fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
-        """The best mix and offsets, and a threshold if there is a precision to keep."""
-        prediction, targets = held_out
-        if (fit := fit_mix(prediction.logits, targets, self.prior, space.exclusive)) is None:
-            labels = ", ".join(space.names[:10])
-            raise HanError(f"No dev document has any of the model's labels ({labels}). Check the data.")
+        """The best mix and offsets, a threshold if there is a precision to keep, and the shortcut."""
+        prediction, targets, _ = held_out.rows(space.are_exact(held_out.targets))
+        if (fit := fit_mix(prediction.logits, targets, self.prior, space.exclusive, self.rules.metric)) is None:
+            raise HanError(
+                f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."
+            )
         mix, offsets = fit.mix.astype(np.float32), fit.offsets.astype(np.float32)
-        fitted = Calibration(self.prior, mix, offsets, fit_familiarity(prediction.familiarity))
+        fitted = replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(prediction.familiarity))
+        # A row that names only a parent cannot say whether a leaf is right.
+        prediction, targets, _ = held_out.rows(~space.are_parents(held_out.targets)).independent()
+        truths = space.to_hard_labels(targets)
         if self.abstention:
-            found = fitted.decide(space, prediction)
-            right = space.are_right(found.chosen, space.to_hard_labels(targets))
-            fitted = replace(fitted, abstention=choose_threshold(found.confidence, right, self.abstention.precision))
-        return fitted, fit
+            _, chosen, confidence = fitted._options(space, prediction)
+            right = np.array([space.are_right(one, truths) for one in chosen])
+            fitted = replace(fitted, abstention=choose_threshold(confidence, right, self.abstention.precision))
+        return replace(fitted, shortcut=fitted._fit_shortcut(space, prediction, truths)), fit
 
-    def asking(self, precision: float | None) -> "Calibration":
-        """Until the next fit, it abstains from every decision."""
-        return self if precision is None else replace(self, abstention=Abstention(float(precision)))
+    def _fit_shortcut(self, space: LabelSpace, prediction: Prediction, truths: np.ndarray) -> Shortcut | None:
+        """The cheap branch is fitted to the whole model's probabilities, which are less noisy than the labels."""
+        if self.cheap is None:
+            return None
+        taught = space.probabilities(self.mixed(prediction.logits).astype(np.float64) - self.offsets)
+        (weight,), bias, _ = fit_weights(prediction.logits[:, [self.cheap]], taught, np.ones(1), space.exclusive)
+        shortcut, whole = Shortcut(float(weight), bias, NEVER, 0.0), self.decide(space, prediction)
+        alone, sure = replace(self, shortcut=shortcut).decide_cheaply(space, prediction)
+        agree = ((alone.chosen == whole.chosen) & (space.predict(alone.scores) == space.predict(whole.scores))).all(1)
+        everywhere = np.ones((len(sure), 2), bool)
+        shares = [(everywhere, np.stack([agree & (alone.decided == whole.decided), everywhere[:, 0]], 1), AGREEMENT)]
+        if self.abstention:
+            before, after = (
+                np.stack([space.are_right(one.chosen, truths) & one.decided, one.decided], 1) for one in (whole, alone)
+            )
+            shares.append((before, after, self.abstention.precision))
+        margin = choose_margin(sure, *shares)
+        return shortcut if margin is None else shortcut._replace(margin=margin, share=float(np.mean(sure >= margin)))
+
+    def asking(self, precision: float | None, rules: Rules) -> "Calibration":
+        """What is not given stays. With a new precision, it abstains from every decision until the next fit."""
+        abstention = self.abstention if precision is None else Abstention(float(precision))
+        return replace(self, abstention=abstention, rules=rules.over(self.rules))
 
     def with_more_labels(self, count: int) -> "Calibration":
-        return replace(self, offsets=np.pad(self.offsets, (0, count)))
+        return replace(self, offsets=np.pad(self.offsets, (0, count)), shortcut=None)

@@ -19,6 +19,7 @@ _SMALLEST_SPREAD = 0.1
 LOG_ODDS_PER_SPREAD = 0.45  # Times the log of the number of labels.
 FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD = 3.0, 2.0
 LOG_ODDS_RANGE = -30.0, 12.0
+_STEPS = 50  # Thresholds that are tried, for each level of a tree.
 
 
 class Abstention(NamedTuple):
@@ -59,24 +60,42 @@ def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarr
     return confidence[order][last], last + 1, right[order].cumsum()[last]
 
 
-def lower_bound(right: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Clopper and Pearson's, at `BOUND`."""
-    return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), total - right + 1, 1 - BOUND), 0)
+def lower_bound(right: Any, total: Any, risk: float = 1 - BOUND) -> np.ndarray:
+    """Clopper and Pearson's."""
+    return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0)
 
 
 def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> Abstention:
-    """The lowest threshold whose precision is bounded above `precision`."""
-    thresholds, totals, rights = precision_curve(confidence, right)
-    if len(passing := np.flatnonzero(lower_bound(rights, totals) >= precision)):
-        i = passing[-1]
+    """The lowest threshold that keeps `precision`. For a tree, both arrays are [levels, documents], deepest first."""
+    confidence, right, rows = np.atleast_2d(confidence), np.atleast_2d(right), confidence.shape[-1]
+    ranked = np.sort(confidence, axis=None)
+    thresholds = np.unique(ranked[np.linspace(0, len(ranked), _STEPS * len(confidence), False).astype(int)])[::-1]
+    passes = confidence[:, None] >= thresholds[:, None]  # [levels, thresholds, documents]
+    decided, deepest = passes.any(0), passes.argmax(0)
+    claimed, correct = (np.take_along_axis(array, deepest, 0) * decided for array in (confidence, right))
+    totals, rights = decided.sum(1), correct.sum(1)
+
+    def last_passing(wanted: float) -> int | None:
+        """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021): thresholds are tested from a start
+        downward, until one fails. That is wrong no more often than a single test. The start must not depend on
+        `right`, so it is where the confidences themselves say that a test has most power."""
+        expected = np.minimum(claimed, 1 - (1 - wanted) / 4).sum(1)
+        enough = totals >= min(rows, 2 * np.log(1 - BOUND) / np.log(wanted))
+        start = int(np.where(enough, (expected - wanted * totals) / np.sqrt(totals), -np.inf).argmax())
+        count = int(np.append(lower_bound(rights[start:], totals[start:]) >= wanted, False).argmin())
+        return start + count - 1 if count else None
+
+    if (i := last_passing(precision)) is not None:
         threshold = float(thresholds[i]) - 1e-6  # A text's confidence differs in its last digits from batch to batch.
-        if totals[i] == len(confidence):  # No row had to go, so the least sure one marks no edge.
+        if thresholds[i] == ranked[0]:  # No row had to go, so the least sure one marks no edge.
             threshold = min(threshold, precision)
-        return Abstention(precision, threshold, len(confidence), float(totals[i] / len(confidence)))
-    worthwhile = totals >= len(confidence) / 10
-    enough = (
-        f for f in 1.1 ** np.arange(1, 75) if (lower_bound(f * rights, f * totals)[worthwhile] >= precision).any()
+        return Abstention(precision, threshold, rows, float(totals[i] / rows))
+    worthwhile = totals >= rows / 10
+    factors = (
+        f for f in 1.1 ** np.arange(4, 75) if (lower_bound(f * rights, f * totals)[worthwhile] >= precision).any()
     )
-    factor = next(enough, None)
-    needed = None if factor is None else int(np.ceil(factor * len(confidence)))
-    return Abstention(precision, NEVER, len(confidence), 0.0, needed, float(lower_bound(rights, totals).max()))
+    needed = next((int(np.ceil(factor * rows)) for factor in factors), None)
+    # This is a search of all thresholds, so they share the risk. Asking for the result must then succeed.
+    bound = min(lower_bound(rights, totals, (1 - BOUND) / len(totals)).max(), precision)
+    lower = (percent / 100 for percent in range(int(100 * bound), 0, -1))
+    return Abstention(precision, NEVER, rows, 0.0, needed, next((p for p in lower if last_passing(p) is not None), 0.0))

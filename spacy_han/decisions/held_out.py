@@ -10,6 +10,8 @@ import numpy as np
 
 SMALL_CORPUS = 3000
 """Up to this many documents, each can get a held-out score at little cost."""
+MOST_TO_FOLD = 10_000
+"""Up to this many, the cost is worth paying where decisions need many held-out rows."""
 
 
 class Prediction(NamedTuple):
@@ -25,6 +27,16 @@ class HeldOut(NamedTuple):
     prediction: Prediction
     targets: np.ndarray
     """[documents, labels] NaN where a label is unknown."""
+    groups: np.ndarray | None = None
+    """[documents] A number that near-copies share."""
+
+    def rows(self, chosen: np.ndarray) -> "HeldOut":
+        groups = None if self.groups is None else self.groups[chosen]
+        return HeldOut(Prediction(*(array[chosen] for array in self.prediction)), self.targets[chosen], groups)
+
+    def independent(self) -> "HeldOut":
+        """One row of each group. A bound on a share would take copies for more evidence."""
+        return self if self.groups is None else self.rows(np.unique(self.groups, return_index=True)[1])
 
 
 def fingerprint(text: str) -> bytes:
@@ -32,10 +44,19 @@ def fingerprint(text: str) -> bytes:
     return blake2b("".join(text.casefold().split()).encode(), digest_size=10).digest()
 
 
+def lacks_most_labels(counts: Sequence[int]) -> bool:
+    """Whether rows, of which each label has `counts`, are of only a part of the model's task.
+
+    A fair sample of many labels misses some too. It is known by its many labels that have a single row.
+    """
+    present = np.count_nonzero(counts)
+    return bool(2 * present <= len(counts) and 5 * list(counts).count(1) <= max(present, 5))
+
+
 def split(
     fingerprints: Sequence[bytes], labels: Sequence[Sequence[str]], shares: dict[str, float], seed: int
 ) -> list[str]:
-    """Each row's part: a key of `shares`, or "train". A row counts under its rarest label."""
+    """Each row's part: a key of `shares`, or "train". Rows with one fingerprint count under their rarest label."""
     copies = defaultdict(list)
     for i, key in enumerate(fingerprints):
         copies[key].append(i)
@@ -64,3 +85,9 @@ def folds(groups: np.ndarray, targets: np.ndarray, count: int) -> list[np.ndarra
     leaders = np.unique(groups)
     dealt = leaders[np.argsort(np.nan_to_num(targets[leaders]).argmax(1), kind="stable")]
     return [np.isin(groups, dealt[fold::count]) for fold in range(min(count, len(leaders)))]
+
+
+def shared_fingerprints(fingerprints: Sequence[bytes], groups: np.ndarray) -> list[bytes]:
+    """For `split`: every row of a group takes the same one, whatever the rows' order."""
+    lowest = dict(sorted(zip(groups.tolist(), fingerprints), reverse=True))
+    return [lowest[group] for group in groups.tolist()]

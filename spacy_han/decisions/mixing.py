@@ -10,6 +10,7 @@ _SMALLEST_WEIGHT = 0.02
 # A label's own threshold counts as much as the common one when dev has this many examples of it.
 _TRUSTED_EXAMPLES = 100
 _THRESHOLDS = np.linspace(-3, 3, 61)
+_MACRO_THRESHOLDS = np.linspace(-7, 2, 46)
 
 
 class Fit(NamedTuple):
@@ -24,7 +25,9 @@ class Fit(NamedTuple):
         return f"dev loss {self.loss:.4f}  {self.measure} {self.score:.2%}"
 
 
-def fit_mix(logits: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool) -> Fit | None:
+def fit_mix(
+    logits: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool, metric: str | None = None
+) -> Fit | None:
     """`logits` is [documents, branches, labels]. None if no document has a label."""
     usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
     if not usable.any():
@@ -33,10 +36,14 @@ def fit_mix(logits: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusiv
     mix, bias, loss = fit_weights(logits, targets, prior, exclusive, smallest=_SMALLEST_WEIGHT)
     mixed = np.einsum("dbl,b->dl", logits, mix) + bias
     if exclusive:
-        return Fit(mix, np.zeros(targets.shape[1]), loss, (mixed.argmax(1) == targets.argmax(1)).mean(), "accuracy")
+        offsets = fit_priors(mixed, targets) if metric == "macro_f1" else np.zeros(targets.shape[1])
+        return Fit(mix, offsets, loss, ((mixed + offsets).argmax(1) == targets.argmax(1)).mean(), "accuracy")
     mixed[np.isnan(targets)] = -np.inf
     true = targets >= 0.5
-    thresholds = fit_thresholds(mixed, true)
+    if metric == "accuracy":  # The likeliest set of labels has each label that is likelier than not.
+        thresholds = np.zeros(targets.shape[1])
+    else:
+        thresholds = (fit_macro_thresholds if metric == "macro_f1" else fit_thresholds)(mixed, true)
     chosen = mixed >= thresholds
     return Fit(mix, bias - thresholds, loss, 2 * (chosen & true).sum() / max(1, chosen.sum() + true.sum()), "micro F1")
 
@@ -69,12 +76,15 @@ def fit_weights(
     return result.x[:-1], float(result.x[-1]), float(result.fun) / len(scores)
 
 
+def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """[2, thresholds, labels] Hits and calls. They are soft, so that no single example places a threshold."""
+    decisions = (expit(4 * (logits - threshold)) for threshold in thresholds)
+    return np.stack([[(own * truths).sum(0), own.sum(0)] for own in decisions], 1)
+
+
 def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
     """For each label, the logit that serves micro F1 best, shrunk toward the one that serves all labels."""
-    hits, calls = np.zeros((2, len(_THRESHOLDS), truths.shape[1]))
-    for i, threshold in enumerate(_THRESHOLDS):
-        decisions = expit(4 * (logits - threshold))  # Soft, so that no single example places a threshold.
-        hits[i], calls[i] = (decisions * truths).sum(0), decisions.sum(0)
+    hits, calls = _soft_counts(logits, truths, _THRESHOLDS)
     nearness = 1e-4 * np.abs(_THRESHOLDS)  # Ties go to a probability of one half.
     micro_f1 = 2 * hits.sum(1) / (calls.sum(1) + truths.sum() + 1e-9)
     best = np.argmax(micro_f1 - nearness)
@@ -82,3 +92,22 @@ def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
     own = _THRESHOLDS[np.argmax(2 * hits - micro_f1[best] * calls - nearness[:, None], axis=0)]
     trust = truths.sum(0) / (truths.sum(0) + _TRUSTED_EXAMPLES)
     return trust * own + (1 - trust) * _THRESHOLDS[best]
+
+
+def fit_macro_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """For each label, the logit with the best F1. A rare label has too few rows, so its probabilities count too."""
+    expected = (truths + expit(logits)) / 2
+    hits, calls = _soft_counts(logits, expected, _MACRO_THRESHOLDS)
+    return _MACRO_THRESHOLDS[(hits / (calls + expected.sum(0) + 1e-9)).argmax(0)]
+
+
+def fit_priors(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Offsets that take as much of the labels' frequencies out of exclusive logits as serves macro F1 best."""
+    expected = (targets + np.exp(log_softmax(logits, axis=1))) / 2
+    rarity = -np.log(expected.sum(0) + 1)
+
+    def macro_f1(offsets: np.ndarray) -> float:
+        decisions = np.exp(log_softmax(4 * (logits + offsets), axis=1))
+        return ((decisions * expected).sum(0) / (decisions.sum(0) + expected.sum(0) + 1e-9)).mean()
+
+    return max((power * (rarity - rarity.mean()) for power in np.linspace(0, 1.5, 16)), key=macro_f1)

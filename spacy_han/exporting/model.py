@@ -72,27 +72,43 @@ def build_model(component: Component, small: bool) -> ModelProto:
 
 def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tuple[Value, Value, Value, Value]:
     """`Calibration.decide`. Double precision keeps the log odds of a probability near 1."""
-    graph = parts[0][0].graph
-    logits = (
-        graph.Sum(*(own * weight for (own, _), weight in zip(parts, calibration.mix.tolist()))) + calibration.offsets
-    )
-    logits, shift = logits.to(float), _familiarity_shift(calibration, len(space), [own for _, own in parts])
+    graph, threshold = parts[0][0].graph, calibration.abstention.threshold if calibration.abstention else 0
+    logits = graph.Sum(*(own * weight for (own, _), weight in zip(parts, calibration.mix.tolist())))
+    logits = (logits + calibration.offsets).to(float)
+    scores = graph.Softmax(logits, axis=1) if space.exclusive else graph.Sigmoid(logits)
 
-    def confidence_of(probability: Value) -> Value:
-        if shift is None:
+    def confidence_of(probability: Value, among: int) -> Value:
+        if (shift := _familiarity_shift(calibration, among, [own for _, own in parts])) is None:
             return probability
         log_odds = graph.Log(probability / graph.Max(1 - probability, 0))
         return graph.Sigmoid(graph.Clip(log_odds, *LOG_ODDS_RANGE) + shift)
 
-    threshold = calibration.abstention.threshold if calibration.abstention else 0
-    if not space.exclusive:
-        scores = graph.Sigmoid(logits)
-        confidence = confidence_of(graph.Exp(graph.Log(graph.Max(scores, 1 - scores)).reduce("Sum", 1)))
-        return scores, confidence, confidence >= threshold, logits >= 0
-    scores = graph.Softmax(logits, axis=1)
-    chosen = graph.ArgMax(scores.to(np.float32), axis=1).equals(np.arange(len(space)))
-    confidence = confidence_of((scores * chosen.to(float)).reduce("Sum", 1))
+    chosen, probability = _predict(space, scores)
+    confidence = confidence_of(probability, len(space))
+    for nodes, members in space.parents:
+        sums = scores @ members
+        own = confidence_of(sums.reduce("Max", 1), len(nodes))
+        takes_over = (confidence < threshold) & (own >= threshold)
+        leaves = graph.constant(members.T > 0)[graph.ArgMax(sums, axis=1, keepdims=0)]
+        chosen = takes_over.column & leaves | ~takes_over.column & chosen
+        confidence = graph.Where(takes_over, own, confidence)
     return scores, confidence, confidence >= threshold, chosen
+
+
+def _predict(space: LabelSpace, scores: Value) -> tuple[Value, Value]:
+    """`LabelSpace.predict`, and the probability of what it chooses."""
+    graph, rounded = scores.graph, scores.to(np.float32)
+    if not space.exclusive:
+        chosen = rounded >= space.threshold
+        return chosen, graph.Exp(graph.Log(graph.Where(chosen, scores, 1 - scores)).reduce("Sum", 1))
+    if space.rules.metric == "mae" and space.numbers is not None:
+        order = np.argsort(space.numbers, kind="stable")
+        past_half = (graph.Gather(rounded, order, axis=1).cumsum(1) >= 0.5).to(np.float32)
+        best = graph.constant(order)[graph.ArgMax(past_half, axis=1)]
+    else:
+        best = graph.ArgMax(rounded, axis=1)
+    chosen = best.equals(np.arange(len(space)))
+    return chosen, (scores * chosen.to(float)).reduce("Sum", 1)
 
 
 def _familiarity_shift(calibration: Calibration, labels: int, familiarity: list[Value | None]) -> Any:

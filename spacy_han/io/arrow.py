@@ -28,6 +28,24 @@ def read_parquet(path: Path) -> Table:
     return arrow_table(next(batches), batches, first=1)
 
 
+def is_saved_dataset(path: Path) -> bool:
+    """From Hugging Face's `save_to_disk`."""
+    return (path / "state.json").is_file() and any(path.glob("data-*.arrow"))
+
+
+def read_saved_dataset(path: Path) -> Table:
+    import pyarrow
+
+    try:
+        table = pyarrow.concat_tables(
+            pyarrow.ipc.open_stream(pyarrow.memory_map(str(file))).read_all()
+            for file in sorted(path.glob("data-*.arrow"))
+        )
+    except (pyarrow.ArrowException, OSError) as error:
+        raise HanError(f"{path} is cut short or damaged. Save the dataset again. ({error})") from error
+    return arrow_table(table.schema, table.to_batches(SAMPLE_ROWS))
+
+
 def arrow_table(schema: Any, batches: Iterable[Any], first: int = 0) -> Table:
     names = unique_names(schema.names)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}

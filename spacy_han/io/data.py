@@ -5,7 +5,7 @@ import heapq
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import HanError, warn
-from .formats import read_table, tables_in
-from .frames import open_values
+from .arrow import is_saved_dataset
+from .formats import TABLE_SUFFIXES, read_table, tables_in
+from .frames import open_values, rows_by_label
 from .opening import check_packed
 from .options import ReadOptions
 from .records import NoRows, Record, Source
@@ -33,7 +34,10 @@ class Data:
         self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
     ) -> None:
         self.given, self.part = data, part
+        data = rows_by_label(data, options) if labelled and isinstance(data, Mapping) else data
         files = find_files(data, labelled=labelled)
+        if not files and looks_like_paths(data):
+            warn(f"Strings such as {data[0]!r} are read as texts. To read those files, give each as a pathlib.Path.")
         self.paths, self.sources, empty = list(files), [], None
         readers: list[Any] = []
         for path, own_part in files.items():
@@ -80,6 +84,13 @@ def _read(path: Path, own: str | None, options: ReadOptions, part: str | None, l
     return table._replace(rows=(row._replace(part=own) for row in table.rows)) if own else table
 
 
+def looks_like_paths(data: Any) -> bool:
+    endings = (*TABLE_SUFFIXES, ".txt", ".gz", ".zip", ".spacy")
+    return bool(isinstance(data, list | tuple) and data) and all(
+        isinstance(one, str) and one.endswith(endings) for one in data
+    )
+
+
 def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:
     """The files and folders that `data` names, if any, and the part that each is.
 
@@ -103,7 +114,9 @@ def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
         if " " in path.name and not path.suffix.strip("."):
             cure += f" If it is a text, give a list of {'(text, label) pairs' if labelled else 'texts'}."
         raise HanError(f"{str(path)[:200]} does not exist. {cure}")
-    if not (tables := tables_in(path) if path.is_dir() else []):
+    if (path / "dataset_dict.json").is_file():
+        return {one: PART_NAMES[one.name] for one in sorted(path.iterdir()) if one.name in PART_NAMES} or {path: None}
+    if not (tables := tables_in(path) if path.is_dir() and not is_saved_dataset(path) else []):
         return {path: None}
     if any(child.is_dir() for child in path.glob("[!._]*")):
         if labelled:  # A folder for each label.

@@ -17,6 +17,7 @@ from .schema import text_names
 from .tables import SAMPLE_ROWS, Row, Table
 
 _DELIMITERS = ",\t;|"
+_QUOTED = ",", ";", "|"  # Files with any other are often written with no quoting, and then a quote is just text.
 _DECLARED = re.compile(r'"?sep=(.)"?[\t,;]*\s*', re.IGNORECASE)  # Excel's way of naming the delimiter.
 
 
@@ -25,9 +26,10 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     head = list(islice(read_lines(path, encoding, newline=""), SAMPLE_ROWS))
     declared = _DECLARED.fullmatch(head[0]) if head else None
     head = head[bool(declared) :]
-    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda one: _fit(head, one, options))
+    own = options.separator or declared and declared[1] or _remembered_separator(head, options)
+    delimiter = own or max(_DELIMITERS, key=lambda one: _fit(head, one, options))
     cells = _sample(head, delimiter)
-    if suffix(path) not in (".csv", ".tsv") and not (declared or labelled or _is_table(cells, delimiter, options)):
+    if suffix(path) not in (".csv", ".tsv") and not (own or labelled or _is_table(cells, delimiter, options)):
         lines = enumerate(read_lines(path, encoding), 1)
         return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
     at = find_header(cells, options) if cells else 0
@@ -35,18 +37,23 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     plain = cells[at] if cells else []
     spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:] if cell)
     spaced |= delimiter != "\t" and any(re.fullmatch(' +"[^"]*"?', cell) for row in cells for cell in row[1:])
-    rows = islice(_rows(path, encoding, delimiter, spaced), bool(declared), None)
+    rows: Any = islice(_rows(path, encoding, delimiter, spaced), bool(declared), None)
     is_named = not labelled and bool(text_names(plain, options))  # Then nothing is gained by doubting it.
-    if delimiter != "\t" or options.no_header or is_named:
-        return to_table(path, rows, options)
-    first = list(islice(rows, SAMPLE_ROWS))
-    cells = [row for _, row in first][at if known_names(plain, options) > 1 else 0 :]
-    return to_table(
-        path, chain(first, rows), options, _guess_names(cells, options) if usual_width(cells) == 2 else None
-    )
+    names = None
+    if delimiter not in _QUOTED and not options.no_header and not is_named:
+        first = list(islice(rows, SAMPLE_ROWS))
+        cells, rows = [row for _, row in first][at if known_names(plain, options) > 1 else 0 :], chain(first, rows)
+        names = _guess_names(cells, options) if usual_width(cells) == 2 else None
+    advice = "" if own else f" It was read with {delimiter!r} between columns; `separator=` names another."
+    return to_table(path, rows, options, names)._replace(advice=advice)
 
 
-def _parse(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
+def _remembered_separator(head: list[str], options: ReadOptions) -> str | None:
+    separator = options.remembered and options.remembered.separator
+    return separator if separator and 2 * sum(separator in line for line in head) > len(head) else None
+
+
+def parse_csv(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
     """`csv.reader` with our limit on a cell. That limit is the whole process's, so it is put back after each row."""
     reader = csv.reader(lines, **dialect)
     while True:
@@ -61,9 +68,11 @@ def _parse(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
 
 
 def _sample(head: list[str], delimiter: str) -> list[list[str]]:
+    if len(delimiter) > 1:
+        return [line.rstrip("\r\n").split(delimiter) for line in head]
     rows: list[list[str]] = []
     with suppress(csv.Error):  # Reading in earnest names the row.
-        rows.extend(_parse(head, delimiter=delimiter))
+        rows.extend(parse_csv(head, delimiter=delimiter))
     return rows
 
 
@@ -109,12 +118,11 @@ def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | No
 
 
 def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
-    if delimiter == "\t" and _one_row_a_line(read_lines(path, encoding)):
-        # Such files are often written with no quoting, and then a quote is just text.
+    if len(delimiter) > 1 or delimiter not in _QUOTED and _one_row_a_line(read_lines(path, encoding), delimiter):
         for number, line in enumerate(read_lines(path, encoding), 1):
-            cells = line.rstrip("\n").split("\t") if line != "\n" else []
+            cells = line.rstrip("\n").split(delimiter) if line != "\n" else []
             with suppress(csv.Error):
-                cells = next(_parse([line], delimiter="\t", strict=True))
+                cells = next(parse_csv([line], delimiter=delimiter, strict=True)) if len(delimiter) == 1 else cells
             yield number, cells
         return
     dialect = {"delimiter": delimiter, "strict": True, "skipinitialspace": spaced}
@@ -128,12 +136,17 @@ def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[t
 
     while True:
         try:
-            for cells in _parse(recorded(), **dialect):
+            for cells in parse_csv(recorded(), **dialect):
                 number, line_number = number + 1, line_number + len(lines)
                 lines.clear()
                 yield number, cells
             return
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise HanError(
+                    f"{path}, row {number + 1} (line {line_number}) has a cell of over {MAX_LINE:,} characters, "
+                    "the limit. Split it."
+                ) from error
             if is_spark_part(path) and '\\"' in lines[-1]:  # Spark puts a backslash before a quote.
                 last = re.sub(r'\\([\\"])', lambda found: found[1].replace('"', '""'), lines[-1])
             elif re.search(r'"[ \t]+[\r\n]*$', lines[-1]):  # Spaces after a row's closing quote are in no cell.
@@ -147,6 +160,6 @@ def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[t
             lines.clear()
 
 
-def _one_row_a_line(lines: Iterable[str]) -> bool:
-    tabs = {line.count("\t") for line in lines if "\t" in line or '"' in line}
-    return len(tabs) == 1 and tabs != {0}
+def _one_row_a_line(lines: Iterable[str], delimiter: str) -> bool:
+    counts = {line.count(delimiter) for line in lines if delimiter in line or '"' in line}
+    return len(counts) == 1 and counts != {0}

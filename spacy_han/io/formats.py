@@ -1,16 +1,17 @@
 """Every input format, read as a table."""
 
+import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from spacy.vocab import Vocab
 
 from ..errors import HanError
-from .arrow import read_parquet
-from .delimited import read_delimited
+from .arrow import is_saved_dataset, read_parquet, read_saved_dataset
+from .delimited import parse_csv, read_delimited
 from .docbins import docbin_files, holds_docbins, read_entries
 from .jsonfiles import read_json
 from .opening import encoding_of, is_hidden, is_spark_part, read_lines, suffix
@@ -18,7 +19,7 @@ from .options import ReadOptions
 from .spreadsheets import read_spreadsheet
 from .tables import PART_NAMES, GivenTokens, Row, Table, given_tokens, locate, table_of
 
-_FASTTEXT_LABEL = re.compile(r"(?:^|[\s,]\s*)__label__(\S+?)(?=,?(?:\s|$|__label__))(?:,(?!\s*__label__))?")
+_FASTTEXT_LABEL = re.compile(r"(?:^\"?|[\s,]\s*)__label__(\S+?)(?=,?(?:\s|$|__label__))(?:,(?!\s*__label__))?")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -29,6 +30,8 @@ def read_table(path: Path, options: ReadOptions, part: str | None = None, *, lab
     """Files of another part than `part` need not be read."""
     if holds_docbins(path):
         return Table(["text", "cats"], _docbins(path, part))
+    if is_saved_dataset(path):
+        return read_saved_dataset(path)
     if path.is_dir() and tables_in(path, "*=*/**/*"):
         return table_of(_partitions(path, options, labelled))
     if path.is_dir():
@@ -44,7 +47,7 @@ def read_table(path: Path, options: ReadOptions, part: str | None = None, *, lab
     if suffix(path) in (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".pdf", ".docx", ".numbers"):
         raise HanError(f"{path}: {suffix(path)} files cannot be read. Unpack it, or save it as CSV or xlsx.")
     head = [line for line in islice(read_lines(path, encoding_of(path, options)), 20) if line.strip()]
-    if sum(bool(_FASTTEXT_LABEL.search(line)) for line in head) > len(head) / 3:
+    if sum(bool(_FASTTEXT_LABEL.search(line)) for line in head) > len(head) / 3 and not options.separator:
         return table_of(_fasttext(path, options))
     return read_delimited(path, options, labelled)
 
@@ -56,7 +59,16 @@ def _numbered_lines(path: Path, options: ReadOptions) -> Iterator[tuple[int, str
 
 
 def _fasttext(path: Path, options: ReadOptions) -> Iterator[Row]:
-    for number, line in _numbered_lines(path, options):
+    lines = enumerate(read_lines(path, encoding_of(path, options)), 1)
+    for number, line in lines:
+        # doccano writes this format as a CSV of one column. A row with no label starts with a space.
+        if line.startswith('"__label__') or line.startswith('" ') and "__label__" not in line:
+            try:
+                line = ",".join(next(parse_csv(chain([line], (rest for _, rest in lines)), strict=True)))
+            except csv.Error as error:
+                raise HanError(f"{locate(path, number)} has a broken quote. Close it, or remove it.") from error
+        if not line.strip():
+            continue
         labels = _FASTTEXT_LABEL.findall(line)  # doccano adds its comments at the end.
         yield Row(
             number,

@@ -2,16 +2,18 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 from spacy.tokens import Doc
 
-from ..errors import HanError
+from ..errors import HanError, warn
 from .arrow import arrow_table
 from .grids import unique_names
+from .options import ReadOptions
+from .schema import label_names, text_names
 from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, table_of
 
 
@@ -28,17 +30,19 @@ def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
         return f"the {role}DataFrame", lambda: table_of(_numbered(data.iter_rows(named=True)))
     if is_a(data, "pyarrow", "Table"):
         return f"the {role}table", lambda: arrow_table(data.schema, data.to_batches(SAMPLE_ROWS))
-    if is_a(data, "datasets", "Dataset"):
+    if is_a(data, "datasets", "Dataset") or is_a(data, "datasets", "IterableDataset") and data.features:
         return f"the {role}Dataset", lambda: _dataset(data)
-    if is_a(data, "datasets", "DatasetDict"):
+    if is_a(data, "datasets", "DatasetDict") or is_a(data, "datasets", "IterableDatasetDict"):
         return f"the {role}DatasetDict", lambda: _dataset_parts(data)
     name = f"the {role}{type(data).__name__}"
     if is_a(data, "pandas", "Series"):
         return name, lambda: table_of(r._replace(place=i) for i, r in zip(data.index, _items(name, data)))
     if isinstance(data, Mapping):
-        lengths = {len(column) if isinstance(column, Sequence | np.ndarray) else None for column in data.values()}
-        if len(lengths) != 1 or None in lengths or any(isinstance(column, str) for column in data.values()):
+        if not all(map(_is_column, data.values())) or len(set(map(len, data.values()))) != 1:
             raise HanError("A dict must hold columns: lists of one length. For a single row, put the dict in a list.")
+        indexes = [column.index for column in data.values() if is_a(column, "pandas", "Series")]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise HanError("The dict's Series have different indexes, so its rows are unclear. Make it a DataFrame.")
         return name, lambda: table_of(_items(name, (dict(zip(data, row)) for row in zip(*data.values()))))
     if not isinstance(data, Iterable) or isinstance(data, bytes | Doc):
         raise HanError(f"Cannot read rows from a {type(data).__name__}. Give a path, a DataFrame or a list.")
@@ -46,6 +50,27 @@ def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
         spool = _Spool(_items(name, data))
         return name, lambda: table_of(iter(spool))
     return name, lambda: table_of(_items(name, data))
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, Sized) and isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def rows_by_label(data: Mapping[Any, Any], options: ReadOptions) -> Any:
+    """(text, label) pairs, if this is a dict from each label to its texts rather than one of columns."""
+    lists = list(data.values())
+    if options.text_column or options.label_column or not all(_is_column(own) for own in lists):
+        return data
+    if not lists or not all(isinstance(text, str) for own in lists for text in own):
+        return data
+    if len(set(map(len, lists))) == 1:  # A column of labels has a known name, or repeats itself.
+        is_named = text_names(list(data), options) and label_names(list(data), options)
+        if is_named or any(2 * len(set(own)) <= len(own) for own in lists):
+            return data
+        warn("The dict's keys are read as labels, each with its texts. If they are columns, give `text_column=`.")
+    elif "text" in data:
+        return data
+    return [(text, label) for label, own in data.items() for text in own]
 
 
 def _numbered(rows: Iterable[dict[str, Any]]) -> Iterator[Row]:
@@ -74,7 +99,7 @@ def _dataset(dataset: Any) -> Table:
 
 
 def _dataset_parts(datasets: Any) -> Table:
-    tables = {PART_NAMES[name]: _dataset(own) for name, own in datasets.items() if name in PART_NAMES}
+    tables = {PART_NAMES[name]: open_values(own, "")[1]() for name, own in datasets.items() if name in PART_NAMES}
     if not tables:
         raise HanError(f"The DatasetDict has no train, validation or test part. Give one of its own: {list(datasets)}.")
     rows = (row._replace(part=part) for part, table in tables.items() for row in table.rows)

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from ..errors import HanError
 from .options import ReadOptions
-from .schema import label_names, text_names
+from .schema import label_names, plain, text_names
 from .tables import SAMPLE_ROWS, Row, Table, locate
 
 Cells = Sequence[Any]
@@ -68,6 +68,24 @@ def unique_names(header: Iterable[Any]) -> list[str]:
     return list(names)
 
 
+def _survey_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[list[str], int] | None:
+    """The names and the number of header rows, if they are a survey tool's.
+
+    Qualtrics has codes, then questions, and in CSV then ImportIds. SurveyMonkey has questions, then their options.
+    A column goes by its first name, unless the user asks for the second.
+    """
+    first, second, third = ([str(cell).strip() for cell in cells] for cells in [*sample[:3], [], []][:3])
+    pairs = list(zip_longest(first, second, fillvalue=""))
+    import_ids = [any(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in row) for row in (second, third)]
+    is_qualtrics = any(plain(a) == plain(b) in ("responseid", "startdate", "recordeddate") for a, b in pairs)
+    is_monkey = any(second) and any(plain(a) == "respondentid" and not b for a, b in pairs)
+    if not (any(import_ids) or is_qualtrics or is_monkey):
+        return None
+    asked = options.keywords()
+    wanted = set(map(plain, [*asked.get("text_column", ()), *asked.get("label_column", ())]))
+    return [b if not a or plain(b) in wanted and plain(a) not in wanted else a for a, b in pairs], 2 + import_ids[1]
+
+
 def to_table(
     path: Path, rows: Iterator[tuple[int, Cells]], options: ReadOptions, names: list[str] | None = None
 ) -> Table:
@@ -82,6 +100,8 @@ def to_table(
     remembered = options.remembered and options.remembered.no_header and not known_names(cells[at], options)
     if names or options.no_header or remembered:
         header, body = names or [""] * width, sample
+    elif survey := _survey_header(cells, options):
+        header, body = survey[0][:width], sample[survey[1] :]
     else:
         header, body = [str(cell).strip() for cell in cells[at]][:width], sample[at + 1 :]
     columns = unique_names(header)
@@ -91,7 +111,8 @@ def to_table(
             if count_filled(row[len(columns) :]):
                 raise HanError(
                     f"{locate(path, number)} has more cells than the {len(columns)} columns {columns[:20]}. "
-                    "Put quotes around any text that holds the separator, and give every column a name."
+                    "Put quotes around any text that holds the separator, and give every column a name. "
+                    "If something else parts the columns, name it with `separator=`."
                 )
             if row or len(columns) == 1:  # With one column, an empty line is an empty answer.
                 yield Row(number, dict(zip(columns, [*row, *[""] * (len(columns) - len(row))])))

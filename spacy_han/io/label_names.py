@@ -33,12 +33,17 @@ def read_label_names(given: Any, encoding: str | None) -> dict[str, str]:
     return names
 
 
+def _has_an_object_a_line(text: str) -> bool:
+    return bool(re.match(r"\s*\{.*\}\s*\n\s*\{", text))
+
+
 def _read(path: Path, options: ReadOptions) -> Any:
     if not path.is_file():
         raise HanError(f"{path} does not exist. Check `label_names=`.")
-    if suffix(path) == ".json":
-        found = parse_json(path, 1, "".join(read_lines(path, "utf-8")))
-        return found.get("id2label", found) if isinstance(found, dict) else found if isinstance(found, list) else []
+    if suffix(path) == ".json" and not _has_an_object_a_line(text := "".join(read_lines(path, "utf-8"))):
+        found = parse_json(path, 1, text)
+        if not isinstance(found, list) or not all(isinstance(item, dict) for item in found):
+            return found.get("id2label", found) if isinstance(found, dict) else found if isinstance(found, list) else []
     rows = [list(map(spelling, row.fields.values())) for row in read_table(path, options, labelled=True).rows]
     rows = [[cell for cell in row if cell] for row in rows if any(row)]
     if rows and rows[0][0].lower() in ("code", "id", "label", "index", "name", "class", "value", "key"):

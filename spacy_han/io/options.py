@@ -15,8 +15,13 @@ class ReadOptions:
     sheet: str | None = None
     no_header: bool = False
     label_names: dict[str, str] = field(default_factory=dict)
+    separator: str | None = None
     multi_label: bool = False
     """Whether the task is known to be multi-label."""
+    level_separator: str | None = None
+    """Of labels that are known to form a tree."""
+    may_be_empty: bool = False
+    """Whether a header with no rows is data."""
     class_codes: bool = False
     """Whether to keep the codes of a file that has its own class names, as release 0.1 did."""
     remembered: "ReadOptions | None" = None
@@ -33,10 +38,11 @@ class ReadOptions:
         sheet: str | None = None,
         no_header: bool = False,
         label_names: Any = None,
+        separator: str | None = None,
     ) -> "ReadOptions":
         """From the keywords of the public functions, once `read_options` has read any file of names."""
-        names = label_names or {}
-        return cls(_names(text_column), _names(label_column), label_separator, encoding, sheet, no_header, names)
+        columns, separator = (_names(text_column), _names(label_column)), "\t" if separator == r"\t" else separator
+        return cls(*columns, label_separator, encoding, sheet, no_header, label_names or {}, separator)
 
     def keywords(self) -> dict[str, Any]:
         """The options that were given or are remembered, as `of` takes them."""

@@ -10,7 +10,7 @@ from spacy.tokens import Doc
 
 from ..errors import HanError
 from ..labels.cells import LabelReader, vote
-from ..labels.spelling import Labels, spelling
+from ..labels.spelling import ErrorCell, Labels, spelling
 from .exports import adapt
 from .opening import NOT_TEXT
 from .options import ReadOptions
@@ -41,6 +41,12 @@ class Record(NamedTuple):
         return locate(self.source.name, self.row.place)
 
     @property
+    def as_written(self) -> str:
+        """Its text, even if that is only whitespace."""
+        cell = self.text or self.row.fields.get(self.source.schema.text[0])
+        return cell if isinstance(cell, str) and (self.text or cell.isspace()) else ""
+
+    @property
     def complete(self) -> bool:
         """Whether the labels that the row leaves out are false, rather than unknown. It needs a whole pass first."""
         return self.is_complete or not self.source.has_zeros
@@ -69,14 +75,16 @@ class Source:
 
     def _open(self) -> tuple[Table, list[Row]]:
         def sampled(table: Table) -> tuple[Table, list[Row]]:
-            if not (sample := list(islice(table.rows, SAMPLE_ROWS))):
+            if not (sample := list(islice(table.rows, SAMPLE_ROWS))) and not (
+                self.options.may_be_empty and table.columns
+            ):
                 raise NoRows(
                     f"There are no rows of data in {self.name}. Check that it is the right one, and is not empty."
                 )
             return table._replace(rows=chain(sample, table.rows)), sample
 
         table, sample = sampled(self._read())
-        return sampled(adapt(self.name, table, sample, self.options, labelled=self.labelled))
+        return sampled(adapt(self.name, table, sample, self.options, labelled=self.labelled) if sample else table)
 
     def _label_reader(self, sample: list[Row]) -> LabelReader:
         options, own = self.options, self.table.class_names.get("".join(self.schema.labels), [])
@@ -84,14 +92,12 @@ class Source:
             {"-1": ""} | {str(i): str(i) if options.class_codes else name for i, name in enumerate(own)} if own else {}
         )
         names = stored | (options.remembered or options).label_names | options.label_names
-        cells = list(map(self._label_cell, sample)) if self.labelled else []
+        cells = list(map(self._label_cell, sample)) if self.labelled and self.schema.layout != "levels" else []
         return LabelReader(cells, options.label_separator, names, strict=bool(options.label_names))
 
     def _label_cell(self, row: Row) -> Any:
-        names = self.schema.labels
-        if row.answer is not None:
-            return row.answer
-        return row.fields.get(names[0]) if len(names) == 1 else {name: row.fields.get(name) for name in names}
+        cell = self.schema.label_cell(row.fields) if row.answer is None else row.answer
+        return [] if self.table.blank_is_none and self.options.multi_label and not spelling(cell) else cell
 
     def __iter__(self) -> Iterator[Record]:
         rows, self._unread = self._unread or self._open()[0].rows, None
@@ -138,7 +144,9 @@ class Source:
         cells = [row.fields.get(name) for name in self.schema.text]
         if any(isinstance(cell, list | tuple | dict | bytes) for cell in cells):
             raise ValueError("the text is a list, an object or raw bytes. Give one string")
-        texts = (cell if isinstance(cell, str) else spelling(cell) for cell in cells)
+        texts = (
+            cell if isinstance(cell, str) and not isinstance(cell, ErrorCell) else spelling(cell) for cell in cells
+        )
         # A blank line between columns makes a title its own sentence.
         text = "\n\n".join(text for text in texts if text and not text.isspace())
         if len(text) > MAX_CHARACTERS:

@@ -88,7 +88,8 @@ class Results:
             count += len(batch)
             return list(map(self._row, batch))
 
-        writer.survey([self.sample])
+        header = self.data.sources[0].table.columns  # A table may have no rows.
+        writer.survey([dict.fromkeys(map(self._renamed(header).get, header, header)), self.sample])
         with locked(output, f"Another process is writing {output}. Wait, or give another name."):  # noqa: SIM117
             with replacing(output) as draft:
                 writer.write(draft, map(rows, batches))

@@ -2,13 +2,15 @@
 
 import io
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ..errors import HanError
+from ..labels.spelling import ErrorCell
 from .grids import find_header, known_names, to_table
 from .opening import check_expansion, open_binary
 from .options import ReadOptions
@@ -42,12 +44,31 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
         return Table([], iter([]))
     if len(best) != 1:
         raise HanError(f"It is unclear which sheet of {path} to read. Give `sheet=`, one of: {book.sheet_names}.")
-    rows = sheets[best[0]]
+    rows: list[Any] = sheets[best[0]]
+    for row, column, error in _error_cells(content, best[0]):
+        rows[row][column] = error
     # The empty columns at the left are a margin.
     margin = min(next((i for i, cell in enumerate(row) if cell != ""), len(row)) for row in rows)
     # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.
     whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row[margin:]] for row in rows)
     return to_table(path, enumerate(whole, 1), options)
+
+
+def _error_cells(content: io.BytesIO, sheet: str) -> Iterator[tuple[int, int, ErrorCell]]:
+    """calamine reads them as empty. openpyxl is far slower, so it reads only an xlsx that has some."""
+    if not zipfile.is_zipfile(content):
+        return
+    with zipfile.ZipFile(content) as archive:
+        sheets = (archive.open(name) for name in archive.namelist() if "worksheets/" in name)
+        if not any(b't="e"' in chunk for file in sheets for chunk in _whole_tags(file)):
+            return
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # About styles and the like, which are not read.
+        own = openpyxl.load_workbook(content, read_only=True, data_only=True)[sheet]
+        own.reset_dimensions()
+        found = [cell for row in own.iter_rows() for cell in row if cell.data_type == "e"]
+    yield from ((cell.row - 1, cell.column - 1, ErrorCell(cell.value)) for cell in found if cell.value)
 
 
 def _check_size(path: Path, content: io.BytesIO) -> None:

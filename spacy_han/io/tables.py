@@ -1,6 +1,6 @@
 """What every format is read into."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +47,14 @@ class Table(NamedTuple):
     """Whether a first row of cells was taken for the columns' names."""
     one_row_an_answer: bool = False
     """Whether rows with one text are several answers about it."""
+    blank_is_none: bool = False
+    """Whether, in a multi-label task, a row with no label says that none applies."""
+    rivals: Sequence[str] = ()
+    """Other columns than `label` that could hold the labels."""
+    level_separator: str | None = None
+    """Where the format says that the labels form a tree."""
+    advice: str = ""
+    """What else to try if the columns are not found."""
 
 
 def table_of(rows: Iterator[Row]) -> Table:

@@ -1,17 +1,26 @@
 """Files of word vectors, as word2vec and GloVe write them."""
 
+import io
 import re
+import struct
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import HanError, warn
-from .opening import open_binary, read_lines
+from ..errors import HanError, require_gensim, warn
+from .opening import MAX_LINE, open_binary
+
+_FASTTEXT_SIGNATURE = (793712314).to_bytes(4, "little")
 
 
 def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     """A line with the count and the width; then each word, a space, and its 32-bit floats."""
     with open_binary(path) as file:
+        if file.read(4) == _FASTTEXT_SIGNATURE:
+            return _read_fasttext(path)
+        file.seek(0)
         header, data = re.fullmatch(rb"(\d+) (\d{1,6})\s+", file.readline(40)), file.read()
     count, width = map(int, header.groups()) if header else (0, 0)
     rows: dict[str, np.ndarray] = {}
@@ -21,15 +30,27 @@ def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         rows.setdefault(word, np.frombuffer(data, "<f4", width, space + 1))
         end, found = space + 1 + 4 * width, found + 1
     if not rows or found < count or data[end:].strip():
-        raise HanError(f"{path} is not a whole word2vec binary file. For fastText, use its .vec file.")
+        raise HanError(f"{path} is not a whole word2vec binary file. Fetch it again.")
     return list(rows), np.stack(list(rows.values()))
+
+
+def _read_fasttext(path: Path) -> tuple[list[str], np.ndarray]:
+    """Each word's vector, with its subwords' added in."""
+    require_gensim(f"Reading fastText's {path.name}")
+    from gensim.models.fasttext import load_facebook_vectors
+
+    try:
+        keyed = load_facebook_vectors(str(path.resolve()))
+    except (AssertionError, ValueError, EOFError, NotImplementedError, struct.error) as error:
+        raise HanError(f"{path} is cut short, or is no model of word vectors. Use its .vec file. ({error})") from error
+    return keyed.index_to_key, keyed.vectors
 
 
 def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     """word2vec's text format or GloVe's, whose words can hold spaces."""
     rows: dict[str, np.ndarray] = {}
     width, count, promised, line = 0, 0, None, ""
-    for number, line in enumerate(read_lines(path, "utf-8"), 1):
+    for number, line in enumerate(_lines(path), 1):
         parts = line.rstrip().replace("\t", " ").split(" ")
         if number == 1 and len(parts) == 2 and all(map(str.isdecimal, parts)):
             promised, width = map(int, parts)
@@ -60,6 +81,12 @@ def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     if not line.endswith("\n") and line.strip():
         warn(f"{path} does not end with a line break, so it may be cut short within line {number:,}. Check its size.")
     return list(rows), np.stack(list(rows.values()))
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """word2vec cuts a long word after so many bytes, which can be within a character."""
+    with open_binary(path) as file:
+        yield from iter(partial(io.TextIOWrapper(file, "utf-8-sig", "replace").readline, MAX_LINE), "")
 
 
 def _is_number(text: str) -> bool:

@@ -51,6 +51,8 @@ class LabelReader:
         """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
         if isinstance(cell, str) and (_OBJECT.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
             cell = _read_object(cell.strip())
+        if isinstance(cell, dict) and (name := _named(cell)) is not cell:
+            cell = name
         if isinstance(cell, dict):
             # A converted corpus has the names already, and they may look like codes.
             is_named = not self.strict and self.names and set(cell) <= set(self.names.values())
@@ -62,7 +64,7 @@ class LabelReader:
         if (items := self._split(cell)) is None:
             return ({name: 1.0}, True) if (name := self._name(cell)) else None
         if any(isinstance(item, list | tuple | dict) for item in items):
-            raise ValueError("a list of labels holds another list or object. Give plain names")
+            raise ValueError("a list of labels holds another list or object. Give names, or objects with a name")
         if self.are_flags and items:
             return self._flags(items), True
         return dict.fromkeys(filter(None, map(self._name, items)), 1.0), True
@@ -103,8 +105,10 @@ class LabelReader:
 
     def _items(self, cell: Any) -> list[Any] | None:
         """Of a list, or of one that Python, NumPy or a person wrote into a cell."""
+        if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*\{.*\}\s*\]\s*", cell, re.DOTALL):
+            cell = _read_object(cell.strip())
         if isinstance(cell, list | tuple | set):
-            return list(cell)
+            return list(map(_named, cell))
         match = isinstance(cell, str) and not self.are_ranges and _LIST.fullmatch(cell.strip())
         if not match or _OBJECT.fullmatch(cell.strip()):
             return None
@@ -125,6 +129,12 @@ class LabelReader:
                 item.split(self.separator) if self.separator and "'" not in rest and '"' not in rest else [item]
             )
         ]
+
+
+def _named(item: Any) -> Any:
+    """Issue trackers give a label as an object with a name. In `cats`, a label called "name" has a number."""
+    name = item.get("name") if isinstance(item, dict) else None
+    return name if isinstance(name, str) and name and as_probability(name) is None else item
 
 
 def _are_ranges(cells: set[str]) -> bool:

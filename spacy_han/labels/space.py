@@ -1,12 +1,28 @@
 """What a model's labels are, and so what its logits and its truths mean."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, repeat
+from typing import NamedTuple
 
 import numpy as np
 
+from .rules import Rules
+from .spelling import as_numbers
+
 Decision = str | list[str] | None
+OUT_OF_SCOPE = -1.0
+"""Every target of a row that belongs to no label. No decision equals it."""
+
+
+class Level(NamedTuple):
+    """A tree, cut at one depth. A leaf above the cut is a node of its own."""
+
+    nodes: list[str]
+    members: np.ndarray
+    """[labels, nodes] 1 where a leaf is under a node."""
 
 
 @dataclass(frozen=True)
@@ -16,9 +32,51 @@ class LabelSpace:
     names: tuple[str, ...]
     exclusive: bool
     """Whether exactly one label is true of a text."""
+    rules: Rules = Rules()
+    threshold: float = 0.5
+    """The score from which one of several labels is chosen."""
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def numbers(self) -> np.ndarray | None:
+        """[labels] If all are ratings."""
+        return np.array(found) if self.exclusive and (found := as_numbers(self.names)) else None
+
+    @cached_property
+    def parents(self) -> list[Level]:
+        """A tree's levels above the leaves, from the deepest to the top."""
+        separator, paths, levels = self.rules.level_separator, list(map(self.rules.path, self.names)), []
+        for depth in range(max(map(len, paths), default=0) - 1, 0, -1):
+            nodes: dict[tuple[str, ...], str] = {}
+            for name, path in zip(self.names, paths):
+                nodes.setdefault(path[:depth], str(separator).join(name.split(separator)[:depth]).strip())
+            places = {path: i for i, path in enumerate(nodes)}
+            levels.append(Level(list(nodes.values()), np.eye(len(nodes))[[places[path[:depth]] for path in paths]]))
+        return levels
+
+    @cached_property
+    def _leaves(self) -> dict[tuple[str, ...], list[str]]:
+        under = defaultdict(list)
+        for name, path in zip(self.names, map(self.rules.path, self.names)):
+            for depth in range(1, len(path)):
+                under[path[:depth]].append(name)
+        return dict(under) | {self.rules.path(name): [name] for name in self.names}
+
+    def leaves_of(self, label: str) -> list[str]:
+        """Empty for a label that is neither a leaf nor a parent."""
+        return self._leaves.get(self.rules.path(label), [])
+
+    def to_leaves(self, cats: Mapping[str, float]) -> Mapping[str, float]:
+        """A parent's share goes to its leaves in equal parts."""
+        if not self.parents:
+            return cats
+        shares: dict[str, float] = defaultdict(float)
+        for label, value in cats.items():
+            for leaf in (leaves := self.leaves_of(label) or [label]):
+                shares[leaf] += value / len(leaves)
+        return shares
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         if not self.exclusive:
@@ -27,28 +85,70 @@ class LabelSpace:
         return masses / masses.sum(1, keepdims=True)
 
     def targets(self, cats: Iterable[Mapping[str, float]]) -> np.ndarray:
-        missing = 0 if self.exclusive else np.nan
-        rows = [np.array(list(map(own.get, self.names, repeat(missing))), np.float32) for own in cats]
-        return np.array(rows, dtype=np.float32).reshape(-1, len(self))
+        missing, outside = 0 if self.exclusive else np.nan, self.rules.out_of_scope
+
+        def row(own: Mapping[str, float]) -> np.ndarray:
+            if outside and any(value >= 0.5 and self.rules.is_out_of_scope(label) for label, value in own.items()):
+                return np.full(len(self), OUT_OF_SCOPE, np.float32)
+            return np.array(list(map(self.to_leaves(own).get, self.names, repeat(missing))), np.float32)
+
+        return np.array(list(map(row, cats)), dtype=np.float32).reshape(-1, len(self))
+
+    def are_outside(self, targets: np.ndarray) -> np.ndarray:
+        return targets[:, 0] == OUT_OF_SCOPE
+
+    def are_parents(self, targets: np.ndarray) -> np.ndarray:
+        """[documents] Whether a row is labelled only with a parent, so that its leaves have equal targets."""
+        true = targets > 0
+        return bool(self.parents) & (true.sum(1) > 1) & (true == (targets == targets.max(1, keepdims=True))).all(1)
+
+    def are_exact(self, targets: np.ndarray) -> np.ndarray:
+        return ~self.are_outside(targets) & ~self.are_parents(targets)
 
     def to_hard_labels(self, targets: np.ndarray) -> np.ndarray:
-        """Soft targets as 0 and 1."""
-        return np.where(np.isnan(targets), np.nan, self.predict(targets) & (targets > 0))
+        """Soft targets as 0 and 1. All of a parent's leaves get 1."""
+        best = self._one_hot(targets.argmax(1)) if self.exclusive else targets >= 0.5
+        hard = (best | self.are_parents(targets)[:, None]) & (targets > 0)
+        return np.where(np.isnan(targets) | (targets == OUT_OF_SCOPE), targets, hard)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        """True for the labels that the scores speak for."""
-        return np.arange(len(self)) == scores.argmax(1)[:, None] if self.exclusive else scores >= 0.5
+        """True for the labels that the scores speak for. The median has the least absolute error."""
+        if not self.exclusive:
+            return scores >= self.threshold
+        if self.rules.metric != "mae" or self.numbers is None:
+            return self._one_hot(scores.argmax(1))
+        order = np.argsort(self.numbers, kind="stable")
+        return self._one_hot(order[(scores[:, order].cumsum(1) >= 0.5).argmax(1)])
+
+    def _one_hot(self, indexes: np.ndarray) -> np.ndarray:
+        return np.arange(len(self)) == indexes[:, None]
+
+    def options(self, scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+        """The best decision at each level from the leaves up, its probability, and how many it was chosen among."""
+        chosen = self.predict(scores.astype(np.float32))
+        sure = (scores * chosen).sum(1) if self.exclusive else np.where(chosen, scores, 1 - scores).prod(1)
+        yield chosen, sure, len(self)
+        for nodes, members in self.parents:
+            sums = scores @ members
+            yield members.T[sums.argmax(1)] > 0, sums.max(1).clip(max=1), len(nodes)
 
     def are_right(self, chosen: np.ndarray, truths: np.ndarray) -> np.ndarray:
-        """[documents] Whether every label that is known is chosen rightly."""
+        """[documents] Whether every label that is known is chosen rightly. A parent is right if it holds the truth."""
+        if self.parents:
+            return (chosen >= truths).all(1) & ~self.are_outside(truths)
         return ((chosen == truths) | np.isnan(truths)).all(1)
 
     def to_decisions(self, chosen: np.ndarray, decided: Iterable[bool]) -> list[Decision]:
-        if self.exclusive:
-            return [self.names[i] if on else None for i, on in zip(chosen.argmax(1).tolist(), decided)]
-        return [list(compress(self.names, row)) if on else None for row, on in zip(chosen.tolist(), decided)]
+        if not self.exclusive:
+            return [list(compress(self.names, row)) if on else None for row, on in zip(chosen.tolist(), decided)]
+        firsts, sizes = chosen.argmax(1), chosen.sum(1)
+        names = np.array(self.names, dtype=object)[firsts]
+        for nodes, members in reversed(self.parents):  # Of nodes with the same leaves, the deepest stands.
+            own = members.argmax(1)[firsts]
+            names = np.where((sizes > 1) & (members.sum(0)[own] == sizes), np.array(nodes, dtype=object)[own], names)
+        return [name if on else None for name, on in zip(names.tolist(), decided)]
 
     def to_chosen(self, decisions: Iterable[Decision]) -> np.ndarray:
         """The inverse of `to_decisions`."""
         cats = (dict.fromkeys([one] if isinstance(one, str) else one or (), 1.0) for one in decisions)
-        return self.targets(cats) == 1
+        return self.targets(cats) > 0

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,9 +15,13 @@ _WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:\.0*|,00?)")
 _FLAGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
 
 
+class ErrorCell(str):
+    """A workbook's #N/A or the like. It is written back as it is, but read as empty."""
+
+
 def spelling(value: Any) -> str:
     """Without stray spaces or a whole number's decimals. Empty for a missing value."""
-    if value is None or isinstance(value, float) and math.isnan(value):
+    if value is None or isinstance(value, ErrorCell) or isinstance(value, float) and math.isnan(value):
         return ""
     text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", str(value))).split())
     whole = _WHOLE_NUMBER.fullmatch(text)
@@ -68,11 +72,11 @@ def merge_labels(labels: Labels, rename: Callable[[str], str]) -> Labels:
     return {rename(label): value for label, value in sorted(labels.items(), key=lambda pair: pair[1])}
 
 
-def common_spellings(counts: Counter[str]) -> dict[str, str]:
+def common_spellings(counts: Counter[str], key: Callable[[str], Hashable] = label_key) -> dict[str, str]:
     """Each spelling's class, which goes by its most frequent spelling."""
     classes = defaultdict(list)
     for label, _ in counts.most_common():
-        classes[label_key(label)].append(label)
+        classes[key(label)].append(label)
     return {label: spellings[0] for spellings in classes.values() for label in spellings}
 
 
@@ -84,3 +88,7 @@ def as_numbers(labels: Iterable[str]) -> list[float] | None:
 def sort_labels(labels: Iterable[str]) -> list[str]:
     labels = sorted(set(labels))
     return sorted(labels, key=float) if as_numbers(labels) else labels
+
+
+def list_labels(labels: Sequence[str], most: int = 10) -> str:
+    return ", ".join(labels[:most]) + f" and {len(labels) - most:,} more" * (len(labels) > most)

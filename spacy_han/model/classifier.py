@@ -1,7 +1,8 @@
 """Branches, mixed into one set of logits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,11 @@ from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
 from .protocols import Attention, Batch, Branch, BranchSettings, PartSettings, Setup
 from .vocabulary import Vocabulary
+
+
+class ReadingState(NamedTuple):
+    reading: dict[str, Any] | None = None
+    """The options that its training data was read with. A pipeline's meta has room for only one classifier's."""
 
 
 class ClassifierSettings(Validated):
@@ -52,6 +58,7 @@ class ClassifierSettings(Validated):
 
     def create(self, setup: Setup, labels: int) -> "Classifier":
         vocabulary = Vocabulary(labels)
+        vocabulary.put(ReadingState(setup.corpus.reading if setup.corpus else None))
         return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
 
     def load(self, vocabulary: Vocabulary) -> "Classifier":
@@ -88,7 +95,9 @@ class Classifier(nn.Module):
             for name, module in branch.modules.items():
                 self.add_module(name, module)
         prior = np.array([branch.prior_weight for branch in branches]) / sum(one.prior_weight for one in branches)
-        self.calibration = Calibration(prior, prior.astype(np.float32), np.zeros(vocabulary.labels, np.float32))
+        cheap = next((i for i, branch in enumerate(branches) if branch.is_cheap), None)
+        offsets = np.zeros(vocabulary.labels, np.float32)
+        self.calibration = Calibration(prior, prior.astype(np.float32), offsets, cheap=cheap)
         self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
 
     @property
@@ -143,6 +152,21 @@ class Classifier(nn.Module):
         with self.running(len(tokens)):
             return self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode())
 
+    @torch.no_grad()
+    def run_some(self, tokens: Tokens, indexes: Iterable[int]) -> Prediction:
+        """As `read_and_run`, with zeros for the other branches."""
+        batch, shape = Batch((), tokens.documents, ()), (len(tokens.documents), len(self.branches))
+        found = Prediction(np.zeros((*shape, self.vocabulary.labels), np.float32), np.zeros(shape))
+        with self.running(len(tokens)):
+            for i in indexes:
+                branch = self.branches[i]
+                logits, _, familiarity = branch.forward(branch.embed(branch.read(tokens), batch, Mode()), Mode())
+                found.logits[:, i], found.familiarity[:, i] = (
+                    logits.cpu().numpy(),
+                    0 if familiarity is None else familiarity,
+                )
+        return found
+
     def mixed(self, logits: Tensor) -> Tensor:
         """`Calibration.mixed`, with a gradient."""
         mix, offsets = (to_device(array, logits.device) for array in (self.calibration.mix, self.calibration.offsets))
@@ -173,6 +197,8 @@ class Classifier(nn.Module):
     def resume_on(self, setup: Setup) -> None:
         """Prepare a trained classifier, which already has any new labels, to learn from `setup`'s corpus."""
         assert setup.corpus is not None
+        self.vocabulary.put(ReadingState(setup.corpus.reading))
+        self.calibration = replace(self.calibration, shortcut=None)
         self.add_words(setup.corpus.batches)
         self.open_vocabulary = False
         for branch in self.branches:

@@ -8,10 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError
 
-from ..errors import HanError
+from ..errors import HanError, warn
+from ..nn.sentence_encoder import weighted_mask
 
 _POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "lasttoken"}
+# The default encoders, as they were measured. Their makers can change a branch at any time.
+_REVISIONS = {
+    "intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+}
+_ANOTHER = "Choose an encoder of BERT's kind that has a fast tokenizer."
 
 
 class Usage(NamedTuple):
@@ -41,49 +50,77 @@ def _loading(name: str) -> Iterator[None]:
     try:
         with _quiet():
             yield
-    except (OSError, ValueError) as error:
+    except HanError:
+        raise
+    except (ImportError, RuntimeError, TypeError) as error:  # A tokenizer's own library, or weights of other shapes.
+        raise HanError(f"The encoder '{name}' cannot be used. {_ANOTHER} ({_first_line(error)})") from error
+    except (OSError, ValueError, SafetensorError) as error:
         raise HanError(
             f"Cannot load the encoder '{name}'. Check its name and your connection to huggingface.co, or download "
-            f"it elsewhere and give its folder. ({str(error).splitlines()[0]})"
+            f"it elsewhere and give its folder. ({_first_line(error)})"
         ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def check_available(name: str) -> None:
     from transformers import AutoConfig
 
     with _loading(name):
-        AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False, revision=_REVISIONS.get(name))
+    if config.is_encoder_decoder or config.model_type == "dpr":
+        raise HanError(f"'{name}' is a {config.model_type} model, which is no plain encoder. {_ANOTHER}")
 
 
 def download(name: str) -> Encoder:
     from transformers import AutoModel, AutoTokenizer
 
+    check_available(name)
+    settings: dict[str, Any] = {"trust_remote_code": False, "revision": _REVISIONS.get(name)}
     with _loading(name):
-        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model = AutoModel.from_pretrained(name, trust_remote_code=False).float()
+        tokenizer: Any = AutoTokenizer.from_pretrained(name, **settings)
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise HanError(f"'{name}' has a {type(tokenizer).__name__}, which a model file cannot hold. {_ANOTHER}")
+        # With no files to read, transformers makes a tokenizer of the special tokens alone.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+            raise HanError(f"'{name}' has no tokenizer files, so every word would be unknown. Save its tokenizer too.")
+        model, report = AutoModel.from_pretrained(name, output_loading_info=True, **settings)
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+            raise HanError(
+                f"The checkpoint of '{name}' lacks {len(missing)} of its weights, such as {missing[0]}, "
+                "which would be random. Download or save it again."
+            )
         longest = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512))
         usage = _read_usage(name, longest)
     model.config.name_or_path = ""  # It can be a folder on the trainer's machine.
     config = model.config.to_json_string(use_diff=False)
-    return Encoder(model, config, tokenizer.backend_tokenizer.to_str(), longest, usage)
+    return Encoder(model.float(), config, tokenizer.backend_tokenizer.to_str(), longest, usage)
 
 
 def _read_usage(name: str, longest: int) -> Usage:
     modules = _read_json(name, "modules.json")
     folder = next((module["path"] for module in modules if module["type"].endswith("Pooling")), None)
     pooling = _read_json(name, f"{folder}/config.json") if folder else {}
-    switched_on = (mode for key, mode in _POOLINGS.items() if pooling.get(f"pooling_mode_{key}"))
-    mode = pooling.get("pooling_mode") or next(switched_on, "mean")
+    switched_on = (key[len("pooling_mode_") :] for key, on in pooling.items() if key.startswith("pooling_mode_") and on)
+    named = pooling.get("pooling_mode") or [_POOLINGS.get(key, key) for key in switched_on] or "mean"
+    modes = [named] if isinstance(named, str) else named
+    mode = next((one for one in _POOLINGS.values() if one in modes), "mean")
+    if modes != [mode]:
+        warn(f"'{name}' pools by {' and '.join(modes)}, which spacy-han does not have. It uses {mode} pooling.")
     model, general = (
         _read_json(name, "sentence_bert_config.json"),
         _read_json(name, "config_sentence_transformers.json"),
     )
     prompts = {key.lower(): text for key, text in (general.get("prompts") or {}).items()}
     # The E5 models give their prompt only in their README.
-    e5 = "query: " if re.search(r"(^|[-_])e5([-_]|$)", Path(name).name.lower()) else ""
+    folders = Path(name).resolve().parts if Path(name).is_dir() else Path(name).parts
+    own_name = folders[-3] if folders[-2:-1] == ("snapshots",) else folders[-1]  # The hub's cache names it higher up.
+    e5 = "query: " if re.search(r"(^|[-_])e5([-_]|$)", own_name.lower()) else ""
     return Usage(
         prompts.get(str(general.get("default_prompt_name")).lower()) or prompts.get("classification") or e5,
-        mode if mode in _POOLINGS.values() else "mean",
+        mode,
         pooling.get("include_prompt", True),
         model.get("do_lower_case", False),
         min(longest, model.get("max_seq_length") or longest),
@@ -92,26 +129,43 @@ def _read_usage(name: str, longest: int) -> Usage:
 
 def _read_json(name: str, file: str) -> Any:
     """Empty if the encoder has no such file."""
-    from huggingface_hub import hf_hub_download
+    path = Path(name, file) if Path(name).is_dir() else _fetch(name, file)
+    return json.loads(path.read_text("utf-8")) if path and path.exists() else {}
+
+
+def _fetch(name: str, file: str) -> Path | None:
+    """Offline, a file that is not cached may still exist. So a server's answer that it does not is remembered."""
+    from huggingface_hub import cached_assets_path, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 
+    revision = _REVISIONS.get(name)
     try:
-        path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
-        return json.loads(path.read_text("utf-8"))
-    except (FileNotFoundError, EntryNotFoundError):
-        return {}
+        return Path(hf_hub_download(name, file, revision=revision))
+    except EntryNotFoundError as error:
+        if try_to_load_from_cache(name, file, revision=revision):  # The hub's own note that there is none.
+            return None
+        absent = cached_assets_path("spacy-han", name, "absent") / file.replace("/", "--")
+        if any(getattr(getattr(one, "response", None), "status_code", 0) == 404 for one in (error, error.__cause__)):
+            absent.touch()
+        if absent.exists():
+            return None
+        raise HanError(
+            f"{file} of '{name}' is not cached and cannot be fetched, so it is unknown how to use the encoder. "
+            "Connect once, or download all its files elsewhere and give their folder."
+        ) from error
 
 
-def takes_weighted_mask(model: Any) -> bool:
-    """Whether the model accepts a mask that is added to its attention scores. BERT and most of its kin do."""
-    ids = torch.tensor([[5, 6, 7]])
+@torch.no_grad()
+def takes_weighted_mask(model: Any, window: int) -> bool:
+    """Whether a mask that is added to the attention scores changes nothing else. So it is for most of BERT's kin."""
+    ids = torch.arange(max(3, window - 2))[None] % 3 + 5
     try:
-        with torch.no_grad():
+        with _quiet():
             plain = model.eval()(input_ids=ids).last_hidden_state
-            weighted = model(input_ids=ids, attention_mask=torch.zeros(1, 1, 3, 3)).last_hidden_state
-    except (RuntimeError, ValueError):
+            mask = weighted_mask(model.config, torch.ones(ids.shape))
+            return torch.allclose(plain, model(input_ids=ids, attention_mask=mask).last_hidden_state, atol=1e-3)
+    except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, AssertionError):
         return False
-    return torch.allclose(plain, weighted, atol=1e-3)
 
 
 def build_transformer(config: str) -> Any:

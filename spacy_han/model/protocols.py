@@ -95,6 +95,8 @@ class Branch(ABC):
     loss = staticmethod(cross_entropy)
     prior_weight = 1.0
     """Its part in the mix, against the other branches', until held-out scores say otherwise."""
+    is_cheap = False
+    """Whether it costs so little that `predict(fast=True)` asks it first."""
     path_power = 1
     """Integrated gradients samples the scales t ** path_power, so a higher power looks more closely near 0."""
     solved = False

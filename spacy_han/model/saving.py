@@ -14,7 +14,9 @@ import torch
 from safetensors import SafetensorError
 
 from ..decisions.confidence import Abstention
+from ..decisions.shortcut import Shortcut
 from ..errors import HanError
+from ..labels.rules import Rules
 from .classifier import Classifier, ClassifierSettings
 from .vocabulary import Vocabulary
 
@@ -33,6 +35,8 @@ def to_bytes(classifier: Classifier | None) -> bytes:
             "labels": vocabulary.labels,
             "familiarity": calibration.familiarity,
             "abstention": calibration.abstention and calibration.abstention._asdict(),
+            "rules": calibration.rules._asdict(),
+            "shortcut": calibration.shortcut and calibration.shortcut._asdict(),
         }
         message["arrays"] = safetensors.numpy.save(vocabulary.arrays)
         message["weights"] = safetensors.torch.save(weights)
@@ -54,13 +58,15 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
             classifier = settings.load(
                 Vocabulary(facts.pop("labels"), facts, safetensors.numpy.load(message["arrays"]))
             )
-        abstention = facts.pop("abstention", None)
+        abstention, shortcut = facts.pop("abstention", None), facts.pop("shortcut", None)
         classifier.calibration = replace(
             classifier.calibration,
             mix=weights.pop("mix").numpy().copy(),
             offsets=weights.pop("offsets").numpy().copy(),
             familiarity=facts.pop("familiarity", None),
             abstention=abstention and Abstention(**abstention),
+            rules=Rules(**facts.pop("rules", {})),
+            shortcut=shortcut and Shortcut(**shortcut),
         )
         classifier.load_state_dict(weights)
     except SafetensorError as error:

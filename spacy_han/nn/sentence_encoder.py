@@ -21,6 +21,18 @@ def _save_as_half(module: nn.Module, state: dict[str, Tensor], prefix: str, meta
     state.update({k: v.half() for k, v in state.items() if k.startswith(prefix) and v.is_floating_point()})
 
 
+def weighted_mask(config: Any, weights: Tensor) -> Any:
+    """What to add to the attention scores, for pieces that count by `weights` [windows, pieces]."""
+    length = weights.shape[1]
+    bias = weights.log()[:, None, None, :].expand(-1, 1, length, -1)
+    if "sliding_attention" not in (getattr(config, "layer_types", None) or ()):
+        return bias
+    # A model that is given a whole mask takes it as it is, and so would lose its window.
+    places = torch.arange(length, device=weights.device)
+    is_far = (places[:, None] - places).abs() > config.sliding_window
+    return {"full_attention": bias, "sliding_attention": bias.masked_fill(is_far, torch.finfo(bias.dtype).min)}
+
+
 class FrozenEncoder(nn.Module):
     """Gives each document a vector from each layer in the upper half, and then the encoder's own pooled vector."""
 
@@ -56,18 +68,19 @@ class FrozenEncoder(nn.Module):
                 vectors = self._encode(ids, mask, mask.float())
             else:  # Recomputing a group in the backward pass keeps only one group's activations in memory.
                 weights = (presence[to_device(places, device)] * mask).clamp(min=_ABSENT)
-                bias = weights.log()[:, None, None, :].expand(-1, 1, len(steps), -1)
+                bias = weighted_mask(self.transformer.config, weights)
                 vectors = checkpoint(self._encode, ids, bias, weights, use_reentrant=False)
             weighted = vectors * to_device(shares[group], device)[:, None, None]
             sums = sums.index_add(0, to_device(documents.owners[group], device), weighted)
         return sums
 
-    def _encode(self, ids: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+    def _encode(self, ids: Tensor, mask: Any, weights: Tensor) -> Tensor:
         output = self.transformer(input_ids=ids, attention_mask=mask, output_hidden_states=True)
         lengths, last = (weights > _ABSENT).cumsum(1).argmax(1), output.last_hidden_state
         weights = F.pad(weights[:, self.unpooled :], (self.unpooled, 0))
         weights = weights / weights.sum(1, keepdim=True)
-        means = [torch.einsum("wp,wpd->wd", weights, states) for states in output.hidden_states[-self.upper :]]
+        with torch.autocast("cpu", enabled=False):
+            means = [torch.einsum("wp,wpd->wd", weights, one.float()) for one in output.hidden_states[-self.upper :]]
         if self.pooling == "max":
             own = (last + (weights / weights.amax(1, keepdim=True)).clamp(min=_ABSENT).log()[:, :, None]).amax(1)
         else:

@@ -42,6 +42,36 @@ class SkipGram:
             list(pool.map(lambda *own: _learn(self.vectors, self._outputs, *own), *parts))
 
 
+class GensimSkipGram:
+    """`SkipGram`'s interface and settings, on gensim's `Word2Vec`."""
+
+    def __init__(self, counts: np.ndarray, width: int, *, window: int, thinning: float, seed: int) -> None:
+        from gensim.models import Word2Vec
+
+        self._words = np.array(list(map(str, range(len(counts)))), dtype=object)
+        settings = {"window": window, "sample": thinning, "negative": _NEGATIVES, "seed": seed}
+        self._model = Word2Vec(vector_size=width, sg=1, min_count=1, sorted_vocab=0, **settings)
+        self._model.build_vocab_from_freq(dict(zip(self._words, counts.tolist())))
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return self._model.wv[self._words]
+
+    def learn(self, words: np.ndarray, start: float, end: float, workers: int) -> None:
+        from gensim.models.word2vec import MAX_WORDS_IN_BATCH, logger
+
+        # It would drop the end of a longer document.
+        cuts = np.union1d(np.flatnonzero(words == BOUNDARY), np.arange(0, len(words), MAX_WORDS_IN_BATCH))
+        texts = [self._words[part[part != BOUNDARY]].tolist() for part in np.split(words, cuts)]
+        first, last = (_FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * share for share in (start, end))
+        self._model.workers, level = workers, logger.level
+        logger.setLevel("ERROR")  # It warns of every call that sets its own learning rate.
+        try:
+            self._model.train(texts, total_examples=len(texts), epochs=1, start_alpha=first, end_alpha=last)
+        finally:
+            logger.setLevel(level)
+
+
 @compiled
 def _learn(vectors: Any, outputs: Any, targets: Any, windows: Any, rates: Any) -> None:
     """`targets` [words, 6] has each word, and then its negative samples."""

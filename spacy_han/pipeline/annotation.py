@@ -35,9 +35,11 @@ def annotate_attention(component: Component, batch: Batch, attention: Attention)
     if isinstance(tokens, OwnTokens):
         lengths, documents = settings.network.split(tokens.doc_tokens)
     if (key := settings.attention_key) is not None:
-        spans, floored = Segments(lengths), weights + 1e-30  # A sentence of whitespace has no weight to share out.
-        sentences = np.add.reduceat(floored, spans.starts)
-        per_doc = doc_tokens.split(floored / sentences[spans.owners]), *map(documents.split, (sentences, lengths))
+        spans = Segments(lengths)
+        sentences = np.add.reduceat(weights, spans.starts)
+        totals = sentences[spans.owners]  # A sentence of whitespace has no weight to share out.
+        words = np.divide(weights, totals, out=1 / spans.lengths[spans.owners], where=totals > 0)
+        per_doc = doc_tokens.split(words), *map(documents.split, (sentences, lengths))
         for doc, *arrays in zip(batch.docs, *per_doc):
             store_attention(doc, key, component.name, *arrays)
     return doc_tokens.split(weights.astype(np.float32))

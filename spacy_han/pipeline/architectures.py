@@ -201,6 +201,7 @@ def build_sentence_encoder_v1(
     descriptions: str | None = None,
     max_centres: int = 2500,
     max_documents: int = 50_000,
+    bfloat16: str = "never",
 ) -> Model:
     """A branch of frozen pretrained encoders, with kernel ridge regression and the labels' names on top.
 
@@ -209,6 +210,8 @@ def build_sentence_encoder_v1(
     descriptions: A table of labels and their descriptions, which stand in for the names. Only training reads it.
     max_centres: The most training documents whose vectors are kept. Fitting takes time cubic in this.
     max_documents: The most training documents that the branch learns from.
+    bfloat16: When to encode in 16 bits on a processor that has them: "never", "always", or "training", which is
+        within `train`, `distill` and `audit`. It is faster, but a score then depends a little on the machine.
     """
     require_extra("transformers", "transformers", "The encoder branch")
     return make_block(SentenceEncoderSettings(**locals()))

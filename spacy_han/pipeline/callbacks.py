@@ -12,7 +12,7 @@ from spacy.training import Example
 from spacy.util import minibatch, registry, resolve_dot_names
 from spacy.vectors import Vectors
 
-from ..decisions.held_out import SMALL_CORPUS
+from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ..errors import HanError
 from ..model.corpus_stats import CorpusStats
 from .components import Component, classifiers, set_requirements, thinc_models
@@ -24,13 +24,16 @@ _COUNTED_TOKENS = 8_000_000
 _READER = "han_corpus_reader"
 
 
-def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000, folds: int = 0) -> Callable[[Language], Language]:
+def create_read_corpus_v1(
+    epochs: float = 3.0, min_steps: int = 1000, folds: int = 0, small_corpus: int = SMALL_CORPUS
+) -> Callable[[Language], Language]:
     """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
 
     epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
     min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
-    folds: Above 1, a corpus of up to 3,000 documents is small: its n-grams are solved exactly, and without dev
-        data `spacy_han.train` cross-validates in this many folds.
+    folds: Above 1, a small corpus has its n-grams solved exactly, and without dev data `spacy_han.train`
+        cross-validates it in this many folds.
+    small_corpus: The most documents that a small corpus has, up to 10,000.
     """
 
     def add_reader(nlp: Language) -> Language:
@@ -39,7 +42,8 @@ def create_read_corpus_v1(epochs: float = 3.0, min_steps: int = 1000, folds: int
         if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
             training["dropout"] = float(training["dropout"])
         if _READER not in nlp.component_names:
-            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps, "folds": folds})
+            most = min(small_corpus, MOST_TO_FOLD) if folds > 1 else 0
+            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps, "small_corpus": most})
         return nlp
 
     return add_reader
@@ -55,7 +59,7 @@ class CorpusReader:
     name: str
     epochs: float
     min_steps: int
-    folds: int
+    small_corpus: int
 
     def __call__(self, doc: Any) -> Any:
         return doc
@@ -65,10 +69,10 @@ class CorpusReader:
         config = nlp.config.interpolate()
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
         if _is_training_corpus(nlp, corpus, get_examples):
-            read_corpus(nlp, corpus, self.epochs, self.min_steps, self.folds)
+            read_corpus(nlp, corpus, self.epochs, self.min_steps, self.small_corpus)
 
 
-def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, folds: int) -> None:
+def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, small_corpus: int) -> None:
     """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule."""
     config = nlp.config.interpolate()
     labels, lengths = survey(nlp, corpus)
@@ -76,7 +80,7 @@ def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, folds
         raise HanError("The training corpus has no document with any text. Check paths.train.")
     if isinstance(corpus, Corpus):
         nlp.meta["reading"] = next(corpus.entries(nlp, None)).reading
-    small = folds > 1 and len(lengths) <= SMALL_CORPUS and sum(lengths) <= _COUNTED_TOKENS
+    small = len(lengths) <= small_corpus and sum(lengths) <= _COUNTED_TOKENS
     for component in classifiers(nlp):
         given = config["initialize"]["components"].get(component.name, {}).get("labels")
         for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
@@ -113,7 +117,7 @@ def count_corpus(nlp: Language, corpus: Any, component: Component, small: bool) 
     for batch in minibatch(counted_docs(nlp, corpus), 256):
         batches.append(component.shim.settings.token_type.of([doc for doc, _ in batch]))
         targets.append(space.targets(cats for _, cats in batch))
-    return CorpusStats(batches, np.concatenate(targets), space, small)
+    return CorpusStats(batches, np.concatenate(targets), space, small, nlp.meta.get("reading"))
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from inspect import currentframe
 from typing import Any, NamedTuple
 
@@ -10,9 +11,12 @@ from thinc.api import Model
 
 from ..about import __version__
 from ..errors import HanError
+from ..labels.rules import Rules
 from ..labels.space import LabelSpace
 from ..model.classifier import Classifier
 from .shim import ClassifierShim
+
+_space = lru_cache(maxsize=16)(LabelSpace)  # A space works out its tree only once.
 
 
 class Component(NamedTuple):
@@ -27,7 +31,9 @@ class Component(NamedTuple):
     @property
     def space(self) -> LabelSpace:
         names = map(str, range(self.classifier.vocabulary.labels)) if self.pipe is None else self.pipe.labels
-        return LabelSpace(tuple(names), self.exclusive)
+        rules = self.classifier.calibration.rules if self.shim.initialized else Rules()
+        threshold = getattr(self.pipe, "cfg", {}).get("threshold")
+        return _space(tuple(names), self.exclusive, rules, 0.5 if threshold is None else threshold)
 
     @property
     def classifier(self) -> Classifier:

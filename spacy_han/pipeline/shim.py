@@ -42,7 +42,7 @@ class ClassifierShim(Shim):
 
     def finish_update(self, optimizer: Optimizer) -> None:
         with self.module.running(tokens=sys.maxsize):  # The step's size does not depend on the batch.
-            updates.step(self.module, optimizer, self.id)
+            (updates.step if isinstance(optimizer, Optimizer) else updates.hand_over)(self.module, optimizer, self.id)
 
     @contextmanager
     def use_params(self, params: dict[Any, Any]) -> Iterator[None]:

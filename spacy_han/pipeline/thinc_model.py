@@ -61,6 +61,7 @@ def make_model(settings: ClassifierSettings, layers: list[Model]) -> Model:
         _forward,
         init=_init,
         layers=layers,
+        refs={"tok2vec": layers[0]} if layers else {},
         shims=[ClassifierShim(settings)],
         dims={"nO": None},
         attrs={"dropout_rate": 0.0, "resize_output": _resize_output},

@@ -5,7 +5,7 @@ The state stays in the `Optimizer`'s own dictionaries, so a new optimiser starts
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -43,6 +43,17 @@ def step(module: nn.Module, optimizer: Optimizer, owner: int) -> None:
         optimizer.nr_update[key] += 1
         if optimizer.averages is not None:
             _average(optimizer.averages, key, parameter, optimizer.nr_update[key], sparse=table is not None)
+
+
+@torch.no_grad()
+def hand_over(module: nn.Module, collect: Callable[..., Any], owner: int) -> None:
+    """`nlp.rehearse` passes a function that collects weights and gradients. thinc then updates those in place."""
+    for name, parameter, _, scale in _parameters(module):
+        if parameter.grad is not None and scale:
+            key = owner, f"{name}{tuple(parameter.shape)}"
+            collect(key, torch2xp(parameter.detach()), torch2xp(parameter.grad.to_dense().contiguous()))
+            parameter.grad = None
+            torch.autograd.graph.increment_version(parameter)
 
 
 def averaged_parameters(module: nn.Module, averages: dict[Any, Any], owner: int) -> list[tuple[nn.Parameter, Tensor]]:

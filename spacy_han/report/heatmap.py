@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
 from .._util.files import check_outputs, check_replaceable
-from .metrics import confused_pairs, describe_difference
+from .metrics import describe_difference, describe_gaps
 from .phrases import summarise
 
 _SMALLEST = 1e-12
@@ -98,10 +98,14 @@ def render_report(
     metrics: dict[str, Any], confusions: dict[tuple[str, str], list[tuple[str, str]]], mistakes: Sequence[View]
 ) -> str:
     """`confusions` holds the text and origin of some examples for each true and predicted label."""
-    pairs = [(*pair, confusions[pair[:2]]) for pair in confused_pairs(metrics, _PAIRS_SHOWN)] if confusions else []
+    pairs = [(*pair, confusions[pair[0], pair[1]]) for pair in metrics["confused_pairs"][:_PAIRS_SHOWN]]
     verdict = describe_difference(metrics) if "against" in metrics else None
     documents = list(map(_document, mistakes))
-    return _templates().get_template("report.html").render(m=metrics, pairs=pairs, verdict=verdict, documents=documents)
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(m=metrics, gaps=describe_gaps(metrics), pairs=pairs, verdict=verdict, documents=documents)
+    )
 
 
 def check_report_outputs(data: Path | None, page: Path | None, *, inputs: Sequence[Path | None], force: bool) -> None:

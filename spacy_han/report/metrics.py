@@ -1,5 +1,6 @@
 """Figures for a classifier's scores against the true labels. Shares run from 0 to 1."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 from .._util.files import write_json
 from ..decisions.calibration import Decisions
 from ..decisions.confidence import Abstention, precision_curve
+from ..errors import HanError
 from ..labels.space import LabelSpace
-from ..labels.spelling import as_numbers
+from ..labels.spelling import as_numbers, list_labels
 
-_BINS = 15
+_BINS, _PAIRS_KEPT = 15, 15
 _CURVE_POINTS = 100
 _MOST_LABELS_TO_INDENT = 100
 
@@ -24,8 +26,45 @@ def wilson_interval(right: int, total: int) -> list[float]:
 
 
 def all_metrics(space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None) -> dict[str, Any]:
-    right = space.are_right(space.predict(found.scores), truths)
-    return compute_metrics(space, found.scores, truths) | abstention_metrics(found.confidence, right, stored)
+    """A row that is out of scope counts only where it is decided, and one that names a parent only at its levels."""
+    is_exact, is_outside, can_judge = space.are_exact(truths), space.are_outside(truths), ~space.are_parents(truths)
+    if not is_exact.any():
+        raise HanError("Every row is out of scope, or names only a parent. Add rows that have the model's labels.")
+    right = space.are_right(np.where(found.decided[:, None], found.chosen, space.predict(found.scores)), truths)
+    metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact])
+    metrics |= abstention_metrics(found.confidence[can_judge], right[can_judge], stored)
+    if space.parents:
+        metrics["levels"] = _levels(space, Decisions(*(array[~is_outside] for array in found)), truths[~is_outside])
+    if is_outside.any():
+        refused = [float(1 - found.decided[rows].mean()) for rows in (is_outside, ~is_outside)]
+        metrics["out_of_scope"] = {
+            "documents": int(is_outside.sum()),
+            "refused": refused[0],
+            "refused_in_scope": refused[1],
+        }
+    return metrics
+
+
+def _levels(space: LabelSpace, found: Decisions, truths: np.ndarray) -> list[dict[str, Any]]:
+    """From the top of a tree: the accuracy of the best node, and how many rows were decided at that depth."""
+    depths = Counter(len(space.rules.path(str(one))) for one in space.to_decisions(found.chosen, found.decided) if one)
+    options = [chosen for chosen, *_ in space.options(found.scores)]
+    nodes_named = [truths.sum(1), *((truths @ members > 0).sum(1) for _, members in space.parents)]
+    levels = []
+    for depth, (chosen, named) in enumerate(zip(options[::-1], nodes_named[::-1]), 1):
+        right = space.are_right(chosen, truths)[named == 1]
+        levels.append(
+            {"level": depth, "documents": len(right), "accuracy": float(right.mean()), "decided": depths[depth]}
+        )
+    return levels
+
+
+def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the missed label and the label wrongly chosen, of each such pair."""
+    missed, wrong = ~chosen & (truths == 1), chosen & (truths == 0)
+    rows, true = np.nonzero(missed)
+    pairs, taken = np.nonzero(wrong[rows])
+    return rows[pairs], true[pairs], taken
 
 
 def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -> dict[str, Any]:
@@ -43,6 +82,8 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
         "accuracy_interval": wilson_interval(int(right.sum()), len(right)),
         "micro_f1": float(2 * hits.sum() / max(1, calls.sum() + support.sum())),
         "macro_f1": float(f1[in_play].mean()) if in_play.any() else 0.0,
+        "never_predicted": [label for label, made, due in zip(labels, calls, support) if due and not made],
+        "metric": space.rules.metric,
         "labels": {
             label: {
                 "precision": float(hits[i] / max(1, calls[i])),
@@ -55,15 +96,18 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
             for i, label in enumerate(labels)
         },
     }
+    pairs = Counter(zip(*(places.tolist() for places in confusions_of(chosen, truths)[1:])))
+    ranked = sorted(pairs, key=lambda pair: (-pairs[pair], pair))[:_PAIRS_KEPT]
+    metrics["confused_pairs"] = [[labels[i], labels[j], pairs[i, j]] for i, j in ranked]
     if not exclusive:
-        return metrics | _calibration(np.maximum(scores, 1 - scores)[known], (chosen == true)[known])
-    actual, predicted = true.argmax(1), scores.argmax(1)
+        return metrics | _calibration(np.where(chosen, scores, 1 - scores)[known], (chosen == true)[known])
+    actual, predicted = true.argmax(1), chosen.argmax(1)
     matrix = np.bincount(actual * len(labels) + predicted, minlength=len(labels) ** 2).reshape(len(labels), -1)
     metrics["confusion"] = {"labels": labels, "matrix": matrix.tolist()}
     if numbers := as_numbers(labels):
         errors = np.array(numbers)[predicted] - np.array(numbers)[actual]
         metrics |= {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt((errors**2).mean()))}
-    return metrics | _calibration(scores.max(1), right)
+    return metrics | _calibration(scores[chosen], right)
 
 
 def write_metrics(path: Path, metrics: dict[str, Any]) -> None:
@@ -121,13 +165,6 @@ def paired_difference(right: np.ndarray, other_right: np.ndarray) -> dict[str, A
     }
 
 
-def confused_pairs(metrics: dict[str, Any], most: int) -> list[tuple[str, str, int]]:
-    """The commonest mistakes: the true label, the predicted one, and how many documents."""
-    labels, matrix = metrics["confusion"]["labels"], metrics["confusion"]["matrix"]
-    pairs = [(a, b, count) for a, row in zip(labels, matrix) for b, count in zip(labels, row) if count and a != b]
-    return sorted(pairs, key=lambda pair: -pair[2])[:most]
-
-
 def describe_difference(metrics: dict[str, Any]) -> str:
     other = metrics["against"]
     low, high = (100 * end for end in other["interval"])
@@ -141,3 +178,18 @@ def describe_difference(metrics: dict[str, Any]) -> str:
         f"{100 * other['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
         f"It alone is right on {other['only_this_right']:,} rows, and the other alone on {other['only_other_right']:,}."
     )
+
+
+def describe_gaps(metrics: dict[str, Any]) -> list[str]:
+    """The labels that the figures leave out, or that the model does."""
+    cure = "Label more rows of each" + ", or use `metric='macro_f1'`" * (metrics["metric"] != "macro_f1")
+    gaps = {
+        "No row has these labels, so the figures say nothing of their recall: {}": [
+            label for label, row in metrics["labels"].items() if not row["support"]
+        ],
+        "Labels that the model never saw, counted as mistakes: {}": metrics["unseen_labels"],
+        f"Labels that are never predicted: {{}}. {cure}.": [
+            label for label in metrics["never_predicted"] if label not in metrics["unseen_labels"]
+        ],
+    }
+    return [line.format(list_labels(labels)) for line, labels in gaps.items() if labels]

@@ -6,20 +6,47 @@ from typing import Any
 from wasabi import table
 
 from ..errors import printable
+from ..labels.spelling import list_labels
 from .heatmap import View, signed_shades, summary_of, word_shades
-from .metrics import confused_pairs, describe_difference
+from .metrics import describe_difference, describe_gaps
 
-_WIDEST_MATRIX = 15
+_WIDEST_MATRIX, _BRIEFLY = 15, 4
 _LABELS_LISTED = 20
 # Backgrounds from xterm's 256 colours, weak to strong.
 _BLUES, _ORANGES, _REDS = (195, 153, 117, 75), (230, 223, 215, 208), (224, 217, 210, 203)
 
 
-def _table(header: list[str], rows: list[list[Any]]) -> str:
+def format_table(header: list[str], rows: list[list[Any]]) -> str:
+    """A cell that is wider than its column would push the rest of its row aside, so it is cut."""
+    header, *rows = ([cell[:59] + "…" if len(cell) > 60 else cell for cell in map(str, row)] for row in [header, *rows])
     return table(rows, header=header, divider=True, aligns=["l", *"r" * (len(header) - 1)], max_col=60).strip("\n")
 
 
-def format_metrics(m: dict[str, Any]) -> str:
+def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
+    """The result comes last, where it stays on the screen. `brief` lists only the weakest of many labels."""
+    labels, heading, is_cut = m["labels"], "label", brief and len(m["labels"]) > _WIDEST_MATRIX
+    if is_cut:
+        weakest = sorted(labels, key=lambda label: (not labels[label]["support"], labels[label]["f1"]))[:_BRIEFLY]
+        labels, heading = {label: labels[label] for label in weakest}, f"weakest of {len(labels):,} labels"
+    rows = [
+        [label, *(f"{row[key]:.1%}" for key in ("precision", "recall", "f1"))]
+        + [row[key] for key in ("support", "false_positives", "false_negatives")]
+        for label, row in labels.items()
+    ]
+    parts = [format_table([heading, "precision", "recall", "F1", "support", "false +", "false -"], rows)]
+    if "confusion" in m and len(m["labels"]) <= _WIDEST_MATRIX:
+        rows = [[label, *row] for label, row in zip(labels, m["confusion"]["matrix"])]
+        parts.append(format_table(["true \\ predicted", *labels], rows))
+    elif pairs := m["confused_pairs"][: _BRIEFLY if brief else None]:
+        parts.append(format_table(["true", "most often taken for", "documents"], pairs))
+    if m.get("faithfulness"):
+        rows = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in m["faithfulness"].items()]
+        parts.append(format_table(["ranking", "comprehensiveness (high is good)", "sufficiency (low is good)"], rows))
+    changes, verdict = (_comparison(m), [describe_difference(m)]) if "against" in m else ([], [])
+    return printable("\n\n".join([*parts, *changes, "\n".join(describe_gaps(m) + _results(m)), *verdict]))
+
+
+def _results(m: dict[str, Any]) -> list[str]:
     low, high = m["accuracy_interval"]
     name = "Exact match" if m["multi_label"] else "Accuracy"
     lines = [
@@ -28,31 +55,16 @@ def format_metrics(m: dict[str, Any]) -> str:
     ]
     if "mae" in m:
         lines.append(f"MAE {m['mae']:.3f}   RMSE {m['rmse']:.3f}")
+    for row in m.get("levels", ()):
+        lines.append(f"Level {row['level']}: accuracy {row['accuracy']:.1%}, and {row['decided']:,} rows decided there")
     if "abstention" in m:
         lines.append(_abstention(m["abstention"]))
-    if absent := [label for label, row in m["labels"].items() if not row["support"]]:
-        lines.append(f"No row has these labels, so the figures say nothing of their recall: {', '.join(absent)}")
-    if m["unseen_labels"]:
-        lines.append(f"Labels that the model never saw, counted as mistakes: {', '.join(m['unseen_labels'])}")
-    rows = [
-        [label, *(f"{row[key]:.1%}" for key in ("precision", "recall", "f1"))]
-        + [row[key] for key in ("support", "false_positives", "false_negatives")]
-        for label, row in m["labels"].items()
-    ]
-    parts = ["\n".join(lines), _table(["label", "precision", "recall", "F1", "support", "false +", "false -"], rows)]
-    if "confusion" in m:
-        parts.append(_confusion(m))
-    if m.get("faithfulness"):
-        rows = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in m["faithfulness"].items()]
-        parts.append(_table(["ranking", "comprehensiveness (high is good)", "sufficiency (low is good)"], rows))
-    return printable("\n\n".join(parts + (_comparison(m) if "against" in m else [])))
-
-
-def _confusion(m: dict[str, Any]) -> str:
-    labels, matrix = m["confusion"]["labels"], m["confusion"]["matrix"]
-    if len(labels) <= _WIDEST_MATRIX:
-        return _table(["true \\ predicted", *labels], [[label, *row] for label, row in zip(labels, matrix)])
-    return _table(["true", "most often taken for", "documents"], list(map(list, confused_pairs(m, _WIDEST_MATRIX))))
+    if outside := m.get("out_of_scope"):
+        lines.append(
+            f"Refused: {outside['refused']:.1%} of {outside['documents']:,} rows that are out of scope, "
+            f"and {outside['refused_in_scope']:.1%} of those in scope"
+        )
+    return lines
 
 
 def _abstention(found: dict[str, Any]) -> str:
@@ -72,8 +84,29 @@ def _comparison(m: dict[str, Any]) -> list[str]:
         f"    true: {row['true']}   this model: {row['predicted']}   the other: {row['other_predicted']}"
         for row in m["against"]["rows"]
     ]
-    changes = [_table(["changed most", "F1", "other's F1", "support"], labels)] if labels else []
-    return [*changes, *filter(None, ["\n".join(rows)]), describe_difference(m)]
+    changes = [format_table(["changed most", "F1", "other's F1", "support"], labels)] if labels else []
+    return [*changes, *filter(None, ["\n".join(rows)])]
+
+
+def format_guesses(report: dict[str, Any]) -> str:
+    ranked = sorted(report["labels"].items(), key=lambda pair: -pair[1]["share"])
+    shown = 2 if len(ranked) <= _WIDEST_MATRIX // 2 else 1
+    lines = [f"Each label's share of {report['documents']:,} texts, and typical ones:"]
+    for label, row in ranked[:_WIDEST_MATRIX]:
+        lines += [
+            f"{row['share']:6.1%}  {label}",
+            *(f"          {' '.join(t.split())[:100]}" for t in row["typical"][:shown]),
+        ]
+    lines += [f"and {len(ranked) - _WIDEST_MATRIX:,} more labels"] * (len(ranked) > _WIDEST_MATRIX) + [""]
+    if report["rare"]:
+        lines.append(f"Labels that got almost no text: {list_labels(report['rare'])}. Describe them, or drop them.")
+    if pairs := [" / ".join(pair) for pair in report["close_pairs"]]:
+        lines.append(f"Labels that are hard to tell apart: {list_labels(pairs, 5)}. Describe how they differ.")
+    lines.append(
+        "No row is labelled, so it is unknown how often the model is right. Next, label the rows that "
+        "`spacy han suggest` picks, and train again with them, the pile and the descriptions."
+    )
+    return printable("\n".join(lines))
 
 
 def format_distillation(report: dict[str, Any]) -> str:
@@ -91,7 +124,7 @@ def format_distillation(report: dict[str, Any]) -> str:
         [
             f"The student agrees with the teacher on {report['agreement']:.1%} of {report['held_out_texts']:,} texts "
             "that it did not train on.\n",
-            _table(["", "teacher", "student"], rows),
+            format_table(["", "teacher", "student"], rows),
             *["\nFor their accuracy, give `dev=` labelled rows that neither learned from."] * (not report["dev_rows"]),
         ]
     )

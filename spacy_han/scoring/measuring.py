@@ -4,6 +4,7 @@ import heapq
 import sys
 from collections import defaultdict
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +14,12 @@ from ..decisions.calibration import Decisions
 from ..errors import HanError
 from ..io.data import Data
 from ..io.records import Record, in_batches
+from ..labels.space import LabelSpace
 from ..labels.spelling import label_key, sort_labels
-from ..report.metrics import all_metrics, paired_difference
-from .scorer import Scorer, texts_of
+from ..report.metrics import all_metrics, confusions_of, paired_difference
+from .scorer import AnyScorer, Scorer, texts_of
 
-_MISTAKES_SHOWN = 20
-
-
-_CHANGES_SHOWN = 10
-
-
-_EXAMPLES_PER_PAIR = 3
+_MISTAKES_SHOWN, _CHANGES_SHOWN, _EXAMPLES_PER_PAIR = 20, 10, 3
 
 
 class Measured(NamedTuple):
@@ -37,13 +33,59 @@ class Measured(NamedTuple):
     """The first examples of each true label that was taken for another."""
     true_scores: np.ndarray
     """[documents] 1 minus the largest error in a score."""
+    is_exact: np.ndarray
+    """[documents] Whether a row counts in the accuracy."""
 
 
-def measure(scorer: Scorer, records: Data) -> Measured:
-    total, names, exclusive = 0, set(scorer.labels), scorer.exclusive
-    for record in records:  # A first pass finds every label, and any bad row.
+def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Measured:
+    """With `other`, that pipeline's scores for the same labels are measured in place of the scorer's."""
+    total, space = _survey(scorer, records)
+    space = replace(space, rules=space.rules._replace(metric=None)) if other else space
+    labels, found = space.names, Decisions.none(total, len(space))
+    scores, truths, predicted, done = found.scores, np.zeros_like(found.scores), list[str](), 0
+    worst: list[tuple[float, int, Record]] = []
+    confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    with progress_bar("Evaluating", "docs", total=total) as bar:
+        for batch in in_batches(records):
+            rows, scored = slice(done, done + len(batch)), (other or scorer).score(texts_of(batch))
+            found.put(rows, scored._replace(labels=list(map(scorer.spell, scored.labels))).over(labels))
+            true = truths[rows] = space.to_hard_labels(space.targets(scorer.targets(one, labels) for one in batch))
+            chosen, is_exact = space.predict(scores[rows]), space.are_exact(true)
+            predicted += [sys.intern(", ".join(compress(labels, own))) for own in chosen.tolist()]
+            for i, j, k in zip(*(places.tolist() for places in confusions_of(chosen, true * is_exact[:, None]))):
+                examples = confusions[labels[j], labels[k]]
+                examples += [batch[i]] * (len(examples) < _EXAMPLES_PER_PAIR)
+            errors = np.where(chosen & (true <= 0), scores[rows], 0)
+            errors += 0 if space.exclusive else np.where(~chosen & (true == 1), 1 - scores[rows], 0)
+            sureness = errors.max(1) * (found.decided[rows] | ~space.are_outside(true))  # A refusal can be right.
+            new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(sureness).tolist()]
+            worst = heapq.nlargest(_MISTAKES_SHOWN, worst + new)
+            done += len(batch)
+            bar.update(len(batch))
+    if other and not scores.any():
+        raise HanError(
+            "The model in `against=` gives none of this model's labels a score in doc.cats. Check its labels."
+        )
+    metrics = all_metrics(space, found, truths, None if other else scorer.classifier.calibration.abstention)
+    metrics["unseen_labels"] = [label for label in labels if label not in scorer.labels]
+    right, mistakes = space.are_right(space.predict(scores), truths), [record for *_, record in worst]
+    return Measured(
+        metrics,
+        right,
+        predicted,
+        mistakes,
+        confusions,
+        1 - np.nan_to_num(np.abs(scores - truths)).max(1),
+        space.are_exact(truths),
+    )
+
+
+def _survey(scorer: Scorer, records: Data) -> tuple[int, LabelSpace]:
+    """A first pass finds any bad row, and the labels that the model lacks."""
+    total, names, space = 0, set[str](), scorer.space
+    for record in records:
         truth = scorer.truth(record)
-        if exclusive and len(truth) != 1:
+        if space.exclusive and len(truth) != 1:
             raise HanError(
                 f"{record.origin} has {len(truth)} labels, but this model picks exactly one. "
                 "Correct the row, or train on multi-label data."
@@ -51,40 +93,8 @@ def measure(scorer: Scorer, records: Data) -> Measured:
         names.update(truth)
         total += 1
     records.finish_pass(total)
-    labels = sort_labels(names)
-    space, found = replace(scorer.space, names=tuple(labels)), Decisions.none(total, len(labels))
-    scores, truths, predicted, done = found.scores, np.zeros_like(found.scores), [], 0
-    worst: list[tuple[float, int, Record]] = []
-    confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
-    with progress_bar("Evaluating", "docs", total=total) as bar:
-        for batch in in_batches(records):
-            rows = slice(done, done + len(batch))
-            found.put(rows, scorer.score(texts_of(batch)).over(labels))
-            chosen = space.predict(scores[rows])
-            for record, row, own in zip(batch, truths[rows], chosen):
-                known, truth = scorer.targets(record, labels), scorer.truth(record)
-                row[:] = [label in truth if label in known else np.nan for label in labels]
-                predicted.append(sys.intern(", ".join(labels[i] for i in np.flatnonzero(own))))
-                if exclusive and truth[0] != predicted[-1]:
-                    examples = confusions[truth[0], predicted[-1]]
-                    examples += [record] * (len(examples) < _EXAMPLES_PER_PAIR)
-            wrong = (chosen != truths[rows]) & ~np.isnan(truths[rows])
-            sureness = np.where(wrong, scores[rows] if exclusive else np.abs(scores[rows] - truths[rows]), 0).max(1)
-            new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(wrong.any(1)).tolist()]
-            worst = heapq.nlargest(_MISTAKES_SHOWN, worst + new)
-            done += len(batch)
-            bar.update(len(batch))
-    metrics = all_metrics(space, found, truths, scorer.classifier.calibration.abstention)
-    right = space.are_right(space.predict(scores), truths)
-    metrics["unseen_labels"] = [label for label in labels if label not in scorer.labels]
-    return Measured(
-        metrics,
-        right,
-        predicted,
-        [record for *_, record in worst],
-        confusions,
-        1 - np.nanmax(np.abs(scores - truths), 1),
-    )
+    unseen = [name for name in names if not space.leaves_of(name) and not space.rules.is_out_of_scope(name)]
+    return total, replace(space, names=tuple(sort_labels([*space.names, *unseen])))
 
 
 def compare_models(this: Measured, other: Measured, records: Data, scorer: Scorer) -> dict[str, Any]:
@@ -110,4 +120,7 @@ def compare_models(this: Measured, other: Measured, records: Data, scorer: Score
         if i in ranks
     }
     changed = [row for row in labels if row["f1"] != row["other_f1"]][:_CHANGES_SHOWN]
-    return paired_difference(this.right, other.right) | {"labels": changed, "rows": [rows[i] for i in sorted(rows)]}
+    return paired_difference(this.right[this.is_exact], other.right[this.is_exact]) | {
+        "labels": changed,
+        "rows": [rows[i] for i in sorted(rows)],
+    }

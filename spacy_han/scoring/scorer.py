@@ -11,17 +11,21 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from spacy.pipeline import TextCategorizer
 from spacy.tokens import Doc
 
 from ..decisions.calibration import Decisions
+from ..decisions.held_out import Prediction
 from ..errors import HanError
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Record, make_doc
 from ..io.tables import GivenTokens
-from ..labels.spelling import as_numbers, label_key, merge_labels, true_labels
+from ..labels.space import LabelSpace
+from ..labels.spelling import as_numbers, merge_labels, true_labels
 from ..model.batching import groups_by_size
-from ..pipeline.components import find_classifier
+from ..model.classifier import ReadingState
+from ..pipeline.components import classifiers, find_classifier
 from ..pipeline.decisions import get_confidence, get_decision
 from ..pipeline.loading import Model, load_pipeline
 from ..text.own_tokens import OwnTokens
@@ -34,7 +38,7 @@ _taking_turns: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
 def texts_of(records: Sequence[Record]) -> list[Text]:
-    return [(record.text, record.row.tokens) for record in records]
+    return [(record.text or record.as_written, record.row.tokens) for record in records]
 
 
 class Scored(NamedTuple):
@@ -92,7 +96,7 @@ class AnyScorer:
     def docs(self, records: Sequence[Record]) -> list[Doc]:
         return [make_doc(self.nlp, record.text, record.row.tokens) for record in records]
 
-    def score(self, texts: Sequence[Text], top_sentences: int = 0) -> Scored:
+    def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
         """Safe in threads, which take turns because of the memory zone."""
         vocab: Any = self.nlp.vocab
         with _taking_turns.setdefault(self.nlp, threading.RLock()):
@@ -119,38 +123,74 @@ class Scorer(AnyScorer):
         self.component = find_classifier(self.nlp, component)
         self.classifier = self.component.classifier  # An untrained model raises here, before any data is read.
         self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
-        self.space = self.component.space
-        is_last = self.nlp.pipe_names[-1] == self.component.name  # A later component may change the scores.
-        self._reads_text = is_last and self.classifier.settings.token_type.from_text
+        later = self.nlp.pipe_names[self.nlp.pipe_names.index(self.component.name) + 1 :]
+        is_final = all(isinstance(self.nlp.get_pipe(name), TextCategorizer) for name in later)  # Others may change it.
+        self.reads_text = is_final and self.classifier.settings.token_type.from_text
         self._only, self._known = self.labels, set(self.labels)
-        self._spellings = {label_key(label): label for label in self.labels}
+        self._spellings = {self.space.rules.path(label): label for label in self.labels}
+
+    @property
+    def space(self) -> LabelSpace:
+        return self.component.space
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """An older classifier has none of its own. The pipeline's belongs to the first one."""
+        own = self.classifier.vocabulary.get(ReadingState).reading
+        return own if own is not None else super().reading if classifiers(self.nlp)[0] == self.component else {}
 
     def _expectations(self) -> dict[str, Any]:
         has_codes = "reading" not in self.nlp.meta and as_numbers(self.labels) is not None
-        return {"multi_label": not self.exclusive, "class_codes": has_codes}
+        separator = self.space.rules.level_separator
+        return {"multi_label": not self.exclusive, "class_codes": has_codes, "level_separator": separator}
 
     def spell(self, label: str) -> str:
         """The model's spelling of a label. One that it lacks keeps the first spelling seen."""
-        return label if label in self._known else self._spellings.setdefault(label_key(label), label)
+        return label if label in self._known else self._spellings.setdefault(self.space.rules.path(label), label)
 
     def truth(self, record: Record) -> list[str]:
         return true_labels(merge_labels(record.labels, self.spell))
 
     def targets(self, record: Record, labels: Sequence[str]) -> dict[str, float]:
-        """For those of `labels` that are known. The record's data must have been read through once."""
-        named, complete = merge_labels(record.labels, self.spell), record.complete or self.exclusive
-        return {label: named.get(label, 0.0) for label in labels if complete or label in named}
+        """The labels that the row names, and 0 for the others of `labels` unless those are unknown.
 
-    def score(self, texts: Sequence[Text], top_sentences: int = 0) -> Scored:
+        The record's data must have been read through once.
+        """
+        named = merge_labels(record.labels, self.spell)
+        return dict.fromkeys(labels if record.complete or self.exclusive else (), 0.0) | named
+
+    def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
         """Where it can, it makes no Docs. That is faster, and threads then share nothing that changes."""
-        if top_sentences or not self._reads_text:
+        if top_sentences or not self.reads_text:
             return super().score(texts, top_sentences)
-        began, classifier, found = time.perf_counter(), self.classifier, Decisions.none(len(texts), len(self.labels))
-        sizes = (-(-len(text) // (4 if text.isascii() else 2)) for text, _ in texts)  # About their tokens.
-        for group in groups_by_size(((size, 0) for size in sizes), classifier.device):
-            prediction = classifier.read_and_run(OwnTokens.of_texts([texts[i][0] for i in group])).prediction
-            found.put(group, classifier.calibration.decide(self.space, prediction))
+        began, plain, found = (
+            time.perf_counter(),
+            [text for text, _ in texts],
+            Decisions.none(len(texts), len(self.labels)),
+        )
+        calibration, space, branches = (
+            self.classifier.calibration,
+            self.space,
+            list(range(len(self.classifier.branches))),
+        )
+        rows = np.flatnonzero(list(map(bool, plain)))
+        if fast and calibration.shortcut and len(rows):
+            first = self._run(plain, rows, [branches.pop(calibration.cheap or 0)])
+            alone, sure = calibration.decide_cheaply(space, first)
+            found.put(rows, alone)
+            if len(rows := rows[(unsure := sure < calibration.shortcut.margin)]):
+                both = (own[unsure] + rest for own, rest in zip(first, self._run(plain, rows, branches)))
+                found.put(rows, calibration.decide(space, Prediction(*both)))
+        elif len(rows):
+            found.put(rows, calibration.decide(space, self._run(plain, rows, branches)))
         return Scored(self.labels, found, [], time.perf_counter() - began)
+
+    def _run(self, texts: list[str], rows: np.ndarray, branches: list[int]) -> Prediction:
+        chosen = [texts[i] for i in rows.tolist()]
+        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text in chosen]  # About their tokens.
+        groups = (chosen[group[0] : group[-1] + 1] for group in groups_by_size(sizes, self.classifier.device))
+        parts = [self.classifier.run_some(OwnTokens.of_texts(group), branches) for group in groups]
+        return Prediction(*map(np.concatenate, zip(*parts)))
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         if not top_sentences:

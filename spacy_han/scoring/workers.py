@@ -49,16 +49,16 @@ class Workers:
         return -1 if self.scheduler else self.gpu_id
 
     def score(
-        self, scorer: AnyScorer, component: str | None, batches: Iterable[list[Record]], top_sentences: int = 0
+        self, scorer: AnyScorer, component: str | None, batches: Iterable[list[Record]], **options: Any
     ) -> Generator[tuple[list[Record], Scored], None, None]:
         """In order. Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
         if not self.scheduler and self.n_process == 1:
-            yield from ((batch, scorer.score(texts_of(batch), top_sentences)) for batch in batches)
+            yield from ((batch, scorer.score(texts_of(batch), **options)) for batch in batches)
             return
         pending: deque[tuple[list[Record], Any]] = deque()
         pool = _cluster(self.scheduler) if self.scheduler else _processes(self.n_process)
         with _loadable(scorer.model) as name, pool as (executor, workers):
-            job = Job(type(scorer), name, component, self.gpu_id, top_sentences)
+            job = Job(type(scorer), name, component, self.gpu_id, tuple(options.items()))
             for batch in batches:
                 pending.append((batch, executor.submit(_score, job, texts_of(batch))))
                 if len(pending) > _BATCHES_PER_WORKER * workers:
@@ -75,7 +75,7 @@ class Job:
     model: str
     component: str | None
     gpu_id: int
-    top_sentences: int
+    options: tuple[tuple[str, Any], ...]
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """A later job loads the model again, since it may have been retrained."""
 
@@ -100,7 +100,7 @@ def _score(job: Job, texts: Sequence[Text]) -> Scored:
     with _loading:
         scorer = _load(job)
     use_gpu(job.gpu_id)  # thinc selects the GPU for one thread, and a Dask worker has several.
-    return scorer.score(texts, job.top_sentences)
+    return scorer.score(texts, **dict(job.options))
 
 
 @contextmanager

@@ -14,15 +14,8 @@ from .._util.progress import progress_bar
 from ..model.branches.encoder import EncoderBranch
 from ..text.tokens import Tokens
 
-_WORDS_FROM_ENCODER = 16_000
-
-
-_MAX_WORDS = 28_000
-
-
+_WORDS_FROM_ENCODER, _MAX_WORDS = 16_000, 28_000
 _LOGIT_DIMENSIONS = 16
-
-
 _VECTOR_LENGTH = 2.0  # About that of word2vec's, which the learning rates are set for.
 
 

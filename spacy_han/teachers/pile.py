@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,13 @@ from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Record
 from ..labels.spelling import Labels, true_labels
+from ..text.near_copies import near_copy_texts
 from .answers import Answers
 from .more_text import splice_texts
 from .store import text_key
 
-_MAX_HELD_OUT = 2000
-
-
-_FEW_TEXTS = 1000
-
-
+_MAX_HELD_OUT, _FEW_TEXTS = 2000, 1000
 _ONE_SIDED_SHARE = 0.9
-
-
 _ENOUGH_CHARACTERS = 4_000_000  # Past this, made-up text is not worth the teacher's time.
 _ENOUGH_TEXTS, _MOST_EXTRA = 30_000, 12
 
@@ -74,10 +68,18 @@ class Pile:
                 f"There are only {len(keys):,} different unlabelled texts. A student learns only what the teacher "
                 "shows it on such texts, so it will fall well short. Give several thousand."
             )
-        held = set(heapq.nsmallest(max(1, min(_MAX_HELD_OUT, len(keys) // 20)), keys))
-        rows.held_out = list({key: r for r in texts if r.text and (key := fingerprint(r.text)) in held}.values())
-        rows.taken |= held
+        rows._hold_out(keys)
         return rows
+
+    def _hold_out(self, keys: set[bytes]) -> None:
+        """The student does not learn from near-copies of the texts that it is measured on, either."""
+        held = set(heapq.nsmallest(max(1, min(_MAX_HELD_OUT, len(keys) // 20)), keys))
+        self.held_out = list({key: r for r in self.to_train_on() if (key := fingerprint(r.text)) in held}.values())
+        measured = [record.text for record in (*self.held_out, *self.dev)]
+        groups = near_copy_texts(lambda: chain(measured, (record.text for record in self.to_train_on())))
+        near = groups[len(measured) :] < len(measured)
+        copies = {fingerprint(record.text) for record in compress(self.to_train_on(), near)}
+        self.taken |= held | (copies if 2 * len(copies) < len(keys) else set())
 
     def to_train_on(self) -> Iterator[Record]:
         return (record for record in self.unlabelled if record.text and fingerprint(record.text) not in self.taken)

@@ -1,6 +1,5 @@
 """Fitting a classifier's mix, its confidence and its threshold to texts that it did not learn from."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,12 +14,19 @@ from ..errors import HanError, log, warn
 from ..model.classifier import Classifier
 from ..pipeline.components import Component
 from ..pipeline.thinc_model import NON_FINITE, predict_docs
+from ..text.near_copies import near_copies
+from ..text.own_tokens import OwnTokens
 
 DEV_TOKENS = 1_500_000
 """The dev set stays in memory as Docs, so a larger one is sampled."""
 
 
-def calibrate(nlp: Language, component: Component, examples: Iterable[tuple[Doc, dict[str, float]]]) -> Fit:
+def calibrate(
+    nlp: Language,
+    component: Component,
+    examples: Iterable[tuple[Doc, dict[str, float]]],
+    groups: np.ndarray | None = None,
+) -> Fit:
     """`calibrate_on`, for Docs and their true cats."""
     parts, cats = [], []
     for batch in minibatch((example for example in examples if len(example[0])), 256):
@@ -29,7 +35,12 @@ def calibrate(nlp: Language, component: Component, examples: Iterable[tuple[Doc,
     if not parts:
         raise HanError("No dev document has any text. Check the data.")
     prediction = Prediction(*map(np.concatenate, zip(*parts)))
-    return calibrate_on(component, HeldOut(prediction, component.space.targets(cats)))
+    return calibrate_on(component, HeldOut(prediction, component.space.targets(cats), groups))
+
+
+def group_docs(docs: Iterable[Doc]) -> np.ndarray:
+    batches = [OwnTokens.of(batch) for batch in minibatch(filter(len, docs), 256)]
+    return near_copies(lambda: batches)
 
 
 def calibrate_on(component: Component, held_out: HeldOut) -> Fit:
@@ -55,6 +66,8 @@ def check_precision(precision: float | None) -> None:
 
 def describe_abstention(classifier: Classifier) -> None:
     if not (found := classifier.calibration.abstention):
+        if classifier.calibration.rules.out_of_scope:
+            warn("The model has no threshold, so it refuses no text, in scope or out. Give `precision=`, such as 0.95.")
         return
     wanted = f"{100 * found.precision:g}% precision"
     if found.threshold < NEVER:
@@ -66,10 +79,9 @@ def describe_abstention(classifier: Classifier) -> None:
         return
     cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
     if found.rows_needed:
-        more = found.rows_needed - found.rows
-        cure = f"About {round(more + 5, -1):,} more such rows should be enough."
-    lower = math.floor(100 * found.supported) / 100
+        cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough."
+    lower = f" They do support `precision={found.supported:.2g}`." if found.supported else ""
     warn(
-        f"The {found.rows:,} held-out rows cannot support {wanted}, so the model abstains from every decision. "
-        f"{cure} They do support `precision={lower:g}`."
+        f"The {found.rows:,} held-out rows cannot support {wanted}, "
+        f"so the model abstains from every decision. {cure}{lower}"
     )

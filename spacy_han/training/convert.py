@@ -3,6 +3,7 @@
 `Converter.read` checks every row and sets its text aside on disk. `write` then tokenises each part.
 """
 
+import math
 import os
 import pickle
 import random
@@ -11,22 +12,27 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
+import numpy as np
 from spacy.language import Language
 from tqdm import tqdm
 
 from .._util.files import check_replaceable, naming_failure, remove, replacing
 from .._util.progress import progress_bar
-from ..decisions.held_out import fingerprint, split
+from ..decisions.held_out import fingerprint, shared_fingerprints, split
 from ..errors import HanError, log
 from ..io.data import Data, find_files
 from ..io.docbins import GIVEN, Writer, holds_docbins, is_converted
 from ..io.options import ReadOptions
 from ..io.records import Source, make_doc
+from ..io.tables import locate
+from ..labels.rules import NO_RULES, Rules
+from ..labels.space import LabelSpace
 from ..labels.spelling import (
     Labels,
     common_spellings,
@@ -36,11 +42,14 @@ from ..labels.spelling import (
     sort_labels,
     true_labels,
 )
+from ..text.near_copies import near_copy_texts
 from ..text.tokenizer import tokenizer_name
 from .corpus_checks import check_labels, check_script
 from .corpus_summary import Item, describe
 
 DEFAULT_SHARE = 0.1
+OUTSIDE = "out-of-scope"
+"""The part of the held-out rows that belong to no label."""
 # A part past the first size becomes a folder of shards of the second.
 _MAX_TOKENS_PER_FILE = 8_000_000
 _TOKENS_PER_SHARD = 500_000
@@ -50,16 +59,16 @@ _MAX_DENSE_CATS = 20_000_000  # Labels times rows. Each takes over 100 bytes in 
 
 
 @contextmanager
-def open_converter(out: Path, options: ReadOptions, seed: int) -> Iterator["Converter"]:
+def open_converter(out: Path, options: ReadOptions, seed: int, rules: Rules = NO_RULES) -> Iterator["Converter"]:
     """The texts wait on the disk that `out` will be on, because the system's temporary folder may be in memory."""
     nearest = next(folder for folder in (out, *out.resolve().parents) if folder.is_dir())
     with naming_failure(out), TemporaryFile(dir=nearest) as spool:
-        yield Converter(out, options, seed, spool)
+        yield Converter(out, options, seed, rules, spool)
 
 
 class Converter:
-    def __init__(self, out: Path, options: ReadOptions, seed: int, spool: IO[bytes]) -> None:
-        self.out, self.options, self.seed, self._spool = out, options, seed, spool
+    def __init__(self, out: Path, options: ReadOptions, seed: int, rules: Rules, spool: IO[bytes]) -> None:
+        self.out, self.options, self.seed, self.rules, self._spool = out, options, seed, rules, spool
         self.reading = options.keywords()
         """For the model to remember."""
         self.items: list[Item] = []
@@ -84,13 +93,15 @@ class Converter:
             if not 0 <= (share or 0) < 1:
                 raise HanError(f"`{name}={share:g}` is not a share. Give data, or a number from 0 to below 1.")
         self._protect([data, *own_data.values()])
-        options = replace(self.options, multi_label=self.multi_label)
+        options = replace(self.options, multi_label=self.multi_label, level_separator=self.rules.level_separator)
         main = Data(data, options, labelled=True)
         # The user's choice of a part overrides the folder's own.
         self.items = [item for item in self._read(main) if item.part is None or parts.get(item.part) is None]
         for name, part in own_data.items():
             self.items += self._read(Data(part, options, labelled=True, part=name, role=name))
         self._name = main.name
+        if not self.multi_label:
+            self.rules = self.rules.over(Rules(level_separator=main.sources[0].schema.level_separator))
         self._settle_labels(main.name, known_labels)
         check_labels(self.items, lambda item: self._load(item)[0], self._written())
 
@@ -122,7 +133,7 @@ class Converter:
             part = data.part or (None if row.part == "train" else row.part)
             true = tuple(map(sys.intern, true_labels(labels)))
             items.append(Item(source, row.place, self._spool.tell(), len(text), fingerprint(text), true, part))
-            pickle.dump((_tidy(text), row.tokens, labels, is_complete), self._spool)
+            pickle.dump((tidy(text), row.tokens, labels, is_complete), self._spool)
             self._counts.update(labels.keys())
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in Counter(item.source for item in items).items():
@@ -135,25 +146,42 @@ class Converter:
         return pickle.load(self._spool)  # Our own nameless file, written a moment ago.
 
     def _settle_labels(self, name: str, known: Sequence[str]) -> None:
-        own = {label_key(label): label for label in known}
-        self._spellings = {label: own.get(label_key(label), to) for label, to in common_spellings(self._counts).items()}
+        path = self.rules.path
+        own = {path(label): label for label in known}
+        self._spellings = {
+            label: own.get(path(label), to) for label, to in common_spellings(self._counts, path).items()
+        }
         self._spellings |= {label: label for label in known}
-        self.labels = sort_labels(self._spellings.values())
+        self.labels = self.rules.classes(sort_labels(self._spellings.values()))
+        self.rules.check(self.labels, not self.multi_label)
         for item in self.items:
             item.true = tuple(sorted({self._spellings[label] for label in item.true}))
+            if len(item.true) > 1 and self.is_outside(item):
+                raise HanError(
+                    f"{locate(item.source.name, item.place)} is out of scope, but has a label too. Keep one."
+                )
         if len(self.labels) < (1 if self.multi_label else 2):
             raise HanError(
                 f"The only labels in {name} are {self.labels}. A classifier needs two: check `label_column=`."
             )
-        named_once = sum(count == 1 for count in self._counts.values())
-        if len(self.labels) > _MAX_LABELS or named_once and len(self.labels) > max(50, 0.9 * len(self.items)):
+        if len(self.labels) > _MAX_LABELS:
             raise HanError(
                 f"There are {len(self.labels):,} different labels in the {len(self.items):,} rows of {name}, such as "
                 f"{self.labels[0][:40]!r}. Check `label_column=` and `label_separator=`; the limit is {_MAX_LABELS:,}."
             )
 
-    def split(self, default_share: float = DEFAULT_SHARE) -> None:
-        """A part that was None comes from the data's own part of that name, or else gets `default_share`."""
+    def is_outside(self, item: Item) -> bool:
+        return self.rules.out_of_scope is not None and any(map(self.rules.is_out_of_scope, item.true))
+
+    def hold_out_nothing(self) -> None:
+        self._shares = dict.fromkeys(self._shares, 0)
+        self.items = [item for item in self.items if item.part is None]
+
+    def split(self, default_share: float = DEFAULT_SHARE, *, compare: bool = True) -> None:
+        """A part that was None comes from the data's own part of that name, or else gets `default_share`.
+
+        Near-copies stay together. With `compare`, those between given parts are found too.
+        """
         name, present = self._name, {item.part for item in self.items}
         shares = {part: default_share if share is None else share for part, share in self._shares.items()}
         shares = {part: share for part, share in shares.items() if share and part not in present}
@@ -162,12 +190,32 @@ class Converter:
         rest = [item for item in self.items if item.part is None]
         if not rest:
             raise HanError(f"There is nothing to train on in {name}: it holds only dev or test data.")
-        for item, part in zip(rest, split([i.fingerprint for i in rest], [i.true for i in rest], shares, self.seed)):
+        keys = [item.fingerprint for item in rest]
+        if shares or compare and len(rest) < len(self.items):
+            groups = near_copy_texts(lambda: (self._load(item)[0] for item in self.items))
+            for item, group in zip(self.items, groups.tolist()):
+                item.group = group
+            keys = shared_fingerprints(keys, np.array([item.group for item in rest]))
+        for item, part in zip(rest, split(keys, [item.true for item in rest], shares, self.seed)):
             item.part = part
         for part in shares.keys() - {item.part for item in rest}:
             raise HanError(
                 f"There are too few different texts in {name} for a {part} set. Add rows, raise `{part}=` or make it 0."
             )
+        if outside := list(filter(self.is_outside, self.items)):
+            self._set_aside(outside)
+
+    def _set_aside(self, outside: list[Item]) -> None:
+        """They teach nothing. As many are held out as keep their share of the traffic."""
+        self.items = [item for item in self.items if not self.is_outside(item)]
+        sizes = Counter(item.part for item in self.items)
+        count = math.ceil(len(outside) * min(1, sizes["dev"] / max(1, sizes["train"]) or 1))
+        held = [item for item in outside if item.part == "dev"] or random.Random(self.seed).sample(outside, count)
+        self._parts.append(OUTSIDE)
+        self._made_up += [replace(item, part=OUTSIDE) for item in held]
+        log.info(
+            f"{len(outside):,} rows are out of scope. They are no class, and {len(held):,} help to set the threshold."
+        )
 
     def sample_texts(self, count: int) -> list[str]:
         return [self._load(item)[0] for item in self.items[:: len(self.items) // count + 1]]
@@ -188,7 +236,8 @@ class Converter:
                         self._write_part(nlp, items, draft, progress)
                 else:
                     remove(self.path_of(part))  # One from an earlier split would overlap the new training set.
-        describe(self.items, sort_labels(self._spellings[label] for label in self._counts), self.multi_label)
+        named = {self._spellings[label] for label in self._counts}
+        describe(self.items, [label for label in self.labels if label in named], self.multi_label)
 
     def _write_part(self, nlp: Language, items: list[Item], target: Path, progress: tqdm) -> None:
         characters_per_token = 1 if nlp.lang == "zh" else 5
@@ -203,20 +252,25 @@ class Converter:
             for item in items[shard::shards]:
                 text, tokens, labels, is_complete = self._load(item)
                 doc = make_doc(nlp, text, tokens)
-                doc.cats = self._cats(labels, is_complete, item.source)
+                doc.cats = {item.true[0]: 1.0} if item.part == OUTSIDE else self._cats(labels, is_complete, item.source)
                 writer.append(doc, GIVEN if tokens else tokenizer)
                 item.tokens = len(doc)
                 progress.update()
             writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)
 
+    @cached_property
+    def _space(self) -> LabelSpace:
+        return LabelSpace(tuple(self.labels), not self.multi_label, self.rules)
+
     def _cats(self, labels: dict[str, float], is_complete: bool, source: Source) -> dict[str, float]:
-        labels = merge_labels(labels, self._spellings.__getitem__)
+        shares = self._space.to_leaves(merge_labels(labels, self._spellings.__getitem__))
+        labels = {label: value for label, value in shares.items() if not self.rules.is_out_of_scope(label)}
         total = 1.0 if self.multi_label else sum(labels.values())  # Rounded probabilities miss 1 by a little.
         complete = is_complete or not source.has_zeros or not self.multi_label
         named = {label: value / total for label, value in labels.items()}
         return dict.fromkeys(self.labels, 0.0) | named if complete else {k: named[k] for k in self.labels if k in named}
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     """A file that Windows or a web form has touched makes the same corpus as a clean one."""
     return text.strip().replace("\r\n", "\n").replace("\xa0", " ")

@@ -8,10 +8,14 @@ from typing import Any, Literal
 
 import spacy
 from spacy.language import Language
+from spacy.tokens import Doc
 from thinc.api import Config
 
 from .._util.files import locked, remove, replacing, write_json, write_text
 from ..errors import HanError, log
+from ..labels.rules import Rules
+from ..pipeline.reader import Corpus
+from .convert import OUTSIDE
 from .packaging import add_readme
 from .recipes import corpus_callback
 
@@ -29,10 +33,14 @@ class RunFolder:
         self.path, self.temporary = path, temporary
         self.config, self.vectors, self.best = path / "config.cfg", path / "vectors", path / "model-best"
         self.checkpoint, self.metrics = path / "checkpoint.safetensors", path / "dev-metrics.json"
-        self.corpus = path / "corpus"
+        self.corpus, self.guesses = path / "corpus", path / "guesses.json"
         self.teacher, self.old_answers = self.corpus / "teacher.txt", self.corpus / "teacher"
         self.train, self.dev = self.corpus / "train.spacy", self.corpus / "dev.spacy"
-        self._marker = self.corpus / "text-columns.json"  # It also shows that training made the corpus beside it.
+        self.outside, self.unlabelled = self.corpus / f"{OUTSIDE}.spacy", self.corpus / "unlabelled.json"
+        self._rules, self._marker = (
+            self.corpus / "rules.json",
+            self.corpus / "text-columns.json",
+        )  # It also shows that training made the corpus beside it.
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -67,11 +75,18 @@ class RunFolder:
             )
         return False
 
-    def start_over(self, text_columns: Sequence[str]) -> None:
+    def start_over(self, text_columns: Sequence[str], rules: Rules) -> None:
         """Delete the old checkpoint before writing a new corpus, so that a resumed run cannot mix the two."""
-        remove(self.checkpoint)
-        remove(self.metrics)
+        for path in self.checkpoint, self.metrics, self.guesses, self.outside, self.unlabelled:
+            remove(path)
         write_json(self._marker, text_columns)
+        write_json(self._rules, rules._asdict())
+
+    def rules(self) -> Rules:
+        return Rules(**json.loads(self._rules.read_text("utf-8"))) if self._rules.exists() else Rules()
+
+    def outside_docs(self, nlp: Language) -> list[tuple[Doc, dict[str, float]]]:
+        return list(Corpus(self.outside).inputs(nlp, None)) if self.outside.exists() else []
 
     def text_columns(self) -> list[str]:
         return json.loads(self._marker.read_text("utf-8"))
@@ -80,7 +95,11 @@ class RunFolder:
         if self.dev.exists():
             return "dev"
         can_fold = corpus_callback(config).get("folds", 0) > 1 and not config["paths"].get("base")
-        return "cross-validation" if can_fold else None
+        return "cross-validation" if can_fold and not self.has_only_guesses(config) else None
+
+    def has_only_guesses(self, config: Config) -> bool:
+        """Whether the corpus was labelled from the labels' names."""
+        return bool(config["paths"].get("guessed"))
 
     def save_config(self, config: Config) -> None:
         config["paths"]["train"] = str(self.train.resolve())
@@ -94,7 +113,7 @@ class RunFolder:
         config = spacy.util.load_config(self.config, interpolate=False)
         paths = config["paths"]
         old = Path(paths["train"]).parent.parent
-        for name in "train", "dev", "vectors", "base", "descriptions":
+        for name in "train", "dev", "vectors", "base", "descriptions", "unlabelled":
             if paths.get(name) and Path(paths[name]).is_relative_to(old):
                 paths[name] = str(self.path.resolve() / Path(paths[name]).relative_to(old))
         return config

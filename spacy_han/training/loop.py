@@ -17,7 +17,7 @@ from ..pipeline.components import Component, classifiers, thinc_models
 from ..pipeline.reader import sample_docs, survey
 from ..pipeline.schedule import count_batches
 from ..pipeline.thinc_model import NON_FINITE
-from .calibrating import DEV_TOKENS, calibrate
+from .calibrating import DEV_TOKENS, calibrate, group_docs
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
 from .packaging import strings_to_keep
@@ -85,7 +85,8 @@ def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Rank
     if not progress.steps:  # So that no model of this run is ever without a checkpoint.
         checkpoint()
     reads_dev = ranks.writes and folder.validation(nlp.config) == "dev"
-    dev = list(sample_docs(nlp, training["dev_corpus"], DEV_TOKENS)) if reads_dev else []
+    dev = [*sample_docs(nlp, training["dev_corpus"], DEV_TOKENS), *folder.outside_docs(nlp)] if reads_dev else []
+    groups = group_docs(doc for doc, _ in dev) if dev else None
     strings = strings_to_keep(nlp, corpus) if ranks.writes else None
     last = count_steps(nlp, training) - 1
     batches = stream_batches(nlp, corpus, training["batcher"], training["seed"] or 0, ranks, progress.steps)
@@ -101,7 +102,7 @@ def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Rank
                 continue
             if ranks.writes:
                 with nlp.use_params(optimizer.averages):
-                    fit = calibrate(nlp, component, dev) if dev else None
+                    fit = calibrate(nlp, component, dev, groups) if dev else None
                     best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
                     if best:
                         progress.best_loss, progress.best_steps = fit.loss if fit else None, progress.steps

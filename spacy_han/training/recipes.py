@@ -10,6 +10,7 @@ from spacy.language import DEFAULT_CONFIG_PATH, Language
 from thinc.api import Config
 
 from ..errors import HanError
+from .overrides import check_overrides
 
 _STREAMED_DEV_DOCUMENTS = 4000
 _SCHEDULE = ("paths", "system", "training", "initialize")
@@ -41,9 +42,10 @@ def load_recipe(name: Any, lang: str | None, overrides: dict[str, Any]) -> Confi
     else:
         text = Path(name).read_text("utf-8-sig") if Path(name).is_file() else recipe_text(str(name))
     overrides = ({"nlp.lang": lang} if lang else {}) | overrides
-    config = Config().from_str(text, interpolate=False)
     defaults = spacy.util.load_config(DEFAULT_CONFIG_PATH, interpolate=False)
-    return Config().from_str(defaults.merge(config).to_str(interpolate=False), interpolate=False, overrides=overrides)
+    config = defaults.merge(Config().from_str(text, interpolate=False))
+    check_overrides(config, overrides)
+    return Config().from_str(config.to_str(interpolate=False), interpolate=False, overrides=overrides)
 
 
 def blank_pipeline(config: Config) -> Language:
@@ -91,7 +93,7 @@ def make_multi_label(config: Config) -> None:
     component = config["components"].pop(name)
     if component.get("scorer", {}).get("@scorers") != "spacy-han.Scorer.v1":
         component.pop("scorer", None)
-    component.update(factory="textcat_multilabel", threshold=0.5)
+    component.update(factory="textcat_multilabel", threshold=component.get("threshold") or 0.5)
     component["model"]["exclusive_classes"] = False
     # Other blocks can refer to the pipe by its name.
     new = (

@@ -1,14 +1,17 @@
 """From a run's config and corpus to its best model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import spacy
 from spacy.language import Language
+from spacy.tokens import Doc
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
 from ..decisions.calibration import Decisions
+from ..decisions.held_out import SMALL_CORPUS
 from ..errors import HanError, warn
 from ..model.protocols import Setup
 from ..pipeline.callbacks import read_corpus
@@ -38,8 +41,8 @@ def _continue_from_base(config: Config) -> Language:
     nlp.from_disk(config["paths"]["base"], exclude=["config"])
     nlp.meta.pop("performance", None)
     callback = {"epochs": 3, "min_steps": 1000} | corpus_callback(config)
-    read_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], folds=2)
-    _, pipe, shim = find_classifier(nlp, classifier_name(config))
+    read_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], SMALL_CORPUS)
+    *_, shim = find_classifier(nlp, classifier_name(config))
     settings = shim.settings
     setup = Setup(
         nlp.vocab,
@@ -63,14 +66,18 @@ def start(folder: RunFolder, gpu_id: int) -> tuple[Language, Component]:
     nlp = _continue_from_base(config) if continues else initialize(config, gpu_id)
     nlp.meta["text_columns"] = folder.text_columns()
     validation = folder.validation(config)
-    if fits_schedule and (validation == "cross-validation" or continues and not validation):
+    if fits_schedule and (
+        validation == "cross-validation" or not validation and (continues or folder.has_only_guesses(config))
+    ):
         nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]  # Nothing can pick a step.
     return nlp, find_classifier(nlp, classifier_name(config))
 
 
-def calibrate_by_folds(nlp: Language, component: Component) -> tuple[Decisions, np.ndarray]:
+def calibrate_by_folds(
+    nlp: Language, component: Component, outside: Sequence[Doc] = ()
+) -> tuple[Decisions, np.ndarray]:
     """Each row's held-out decision and its targets, in the order of `counted_docs`."""
-    held_out = cross_validate(nlp, component, corpus_callback(nlp.config)["folds"])
+    held_out = cross_validate(nlp, component, corpus_callback(nlp.config)["folds"], outside)
     calibrate_on(component, held_out)
     return component.classifier.calibration.decide(component.space, held_out.prediction), held_out.targets
 
@@ -78,16 +85,17 @@ def calibrate_by_folds(nlp: Language, component: Component) -> tuple[Decisions, 
 def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int, precision: float | None = None) -> str:
     """Returns the classifier's name. A checkpoint holds the mix and the precision, so a resumed run keeps them."""
     nlp, component = start(folder, gpu_id)
-    validation, classifier, space = folder.validation(nlp.config), component.classifier, component.space
+    validation, classifier = folder.validation(nlp.config), component.classifier
     if not folder.checkpoint.exists() and not validation:
         if precision is not None:
             raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
         if classifier.calibration.abstention:
             classifier.calibration = replace(classifier.calibration, abstention=None)
             warn("The earlier model's threshold no longer holds, and is removed. Give `dev=` to fit it again.")
-    classifier.calibration = classifier.calibration.asking(precision)
+    classifier.calibration = classifier.calibration.asking(precision, folder.rules())
     if ranks.writes and validation == "cross-validation" and not folder.checkpoint.exists():
-        found, targets = calibrate_by_folds(nlp, component)
+        found, targets = calibrate_by_folds(nlp, component, [doc for doc, _ in folder.outside_docs(nlp)])
+        space = component.space
         metrics = all_metrics(space, found, space.to_hard_labels(targets), classifier.calibration.abstention)
         write_metrics(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
     run_loop(nlp, component, folder, ranks)

@@ -1,5 +1,6 @@
 """Word vectors for `[initialize]`: trained with word2vec, or read from a file."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,14 +16,14 @@ from spacy.vectors import Vectors
 from .._util.files import naming_failure, replacing, scratch
 from .._util.lookup import Lookup
 from .._util.progress import progress_bar
-from ..errors import HanError
+from ..errors import HanError, require_gensim
 from ..io.data import Data, find_files
 from ..io.docbins import holds_docbins
 from ..io.opening import suffix
 from ..io.options import ReadOptions
 from ..io.records import make_doc
 from ..io.vector_files import read_binary_vectors, read_text_vectors
-from ..nn.skipgram import BOUNDARY, SkipGram
+from ..nn.skipgram import BOUNDARY, GensimSkipGram, SkipGram
 from ..pipeline.reader import Corpus, sample_docs
 from ..text.tokens import Tokens
 
@@ -31,6 +32,7 @@ _TOKENS_TO_READ = 24_000_000
 _MAX_PASSES = 15
 _MAX_WORDS = 200_000
 _TOKENS_AT_ONCE = 1 << 20
+_TRAINERS: dict[str, Any] = {"builtin": SkipGram, "gensim": GensimSkipGram}
 
 
 def read_docs(nlp: Language, data: Any, options: ReadOptions) -> Iterator[Doc]:
@@ -45,12 +47,24 @@ def read_docs(nlp: Language, data: Any, options: ReadOptions) -> Iterator[Doc]:
 
 
 def train_vectors(
-    nlp: Language, docs: Iterable[Doc], out: Path, token_type: type[Tokens], *, width: int, seed: int, workers: int = 1
+    nlp: Language,
+    docs: Iterable[Doc],
+    out: Path,
+    token_type: type[Tokens],
+    *,
+    width: int,
+    seed: int,
+    workers: int = 1,
+    trainer: str = "builtin",
 ) -> int:
     """Skip-gram vectors of the lower-cased tokens, saved as a pipeline. Returns how many there are.
 
     Only with one worker does a seed give the same vectors every time.
     """
+    if trainer not in _TRAINERS:
+        raise HanError(f"There is no `trainer={trainer!r}`. Use {' or '.join(_TRAINERS)}.")
+    if trainer == "gensim":
+        require_gensim("`trainer='gensim'`")
     _check_target(out)
     with naming_failure(out), scratch(out, "tokens") as path:
         keys, counts, spellings = _write_tokens(docs, token_type, path)
@@ -61,7 +75,7 @@ def train_vectors(
         # Characters are few and all frequent, so they need a wider window, less thinning and fewer passes.
         window, thinning, budget = (10, 1e-3, _TOKENS_TO_READ / 5) if nlp.lang == "zh" else (5, 1e-4, _TOKENS_TO_READ)
         passes, size = min(_MAX_PASSES, max(1, round(budget / tokens))), path.stat().st_size // 8
-        model = SkipGram(counts[:kept], width, window=window, thinning=thinning, seed=seed)
+        model = _TRAINERS[trainer](counts[:kept], width, window=window, thinning=thinning, seed=seed)
         rows, done = Lookup(np.append(np.uint64(0), keys[:kept]), spare=1), 0
         with progress_bar("word2vec", "tokens", total=passes * size, unit_scale=True) as bar:
             for first in passes * list(range(0, size, _TOKENS_AT_ONCE)):
@@ -94,9 +108,14 @@ def _write_tokens(
     return ranked[:, 0], ranked[:, 1].astype(np.int64), spellings
 
 
-def import_vectors(lang: str, name: str, out: Path) -> str:
-    """What `initialize.vectors` should be for a spaCy pipeline, or for a word2vec or GloVe file."""
-    path = Path(name)
+def import_vectors(lang: str, given: Any, out: Path) -> str:
+    """What `initialize.vectors` should be for a spaCy pipeline, a file of vectors, or gensim's own."""
+    if not isinstance(given, str | os.PathLike):
+        if not hasattr(keyed := getattr(given, "wv", given), "index_to_key"):
+            raise HanError(f"`vectors=` takes a path, a pipeline's name or KeyedVectors, not a {type(given).__name__}.")
+        save_vectors(lang, list(map(str, keyed.index_to_key)), keyed.vectors.astype(np.float32), out)
+        return str(out.resolve())
+    path = Path(name := os.fspath(given))
     if not path.is_file():
         if not (path / "config.cfg").exists() and not spacy.util.is_package(name):
             raise HanError(f"`vectors={name!r}` is neither a file nor a spaCy pipeline. Check its name.")

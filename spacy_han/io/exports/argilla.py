@@ -1,11 +1,13 @@
 """Argilla exports a record a row, with each question's responses.
 
-Version 2 nests them in JSON, or has a column QUESTION.responses. Version 1 has QUESTION, beside its suggestions.
+Version 2 nests them in JSON, with no status, or has a column QUESTION.responses.
+Version 1 has QUESTION, beside its suggestions.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
+from ...errors import warn
 from ..options import ReadOptions
 from ..tables import Row, Table, table_of
 
@@ -20,10 +22,15 @@ def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
     if not labelled:
         return table_of(row._replace(fields=_texts(row) | row.fields) for row in table.rows)
     questions: dict[str, None] = {}
+    doubtful: list[Any] = []
 
     def rows() -> Iterator[Row]:
         for row in table.rows:
             responses = _responses(row.fields)
+            # A completed record has a submitted response. If it has only one, that is it.
+            most = max(map(len, responses.values()), default=0)
+            if isinstance(row.fields.get("responses"), dict) and most > (row.fields.get("status") == "completed"):
+                doubtful.append(row.place)
             fields = _texts(row) or {k: v for k, v in row.fields.items() if "." not in k and k not in responses}
             questions.update(dict.fromkeys(responses))
             for i in range(max([1, *map(len, responses.values())])):
@@ -31,6 +38,11 @@ def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:
                 yield row._replace(fields=fields | own, skipped=None if own else "no submitted response")
 
     answers = list(rows())
+    if doubtful:
+        warn(
+            f"Argilla's JSON does not say which responses are drafts or discarded, so all count, in {len(doubtful):,} "
+            f"records from row {doubtful[0]} on. Its to_datasets() and to_hub() exports do say."
+        )
     columns = list(dict.fromkeys([*answers[0].fields, *questions]))
     return Table(
         columns, iter(answers), label=next(iter(questions)) if len(questions) == 1 else None, one_row_an_answer=True

@@ -12,8 +12,10 @@ def recognises(names: list[str], sample: list[Row], options: ReadOptions) -> boo
     label = column_named(names, "label")
     if not label or not column_named(names, "id") or options.label_column not in ((), (label,)):
         return False
+    if "Comments" in names:  # Always a list, even in CSV.
+        return all(re.fullmatch(r"\[.*\]", str(row.fields.get("Comments")), re.DOTALL) for row in sample)
     # Before it had comments, only the list under a singular name marks its JSON.
-    return bool(column_named(names, "Comments")) or all(isinstance(row.fields.get(label), list) for row in sample)
+    return all(isinstance(row.fields.get(label), list) for row in sample)
 
 
 def adapt(table: Table, options: ReadOptions, labelled: bool) -> Table:

@@ -1,8 +1,7 @@
 """Frozen pretrained encoders, each with kernel ridge regression on its vectors and the cosine to each label's name."""
 
-import re
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -10,32 +9,28 @@ from pydantic import PositiveInt
 from spacy.tokens import Doc
 from torch import Tensor, nn
 
-from ..._util.progress import progress_bar
 from ..._util.ragged import Ragged, Segments
 from ...decisions.held_out import Prediction
 from ...decisions.mixing import fit_weights
-from ...errors import HanError
+from ...errors import HanError, log
 from ...io.descriptions import describe_label, read_descriptions
 from ...nn.mode import Mode
 from ...nn.ridge import KernelRidge
-from ...nn.sentence_encoder import FrozenEncoder, KernelHead
 from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
-from ...text.sentences import sentence_lengths
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
-from ..pretrained import Usage, build_transformer, check_available, download, takes_weighted_mask
+from ..pretrained import build_transformer, check_available, download, takes_weighted_mask
 from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
 from ..vocabulary import Vocabulary
+from .reader import LONGEST_WINDOW, Reader
 
 # The first is better at sentiment and the second at intents. Together they are as good as the better one.
 ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
 
-_LONGEST_WINDOW = 512  # Attention costs the square of this.
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
 _LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
-_LINE_BREAK = re.compile(r"<br\s?/?>", re.IGNORECASE)
 
 
 class EncoderState(NamedTuple):
@@ -51,6 +46,7 @@ class SentenceEncoderSettings(BranchSettings):
     descriptions: str | None
     max_centres: PositiveInt
     max_documents: PositiveInt
+    bfloat16: Literal["never", "training", "always"] = "never"
 
     def names(self, lang: str) -> list[str]:
         return [self.name] if isinstance(self.name, str) else self.name or (ENGLISH if lang == "en" else MULTILINGUAL)
@@ -67,8 +63,13 @@ class SentenceEncoderSettings(BranchSettings):
         encoders = [download(name) for name in self.names(setup.vocab.lang)]
         changes: dict[str, Any] = {} if self.prompt is None else {"prompt": self.prompt}
         for name, one in zip(self.names(setup.vocab.lang), encoders):
-            if not takes_weighted_mask(one.model):
-                raise HanError(f"The attention of '{name}' cannot be weighted, as explanations need. Choose another.")
+            if not takes_weighted_mask(one.model, min(one.usage.window, LONGEST_WINDOW)):
+                raise HanError(
+                    f"'{name}' is a {one.model.config.model_type} model, whose attention cannot be weighted, "
+                    "as explanations need. Choose another encoder."
+                )
+            prompt = changes.get("prompt", one.usage.prompt)
+            log.info(f"Encoder {name}: prompt {prompt!r}, {one.usage.pooling} pooling, windows of {one.usage.window}")
         vocabulary.put(
             EncoderState(
                 [
@@ -92,41 +93,6 @@ class SentenceEncoderSettings(BranchSettings):
         return branch
 
 
-class Reader(nn.Module):
-    """One encoder, from tokens to scores."""
-
-    def __init__(self, state: dict[str, Any], transformer: Any, labels: int) -> None:
-        from ...text.wordpieces import WordPieces
-
-        super().__init__()
-        self.state, self.usage = state, Usage(**state["usage"])
-        self.pieces = WordPieces(state["tokenizer"], min(self.usage.window, _LONGEST_WINDOW), self.usage.prompt)
-        unpooled = 0 if self.usage.pools_prompt or not self.usage.prompt else len(self.pieces.before)
-        self.encoder = FrozenEncoder(transformer, self.usage.pooling, unpooled)
-        self.head = KernelHead(self.encoder.shape, state["centres"], labels)
-
-    def split(self, tokens: Tokens) -> Features:
-        texts = ["\n" if _LINE_BREAK.fullmatch(text) else text for text in tokens.texts()]
-        texts = list(map(str.lower, texts)) if self.usage.lower_case else texts
-        return self.pieces(tokens, np.array(texts, dtype=object), sentence_lengths(tokens, "auto"))
-
-    def encode(self, pieces: Features, presence: Tensor | None = None) -> Tensor:
-        lengths, documents = pieces["windows"]
-        return self.encoder(pieces["ids"].values, Segments(lengths), documents, presence)
-
-    @torch.no_grad()
-    def vectors(self, batches: Sequence[Tokens]) -> Tensor:
-        parts = []
-        with progress_bar("Encoding", "docs", total=sum(len(tokens.documents) for tokens in batches)) as bar:
-            for tokens in batches:
-                parts.append(self.encode(self.split(tokens)))
-                bar.update(len(tokens.documents))
-        return torch.cat(parts)
-
-    def set_regression(self, centres: Tensor, coefficients: Tensor) -> None:
-        self.head.centres, self.head.coefficients, self.state["centres"] = centres.clone(), coefficients, len(centres)
-
-
 class Inputs(NamedTuple):
     features: list[Features]
     """For each encoder."""
@@ -142,7 +108,8 @@ class EncoderBranch(Branch):
     def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
         self.settings = settings
         self.readers = [
-            Reader(*pair, vocabulary.labels) for pair in zip(vocabulary.get(EncoderState).encoders, transformers)
+            Reader(*pair, vocabulary.labels, settings.bfloat16)
+            for pair in zip(vocabulary.get(EncoderState).encoders, transformers)
         ]
         self.module: Any = nn.ModuleList(self.readers)
         self.module.register_buffer("bias", torch.zeros(vocabulary.labels))

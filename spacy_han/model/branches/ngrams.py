@@ -102,6 +102,7 @@ class Inputs(NamedTuple):
 
 
 class NGramBranch(Branch):
+    is_cheap = True
     loss = staticmethod(squared_hinge)  # It suits sparse features better than cross-entropy does.
 
     def __init__(self, settings: NGramSettings, vocabulary: Vocabulary) -> None:

@@ -1,0 +1,100 @@
+"""Finds texts that are nearly the same, in time and memory that grow with their number.
+
+Two texts are near-copies if their weighted Jaccard similarity, over words and pairs of words, is at least 0.6.
+A rare feature weighs more, by IDF squared, so "RE:" hardly counts even in a short text. The MinHash libraries
+weigh only dense vectors. Here each feature draws an exponential time for each hash, at the rate of its weight, and
+a signature keeps the earliest (Moulton and Jiang 2018). Texts that share a band of their signatures are compared.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from spacy.util import minibatch
+
+from .._util.hashing import distinct, scatter
+from .._util.jit import compiled
+from .ngrams import ngram_keys
+from .own_tokens import OwnTokens
+from .tokens import Tokens
+
+_BANDS, _BAND_WIDTH = 32, 3
+_HASHES, _BUCKETS = _BANDS * _BAND_WIDTH, 1 << 22
+# Templates can chain a large part of a corpus together. Within such a group, the next of these applies.
+_SIMILARITIES, _LARGEST_SHARE, _SMALL_GROUP = (0.6, 0.75, 0.9, 1.0), 0.02, 10
+
+
+def near_copy_texts(texts: Callable[[], Iterable[str]]) -> np.ndarray:
+    def batches() -> Iterator[Tokens]:
+        return (OwnTokens.of_texts([text or " " for text in batch]) for batch in minibatch(texts(), 256))
+
+    return near_copies(batches)
+
+
+def near_copies(batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
+    """[documents] The index of the first document of each one's group. It reads `batches` twice."""
+    from scipy.sparse.csgraph import connected_components
+
+    frequencies, total = np.zeros(_BUCKETS, np.float32), 0
+    for tokens in batches():
+        _count(*_features(tokens), frequencies)
+        total += len(tokens.documents)
+    # A small corpus says little about which words are common, and so its weights are more even.
+    spans = 1 / np.log((total + 100) / np.maximum(frequencies, 1)) ** 2
+    times = (_earliest(*_features(tokens), spans, _exponentials()) for tokens in batches())
+    signatures = np.concatenate([own.view(np.uint32).astype(np.uint16) for own in times])
+    left, right, similarity = _similar_pairs(signatures)
+    kept = np.ones(len(left), bool)
+    is_large = np.ones(total, bool)
+    for least in _SIMILARITIES:
+        kept &= (similarity >= least) | ~is_large[left]
+        graph = scipy.sparse.coo_array((np.ones(kept.sum(), bool), (left[kept], right[kept])), (total, total))
+        _, firsts, groups, sizes = np.unique(connected_components(graph, directed=False)[1], True, True, True)
+        is_large = sizes[groups] > max(_SMALL_GROUP, _LARGEST_SHARE * total)
+    return firsts[groups]
+
+
+def _features(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+    keys, (_, documents) = ngram_keys(tokens, "word", 2)
+    return keys.ravel(), 2 * documents.ends
+
+
+@cache
+def _exponentials() -> np.ndarray:
+    """A feature's draws are a stretch of these."""
+    return np.random.default_rng(0).standard_exponential((1 << 20) + _HASHES, dtype=np.float32)
+
+
+def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Only neighbours within a band's bucket, in an order that does not depend on the file's."""
+    by_signature, found = np.lexsort(signatures.T[::-1]), []
+    for band in np.split(signatures, _BANDS, axis=1):
+        keys = (band.astype(np.int64) @ (1 << 16 * np.arange(_BAND_WIDTH)))[by_signature]
+        order = np.argsort(keys, kind="stable")
+        places, rows = np.flatnonzero(np.diff(keys[order]) == 0), by_signature[order]
+        found.append(rows[places] * len(signatures) + rows[places + 1])
+    left, right = np.divmod(np.unique(np.concatenate(found)), len(signatures))
+    parts = zip(*(np.array_split(side, len(side) // 50_000 + 1) for side in (left, right)))
+    return left, right, np.concatenate([(signatures[a] == signatures[b]).mean(1) for a, b in parts])
+
+
+@compiled
+def _count(keys: Any, ends: Any, frequencies: Any) -> None:
+    for i in range(len(ends)):
+        for key in distinct(keys[ends[i - 1] if i else 0 : ends[i]])[0]:
+            frequencies[scatter(key) % _BUCKETS] += 1
+
+
+@compiled
+def _earliest(keys: Any, ends: Any, spans: Any, exponentials: Any) -> Any:
+    times = np.full((len(ends), _HASHES), np.inf, np.float32)
+    for i in range(len(ends)):
+        own = times[i]
+        for key in keys[ends[i - 1] if i else 0 : ends[i]]:
+            if key:
+                span, draws = spans[scatter(key) % _BUCKETS], exponentials[scatter(key) >> 11 :]
+                for j in range(_HASHES):
+                    own[j] = min(own[j], span * draws[j])
+    return times

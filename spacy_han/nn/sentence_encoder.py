@@ -137,9 +137,9 @@ class KernelHead(nn.Module):
         middle = self.names.sum(0) / named.sum() if named.sum() > 1 else self.mean[-1]
         return self.pooled(z) @ (F.normalize(self.names - middle) * named).T
 
-    def nearness(self, z: Tensor, left_out: Tensor | None = None) -> Tensor:
-        """The cosine to the nearest centre. `left_out` [documents, centres] masks some."""
-        cosines = z.detach() @ self.centres.T
+    def nearness(self, z: Tensor, skipped: int, left_out: Tensor | None = None) -> Tensor:
+        """The cosine to the nearest centre after the first `skipped`. `left_out` [documents, centres] masks some."""
+        cosines = z.detach() @ self.centres[skipped:].T
         return F.pad(cosines if left_out is None else cosines * ~left_out, (0, 1)).amax(1)
 
     def forward(self, z: Tensor, mode: Mode) -> Tensor:

@@ -202,6 +202,7 @@ def build_sentence_encoder_v1(
     max_centres: int = 2500,
     max_documents: int = 50_000,
     bfloat16: str = "never",
+    unlabelled: str | None = None,
 ) -> Model:
     """A branch of frozen pretrained encoders, with kernel ridge regression and the labels' names on top.
 
@@ -212,6 +213,7 @@ def build_sentence_encoder_v1(
     max_documents: The most training documents that the branch learns from.
     bfloat16: When to encode in 16 bits on a processor that has them: "never", "always", or "training", which is
         within `train`, `distill` and `audit`. It is faster, but a score then depends a little on the machine.
+    unlabelled: A JSON list of texts. What the names say of them is used where it helps. Only training reads it.
     """
     require_extra("transformers", "transformers", "The encoder branch")
     return make_block(SentenceEncoderSettings(**locals()))

@@ -47,6 +47,10 @@ class OwnTokens(Tokens):
         return cls(encode("".join(texts)), np.fromiter(map(len, texts), np.int64, len(texts)))
 
     @classmethod
+    def in_batches(cls, texts: Sequence[str]) -> list["OwnTokens"]:
+        return [cls.of_texts(texts[first : first + 256]) for first in range(0, len(texts), 256)]
+
+    @classmethod
     def of(cls, docs: Sequence[Doc]) -> "OwnTokens":
         """`doc.text` would make an object of every token."""
         tokens = Tokens.of(docs)

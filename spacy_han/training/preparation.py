@@ -131,6 +131,8 @@ def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: Re
         converter.write(plan.tokenizer)
     if plan.encoder and (plan.descriptions or plan.base):
         _keep_descriptions(plan, folder, converter.labels)
+    if plan.encoder and plan.base and "unlabelled" in plan.encoder:
+        plan.encoder["unlabelled"] = None
     if plan.base:
         plan.config["paths"]["base"] = folder.save_base(plan.base)
     elif plan.encoder and plan.pile:

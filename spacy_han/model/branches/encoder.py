@@ -1,28 +1,33 @@
 """Frozen pretrained encoders, each with kernel ridge regression on its vectors and the cosine to each label's name."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import srsly
 import torch
 from pydantic import PositiveInt
 from spacy.tokens import Doc
+from spacy.vocab import Vocab
 from torch import Tensor, nn
 
 from ..._util.ragged import Ragged, Segments
-from ...decisions.held_out import Prediction
+from ...decisions.held_out import MOST_TO_FOLD, Prediction
 from ...decisions.mixing import fit_weights
 from ...errors import HanError, log
 from ...io.descriptions import describe_label, read_descriptions
 from ...nn.mode import Mode
-from ...nn.ridge import KernelRidge
+from ...nn.ridge import KernelRidge, kernel
 from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
+from ...text.own_tokens import OwnTokens
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
 from ..pretrained import build_transformer, check_available, download, takes_weighted_mask
 from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
 from ..vocabulary import Vocabulary
+from .names import guess_labels
 from .reader import LONGEST_WINDOW, Reader
 
 # The first is better at sentiment and the second at intents. Together they are as good as the better one.
@@ -30,12 +35,14 @@ ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
 
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
+_PILE_PENALTY, _SMALLEST_PILE = 1.0, 50
+_SMALLEST_SHARE = 0.05  # An encoder with less of the weight is not worth running.
 _LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
 
 
 class EncoderState(NamedTuple):
     encoders: list[dict[str, Any]]
-    """Each one's `config`, `tokenizer`, `usage`, number of `centres` and `penalty`."""
+    """Each one's `config`, `tokenizer`, `usage`, `penalty`, number of `centres`, and how many are `unlabelled`."""
 
 
 class SentenceEncoderSettings(BranchSettings):
@@ -47,6 +54,7 @@ class SentenceEncoderSettings(BranchSettings):
     max_centres: PositiveInt
     max_documents: PositiveInt
     bfloat16: Literal["never", "training", "always"] = "never"
+    unlabelled: str | None = None
 
     def names(self, lang: str) -> list[str]:
         return [self.name] if isinstance(self.name, str) else self.name or (ENGLISH if lang == "en" else MULTILINGUAL)
@@ -93,6 +101,11 @@ class SentenceEncoderSettings(BranchSettings):
         return branch
 
 
+class Regression(NamedTuple):
+    centres: Tensor
+    coefficients: Tensor
+
+
 class Inputs(NamedTuple):
     features: list[Features]
     """For each encoder."""
@@ -106,7 +119,7 @@ class EncoderBranch(Branch):
     path_power = 4  # Attention follows the logarithm of presence, so a word still counts at a thousandth of it.
 
     def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
-        self.settings = settings
+        self.settings, self.vocabulary = settings, vocabulary
         self.readers = [
             Reader(*pair, vocabulary.labels, settings.bfloat16)
             for pair in zip(vocabulary.get(EncoderState).encoders, transformers)
@@ -142,7 +155,7 @@ class EncoderBranch(Branch):
                 vectors = reader.encode(features, torch.cat([inputs.presence, logits.new_ones(1)])[owners])
             z = reader.head.normalise(vectors)
             logits = logits + reader.head(z, mode)
-            nearness.append(reader.head.nearness(z))
+            nearness.append(reader.nearness(z))
         return Output(logits, familiarity=torch.stack(nearness).mean(0).cpu().numpy())
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
@@ -159,51 +172,84 @@ class EncoderBranch(Branch):
     @torch.no_grad()
     def solve(self, setup: Setup, corpus: CorpusStats) -> None:
         """Held-out scores choose each regression's penalty, and then the weights of all the parts."""
-        self._encode_names(setup, corpus)
-        batches, targets = self._sample(corpus)
-        groups = corpus.groups[: len(targets)]
-        scored, parts, nearness = corpus.targets[: len(groups)], [], []
+        self.encode_names(corpus.space.names, self._descriptions())
+        (batches, targets), most = self._sample(corpus), self.settings.max_centres
+        groups = corpus.groups[: min(len(targets), MOST_TO_FOLD if corpus.small else most)]
+        pile = self._read_pile(setup.exclusive)
 
         def weigh(scores: list[Tensor], prior: list[float]) -> tuple[np.ndarray, float, float]:
-            stacked = _LOGITS_PER_SCORE * torch.stack(scores, 1).cpu().numpy()
+            stacked, scored = _LOGITS_PER_SCORE * torch.stack(scores, 1).cpu().numpy(), corpus.targets[: len(groups)]
             return fit_weights(stacked, scored, np.array(prior), setup.exclusive, bias=-_LOGITS_PER_SCORE / 2)
 
+        parts, nearness = dict[Reader, list[Tensor]](), {}
         for reader in self.readers:
             vectors = reader.vectors(batches)
-            reader.head.centre_on(vectors[: self.settings.max_centres])
+            if not pile:
+                reader.head.centre_on(vectors[:most])
             z = torch.cat([reader.head.normalise(part) for part in vectors.split(4096)])
             del vectors
-            ridge, cosines = (
-                KernelRidge(z, self.settings.max_centres, targets),
-                reader.head.name_cosines(z[: len(groups)]),
-            )
+            ridge, cosines = KernelRidge(z, most, targets), reader.head.name_cosines(z[: len(groups)])
             held_out = {penalty: ridge.held_out(penalty, groups) for penalty in _PENALTIES}
             penalty = min(_PENALTIES, key=lambda one: weigh([held_out[one], cosines], [1, 0.25])[2])
-            reader.set_regression(z[: self.settings.max_centres], ridge.coefficients(penalty))
-            reader.state["penalty"] = penalty
-            parts += [held_out[penalty], cosines]
+            reader.set_regression(z[:most], ridge.coefficients(penalty))
+            reader.state["penalty"], parts[reader] = penalty, [held_out[penalty], cosines]
+            if pile:  # Its guesses owe nothing to the labels, so they are held out from every row.
+                parts[reader].append(kernel(z[: len(groups)], pile[reader].centres) @ pile[reader].coefficients)
             if corpus.small:
-                own_group = groups[:, None] == groups[: self.settings.max_centres]
-                nearness.append(reader.head.nearness(z, to_device(own_group, z.device)))
-        fitted, bias, _ = weigh(parts, [1 / len(self.readers), 0.25 / len(self.readers)] * len(self.readers))
+                nearness[reader] = reader.nearness(z, to_device(groups[:, None] == groups[:most], z.device))
+
+        def fit(kinds: int) -> tuple[np.ndarray, float, float]:
+            prior = [share / len(parts) for share in (1, 0.25, 0.25)[:kinds]] * len(parts)
+            weights, bias, loss = weigh([part for own in parts.values() for part in own[:kinds]], prior)
+            return weights.reshape(-1, kinds), bias, loss
+
+        kinds = 3 if pile and fit(3)[2] < fit(2)[2] else 2
+        shares = fit(kinds)[0].sum(1)
+        parts = dict(compress(parts.items(), shares >= min(_SMALLEST_SHARE * shares.sum(), shares.max())))
+        self._keep(list(parts))
+        fitted, bias, _ = fit(kinds)
         weights = _LOGITS_PER_SCORE * targets.new_tensor(fitted)
-        for reader, own in zip(self.readers, weights.split(2)):
-            reader.head.weights.copy_(own)
+        for reader, own in zip(self.readers, weights):
+            reader.head.weights.copy_(own[:2])
+            if kinds == 3:
+                reader.add_pile(*pile[reader], own[2])
         self.module.bias.fill_(bias)
         if setup.class_weights:  # Taking the labels' base rates out of the logits does what weighting the loss would.
             true, false = targets.nansum(0) + 1, (1 - targets).nansum(0) + 1
             self.module.bias += (true.mean() / true).log() if setup.exclusive else (false / true).log() / 2
         self.solved = True
         if corpus.small:
-            logits = torch.stack(parts, 2) @ weights + self.module.bias
-            self.held_out = Prediction(logits.cpu().numpy(), torch.stack(nearness).mean(0).cpu().numpy())
+            logits = torch.stack([part for own in parts.values() for part in own[:kinds]], 2) @ weights.flatten()
+            near = torch.stack([nearness[reader] for reader in parts]).mean(0)
+            self.held_out = Prediction((logits + self.module.bias).cpu().numpy(), near.cpu().numpy())
+
+    def _read_pile(self, exclusive: bool) -> dict[Reader, Regression]:
+        """Centres each encoder on the unlabelled texts, and fits a regression to what the names say of them."""
+        texts = list(srsly.read_json(self.settings.unlabelled)) if self.settings.unlabelled else []
+        if len(texts) < _SMALLEST_PILE or self.readers[0].head.names.any(1).sum() < 2:
+            return {}
+        batches = OwnTokens.in_batches(texts[: self.settings.max_centres])  # type: ignore[arg-type]
+        vectors = [reader.vectors(batches) for reader in self.readers]
+        for reader, own in zip(self.readers, vectors):
+            reader.head.centre_on(own)
+        guesses = guess_labels(self.readers, vectors, exclusive)
+        zs = {reader: reader.head.normalise(own) for reader, own in zip(self.readers, vectors)}
+        return {
+            one: Regression(z, KernelRidge(z, len(z), guesses).coefficients(_PILE_PENALTY)) for one, z in zs.items()
+        }
+
+    def _keep(self, readers: list[Reader]) -> None:
+        for i in reversed(range(len(self.readers))):
+            if self.readers[i] not in readers:
+                del self.readers[i], self.module[i]
+        self.vocabulary.put(EncoderState([reader.state for reader in self.readers]))
 
     @torch.no_grad()
     def resume_on(self, setup: Setup) -> None:
         """Fits what the new rows need added, while the old centres ask for no change. That equals a fit to both."""
         if setup.corpus is None or not all(reader.state["centres"] for reader in self.readers):
             return
-        self._encode_names(setup, setup.corpus)
+        self.encode_names(setup.corpus.space.names, self._descriptions())
         batches, targets = self._sample(setup.corpus)
         for reader in self.readers:
             head, new = reader.head, reader.head.normalise(reader.vectors(batches))
@@ -230,15 +276,17 @@ class EncoderBranch(Branch):
         )
         return corpus.batches[:count], to_device(corpus.targets[: ends[count - 1]], self.module.bias.device)
 
-    def _encode_names(self, setup: Setup, corpus: CorpusStats) -> None:
+    def _descriptions(self) -> dict[str, str]:
+        return read_descriptions(self.settings.descriptions) if self.settings.descriptions else {}
+
+    def encode_names(self, labels: Sequence[str], descriptions: dict[str, str]) -> None:
         """A label that already has a vector keeps it, unless it is given a description."""
-        descriptions = read_descriptions(self.settings.descriptions) if self.settings.descriptions else {}
-        for i, label in enumerate(corpus.space.names):
-            text = describe_label(label, descriptions)
-            if text and (text in descriptions.values() or not self.readers[0].head.names[i].any()):
-                tokens = Tokens.of([Doc(setup.vocab, words=[text], spaces=[False])])
-                for reader in self.readers:
-                    reader.head.names[i] = reader.encode(reader.split(tokens))[0, -1]
+        texts, known = [describe_label(label, descriptions) for label in labels], self.readers[0].head.names.any(1)
+        if wanted := [i for i, text in enumerate(texts) if text and (text in descriptions.values() or not known[i])]:
+            vocab = Vocab()
+            tokens = Tokens.of([Doc(vocab, words=[texts[i]], spaces=[False]) for i in wanted])
+            for reader in self.readers:
+                reader.head.names[wanted] = reader.encode(reader.split(tokens))[:, -1]
 
 
 def encoder_of(branches: Sequence[Branch]) -> EncoderBranch | None:

@@ -70,3 +70,17 @@ class Reader(nn.Module):
 
     def set_regression(self, centres: Tensor, coefficients: Tensor) -> None:
         self.head.centres, self.head.coefficients, self.state["centres"] = centres.clone(), coefficients, len(centres)
+
+    def add_pile(self, centres: Tensor, coefficients: Tensor, weight: Tensor) -> None:
+        """Joins a second regression to the first, with both weights folded into the coefficients."""
+        head = self.head
+        joined = torch.cat([weight * coefficients, head.weights[0] * head.coefficients]) / (
+            head.weights[0] + weight + 1e-9
+        )
+        self.set_regression(torch.cat([centres, head.centres]), joined)
+        head.weights[0] += weight
+        self.state["unlabelled"] = len(centres)
+
+    def nearness(self, z: Tensor, left_out: Tensor | None = None) -> Tensor:
+        """To labelled texts only, since a pile can hold texts that belong to no label."""
+        return self.head.nearness(z, self.state.get("unlabelled", 0), left_out)

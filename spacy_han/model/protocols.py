@@ -125,6 +125,10 @@ class Branch(ABC):
         """Make room for what these texts hold that is unknown so far. Returns whether there was any."""
         return False
 
+    def add_to_logits(self, offsets: Tensor) -> None:
+        """Only a branch that sets `held_out` needs it."""
+        raise NotImplementedError
+
     def resume_on(self, setup: Setup) -> None:  # noqa: B027
         """Before a trained model learns from a new corpus. A branch that can be solved takes in the corpus here."""
 

@@ -37,10 +37,8 @@ class RunFolder:
         self.teacher, self.old_answers = self.corpus / "teacher.txt", self.corpus / "teacher"
         self.train, self.dev = self.corpus / "train.spacy", self.corpus / "dev.spacy"
         self.outside, self.unlabelled = self.corpus / f"{OUTSIDE}.spacy", self.corpus / "unlabelled.json"
-        self._rules, self._marker = (
-            self.corpus / "rules.json",
-            self.corpus / "text-columns.json",
-        )  # It also shows that training made the corpus beside it.
+        self.rehearsal, self._rules = self.corpus / "rehearsal.json", self.corpus / "rules.json"
+        self._marker = self.corpus / "text-columns.json"  # It also shows that training made the corpus beside it.
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -77,7 +75,7 @@ class RunFolder:
 
     def start_over(self, text_columns: Sequence[str], rules: Rules) -> None:
         """Delete the old checkpoint before writing a new corpus, so that a resumed run cannot mix the two."""
-        for path in self.checkpoint, self.metrics, self.guesses, self.outside, self.unlabelled:
+        for path in self.checkpoint, self.metrics, self.guesses, self.outside, self.unlabelled, self.rehearsal:
             remove(path)
         write_json(self._marker, text_columns)
         write_json(self._rules, rules._asdict())

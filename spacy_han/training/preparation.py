@@ -34,7 +34,7 @@ from .recipes import (
     make_multi_label,
     reads_vectors,
 )
-from .rehearsal import rehearsal_rows
+from .rehearsal import Rehearsal, rehearsal_rows
 from .vectors import import_vectors, read_docs, train_vectors
 
 # With no dev set to stop it, a network that trains for longer only learns a small corpus by heart.
@@ -61,7 +61,7 @@ class Plan:
     assumes_english: bool = False
     """Whether it got the English encoders only because no language was given."""
     pile: list[str] | None = None
-    """Unlabelled texts for the encoder branch."""
+    """Unlabelled texts, for the encoder branch or for rehearsal."""
 
     @classmethod
     def of(cls, config: Config, base: Language | None = None) -> "Plan":
@@ -125,9 +125,10 @@ def write_corpus(plan: Plan, folder: RunFolder, data: Any, dev: Any, options: Re
         wanted = _DEV_ROWS_FOR_DECISIONS * plan.needs_many_held_out / max(1, len(rows))
         share = min(max(DEFAULT_SHARE, wanted), _LARGEST_DEV_SHARE)
         converter.split(default_share=0 if plan.can_fold(*size) or plan.base and _is_small(*size) else share)
-        if plan.base:
-            _rehearse(plan, plan.tokenizer, converter)
+        rehearsal = _rehearse(plan, plan.tokenizer, converter) if plan.base else None
         folder.start_over(options.text_column, converter.rules)
+        if rehearsal:
+            write_json(folder.rehearsal, rehearsal._asdict())
         converter.write(plan.tokenizer)
     if plan.encoder and (plan.descriptions or plan.base):
         _keep_descriptions(plan, folder, converter.labels)
@@ -193,14 +194,18 @@ def _check_dev_covers_model(plan: Plan, converter: Converter, dev: Any) -> None:
     converter.hold_out_nothing()
 
 
-def _rehearse(plan: Plan, base: Language, converter: Converter) -> None:
+def _rehearse(plan: Plan, base: Language, converter: Converter) -> Rehearsal | None:
     component = find_classifier(base, classifier_name(plan.config))
     if converter.multi_label and component.exclusive:
         raise HanError("The data is multi-label, but the model in `from_=` picks exactly one label. Train a new model.")
     counts = Counter(label for item in converter.items if item.part == "train" for label in item.true)
-    if rows := rehearsal_rows(base, component, converter.sample_texts(1000), counts, plan.seed):
-        converter.add_training_rows(rows)
-        log.info(f"Added {len(rows):,} made-up texts, so that the model keeps the labels that the new rows lack.")
+    rows, rehearsal = rehearsal_rows(base, component, converter.sample_texts(1000), plan.pile or (), counts, plan.seed)
+    if not rows:
+        return None
+    converter.add_training_rows(rows)
+    kind = "unlabelled or made-up" if plan.pile else "made-up"
+    log.info(f"Added {len(rows):,} {kind} texts, so that the model keeps the labels that the new rows lack.")
+    return rehearsal
 
 
 def _keep_descriptions(plan: Plan, folder: RunFolder, labels: list[str]) -> None:

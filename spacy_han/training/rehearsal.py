@@ -1,19 +1,26 @@
-"""Made-up texts that remind a model of its labels while it learns from rows that lack them.
+"""Texts that remind a model of its labels while it learns from rows that lack them.
 
-A model stores no training text. But it knows which words speak for each label, so a new row with those
-in place of its own makes a text that it can label itself. This is known as pseudo-rehearsal.
+A model stores no training text. But it can label a user's unlabelled texts. And it knows which words speak for each
+label, so a new row with those in place of its own makes a text that it can label. This is known as pseudo-rehearsal.
 """
 
 import random
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc, Token
 from spacy.util import minibatch
 
+from ..decisions.held_out import fingerprint
+from ..nn.tensors import to_device
+from ..pipeline.callbacks import counted_docs
 from ..pipeline.components import Component
 from .calibrating import predict_branches
+from .folds import cross_validate
+from .loop import resolve_training
 
 _MAX_WORDS_SCORED = 20_000
 _FRAMES_PER_ROW = 2
@@ -21,11 +28,22 @@ _KEPT_SHARE = 0.3
 _ROWS_PER_LABEL = 20, 200
 _MAX_ROWS = 2000
 _MAX_TOKENS = 200
+_OFFSETS = np.linspace(-3, 1, 41)
+_USUAL_ACCURACY = 0.88
+
+
+class Rehearsal(NamedTuple):
+    """What `balance_labels` needs to know of the run."""
+
+    taught: list[str]
+    """The labels that the new rows have, and that got no reminder."""
+    accuracy: float | None
+    """The earlier model's, if it was measured."""
 
 
 def rehearsal_rows(
-    nlp: Language, component: Component, texts: Sequence[str], counts: Mapping[str, int], seed: int
-) -> list[tuple[str, dict[str, float]]]:
+    nlp: Language, component: Component, texts: Sequence[str], pile: Sequence[str], counts: Mapping[str, int], seed: int
+) -> tuple[list[tuple[str, dict[str, float]]], Rehearsal]:
     """Enough to bring each of the model's labels level with the commonest of `counts`, within bounds."""
     labels, rng, classifier = component.labels, random.Random(seed), component.classifier
     level = min(int(np.clip(max(counts.values(), default=0), *_ROWS_PER_LABEL)), max(5, _MAX_ROWS // len(labels)))
@@ -33,17 +51,33 @@ def rehearsal_rows(
     missing = [level - count if (count := counts.get(label, 0)) < level / 4 else 0 for label in labels]
     known = {word.lower() for word in nlp.vocab.strings if word.isalpha()}
     words = sorted(known, key=lambda word: (len(word), word))[:_MAX_WORDS_SCORED]
-    if not any(missing) or not words:
-        return []
+    taught = sorted(counts.keys() - {label for label, count in zip(labels, missing) if count})
+    rehearsal = Rehearsal(taught, nlp.meta.get("performance", {}).get("accuracy"))
+    if not any(missing) or not words and not pile:
+        return [], rehearsal
 
     def logits_of(docs: list[Doc]) -> np.ndarray:
         parts = [predict_branches(nlp, component, batch).logits for batch in minibatch(docs, 256)]
         return classifier.calibration.mixed(np.concatenate(parts))
 
+    def scored(some: Sequence[str]) -> list[tuple[str, dict[str, float]]]:
+        scores = component.space.probabilities(logits_of([nlp.make_doc(text) for text in some])).tolist()
+        return [(text, dict(zip(labels, own))) for text, own in zip(some, scores)]
+
+    # The texts that it is surest of are the least likely to be of a new label.
+    real = scored(pile) if pile else []
+    real = [
+        row
+        for label, count in zip(labels, missing)
+        for row in sorted((row for row in real if row[1][label] >= 0.5), key=lambda row: -row[1][label])[:count]
+    ]
+    missing = [max(0, count - sum(cats[label] >= 0.5 for _, cats in real)) for label, count in zip(labels, missing)]
+    if not any(missing) or not words:
+        return real, rehearsal
     evidence = logits_of([Doc(nlp.vocab, words=[word], spaces=[False]) for word in words])
     evidence -= evidence.mean(1, keepdims=True) if component.exclusive else 0
     evidence -= np.median(evidence, axis=0)
-    patterns, made = [nlp.make_doc(text)[:_MAX_TOKENS] for text in texts], []
+    patterns, made = [nlp.make_doc(text)[:_MAX_TOKENS] for text in list(filter(_is_frame, texts)) or texts], []
     framed = min(1, _FRAMES_PER_ROW * sum(counts.values()) / sum(missing))  # More would drown the new rows.
     for column, count in zip(evidence.T, missing):
         weights = column.clip(1e-6)
@@ -55,9 +89,37 @@ def rehearsal_rows(
             made.append(
                 "".join((t.text if keep else clue) + t.whitespace_ for t, keep, clue in zip(pattern, kept, clues))
             )
-    scores = component.space.probabilities(logits_of([nlp.make_doc(text) for text in made])).tolist()
-    return [(text, dict(zip(labels, own))) for text, own in zip(made, scores)]
+    return real + scored(made), rehearsal
+
+
+def _is_frame(text: str) -> bool:
+    """Only half of the rows lend their frames. A row's frame under another label would spoil its held-out score."""
+    return fingerprint(text)[0] % 2 == 0
 
 
 def _chance_to_stay(token: Token, known: set[str]) -> float:
     return 1.0 if token.is_stop or not token.is_alpha else _KEPT_SHARE * (token.lower_ in known)
+
+
+def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) -> None:
+    """Reminders are easier to tell from the new rows than real texts are, so the new rows' labels would take too many.
+
+    Their logits are moved until held-out rows of them are found nearly as often as the earlier model was right.
+    """
+    classifier, space = component.classifier, component.space
+    solved, taught = [one.held_out is not None for one in classifier.branches], np.isin(space.names, rehearsal.taught)
+    if not any(solved) or not taught.any():
+        return
+    (logits, _), targets, _ = cross_validate(nlp, component, folds=4)
+    frames = np.array([_is_frame(doc.text) for doc, _ in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
+    if not (true := (targets == 1) & taught & ~frames[:, None]).any():
+        return
+    mixed, accuracy = classifier.calibration.mixed(logits), min(0.97, rehearsal.accuracy or _USUAL_ACCURACY)
+    recalls = np.array([space.predict(space.probabilities(mixed + one * taught))[true].mean() for one in _OFFSETS])
+    offset = _OFFSETS[np.argmax(recalls >= min(recalls[-1], accuracy - min(0.1, 1 - accuracy)))]
+
+    offsets = to_device(
+        (offset * taught / classifier.calibration.mix[solved].sum()).astype(np.float32), classifier.device
+    )
+    for branch in compress(classifier.branches, solved):
+        branch.add_to_logits(offsets)

@@ -1,5 +1,6 @@
 """From a run's config and corpus to its best model."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from .folds import cross_validate
 from .loop import resolve_training, run_loop
 from .ranks import Ranks
 from .recipes import classifier_name, corpus_callback
+from .rehearsal import Rehearsal, balance_labels
 
 
 def initialize(config: Config, gpu_id: int) -> Language:
@@ -98,5 +100,7 @@ def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int, precision: float | No
         space = component.space
         metrics = all_metrics(space, found, space.to_hard_labels(targets), classifier.calibration.abstention)
         write_metrics(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
+    if folder.rehearsal.exists() and not folder.checkpoint.exists():
+        balance_labels(nlp, component, Rehearsal(**json.loads(folder.rehearsal.read_text("utf-8"))))
     run_loop(nlp, component, folder, ranks)
     return component.name

@@ -169,6 +169,9 @@ class EncoderBranch(Branch):
                 extend(reader.head, name, dim, count, 0.0)
         extend(self.module, "bias", 0, count, self.module.bias.mean().item())
 
+    def add_to_logits(self, offsets: Tensor) -> None:
+        self.module.bias += offsets
+
     @torch.no_grad()
     def solve(self, setup: Setup, corpus: CorpusStats) -> None:
         """Held-out scores choose each regression's penalty, and then the weights of all the parts."""
@@ -250,14 +253,24 @@ class EncoderBranch(Branch):
         if setup.corpus is None or not all(reader.state["centres"] for reader in self.readers):
             return
         self.encode_names(setup.corpus.space.names, self._descriptions())
-        batches, targets = self._sample(setup.corpus)
+        (batches, targets), logits = self._sample(setup.corpus), self.module.bias
         for reader in self.readers:
-            head, new = reader.head, reader.head.normalise(reader.vectors(batches))
-            z, centres = torch.cat([head.centres, new]), len(head.centres) + self.settings.max_centres
+            head, new, old = reader.head, reader.head.normalise(reader.vectors(batches)), len(reader.head.centres)
+            z, centres, penalty = (
+                torch.cat([head.centres, new]),
+                old + self.settings.max_centres,
+                reader.state["penalty"],
+            )
             residuals = torch.cat([torch.zeros_like(head.coefficients), targets - head.regression(new)])
-            coefficients = KernelRidge(z, centres, residuals).coefficients(reader.state["penalty"])
-            coefficients[: len(head.centres)] += head.coefficients
+            ridge = KernelRidge(z, centres, residuals)
+            if setup.corpus.small:
+                changes = ridge.held_out(penalty, np.append(np.arange(old), old + setup.corpus.groups))[old:]
+                logits = logits + head(new, Mode()) + head.weights[0] * changes
+            coefficients = ridge.coefficients(penalty)
+            coefficients[:old] += head.coefficients
             reader.set_regression(z[:centres], coefficients)
+        if setup.corpus.small:
+            self.held_out = Prediction(logits.cpu().numpy(), np.zeros(len(logits)))
         self.solved = True
 
     @torch.no_grad()

@@ -168,10 +168,14 @@ class NGramBranch(Branch):
             self.model.table.copy_rows(rows)
         return bool(len(rows))
 
+    def add_to_logits(self, offsets: Tensor) -> None:
+        self.model.bias.data += offsets / LOGITS_PER_MARGIN
+
     def resume_on(self, setup: Setup) -> None:
         if (corpus := setup.corpus) and corpus.small:
-            counted = (Counted(corpus.batches, unit, self.settings.size) for unit in self.units)
-            self.solve(setup, corpus, [one.matrix(self.lookup) for one in counted])
+            matrices = [Counted(corpus.batches, unit, self.settings.size).matrix(self.lookup) for unit in self.units]
+            self.cross_validate(setup, corpus, matrices, None)
+            self.solve(setup, corpus, matrices)
 
     def solve(self, setup: Setup, corpus: CorpusStats, matrices: list[Any]) -> None:
         weights, bias = self._fit(setup, unit_vectors(matrices, self.units.values(), self.scales), corpus.targets)
@@ -179,15 +183,18 @@ class NGramBranch(Branch):
         self.model.bias.data.copy_(torch.from_numpy(bias))
         self.solved = True
 
-    def cross_validate(self, setup: Setup, corpus: CorpusStats, matrices: list[Any], weighting: Weighting) -> None:
-        """The scales depend on the labels, so each fold needs its own."""
+    def cross_validate(
+        self, setup: Setup, corpus: CorpusStats, matrices: list[Any], weighting: Weighting | None
+    ) -> None:
+        """The scales depend on the labels, so each fold needs its own. With no `weighting`, they came earlier."""
         self.held_out = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
         single, counts = np.append(False, self.lookup.keys % 4 == 1), matrices[0].copy()
         counts.data = np.exp(counts.data - 1)
         lengths = np.maximum(1, counts @ single)
-        for out in corpus.folds(_FOLDS):
-            targets = corpus.targets[~out]
-            scales = ngram_scales(self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting)
+        for out in corpus.folds(_FOLDS if weighting else _FOLDS // 2):
+            targets, scales = corpus.targets[~out], self.scales
+            if weighting:
+                scales = ngram_scales(self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting)
             vectors = unit_vectors(matrices, self.units.values(), scales)
             weights, bias = self._fit(setup, vectors[~out], targets)
             self.held_out.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)

@@ -8,6 +8,8 @@ vars:
   version: "0.1.0"
   # word2vec's threads. With 1 it is slower, and gives the same vectors every time.
   workers: 2
+  # word2vec's code: builtin or gensim.
+  trainer: builtin
 
   # Workflow `all`
   name: han
@@ -29,8 +31,10 @@ vars:
   paper_dev: assets/samples/dev.txt.ss
   paper_test: assets/samples/test.txt.ss
   paper_config: configs/han-paper.cfg
+  paper_trainer: gensim
   as_paper: >-
     --vars.name=${vars.paper_name} --vars.config='${vars.paper_config}' --vars.lang=${vars.lang}
+    --vars.trainer=${vars.paper_trainer}
     --vars.gpu=${vars.gpu} --vars.workers=${vars.workers}
 
   # Workflow `distill`, on `data`. The teacher needs the transformers extra, and reads about 6 reviews a second.
@@ -73,7 +77,7 @@ commands:
     help: Train word2vec on the training text, if the config reads it
     script:
       - >-
-        python -m spacy han vectors corpus/${vars.name}/train.spacy vectors/${vars.name}
+        python -m spacy han vectors corpus/${vars.name}/train.spacy vectors/${vars.name} --trainer ${vars.trainer}
         --lang ${vars.lang} --config "${vars.config}" --workers ${vars.workers} --if-needed
     deps: ["${vars.config}", "corpus/${vars.name}/train.spacy"]
     outputs: ["vectors/${vars.name}"]

@@ -69,7 +69,7 @@ class Calibration:
         """The deepest level that is sure enough decides."""
         scores, chosen, confidence = self._options(space, prediction)
         passes = confidence >= (self.abstention.threshold if self.abstention else 0)
-        deepest, decided = (passes.argmax(0), np.arange(len(scores))), passes.any(0)
+        deepest, decided = (passes.argmax(0), np.arange(len(scores))), passes.sum(0) > 0
         return Decisions(scores.astype(np.float32), confidence[deepest], decided, chosen[deepest] & decided[:, None])
 
     def decide_cheaply(self, space: LabelSpace, prediction: Prediction) -> tuple[Decisions, np.ndarray]:

@@ -49,7 +49,7 @@ def lacks_most_labels(counts: Sequence[int]) -> bool:
 
     A fair sample of many labels misses some too. It is known by its many labels that have a single row.
     """
-    present = np.count_nonzero(counts)
+    present = sum(map(bool, counts))
     return bool(2 * present <= len(counts) and 5 * list(counts).count(1) <= max(present, 5))
 
 

@@ -10,7 +10,7 @@ _SMALLEST_WEIGHT = 0.02
 # A label's own threshold counts as much as the common one when dev has this many examples of it.
 _TRUSTED_EXAMPLES = 100
 _THRESHOLDS = np.linspace(-3, 3, 61)
-_MACRO_THRESHOLDS = np.linspace(-7, 2, 46)
+_MACRO_THRESHOLDS = np.linspace(-4, 2, 31)
 
 
 class Fit(NamedTuple):

@@ -45,8 +45,8 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
     if len(best) != 1:
         raise HanError(f"It is unclear which sheet of {path} to read. Give `sheet=`, one of: {book.sheet_names}.")
     rows: list[Any] = sheets[best[0]]
-    for row, column, error in _error_cells(content, best[0]):
-        rows[row][column] = error
+    for row, column, cell in _error_cells(content, best[0]):
+        rows[row][column] = cell
     # The empty columns at the left are a margin.
     margin = min(next((i for i, cell in enumerate(row) if cell != ""), len(row)) for row in rows)
     # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.

@@ -21,7 +21,7 @@ def full_precision() -> Iterator[None]:
     `allow_tf32` raises in every thread. So the old switch is used, unless the program has already set the new ones.
     """
     with _lock:
-        switch = (getattr(_cudnn, "rnn", None), "fp32_precision", "ieee")
+        switch: tuple[Any, str, Any] = (getattr(_cudnn, "rnn", None), "fp32_precision", "ieee")
         with suppress(RuntimeError):
             if _cudnn.allow_tf32 is not None:
                 switch = _cudnn, "allow_tf32", False

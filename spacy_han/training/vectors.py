@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from spacy.vectors import Vectors
 from .._util.files import naming_failure, replacing, scratch
 from .._util.lookup import Lookup
 from .._util.progress import progress_bar
-from ..errors import HanError, require_gensim
+from ..errors import HanError, warn
 from ..io.data import Data, find_files
 from ..io.docbins import holds_docbins
 from ..io.opening import suffix
@@ -63,8 +64,9 @@ def train_vectors(
     """
     if trainer not in _TRAINERS:
         raise HanError(f"There is no `trainer={trainer!r}`. Use {' or '.join(_TRAINERS)}.")
-    if trainer == "gensim":
-        require_gensim("`trainer='gensim'`")
+    if trainer == "gensim" and not find_spec("gensim"):
+        warn("gensim is not installed, and has no wheels for Python 3.14. `trainer='builtin'` takes its place.")
+        trainer = "builtin"
     _check_target(out)
     with naming_failure(out), scratch(out, "tokens") as path:
         keys, counts, spellings = _write_tokens(docs, token_type, path)

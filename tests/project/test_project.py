@@ -17,7 +17,7 @@ from spacy_han.training import convert
 
 @pytest.mark.slow
 def test_kernels_are_cached_and_work_with_nowhere_to_cache(tmp_path):
-    code = "from spacy_han.features.lookup import scatter as f; f(1); print(sum(f.stats.cache_hits.values()))"
+    code = "from spacy_han._util.hashing import scatter as f; f(1); print(sum(f.stats.cache_hits.values()))"
 
     def cache_hits(folder):
         # With this locator alone, Numba has only that folder, as if the install and the home were read-only.

@@ -70,7 +70,8 @@ def predict(
         fast = False
         warn(f"With `fast=True`, the whole model still runs, because {obstacle}.")
     results, total = Results(records, output, sample, force=force), 0
-    for batch in in_batches(records):  # A first pass finds any bad row before the long work starts.
+    kept = [] if output else list(in_batches(records))  # Rows that are returned are all in memory anyway.
+    for batch in kept or in_batches(records):  # A first pass finds any bad row before the long work starts.
         results.survey(batch)
         total += len(batch)
     if not top and len(labels) > _MANY_LABELS:
@@ -80,7 +81,8 @@ def predict(
         bar.update(len(batch))
         return [*map(Result, batch, _columns(scorer, batch, found, top))]
 
-    scored = workers.score(scorer, scorer.component.name, in_batches(records), top_sentences=top_sentences, fast=fast)
+    batches = kept or in_batches(records)
+    scored = workers.score(scorer, scorer.component.name, batches, top_sentences=top_sentences, fast=fast)
     with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
         return results.deliver(finish(*pair) for pair in scored)
 

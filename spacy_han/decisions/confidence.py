@@ -8,7 +8,7 @@ subtract the held-out median, and divide by the distance from there to the 10th 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, expit, logit
+import scipy
 
 BOUND = 0.95
 """The one-sided confidence with which a threshold's precision is at least the one asked for."""
@@ -50,7 +50,9 @@ def confidences(
     spreads = (familiarity - usual[0]) / usual[1]
     shift = LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * np.minimum(spreads, 1) @ trust
     shift += FOREIGN_LOG_ODDS_PER_SPREAD * np.minimum(0, spreads + FOREIGN_FROM).sum(1)
-    return expit(logit(probability).clip(*LOG_ODDS_RANGE) + shift)
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(probability / np.maximum(1 - probability, 0)).clip(*LOG_ODDS_RANGE)
+    return np.exp(-np.logaddexp(0, -log_odds - shift))
 
 
 def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -62,7 +64,7 @@ def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarr
 
 def lower_bound(right: Any, total: Any, risk: float = 1 - BOUND) -> np.ndarray:
     """Clopper and Pearson's."""
-    return np.where(right > 0, betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0)
+    return np.where(right > 0, scipy.special.betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0)
 
 
 def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> Abstention:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_softmax
+import scipy  # It loads its parts on first use, and predicting needs none.
 
 # No branch is ever switched off whole, so that attention always belongs to a part of the decision.
 _SMALLEST_WEIGHT = 0.02
@@ -55,30 +55,28 @@ def fit_weights(
 
     A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
     """
-    from scipy.optimize import minimize  # It takes a while to import, and predicting does not need it.
-
     known, targets = ~np.isnan(targets), np.nan_to_num(targets)
     flat, start = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64), np.append(prior, bias)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = (weights[:-1] @ flat).reshape(targets.shape) + weights[-1]
         if exclusive:
-            logs = log_softmax(logits, axis=1)
+            logs = scipy.special.log_softmax(logits, axis=1)
             loss, errors = -(targets * logs).sum(), np.exp(logs) - targets
         else:
             loss = ((np.logaddexp(0, logits) - targets * logits) * known).sum()
-            errors = (expit(logits) - targets) * known
+            errors = (scipy.special.expit(logits) - targets) * known
         pull = weights - start
         return loss + 2 * pull @ pull, np.append(flat @ errors.ravel(), errors.sum()) + 4 * pull
 
     bounds = [(smallest, None)] * len(prior) + [(None, None)]  # A softmax ignores the bias.
-    result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds)
+    result = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds)
     return result.x[:-1], float(result.x[-1]), float(result.fun) / len(scores)
 
 
 def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """[2, thresholds, labels] Hits and calls. They are soft, so that no single example places a threshold."""
-    decisions = (expit(4 * (logits - threshold)) for threshold in thresholds)
+    decisions = (scipy.special.expit(4 * (logits - threshold)) for threshold in thresholds)
     return np.stack([[(own * truths).sum(0), own.sum(0)] for own in decisions], 1)
 
 
@@ -96,18 +94,18 @@ def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
 
 def fit_macro_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
     """For each label, the logit with the best F1. A rare label has too few rows, so its probabilities count too."""
-    expected = (truths + expit(logits)) / 2
+    expected = (truths + scipy.special.expit(logits)) / 2
     hits, calls = _soft_counts(logits, expected, _MACRO_THRESHOLDS)
     return _MACRO_THRESHOLDS[(hits / (calls + expected.sum(0) + 1e-9)).argmax(0)]
 
 
 def fit_priors(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Offsets that take as much of the labels' frequencies out of exclusive logits as serves macro F1 best."""
-    expected = (targets + np.exp(log_softmax(logits, axis=1))) / 2
+    expected = (targets + np.exp(scipy.special.log_softmax(logits, axis=1))) / 2
     rarity = -np.log(expected.sum(0) + 1)
 
     def macro_f1(offsets: np.ndarray) -> float:
-        decisions = np.exp(log_softmax(4 * (logits + offsets), axis=1))
+        decisions = np.exp(scipy.special.log_softmax(4 * (logits + offsets), axis=1))
         return ((decisions * expected).sum(0) / (decisions.sum(0) + expected.sum(0) + 1e-9)).mean()
 
     return max((power * (rarity - rarity.mean()) for power in np.linspace(0, 1.5, 16)), key=macro_f1)

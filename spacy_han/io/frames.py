@@ -108,7 +108,9 @@ def _dataset_parts(datasets: Any) -> Table:
 
 def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
     for number, item in enumerate(map(_plain, items)):
-        if isinstance(item, Mapping):
+        if isinstance(item, str | float | int | None):
+            yield Row(number, {"text": item})
+        elif isinstance(item, dict | Mapping):
             yield Row(number, {str(key): _plain(value) for key, value in item.items()})
         elif isinstance(item, Doc):
             yield Row(number, {"text": item.text} | ({"cats": item.cats} if item.cats else {}), given_tokens(item))
@@ -117,8 +119,6 @@ def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
             if isinstance(label, dict) and isinstance(label.get("cats"), dict):  # As in spaCy's own examples.
                 label = label["cats"]
             yield Row(number, {"text": text, "label": label})
-        elif isinstance(item, str | float | int | None):
-            yield Row(number, {"text": item})
         else:
             raise HanError(f"{locate(name, number)} is not a text, a dict or a (text, label) pair. Make it one.")
 

@@ -141,14 +141,15 @@ class Source:
                 self.skipped["the answers are tied"].append(first.row.place)
 
     def _text(self, row: Row) -> str:
-        cells = [row.fields.get(name) for name in self.schema.text]
-        if any(isinstance(cell, list | tuple | dict | bytes) for cell in cells):
-            raise ValueError("the text is a list, an object or raw bytes. Give one string")
-        texts = (
-            cell if isinstance(cell, str) and not isinstance(cell, ErrorCell) else spelling(cell) for cell in cells
-        )
-        # A blank line between columns makes a title its own sentence.
-        text = "\n\n".join(text for text in texts if text and not text.isspace())
+        texts = []
+        for name in self.schema.text:
+            if type(cell := row.fields.get(name)) is not str:
+                if isinstance(cell, list | tuple | dict | bytes):
+                    raise ValueError("the text is a list, an object or raw bytes. Give one string")
+                cell = cell if isinstance(cell, str) and not isinstance(cell, ErrorCell) else spelling(cell)
+            if cell and not cell.isspace():
+                texts.append(cell)
+        text = "\n\n".join(texts)  # A blank line between columns makes a title its own sentence.
         if len(text) > MAX_CHARACTERS:
             raise ValueError(too_long(text, MAX_CHARACTERS))
         if not text.isascii() and NOT_TEXT.search(text):

@@ -37,13 +37,14 @@ class Results:
         reserved: Sequence[str] = (),
         fills: str = "",
     ) -> None:
-        self._own, self._reserved, self._fills = sample, reserved, fills
+        self._own, self._fills = sample, fills
         self.data, self.output = data, Path(output) if output else None
         check_outputs([self.output], data.paths)
         self.writer = self.output and choose_output(self.output)
         if self.output and not force:
             check_replaceable(self.output, self._is_earlier_output)
         self.sample = ({"source_file": ""} if len(data.sources) > 1 else {}) | sample
+        self._taken = [*self.sample, *reserved]
         first, *others = (source.table.schema for source in data.sources)
         if (
             isinstance(self.writer, Parquet)
@@ -97,10 +98,14 @@ class Results:
         log.info(f"Wrote {count:,} rows to {output}")
 
     def _row(self, result: Result) -> Fields:
-        added = {"source_file": result.record.source.name} | result.added
-        return self._own_fields(result.record) | {name: added[name] for name in self.sample}
+        row, added = self._own_fields(result.record), result.added
+        for name in self.sample:
+            row[name] = result.record.source.name if name == "source_file" else added[name]
+        return row
 
     def _own_fields(self, record: Record) -> Fields:
+        if record.row.fields.keys().isdisjoint(self._taken):
+            return dict(record.row.fields)
         renamed = self._renamed(record.row.fields)
         return {renamed.get(name, name): value for name, value in record.row.fields.items()}
 
@@ -108,4 +113,4 @@ class Results:
         def free(name: str) -> str:
             return free(f"input_{name}") if name in self.sample or name in names else name
 
-        return {name: free(name) for name in (*self.sample, *self._reserved) if name in names and name != self._fills}
+        return {name: free(name) for name in self._taken if name in names and name != self._fills}

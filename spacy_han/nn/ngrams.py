@@ -4,6 +4,7 @@ It is a support vector machine for each label, trained to margins of +1 and -1.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._util.hashing import distinct
+from .._util.jit import compiled, prefetch
 from .._util.ragged import Ragged, Segments
 from .embeddings import Table
 from .losses import LOGITS_PER_MARGIN
@@ -34,8 +36,27 @@ class NGramModel(nn.Module):
         weight, flat = self.table.weight.detach(), rows.ravel()
         if mode.dropout:
             values = Mode(dropout=self.dropout).drop(values)
+        if weight.is_cpu and not torch.is_grad_enabled():
+            return torch.from_numpy(
+                _sum_rows(weight.numpy(), flat, values.numpy().ravel(), documents.ends * rows.shape[1])
+            )
         if mode.learn:
             used, flat = distinct(flat)
             weight = self.table(used, mode)
         index, offsets = (to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device))
         return F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())
+
+
+@compiled
+def _sum_rows(weight: Any, rows: Any, values: Any, ends: Any) -> Any:
+    """`F.embedding_bag`. It is faster for few labels, and double precision keeps a very long text exact."""
+    sums, total = np.empty((len(ends), weight.shape[1]), np.float32), np.empty(weight.shape[1])
+    for document in range(len(ends)):
+        total[:] = 0
+        for i in range(ends[document - 1] if document else 0, ends[document]):
+            prefetch(weight, rows[min(i + 32, len(rows) - 1)] * len(total))
+            value, row = np.float64(values[i]), np.uint64(rows[i])
+            for label in range(len(total)):
+                total[label] += value * weight[row, label]
+        sums[document] = total
+    return sums

@@ -3,10 +3,12 @@
 The loss is `losses.squared_hinge`, and the penalty pulls toward the starting weights.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from .._util.jit import compiled
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 from spacy.util import minibatch
 
 from .._util.hashing import distinct, scatter
@@ -35,8 +35,6 @@ def near_copy_texts(texts: Callable[[], Iterable[str]]) -> np.ndarray:
 
 def near_copies(batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
     """[documents] The index of the first document of each one's group. It reads `batches` twice."""
-    from scipy.sparse.csgraph import connected_components
-
     frequencies, total = np.zeros(_BUCKETS, np.float32), 0
     for tokens in batches():
         _count(*_features(tokens), frequencies)
@@ -51,7 +49,8 @@ def near_copies(batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
     for least in _SIMILARITIES:
         kept &= (similarity >= least) | ~is_large[left]
         graph = scipy.sparse.coo_array((np.ones(kept.sum(), bool), (left[kept], right[kept])), (total, total))
-        _, firsts, groups, sizes = np.unique(connected_components(graph, directed=False)[1], True, True, True)
+        _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
+        _, firsts, groups, sizes = np.unique(components, True, True, True)
         is_large = sizes[groups] > max(_SMALL_GROUP, _LARGEST_SHARE * total)
     return firsts[groups]
 

@@ -5,13 +5,15 @@ The scale favours n-grams that are rare (IDF) and that lean to some label (the n
 Each occurrence carries an equal share of its n-gram's weight, so explanations can follow it to its tokens.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy
 
-from .._util.hashing import distinct
+from .._util.hashing import distinct, scatter
 from .._util.jit import compiled
 from .._util.lookup import Lookup, count_keys
 from .._util.ragged import Ragged, Segments
@@ -20,6 +22,7 @@ from .tokens import Tokens
 
 ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
 _SMOOTHING = 4.0
+_SHARES = np.array([0, *((1 + np.log(count)) / count for count in range(1, 4096))])  # Of 1 + log count.
 LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
 # The hash of own tokens' n-grams is a polynomial, which fits a graph's signed 64 bits at every step.
 HASH_FACTOR, HASH_MASK = 3_635_633, 2**41 - 1
@@ -65,7 +68,7 @@ def _subword_keys(tokens: Tokens, wanted: np.ndarray) -> tuple[np.ndarray, Ragge
 
 def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments) -> np.ndarray:
     """[units, size] Each occurrence's share of its n-gram's weight in its document."""
-    return _weigh(rows.ravel(), scales.take(rows.ravel()), documents.lengths * rows.shape[1]).reshape(rows.shape)
+    return _weigh(rows.ravel(), scales, documents.lengths * rows.shape[1]).reshape(rows.shape)
 
 
 class Counted:
@@ -178,18 +181,28 @@ def _repeats(keys: Any, counts: Any) -> tuple[Any, Any]:
 
 
 @compiled
-def _weigh(rows: Any, values: Any, counts: Any) -> Any:
-    """Turns `values` from the occurrences' scales into their shares of the weights."""
-    repeats, _ = _repeats(rows, counts)
-    start = 0
+def _weigh(rows: Any, scales: Any, counts: Any) -> Any:
+    """Each document's rows are tallied in one small hash table, which stays in the cache."""
+    values, longest = np.empty(len(rows), np.float32), max(counts.max(), 16)
+    owners, tallies = np.empty(8 * longest, np.int32), np.empty(8 * longest, np.int32)
+    slots, start = np.empty(longest, np.int32), 0
+    for i in range(len(rows)):  # A loop with no branches lets the cache misses overlap.
+        values[i] = scales[rows[i]]
     for count in counts:
-        squares = 1e-12
-        for i in range(start, start + count):
-            if repeats[i] > 1 and values[i]:
-                values[i] *= (1 + np.log(repeats[i])) / repeats[i]
-            squares += repeats[i] * values[i] * values[i]
-        norm = np.sqrt(squares)
-        for i in range(start, start + count):
-            values[i] /= norm
+        own, shares, mask, squares = rows[start : start + count], values[start : start + count], 15, 1e-12
+        while mask + 1 < 4 * count:
+            mask = 2 * mask + 1
+        tallies[: mask + 1] = 0
+        for i in range(count):
+            slot = scatter(own[i]) & mask
+            while (tallies[slot] > 0) & (owners[slot] != own[i]):
+                slot = (slot + 1) & mask
+            owners[slot], slots[i] = own[i], slot
+            tallies[slot] += 1
+        for i in range(count):
+            tally = tallies[slots[i]]
+            shares[i] *= _SHARES[tally] if tally < len(_SHARES) else (1 + np.log(tally)) / tally
+            squares += tally * shares[i] * shares[i]
+        shares *= np.float32(1 / np.sqrt(squares))
         start += count
     return values

@@ -4,7 +4,7 @@ from typing import Any
 
 from spacy.util import registry
 
-from .pipeline import architectures
+from .pipeline import architectures, sentencizer  # noqa: F401  Importing it registers its factory.
 from .pipeline.callbacks import create_drop_vectors_v1, create_read_corpus_v1
 from .pipeline.cats_scorer import create_scorer_v1
 from .pipeline.reader import create_corpus_v1

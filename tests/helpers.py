@@ -11,7 +11,6 @@ from typer.testing import CliRunner
 
 from spacy_han.cli import app
 from spacy_han.pipeline.components import find_classifier
-from spacy_han.text.tokens import Tokens
 
 ROOT = Path(__file__).parent.parent
 SAMPLES, INPUTS = ROOT / "assets" / "samples", ROOT / "tests" / "inputs"
@@ -109,7 +108,7 @@ def module_of(nlp):
 
 def features_of(nlp, text):
     """The network branch's."""
-    return module_of(nlp).branches[0].read(Tokens.of([nlp.make_doc(text)]))
+    return module_of(nlp).branches[0].read(module_of(nlp).settings.token_type.of([nlp.make_doc(text)]))
 
 
 def weights_of(nlp):

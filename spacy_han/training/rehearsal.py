@@ -29,7 +29,7 @@ _ROWS_PER_LABEL = 20, 200
 _MAX_ROWS = 2000
 _MAX_TOKENS = 200
 _OFFSETS = np.linspace(-3, 1, 41)
-_USUAL_ACCURACY = 0.88
+_USUAL_ACCURACY, _FEWEST_TO_MEASURE = 0.88, 10
 
 
 class Rehearsal(NamedTuple):
@@ -110,9 +110,10 @@ def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) ->
     solved, taught = [one.held_out is not None for one in classifier.branches], np.isin(space.names, rehearsal.taught)
     if not any(solved) or not taught.any():
         return
-    (logits, _), targets, _ = cross_validate(nlp, component, folds=4)
+    (logits, _), targets, groups = cross_validate(nlp, component, folds=4)
     frames = np.array([_is_frame(doc.text) for doc, _ in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
-    if not (true := (targets == 1) & taught & ~frames[:, None]).any():
+    true = (targets == 1) & taught & ~frames[:, None]
+    if groups is None or len(set(groups[true.any(1)])) < _FEWEST_TO_MEASURE:
         return
     mixed, accuracy = classifier.calibration.mixed(logits), min(0.97, rehearsal.accuracy or _USUAL_ACCURACY)
     recalls = np.array([space.predict(space.probabilities(mixed + one * taught))[true].mean() for one in _OFFSETS])

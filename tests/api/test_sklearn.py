@@ -91,3 +91,14 @@ def test_misuse():
         make().fit(TEXTS, [*LABELS[:-1], None])
     with pytest.raises(ValueError, match="continuous"):
         make().fit(TEXTS, np.linspace(0, 1, 80))
+
+
+def test_lists_of_labels_and_columns_of_text():
+    frame, lists = pd.DataFrame({"title": "a film", "body": TEXTS}), [["a", "b"] if one else ["a"] for one in POSITIVE]
+    model = make().fit(frame, lists)
+    assert model.classes_.tolist() == ["a", "b"] and model.score(frame, lists) > 0.9
+    with pytest.raises(HanError, match="lacks"):
+        model.predict(frame.rename(columns={"body": "other"}))
+    with pytest.raises(HanError, match="Row 0 of y"):
+        make().fit(TEXTS, [np.nan, *LABELS[1:]])
+    assert cross_val_score(make(), TEXTS, np.eye(2, dtype=int)[1 * POSITIVE], cv=2, scoring="roc_auc").min() > 0.9

@@ -122,7 +122,7 @@ def test_shards_mix_a_sorted_file_and_stream_it_whole(tmp_path, monkeypatch):
 def test_word2vec_is_seeded_and_keeps_odd_tokens(tmp_path):
     (tmp_path / "a.txt").write_text("Good film<br />really\n" * 20 + "word " * 10_050 + "last")
     for name in "ab":
-        han("vectors", tmp_path / "a.txt", tmp_path / name, "--width", 8)
+        han("vectors", tmp_path / "a.txt", tmp_path / name, "--width", 8, "--config", "han-paper")
     a, b = (spacy.load(tmp_path / name).vocab for name in "ab")
     assert all(map(a.has_vector, ["good", "<br />", "last"])) and a.vectors.shape == (6, 8)
     np.testing.assert_array_equal(a.vectors.data, b.vectors.data)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import spacy
 import srsly
-from helpers import INPUTS, QUICK, han
+from helpers import INPUTS, QUICK, QUICK_FOLDED, han
 from spacy.tokens import DocBin
 
 from spacy_han import HanError, evaluate
@@ -193,7 +193,7 @@ def test_several_files_and_a_zip(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.write(FILES / "multi-line.csv", "data/rows.csv")
         archive.writestr("__MACOSX/._rows.csv", b"\xff")
-    flags = ["--training.dropout=0.1", tmp_path / "out", *QUICK]
+    flags = ["--training.dropout=0.1", tmp_path / "out", *QUICK_FOLDED]
     assert "on 16 documents" in han("train", tmp_path / "a.zip", FILES / "doccano.csv", *flags)
     assert "no option --sed" in han("train", tmp_path / "a.zip", tmp_path / "out", "--sed", 1, fails=True)
 
@@ -318,7 +318,7 @@ def test_lines_of_prose_stay_whole(tmp_path):
 
 def test_a_tool_is_known_however_its_column_is_named(tmp_path):
     assert labels_of([{"text": "b", "label": "X", "answer": "reject"}], label_column=2) == [""]
-    content = "ID,TEXT,LABEL,COMMENTS\n1,a,x#y,[]\n2,b,Tier #1,[]"
+    content = "ID,TEXT,LABEL,Comments\n1,a,x#y,[]\n2,b,Tier #1,[]"
     assert read(tmp_path, content, label_column="Label") == [("a", "x+y"), ("b", "Tier #1")]
     with pytest.raises(HanError, match="'label', 'choice'.*a.csv"):
         read(tmp_path, "annotation_id,annotator,label,choice,text\n1,1,old,new,a")

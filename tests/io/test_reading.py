@@ -200,7 +200,7 @@ BAD = {
     "lookalike.csv": ("id,Verbatim,Code\n1,Late,other\n2,Why,question\n", "'id', 'Verbatim', 'Code'"),
     "vector.jsonl": (lines([{"text": "a", "labels": [0, 1, 0]}]), "row 1.*vector"),
     "twice.csv": ("review,comment,label\na,b,c\n", "text_column="),
-    "twins.csv": ("text,label,label\na,b,c\n", "label_column="),
+    "twins.csv": ("text,text,label\na,b,c\n", "text_column="),
     "empty.csv": ("", "empty"),
     "header.csv": ("text,label\n", "empty"),
     "cut.jsonl": (lines(OBJECTS)[:-9], "line 4.*JSON"),

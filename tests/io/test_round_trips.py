@@ -94,7 +94,7 @@ def test_suggestions_go_back_beside_any_first_file(header, options, tmp_path):
 def test_predictions_as_labels(name, tickets, tmp_path):
     rows = [{"text": "- so what", "label": "mine"}]
     predict(tickets / "model-best", rows, output=tmp_path / name, top=1)
-    with pytest.warns(match="a model wrote"):
+    with pytest.warns(match="not from 'label', 'predicted'"):
         ((text, labels),) = labelled(tmp_path / name)
     assert text == "- so what" and list(labels.values()) == [1]
 

@@ -1,4 +1,4 @@
-"""Held-out scores for every row, the exact solvers, subwords, and going on from a model."""
+"""Held-out scores for every row, the exact solvers, subwords, and continuing from a model."""
 
 import random
 import shutil
@@ -9,7 +9,7 @@ import scipy.sparse
 import spacy
 import srsly
 import torch
-from helpers import FAST, QUICK, ROOT, SAMPLES, accuracy, han, make_rows, make_text, module_of, weights_of
+from helpers import FOLDED, QUICK_FOLDED, ROOT, SAMPLES, accuracy, han, make_rows, make_text, module_of, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.svm import LinearSVC
@@ -27,12 +27,12 @@ TICKETS = SAMPLES / "tickets.csv"
 
 
 def test_every_row_is_trained_on_and_scored(tmp_path):
-    output = han("train", TICKETS, tmp_path, *QUICK)
+    output = han("train", TICKETS, tmp_path, *QUICK_FOLDED)
     metrics = srsly.read_json(tmp_path / "dev-metrics.json")
     assert "By cross-validation" in output and "--config few is likely" in output
     assert len(DocBin().from_disk(tmp_path / "corpus" / "train.spacy")) == metrics["documents"] == 90
     assert spacy.load(tmp_path / "model-best").meta["performance"]["method"] == metrics["method"] == "cross-validation"
-    assert "On the dev set" in han("train", TICKETS, tmp_path, *QUICK, "--dev", 0.2, "--force")
+    assert "On the dev set" in han("train", TICKETS, tmp_path, *QUICK_FOLDED, "--dev", 0.2, "--force")
     assert srsly.read_json(tmp_path / "dev-metrics.json")["documents"] == 18
 
 
@@ -42,13 +42,13 @@ def test_neither_labels_nor_near_copies_leak_into_held_out_scores(with_encoder, 
     for i in range(60):  # Random labels, so that only memory can beat chance.
         text, label = " ".join([make_text(rng, "en", []), *(f"w{rng.random()}" for _ in range(12))]), "ab"[i % 2]
         rows += [(text, label), (text + " thanks", label)]
-    nlp = train(rows, overrides=FAST, encoder=request.getfixturevalue("tiny_encoder") if with_encoder else None)
+    nlp = train(rows, overrides=FOLDED, encoder=request.getfixturevalue("tiny_encoder") if with_encoder else None)
     assert nlp.meta["performance"]["accuracy"] < 0.7 < 0.85 < evaluate(nlp, rows).accuracy
 
 
 @pytest.mark.parametrize("rows", [[("one", "a"), ("two", "b")], [("same", "a"), ("same", "b")]])
 def test_the_smallest_corpora_train(rows):
-    assert len(train(rows, overrides=FAST)("one").cats) == 2
+    assert len(train(rows, overrides=FOLDED)("one").cats) == 2
 
 
 @given(st.integers(0, 1000), st.sampled_from([30, 12]))
@@ -99,15 +99,15 @@ def new_rows(lang, count, seed):
 
 
 @pytest.mark.parametrize("lang", ["en", "zh"])
-def test_going_on_learns_a_new_label_from_a_new_word_and_keeps_the_old(lang):
-    base = train(make_rows(lang, 120), lang=lang, overrides=FAST)
+def test_continuing_learns_a_new_label_from_a_new_word_and_keeps_the_old(lang):
+    base = train(make_rows(lang, 120), lang=lang, overrides=FOLDED)
     before, nlp = weights_of(base), train(new_rows(lang, 30, 0), from_=base, overrides={"training.max_steps": 60})
     assert evaluate(nlp, new_rows(lang, 30, 1)).accuracy > 0.9
     assert evaluate(nlp, make_rows(lang, 60, seed=5)).accuracy > 0.8  # Made-up texts keep most of it, not all.
     torch.testing.assert_close(weights_of(base), before, atol=0, rtol=0)
 
 
-def test_going_on_in_place_with_known_spellings(tickets, tmp_path):
+def test_continuing_in_place_with_known_spellings(tickets, tmp_path):
     shutil.copytree(tickets, tmp_path / "run")
     srsly.write_jsonl(tmp_path / "a.jsonl", [{"text": f"The zebra is lost {i}", "label": "DELIVERY"} for i in range(9)])
     han(
@@ -117,26 +117,26 @@ def test_going_on_in_place_with_known_spellings(tickets, tmp_path):
         "--from",
         tmp_path / "run" / "model-best",
         "--force",
-        *QUICK[:2],
+        *QUICK_FOLDED[:2],
     )
     nlp = spacy.load(tmp_path / "run" / "model-best")
     assert len(nlp("zebra").cats) == 3 and nlp("zebra").cats["delivery"] > 0.5 and evaluate(nlp, TICKETS).accuracy > 0.9
 
 
-def test_going_on_from_a_released_model_or_a_plain_pipe(trained):
+def test_continuing_from_a_released_model_or_a_plain_pipe(trained):
     for base in ROOT / "tests" / "fixtures" / "v1" / "han", trained("han-cnn"):
         nlp = train(new_rows("en", 30, 0), from_=base)
         assert nlp("the film was zebra").cats["new"] > 0.5
 
 
-def test_going_on_refuses_what_the_model_cannot_take(tickets):
+def test_continuing_refuses_what_the_model_cannot_take(tickets):
     with pytest.raises(HanError, match="multi-label"):
         train(SAMPLES / "tickets-multi.jsonl", from_=tickets / "model-best")
     assert "Leave out --config" in han("train", TICKETS, "unused", "--from", "x", "--config", "few", fails=True)
 
 
 def test_a_word_first_met_after_add_label_is_learned():
-    nlp = train(make_rows("en", 60), overrides=FAST)
+    nlp = train(make_rows("en", 60), overrides=FOLDED)
     for label in "new", "newer":
         nlp.get_pipe("textcat").add_label(label)
     rows = [("the zebra", "new"), ("the okapi", "newer"), ("the superb", "pos"), ("the awful", "neg")]

@@ -12,6 +12,7 @@ from spacy.cli.train import train as spacy_train
 
 from spacy_han.nn.losses import cross_entropy, probabilities, squared_hinge
 from spacy_han.pipeline.thinc_model import predict_docs
+import torch
 
 
 def value_and_gradient(loss, logits, targets, weights, exclusive):
@@ -61,6 +62,6 @@ def test_every_branch_learns_soft_labels(way, folds, wanted, tmp_path):
         spacy_train(tmp_path / "config.cfg", tmp_path)
     nlp = spacy.load(tmp_path / "model-best")
     logits, _ = predict_docs(nlp.pipeline[-1][1].model, list(map(nlp.make_doc, texts)))
-    for branch in logits.unbind(1):
+    for branch in torch.from_numpy(logits).unbind(1):
         np.testing.assert_allclose(probabilities(branch, exclusive), wanted, atol=0.06)
     np.testing.assert_allclose([list(nlp(text).cats.values()) for text in texts], wanted, atol=0.06)

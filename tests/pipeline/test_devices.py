@@ -49,7 +49,7 @@ def test_every_task_of_a_worker_selects_the_gpu(tickets, monkeypatch):
     selected = []
     monkeypatch.setattr(workers, "use_gpu", selected.append)
     monkeypatch.setattr("spacy_han.pipeline.loading.use_gpu", selected.append)
-    job = workers.Job(workers.AnyScorer, str(tickets / "model-best"), None, 1, 0)
+    job = workers.Job(workers.AnyScorer, str(tickets / "model-best"), None, 1, ())
     for _ in range(2):
         workers._score(job, [("Late.", None)])
     assert selected == [1, 1, 1]  # For loading, and for each task.
@@ -57,12 +57,12 @@ def test_every_task_of_a_worker_selects_the_gpu(tickets, monkeypatch):
 
 def test_tf32_is_off_until_the_last_pass_ends():
     def setting():
-        return getattr(precision._OWNER, precision._NAME)
+        return torch.backends.cudnn.allow_tf32  # Another thread may read it at any time.
 
     usual, first, second = setting(), precision.full_precision(), precision.full_precision()
     first.__enter__(), second.__enter__()
     first.__exit__(None, None, None)
-    assert setting() in ("ieee", False)
+    assert setting() is False
     second.__exit__(None, None, None)
     assert setting() == usual and torch.backends.cudnn.allow_tf32
 

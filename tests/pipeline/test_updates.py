@@ -139,10 +139,12 @@ def test_class_weights_lift_a_rare_label(multi):
 def test_features_are_computed_once_a_text_and_go_with_the_corpus(tmp_path, monkeypatch):
     han("convert", SAMPLES / "reviews-zh.csv", tmp_path, "--lang", "zh")
     nlp, computed = build("flat", steps=0), []
-    examples, read = list(Corpus(tmp_path / "train.spacy")(nlp))[:6], module_of(nlp)._read
+    examples, read = list(Corpus(tmp_path / "train.spacy")(nlp))[:6], module_of(nlp).branches[0].read
     for example in examples:
         example.reference.cats = {"pos": 1, "neg": 0}
-    monkeypatch.setattr(module_of(nlp), "_read", lambda docs, parts: computed.append(len(docs)) or read(docs, parts))
+    monkeypatch.setattr(
+        module_of(nlp).branches[0], "read", lambda own: computed.append(len(own.documents)) or read(own)
+    )
     losses = [nlp.update(batch, sgd=False)["textcat"] for batch in (examples[:4], examples, examples[3::-1])]
     assert computed == [4, 2] and losses[0] == pytest.approx(losses[2])
     notes = weakref.ref(get_cache(examples[0].predicted))
@@ -181,3 +183,17 @@ def test_a_non_finite_loss_stops_with_advice():
 def test_the_same_seed_gives_the_same_model():
     first, second = (weights_of(train(build(steps=0), steps=5, drop=0.3)) for _ in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_rehearsing_pulls_toward_the_earlier_model():
+    nlp = build("han")
+    optimizer, examples = nlp.resume_training(), make_examples(nlp, make_rows("en", 16))
+    module_of(nlp).network.output.bias.data[0] += 20
+    optimizer.learn_rate = 0.1
+    losses = [nlp.rehearse(examples, sgd=optimizer, losses={})["textcat"] for _ in range(20)]
+    assert losses[-1] < losses[0] / 2
+
+
+def test_a_tok2vec_layer_is_where_pretraining_looks_for_it():
+    model = build("han-cnn", steps=0).get_pipe("textcat").model
+    assert model.get_ref("tok2vec") is model.layers[0]

@@ -59,7 +59,7 @@ def test_multi_label_data_picks_its_pipe(multi_tickets):
 
 
 def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_path):
-    spacy_train(tickets / "config.cfg", tmp_path)
+    spacy_train(tickets / "config.cfg", tmp_path, overrides={"initialize.before_init.folds": 2})
     assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() == pytest.approx([0.2, 0.8])
     assert "accuracy" in han("calibrate", tmp_path / "model-best", SAMPLES / "tickets.tsv")
     assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() != pytest.approx([0.2, 0.8])
@@ -71,9 +71,9 @@ def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
     for i, dev in enumerate([data, tmp_path / "train.spacy"]):
         shutil.copytree(multi_tickets, tmp_path / str(i))
         han("calibrate", tmp_path / str(i) / "model-best", dev)
-        fitted.append(best_weights(tmp_path / str(i)))
-    torch.testing.assert_close(*fitted, atol=1e-3, rtol=0)
-    assert not torch.equal(fitted[0]["offsets"], best_weights(multi_tickets)["offsets"])
+        fitted.append(module_of(spacy.load(tmp_path / str(i) / "model-best")).calibration)
+    np.testing.assert_allclose(*([*one.mix, *one.offsets] for one in fitted), atol=1e-3)
+    assert (fitted[0].offsets != module_of(spacy.load(multi_tickets / "model-best")).calibration.offsets).any()
 
 
 @pytest.mark.parametrize("config", ["han-paper", "han-zh", "bilstm", "bilstm-classic"])

@@ -13,6 +13,9 @@ from .memory import as_arrays, empty
 from .simd import LANES, flush, fma, load, splat, store, tanh, total
 
 
+_BLOCK = 256
+
+
 class Attend(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -61,13 +64,16 @@ def _forward(
         for t in range(starts[s], ends[s]):
             weights[t] = np.exp(weights[t] - highest)
             mass += weights[t]
-        pooled[s] = 0
         for t in range(starts[s], ends[s]):
             weights[t] /= mass
-            weight = splat(weights[t])
-            for j in range(0, V, LANES):
-                n, at = V - j, s * V + j
-                store(pooled, at, n, fma(weight, load(values, t * V + j, n), load(pooled, at, n)))
+        for j in range(0, V, LANES):
+            whole = splat(0)
+            for block in range(starts[s], ends[s], _BLOCK):  # One running sum would drift over a very long text.
+                part = splat(0)
+                for t in range(block, min(ends[s], block + _BLOCK)):
+                    part = fma(splat(weights[t]), load(values, t * V + j, V - j), part)
+                whole = whole + part
+            store(pooled, s * V + j, V - j, whole)
 
 
 @compiled

@@ -56,7 +56,7 @@ def _results(m: dict[str, Any]) -> list[str]:
     if "mae" in m:
         lines.append(f"MAE {m['mae']:.3f}   RMSE {m['rmse']:.3f}")
     for row in m.get("levels", ()):
-        lines.append(f"Level {row['level']}: accuracy {row['accuracy']:.1%}, and {row['decided']:,} rows decided there")
+        lines.append(f"Level {row['level']}: accuracy {row['accuracy']:.1%}; rows decided there: {row['decided']:,}")
     if "abstention" in m:
         lines.append(_abstention(m["abstention"]))
     if outside := m.get("out_of_scope"):

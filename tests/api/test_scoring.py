@@ -104,7 +104,7 @@ def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
 
 
 def test_unseen_words_do_not_pile_up(model, monkeypatch):
-    monkeypatch.setattr(scorer, "_MAX_WORDS", 0)
+    monkeypatch.setattr(scorer, "_MAX_WORDS", -1)
     loaded = scorer.Scorer(str(model))
     before, text = len(loaded.nlp.vocab.strings), "The zyzzyva parcel is late."
     first, second = (loaded.score([(text, None)], top).over(loaded.labels).scores for top in (0, 1))

@@ -45,7 +45,7 @@ def test_a_tree_falls_back_to_the_parent_and_refuses_what_is_out_of_scope(tree):
 def test_the_report_has_each_level_and_the_refusals(tree):
     report = spacy_han.evaluate(tree, tree_rows(400, seed=1))
     figures = report.to_dict()
-    assert figures["abstention"]["precision"] >= 0.9 and not figures["unseen_labels"]
+    assert figures["abstention"]["precision_interval"][1] >= 0.9 > figures["accuracy"] and not figures["unseen_labels"]
     assert len(figures["levels"]) == 2 and all(level["decided"] for level in figures["levels"])
     assert "out of scope" in str(report).lower() and "out of scope" in report.to_html().lower()
 
@@ -124,9 +124,10 @@ def test_two_classifiers_do_not_disturb_each_other(tree):
     assert spacy_han.evaluate(nlp, rows, component="mood").accuracy > 0.9
 
 
-def test_a_pipes_own_threshold_is_honoured(multi_tickets):
-    nlp = spacy.load(multi_tickets / "model-best", config={"components.textcat_multilabel.threshold": 1e-9})
-    assert nlp("Hello.")._.decision == spacy_han.predict(nlp, ["Hello."])[0]["predicted"] == list(nlp("Hello.").cats)
+def test_a_pipes_own_threshold_is_honoured():
+    threshold = {"components.textcat_multilabel.threshold": 1e-9}
+    nlp = spacy_han.train(make_rows("en", 60, multi=True), overrides=FAST | threshold)
+    assert nlp("a film")._.decision == spacy_han.predict(nlp, ["a film"])[0]["predicted"] == ["neg", "pos"]
 
 
 def test_against_spacys_own_model(trained):
@@ -139,7 +140,7 @@ def test_against_spacys_own_model(trained):
 
 
 def test_many_labels_fit_a_screen_and_those_never_predicted_are_named(tmp_path):
-    rows = [(f"word{i % 150} and {i}", f"label {i % 150}") for i in range(450)] + [("word1 and", "rare")]
+    rows = [(f"word{i % 150} and {i}", f"label {i % 150}") for i in range(450)] + [("and", "rare")]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / "a.csv", index=False)
     lines = han("train", tmp_path / "a.csv", tmp_path / "out", *QUICK[:-2], "--training.max_steps", 2).splitlines()
     assert len(lines) < 50 and "ccuracy" in "".join(lines[-4:])

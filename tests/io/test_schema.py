@@ -152,7 +152,7 @@ def test_headers_are_not_scored_and_error_cells_come_back(tickets, tmp_path):
     assert len(spacy_han.predict(model, TABLES / "qualtrics.csv", text_column="Q2")) == 18
     (tmp_path / "empty.csv").write_text("id,text\n")
     han("predict", model, tmp_path / "empty.csv", out)
-    assert out.read_text().split() == ["id,text,predicted,cats"]
+    assert list(pd.read_csv(out)) == ["id", "text", "predicted", "cats"]
     book = openpyxl.Workbook()
     for row in ["text", "price"], ["The parcel is late.", "#N/A"]:
         book.active.append(row)

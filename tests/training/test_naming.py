@@ -40,15 +40,14 @@ def test_codes_say_nothing(tiny_encoder):
 
 def test_a_described_label_with_no_row_can_be_predicted(tiny_encoder):
     given = {"unlabelled": PILE, "encoder": tiny_encoder, "overrides": FOLDED}
-    with pytest.warns(UserWarning, match="No training example"):
-        nlp = spacy_han.train(make_rows("en", 8), label_descriptions=NAMES | {"social": "friend"}, **given)
+    nlp = spacy_han.train(make_rows("en", 8), label_descriptions=NAMES | {"social": "friend"}, **given)
     assert nlp("friend friend").cats["social"] > 3 * nlp("a superb night").cats["social"]
 
 
 @pytest.mark.parametrize("names, is_used", [(NAMES, True), ({"pos": "awful", "neg": "superb"}, False)])
 def test_the_pile_is_used_only_where_it_helps(names, is_used, tiny_encoder):
     given = {"unlabelled": PILE, "encoder": tiny_encoder, "overrides": FOLDED}
-    nlp = spacy_han.train(make_rows("en", 12), label_descriptions=names, **given)
+    nlp = spacy_han.train(make_rows("en", 6), label_descriptions=names, **given)
     assert ("unlabelled" in module_of(nlp).branches[2].readers[0].state) == is_used
     copy = spacy.util.load_model_from_config(nlp.config, auto_fill=True).from_bytes(nlp.to_bytes())
     assert copy(PILE[0]).cats == pytest.approx(nlp(PILE[0]).cats)

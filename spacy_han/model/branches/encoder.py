@@ -36,7 +36,7 @@ MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
 
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
 _PILE_PENALTY, _SMALLEST_PILE = 1.0, 50
-_SMALLEST_SHARE = 0.05  # An encoder with less of the weight is not worth running.
+_SMALLEST_SHARE = 0.05  # An encoder with less say than this is not worth running.
 _LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
 
 
@@ -207,7 +207,8 @@ class EncoderBranch(Branch):
             return weights.reshape(-1, kinds), bias, loss
 
         kinds = 3 if pile and fit(3)[2] < fit(2)[2] else 2
-        shares = fit(kinds)[0].sum(1)
+        spreads = [[float(part.std(0, correction=0).mean()) for part in own[:kinds]] for own in parts.values()]
+        shares = (fit(kinds)[0] * spreads).sum(1)
         parts = dict(compress(parts.items(), shares >= min(_SMALLEST_SHARE * shares.sum(), shares.max())))
         self._keep(list(parts))
         fitted, bias, _ = fit(kinds)

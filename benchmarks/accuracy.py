@@ -34,10 +34,13 @@ def ours(
 
 paper = partial(ours, config="han-paper", shared=True)
 EVERYWHERE = {"default": ours, "svm": peers.svm, "fasttext": peers.fasttext}
+SEEDS = {f"default-seed-{seed}": partial(ours, seed=seed) for seed in (1, 2)}
 EXTRA = {
-    "aclimdb": {
-        "default-seed-1": partial(ours, seed=1),
-        "default-seed-2": partial(ours, seed=2),
+    "aclimdb-2000": SEEDS,
+    "reuters21578": SEEDS,
+    "fewclue_csldcp": SEEDS,
+    "aclimdb": SEEDS
+    | {
         "paper": paper,
         "paper-mean": partial(paper, pooling="mean"),
         "paper-max": partial(paper, pooling="max"),

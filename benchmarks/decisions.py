@@ -1,4 +1,4 @@
-"""Abstaining, out-of-scope text, `audit` and `suggest`, with `few` and 1,000 labels."""
+"""Abstaining, out-of-scope text, `audit` and `suggest`, with `few` and 1,000 labelled examples."""
 
 import random
 import warnings

@@ -79,12 +79,16 @@ def svm(task: Task, folder: Path) -> tuple[Predictor, int]:
     return predictor(*best[1:]), (folder / "svm.pickle").write_bytes(pickle.dumps(best))
 
 
+def token_pattern(lang: str) -> re.Pattern:
+    return re.compile(r"\S" if lang == "zh" else r"\w+|[^\w\s]")
+
+
 def fasttext(task: Task, folder: Path) -> tuple[Predictor, int]:
     """Pairs of words or characters, 10 dimensions and 25 epochs. Dev picks the learning rate."""
     import fasttext as library
 
     def tokens(text: str) -> str:
-        return " ".join(re.findall(r"\S" if task.lang == "zh" else r"\w+|[^\w\s]", text.lower()))
+        return " ".join(token_pattern(task.lang).findall(text.lower()))
 
     def predictor(model: object) -> Predictor:
         def predict(texts: list[str]) -> np.ndarray:

@@ -26,6 +26,15 @@ for size in len(text) // 4, len(text):
     print(f"{time.process_time() - began:.1f}")
 """
 
+COPIES = """
+import itertools, srsly, sys, time
+from spacy_han.text.near_copies import near_copy_texts
+texts = [row["text"] for row in itertools.islice(srsly.read_gzip_jsonl(sys.argv[1]), int(sys.argv[2]))]
+near_copy_texts(lambda: texts[:10])
+began = time.process_time()
+groups = near_copy_texts(lambda: ("RE: " * n + text for n in range(10) for text in texts))
+print(round(time.process_time() - began), len(set(groups)))
+"""
 FLAT = """
 import random, sys, psutil
 from spacy_han.scoring.scorer import Scorer
@@ -92,6 +101,13 @@ def labels(data: Path, work: Path, models: Path) -> None:
     print(f"5,000 labels on 50,000 rows: {seconds:.0f} s, {memory:.2f} GB, dev accuracy {accuracy:.1%}")
 
 
+def copies(data: Path, work: Path, models: Path) -> None:
+    """Finding near-copies, where each review stands with ten different beginnings."""
+    for reviews in 2500, 25_000:
+        seconds, memory, (own, groups) = measure("-c", COPIES, data / "aclimdb" / "train.jsonl.gz", reviews)
+        print(f"{10 * reviews:,} texts: {own} s of {seconds:.0f}, {memory:.2f} GB, {int(groups):,} groups", flush=True)
+
+
 def flat(data: Path, work: Path, models: Path) -> None:
     megabytes = measure("-c", FLAT, models / "aclimdb" / "default" / "model-best")[2]
     print("MB after each 50,000 predictions of unseen words:", ", ".join(megabytes))
@@ -99,7 +115,7 @@ def flat(data: Path, work: Path, models: Path) -> None:
 
 if __name__ == "__main__":
     parts = {name: partial(corpus, name) for name in ("convert", "train", "predict")}
-    parts |= {"long": long, "flat": flat, "labels": labels}
+    parts |= {"long": long, "flat": flat, "copies": copies, "labels": labels}
     parser = arguments(f"{__doc__} predict, long and flat use the models from accuracy.py.")
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     args = parser.parse_args()

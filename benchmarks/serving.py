@@ -1,4 +1,4 @@
-"""`predict` against the SVM, the time of each stage, a busy machine, and a fresh process.
+"""`predict` against the SVM and fastText, the time of each stage, a busy machine, and a fresh process.
 
 It needs the models from accuracy.py.
 """
@@ -11,9 +11,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fasttext
+import peers
 import spacy
 import torch
 from common import arguments, markdown, read, report_ratios, side_by_side
@@ -56,8 +59,18 @@ def bulk(data: Path, models: Path) -> None:
             "TF-IDF SVM": lambda batch, svm=svm, v=vectorizer: svm.decision_function(v.transform(batch)),
             "spacy_han.predict": lambda batch, nlp=nlp: spacy_han.predict(nlp, batch, progress=False),
         }
+        linear, pattern = (
+            fasttext.load_model(str(models / task / "fasttext" / "model.bin")),
+            peers.token_pattern(nlp.lang),
+        )
+        contenders["spacy_han.predict, fast"] = partial(spacy_han.predict, nlp, fast=True, progress=False)
+        contenders["fastText"] = lambda batch, m=linear, p=pattern: m.predict(
+            [" ".join(p.findall(t.lower())) for t in batch]
+        )
         seconds = side_by_side(contenders, [texts[i::ROUNDS] for i in range(ROUNDS)])
         report_ratios(f"{task}, one thread", seconds, count / ROUNDS, "docs")
+        whole, fast = (spacy_han.predict(nlp, texts, fast=fast, progress=False) for fast in (False, True))
+        print(f"  the same label: {statistics.mean(a['predicted'] == b['predicted'] for a, b in zip(whole, fast)):.2%}")
 
 
 @one_thread()
@@ -124,6 +137,26 @@ def training(data: Path, models: Path) -> None:
         print(f"Training beside {count} busy processes: {seconds:.0f} s", flush=True)
 
 
+@one_thread()
+def encoders(data: Path, models: Path) -> None:
+    """Training `few` on 1,000 rows, and its accuracy, with and without bfloat16."""
+    rows, test = (read(data / "few", "ag_news", part) for part in ("train", "test"))
+    spacy_han.train(rows[:20], config="few", progress=False)
+    for choice in "never", "always":
+        began, overrides = time.perf_counter(), {"components.textcat.model.encoder.bfloat16": choice}
+        nlp = spacy_han.train(rows, config="few", overrides=overrides, progress=False)
+        trained, accuracy = time.perf_counter(), spacy_han.evaluate(nlp, test[:1000], progress=False).accuracy
+        print(
+            f"{choice}: trains in {trained - began:.0f} s, scores in {time.perf_counter() - trained:.0f} s, {accuracy:.1%}"
+        )
+
+
+def suggesting(data: Path, models: Path) -> None:
+    nlp, texts = spacy.load(models / "aclimdb" / "default" / "model-best"), texts_of(data, "aclimdb")[:4000]
+    spacy_han.suggest(nlp, texts[:100], n=5, progress=False)
+    print({n: f"{seconds_of(spacy_han.suggest, nlp, texts, n=n, progress=False):.1f} s" for n in (200, 400, 800)})
+
+
 def start(data: Path, models: Path) -> None:
     programs = {
         "import spacy, torch": "import spacy, torch",
@@ -137,7 +170,7 @@ def start(data: Path, models: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (bulk, stages, latency, training, start)}
+    parts = {part.__name__: part for part in (bulk, stages, latency, training, encoders, suggesting, start)}
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     args = parser.parse_args()

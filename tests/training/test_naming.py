@@ -5,10 +5,13 @@ import json
 import pandas as pd
 import pytest
 import spacy
+import torch
 from helpers import FAST, FOLDED, QUICK, han, make_rows, module_of
 
 import spacy_han
 from spacy_han.errors import HanError
+from spacy_han.io.options import ReadOptions
+from spacy_han.training.naming import read_pile
 
 NAMES = {"pos": "superb", "neg": "awful"}
 PILE = [text for text, _ in make_rows("en", 300, seed=4)]
@@ -44,10 +47,12 @@ def test_a_described_label_with_no_row_can_be_predicted(tiny_encoder):
     assert nlp("friend friend").cats["social"] > 3 * nlp("a superb night").cats["social"]
 
 
-@pytest.mark.parametrize("names, is_used", [(NAMES, True), ({"pos": "awful", "neg": "superb"}, False)])
-def test_the_pile_is_used_only_where_it_helps(names, is_used, tiny_encoder):
+@pytest.mark.parametrize("is_used", [True, False])
+def test_the_pile_is_used_only_where_it_helps(is_used, tiny_encoder, monkeypatch):
+    guesses = torch.eye(2)[[int(("superb" in text) == is_used) for text in read_pile(PILE, ReadOptions())]]
+    monkeypatch.setattr("spacy_han.model.branches.encoder.guess_labels", lambda *_: guesses)
     given = {"unlabelled": PILE, "encoder": tiny_encoder, "overrides": FOLDED}
-    nlp = spacy_han.train(make_rows("en", 6), label_descriptions=names, **given)
+    nlp = spacy_han.train(make_rows("en", 12), label_descriptions=NAMES, **given)
     assert ("unlabelled" in module_of(nlp).branches[2].readers[0].state) == is_used
     copy = spacy.util.load_model_from_config(nlp.config, auto_fill=True).from_bytes(nlp.to_bytes())
     assert copy(PILE[0]).cats == pytest.approx(nlp(PILE[0]).cats)

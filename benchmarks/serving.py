@@ -146,9 +146,7 @@ def encoders(data: Path, models: Path) -> None:
         began, overrides = time.perf_counter(), {"components.textcat.model.encoder.bfloat16": choice}
         nlp = spacy_han.train(rows, config="few", overrides=overrides, progress=False)
         trained, accuracy = time.perf_counter(), spacy_han.evaluate(nlp, test[:1000], progress=False).accuracy
-        print(
-            f"{choice}: trains in {trained - began:.0f} s, scores in {time.perf_counter() - trained:.0f} s, {accuracy:.1%}"
-        )
+        print(f"{choice}: train {trained - began:.0f} s, test {time.perf_counter() - trained:.0f} s, {accuracy:.1%}")
 
 
 def suggesting(data: Path, models: Path) -> None:

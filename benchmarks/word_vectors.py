@@ -1,4 +1,4 @@
-"""Our word2vec kernel beside gensim's: the time on one thread, and the accuracy of the HAN alone that starts from them."""
+"""Our word2vec kernel beside gensim's: the time, and the accuracy of a HAN that starts from the vectors."""
 
 import time
 from functools import partial

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import spacy
 import srsly
-from helpers import FAST, QUICK, SAMPLES, han, make_rows
+from helpers import FAST, FOLDED, QUICK, SAMPLES, han, make_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
@@ -20,7 +20,6 @@ from spacy_han.decisions.calibration import Calibration
 from spacy_han.decisions.confidence import NEVER, choose_threshold
 from spacy_han.report.metrics import paired_difference
 from spacy_han.report.phrases import summarise
-from helpers import FOLDED
 
 TICKETS = SAMPLES / "tickets.csv"
 VAGUE = "the film was on a long night."

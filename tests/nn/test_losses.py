@@ -12,7 +12,6 @@ from spacy.cli.train import train as spacy_train
 
 from spacy_han.nn.losses import cross_entropy, probabilities, squared_hinge
 from spacy_han.pipeline.thinc_model import predict_docs
-import torch
 
 
 def value_and_gradient(loss, logits, targets, weights, exclusive):

@@ -12,7 +12,6 @@ from . import threads
 from .memory import as_arrays, empty
 from .simd import LANES, flush, fma, load, splat, store, tanh, total
 
-
 _BLOCK = 256
 
 

@@ -13,6 +13,7 @@ from spacy_han.pipeline.thinc_model import make_block
 
 
 def initials(tokens):
+    """One number for each token of the batch, end to end, with where each document starts and ends."""
     return Ragged(np.array([ord(text[0]) % 128 for text in tokens.texts()]), tokens.documents)
 
 
@@ -54,11 +55,11 @@ class Counts(Branch):
         return {"ids": initials(tokens)}
 
     def embed(self, features, batch, mode):
-        return features["ids"], torch.ones(batch.documents.total)
+        return features["ids"], torch.ones(batch.documents.total)  # Each token's presence, which `probe` scales.
 
     def forward(self, inputs, mode):
         (ids, documents), values = inputs
-        places = torch.from_numpy(documents.owners), torch.from_numpy(ids)
+        places = torch.from_numpy(documents.owners), torch.from_numpy(ids)  # Each token's document and letter.
         return Output(self.linear(torch.zeros(len(documents), 128).index_put(places, values, accumulate=True)))
 
     def probe(self, inputs, scale):

@@ -28,7 +28,11 @@ def check_exportable(component: Component) -> None:
     embed, distil = settings.network.embed, "Distil it with `spacy han distill`, and export the student."
     again = "Train it again with `spacy han train` and the default config, or distil it, and export that."
     obstacles = [
-        (not all(isinstance(one, NetworkBranch | NGramBranch) for one in branches), "its encoder branch", distil),
+        (
+            not all(isinstance(one, NetworkBranch | NGramBranch) for one in branches),
+            "its encoder or other added branch",
+            distil,
+        ),
         (isinstance(embed, Tok2VecSettings), "its tok2vec layer", distil),
         (not isinstance(embed, WordSettings | CharPinyinSettings), "its transformer embedding", distil),
         (not settings.token_type.from_text, "spaCy's tokens and sentences, which it reads (own_tokens = false)", again),

@@ -91,7 +91,7 @@ class Probe(NamedTuple):
 
 class Branch(ABC):
     modules: dict[str, nn.Module]
-    """The weights to train and save, under these names."""
+    """The weights to train and save, under these names. A module's `learn_rate_scale` multiplies its rate."""
     loss = staticmethod(cross_entropy)
     prior_weight = 1.0
     """Its part in the mix, against the other branches', until held-out scores say otherwise."""
@@ -105,21 +105,24 @@ class Branch(ABC):
     """If it was solved for a small corpus, each document's prediction from a fit without it."""
 
     @abstractmethod
-    def read(self, tokens: Tokens) -> Features: ...
+    def read(self, tokens: Tokens) -> Features:
+        """Named arrays, cut into documents. Training caches them, so they must not depend on trained weights."""
 
     @abstractmethod
     def embed(self, features: Features, batch: Batch, mode: Mode) -> Any:
         """The inputs of `forward`. Explanations attribute the logits to them."""
 
     @abstractmethod
-    def forward(self, inputs: Any, mode: Mode) -> Output: ...
+    def forward(self, inputs: Any, mode: Mode) -> Output:
+        """One row of logits for each document. `mode` says whether this is training, and applies dropout."""
 
     @abstractmethod
     def probe(self, inputs: Any, scale: float) -> Probe:
         """At scale 0 the inputs are the explanation's baseline, and at 1 they are the text's own."""
 
     @abstractmethod
-    def add_labels(self, count: int) -> None: ...
+    def add_labels(self, count: int) -> None:
+        """Give the logits `count` more columns, which start out unlikely."""
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
         """Make room for what these texts hold that is unknown so far. Returns whether there was any."""

@@ -19,6 +19,7 @@ class Vocabulary:
     """
 
     labels: int
+    """How many there are."""
     states: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 

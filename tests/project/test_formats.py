@@ -15,6 +15,7 @@ from spacy.tokens import DocBin
 import spacy_han
 from spacy_han.cli import app
 from spacy_han.errors import HanError
+from spacy_han.exporting.checking import open_session, run_session
 from spacy_han.io import docbins
 from spacy_han.model import saving
 from spacy_han.pipeline.reader import Corpus
@@ -81,6 +82,27 @@ def test_a_teachers_kept_answers_and_its_students_checkpoint(tmp_path, monkeypat
     assert student.meta["performance"]["held_out_texts"] == 2
 
 
+def test_the_third_releases_rules_decisions_and_graph(tmp_path):
+    nlp = spacy.load(FIXTURES / "v3" / "tree")
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v3" / "tree.spacy").get_docs(nlp.vocab))
+    assert [doc._.decision for doc in stored] == ["bill > refund", "bill", None]
+    spacy_han.export(nlp, tmp_path / "new.onnx")
+    (tmp_path / "old.onnx").write_bytes(gzip.decompress((FIXTURES / "v3" / "tree.onnx.gz").read_bytes()))
+    old, new = (run_session(open_session(tmp_path / f"{age}.onnx"), [d.text for d in stored]) for age in ("old", "new"))
+    for name in old.keys() - {"labels"}:
+        np.testing.assert_allclose(new[name], old[name], atol=1e-4)
+    for doc, now in zip(stored, nlp.pipe(doc.text for doc in stored)):
+        np.testing.assert_allclose(*([*scores(d), d._.confidence, *d._.attention] for d in (now, doc)), atol=1e-5)
+        assert now._.decisions == doc._.decisions
+
+
+def test_answers_kept_in_a_database(tmp_path, monkeypatch):
+    shutil.copy(FIXTURES / "v3" / "teacher-answers.sqlite", tmp_path)
+    monkeypatch.setattr(PipelineTeacher, "replies", lambda self, records: (1 / 0 for _ in records))
+    spacy_han.label(["the money was back."], teacher=FIXTURES / "v3" / "tree", output=tmp_path / "a.jsonl")
+    assert next(srsly.read_jsonl(tmp_path / "a.jsonl"))["label"] == "bill > refund"
+
+
 def test_docbins():
     examples = list(Corpus(FIXTURES / "v1" / "given.spacy")(spacy.blank("en")))
     assert [len(list(example.predicted.sents)) for example in examples] == [3, 2, 1]
@@ -94,7 +116,7 @@ def test_checkpoints(tmp_path, monkeypatch):
     assert "step      8" in output and "step      4" not in output
 
 
-@pytest.mark.parametrize("release", ["v1", "v2"])
+@pytest.mark.parametrize("release", ["v1", "v2", "v3"])
 def test_every_released_flag_is_still_there(release):
     commands = typer.main.get_command(app).commands
     for name, flags in srsly.read_json(FIXTURES / release / "flags.json").items():

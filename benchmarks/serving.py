@@ -59,10 +59,8 @@ def bulk(data: Path, models: Path) -> None:
             "TF-IDF SVM": lambda batch, svm=svm, v=vectorizer: svm.decision_function(v.transform(batch)),
             "spacy_han.predict": lambda batch, nlp=nlp: spacy_han.predict(nlp, batch, progress=False),
         }
-        linear, pattern = (
-            fasttext.load_model(str(models / task / "fasttext" / "model.bin")),
-            peers.token_pattern(nlp.lang),
-        )
+        linear = fasttext.load_model(str(models / task / "fasttext" / "model.bin"))
+        pattern = peers.token_pattern(nlp.lang)
         contenders["spacy_han.predict, fast"] = partial(spacy_han.predict, nlp, fast=True, progress=False)
         contenders["fastText"] = lambda batch, m=linear, p=pattern: m.predict(
             [" ".join(p.findall(t.lower())) for t in batch]

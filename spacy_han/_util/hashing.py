@@ -13,12 +13,10 @@ def distinct(keys: Any) -> tuple[Any, Any]:
     mask = 63
     while mask < 2 * len(keys):
         mask = 2 * mask + 1
-    slots, found, indexes, count = (
-        np.full(mask + 1, -1, np.int32),
-        np.empty_like(keys),
-        np.empty(len(keys), np.int64),
-        0,
-    )
+    slots = np.full(mask + 1, -1, np.int32)
+    found = np.empty_like(keys)
+    indexes = np.empty(len(keys), np.int64)
+    count = 0
     for i in range(len(keys)):
         slot = scatter(keys[i]) & mask
         while slots[slot] >= 0 and found[slots[slot]] != keys[i]:

@@ -22,11 +22,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to fetch a flat offset into the cache. One that is out of bounds does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data, pointer, number = (
-            context.make_array(array)(context, builder, args[0]).data,
-            cgutils.voidptr_t,
-            ir.IntType(32),
-        )
+        data = context.make_array(array)(context, builder, args[0]).data
+        pointer = cgutils.voidptr_t
+        number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         read, keep, of_data = number(0), number(3), number(1)

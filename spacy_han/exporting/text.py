@@ -68,10 +68,8 @@ class TextGraph:
         graph, kinds, first = self.graph, self._kinds[self._starts], self.documents.firsts > 0
         breaks = graph.constant(BREAKS)[self._kinds].cumsum()[self._starts]
         glued = self._starts.equals(self._ends.previous)
-        stops, closes = (
-            kinds.equals(STOP) | kinds.equals(POINT),
-            (kinds.equals(CLOSER) | kinds.equals(QUOTE) & glued) & ~first,
-        )
+        stops = kinds.equals(STOP) | kinds.equals(POINT)
+        closes = (kinds.equals(CLOSER) | kinds.equals(QUOTE) & glued) & ~first
         has_ended = stops | closes & (stops | closes & stops.previous).previous
         goes_on = stops | closes | kinds.equals(POINT).previous & glued & kinds.equals(SMALL)
         opens = first | (breaks - breaks.previous > 1) | has_ended.previous & ~goes_on
@@ -89,10 +87,8 @@ def _decode(data: Value, texts: Runs) -> tuple[Value, Runs, Runs]:
     graph, leads = data.graph, ~(data & 0xC0).equals(0x80) | (texts.firsts > 0)
     characters = Runs.starting_at(leads.nonzero, data.size)
     wide = (characters.lengths > 1).nonzero
-    sizes, windows = (
-        graph.Min(characters.lengths[wide], 4),
-        data.pad(0, 3)[characters.starts[wide].column + np.arange(4)],
-    )
+    sizes = graph.Min(characters.lengths[wide], 4)
+    windows = data.pad(0, 3)[characters.starts[wide].column + np.arange(4)]
     codes = ((windows & graph.constant(_MASKS)[sizes]) * graph.constant(_WEIGHTS)[sizes]).reduce("Sum", 1)
     return data[characters.starts].scatter(wide, codes, "none"), characters, Runs(texts.sum(leads))
 

@@ -42,10 +42,8 @@ class Writer(DocBin):
         table = doc.to_array([*self.attrs, SPACY])
         self.tokens.append(table[:, :-1].copy())
         self.spaces.append(table[:, -1:].astype(bool))
-        flags, cats = (
-            {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, "tokenizer": tokenizer},
-            doc.cats,
-        )
+        flags = {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, "tokenizer": tokenizer}
+        cats = doc.cats
         if self.labels and len(cats) == len(self.labels):
             flags["sparse"], cats = True, dict(compress(cats.items(), cats.values()))
         self.cats.append(cats)

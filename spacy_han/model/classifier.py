@@ -161,10 +161,8 @@ class Classifier(nn.Module):
             for i in indexes:
                 branch = self.branches[i]
                 logits, _, familiarity = branch.forward(branch.embed(branch.read(tokens), batch, Mode()), Mode())
-                found.logits[:, i], found.familiarity[:, i] = (
-                    logits.cpu().numpy(),
-                    0 if familiarity is None else familiarity,
-                )
+                found.logits[:, i] = logits.cpu().numpy()
+                found.familiarity[:, i] = 0 if familiarity is None else familiarity
         return found
 
     def mixed(self, logits: Tensor) -> Tensor:

@@ -109,10 +109,8 @@ def _read_usage(name: str, longest: int) -> Usage:
     mode = next((one for one in _POOLINGS.values() if one in modes), "mean")
     if modes != [mode]:
         warn(f"'{name}' pools by {' and '.join(modes)}, which spacy-han does not have. It uses {mode} pooling.")
-    model, general = (
-        _read_json(name, "sentence_bert_config.json"),
-        _read_json(name, "config_sentence_transformers.json"),
-    )
+    model = _read_json(name, "sentence_bert_config.json")
+    general = _read_json(name, "config_sentence_transformers.json")
     prompts = {key.lower(): text for key, text in (general.get("prompts") or {}).items()}
     # The E5 models give their prompt only in their README.
     folders = Path(name).resolve().parts if Path(name).is_dir() else Path(name).parts

@@ -65,10 +65,8 @@ class Attention(NamedTuple):
 
     def by_token(self) -> np.ndarray:
         """Sums to 1 in each document."""
-        weights, spans = (
-            torch.cat([self.words, self.sentences]).detach().cpu().numpy(),
-            Segments(self.sentence_lengths.values),
-        )
+        weights = torch.cat([self.words, self.sentences]).detach().cpu().numpy()
+        spans = Segments(self.sentence_lengths.values)
         words, sentences = np.split(weights, [len(self.tokens)])
         return np.bincount(self.tokens, words, spans.total) * sentences[spans.owners]
 

@@ -163,16 +163,12 @@ class Scorer(AnyScorer):
         """Where it can, it makes no Docs. That is faster, and threads then share nothing that changes."""
         if top_sentences or not self.reads_text:
             return super().score(texts, top_sentences)
-        began, plain, found = (
-            time.perf_counter(),
-            [text for text, _ in texts],
-            Decisions.none(len(texts), len(self.labels)),
-        )
-        calibration, space, branches = (
-            self.classifier.calibration,
-            self.space,
-            list(range(len(self.classifier.branches))),
-        )
+        began = time.perf_counter()
+        plain = [text for text, _ in texts]
+        found = Decisions.none(len(texts), len(self.labels))
+        calibration = self.classifier.calibration
+        space = self.space
+        branches = list(range(len(self.classifier.branches)))
         rows = np.flatnonzero(list(map(bool, plain)))
         if fast and calibration.shortcut and len(rows):
             first = self._run(plain, rows, [branches.pop(calibration.cheap or 0)])

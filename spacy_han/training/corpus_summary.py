@@ -66,10 +66,8 @@ def _describe_copies(items: Sequence[Item]) -> None:
     trained = [group for group in groups if any(item.part == "train" for item in group)]
     if leaks := [item.place for group in trained for item in group if item.part != "train"]:
         warn(f"Dev or test texts that are also in train, and flatter scores: {list_places(leaks)}")
-    seen, held_out = (
-        {item.group for item in items if item.part == "train"} - {None},
-        [i for i in items if i.part != "train"],
-    )
+    seen = {item.group for item in items if item.part == "train"} - {None}
+    held_out = [i for i in items if i.part != "train"]
     near = [item.place for item in held_out if item.group in seen]
     if len(near) - len(leaks) > max(1, _MANY_NEAR_COPIES * len(held_out)):
         warn(

@@ -183,10 +183,8 @@ def _check_dev_covers_model(plan: Plan, converter: Converter, dev: Any) -> None:
     if not lacks_most_labels([counts[label] for label in converter.labels]):
         return
     absent = list_labels([label for label in converter.labels if not counts[label]])
-    problem, cure = (
-        f"The rows to hold out lack most of the model's labels: {absent}.",
-        "Give `dev=` rows of all labels.",
-    )
+    problem = f"The rows to hold out lack most of the model's labels: {absent}."
+    cure = "Give `dev=` rows of all labels."
     if plan.precision is not None:
         raise HanError(f"{problem} They cannot promise a precision. {cure}")
     if dev is not None and not (isinstance(dev, Real) and dev == 0):

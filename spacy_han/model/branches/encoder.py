@@ -257,11 +257,9 @@ class EncoderBranch(Branch):
         (batches, targets), logits = self._sample(setup.corpus), self.module.bias
         for reader in self.readers:
             head, new, old = reader.head, reader.head.normalise(reader.vectors(batches)), len(reader.head.centres)
-            z, centres, penalty = (
-                torch.cat([head.centres, new]),
-                old + self.settings.max_centres,
-                reader.state["penalty"],
-            )
+            z = torch.cat([head.centres, new])
+            centres = old + self.settings.max_centres
+            penalty = reader.state["penalty"]
             residuals = torch.cat([torch.zeros_like(head.coefficients), targets - head.regression(new)])
             ridge = KernelRidge(z, centres, residuals)
             if setup.corpus.small:

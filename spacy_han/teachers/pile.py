@@ -23,7 +23,7 @@ from .store import text_key
 _MAX_HELD_OUT, _FEW_TEXTS = 2000, 1000
 _ONE_SIDED_SHARE = 0.9
 _ENOUGH_CHARACTERS = 4_000_000  # Past this, made-up text is not worth the teacher's time.
-_ENOUGH_TEXTS, _MOST_EXTRA = 30_000, 12
+_ENOUGH_TEXTS, _MOST_EXTRA = 16_000, 12  # With many labels, more made-up texts did harm.
 
 
 @dataclass

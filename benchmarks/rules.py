@@ -69,14 +69,14 @@ def kept_promise(nlp: Any, test: Rows) -> tuple[float, float]:
     return len(decided) / len(test), float(np.mean(right or [1]))
 
 
-def tree(size: int, data: Path, sample: int) -> Figures:
+def tree(size: int, precision: float, data: Path, sample: int) -> Figures:
     """trec. HiClass has a logistic regression at each parent, and the threshold that is best in hindsight."""
     from hiclass import LocalClassifierPerParentNode
 
     train, test = random.Random(sample).sample(read(data, "trec", "train"), size), read(data, "trec", "test")
     figures = {}
     for name, separator in ("leaves", None), ("tree", ":"):
-        nlp = spacy_han.train(train, precision=PRECISION, level_separator=separator, seed=sample)
+        nlp = spacy_han.train(train, precision=precision, level_separator=separator, seed=sample)
         figures[f"{name}, decided"], figures[f"{name}, precision"] = kept_promise(nlp, test)
     figures["accuracy"] = spacy_han.evaluate(nlp, test).accuracy
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
@@ -89,7 +89,7 @@ def tree(size: int, data: Path, sample: int) -> Figures:
     right = np.array([np.array(names)[level.argmax(1)] for names, level in zip(peer.classes_, levels)]).astype(str)
     right = np.char.rpartition(right, peer.separator_)[..., 2] == np.array(truths).T
     outcomes = (np.where(sure[1] >= t, right[1], right[0])[sure.max(0) >= t] for t in np.unique(sure))
-    figures["HiClass, decided"] = max(len(one) * (one.mean() >= PRECISION) for one in outcomes) / len(test)
+    figures["HiClass, decided"] = max(len(one) * (one.mean() >= precision) for one in outcomes) / len(test)
     return figures
 
 
@@ -132,8 +132,8 @@ def new_label(data: Path, sample: int) -> Figures:
 PARTS: dict[str, Any] = {
     "macro": (macro, 1),
     "ratings": (ratings, 3),
-    "tree": (partial(tree, 5452), 1),
-    "small-tree": (partial(tree, 1000), 3),
+    "tree": (partial(tree, 5452, PRECISION), 1),
+    "small-tree": (partial(tree, 1000, 0.9), 3),  # So few rows support no 95%.
     "scope": (scope, 10),
     "copies": (copies, 1),
     "new-label": (new_label, 4),

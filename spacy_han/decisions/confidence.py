@@ -20,6 +20,7 @@ LOG_ODDS_PER_SPREAD = 0.45  # Times the log of the number of labels.
 FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD = 3.0, 2.0
 LOG_ODDS_RANGE = -30.0, 12.0
 _STEPS = 50  # Thresholds that are tried, for each level of a tree.
+_STARTS = np.array([0.4, 0.65, 1.0])
 
 
 class Abstention(NamedTuple):
@@ -78,14 +79,23 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
     totals, rights = decided.sum(1), correct.sum(1)
 
     def last_passing(wanted: float) -> int | None:
-        """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021): thresholds are tested from a start
-        downward, until one fails. That is wrong no more often than a single test. The start must not depend on
-        `right`, so it is where the confidences themselves say that a test has most power."""
+        """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021) with several starts.
+
+        Each start has a share of the risk. A test that passes hands its share down, and one that fails loses it. The
+        starts must not depend on `right`. So the last is where the confidences say that a test has most power, and
+        the others are higher up, in case the confidences are too bold.
+        """
         expected = np.minimum(claimed, 1 - (1 - wanted) / 4).sum(1)
-        enough = totals >= min(rows, 2 * np.log(1 - BOUND) / np.log(wanted))
-        start = int(np.where(enough, (expected - wanted * totals) / np.sqrt(totals), -np.inf).argmax())
-        count = int(np.append(lower_bound(rights[start:], totals[start:]) >= wanted, False).argmin())
-        return start + count - 1 if count else None
+        enough = totals >= min(rows, 3 * np.log(1 - BOUND) / np.log(wanted))
+        best = np.where(enough, (expected - wanted * totals) / np.sqrt(totals), -np.inf).argmax()
+        starts = np.searchsorted(totals, totals[best] * _STARTS).clip(min=enough.argmax())
+        shares, risk, last = np.bincount(starts, minlength=len(totals)) / len(starts), 0.0, None
+        for i, share in enumerate(shares):
+            if (risk := risk + share * (1 - BOUND)) and lower_bound(rights[i], totals[i], risk) >= wanted:
+                last = i
+            else:
+                risk = 0.0
+        return last
 
     if (i := last_passing(precision)) is not None:
         threshold = float(thresholds[i]) - 1e-6  # A text's confidence differs in its last digits from batch to batch.

@@ -38,6 +38,13 @@ def test_a_threshold_breaks_its_promise_in_at_most_one_run_of_twenty(name):
     assert name != "calibrated" or found.coverage > 0.5
 
 
+def test_a_model_that_is_too_sure_of_itself_still_gets_a_threshold():
+    rng = np.random.default_rng(0)
+    places = rng.random(3000)
+    found = choose_threshold(1 - 0.05 * (1 - places) ** 3, rng.random(3000) < 1 - 0.6 * (1 - places) ** 3, 0.95)
+    assert 0.5 < found.coverage < 0.72
+
+
 def random_texts(count, seed=0):
     rng = random.Random(seed)
     return [" ".join(f"w{int(rng.paretovariate(0.3)) % 5000}" for _ in range(rng.randint(8, 30))) for _ in range(count)]

@@ -5,6 +5,7 @@ import os
 import random
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from hashlib import blake2b
@@ -24,6 +25,8 @@ from spacy_han.training.recipes import load_recipe
 from spacy_han.training.run import initialize
 
 Rows = list[dict[str, Any]]
+
+warnings.filterwarnings("ignore", "The labels of .* and not from 'rating'")
 
 
 def code_version() -> str:

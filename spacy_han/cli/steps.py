@@ -80,8 +80,8 @@ def vectors(
     docs = read_docs(nlp, inputs, read_options(**reading))
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
     token_type = OwnTokens if reads_own_tokens(recipe) else Tokens
-    count = train_vectors(nlp, docs, out_dir, token_type, width=width, seed=seed, workers=workers, trainer=trainer)
-    say(f"Wrote {count:,} vectors, {width} wide, to {out_dir}")
+    trained = train_vectors(nlp, docs, out_dir, token_type, width=width, seed=seed, workers=workers, trainer=trainer)
+    say(f"Wrote {len(trained):,} vectors, {width} wide, to {out_dir}")
 
 
 @flags.reads_files(labels=True)

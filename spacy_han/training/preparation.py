@@ -226,8 +226,16 @@ def add_word2vec(plan: Plan, folder: RunFolder, unlabelled: Iterable[Doc] | None
     config, width = plan.config, width or plan.settings.word2vec_width()
     if width and (unlabelled is not None or reads_vectors(config) and not config["paths"]["vectors"]):
         docs = chain(read_docs(plan.tokenizer, folder.train, ReadOptions()), unlabelled or ())
-        train_vectors(plan.tokenizer, docs, folder.vectors, plan.settings.token_type, width=width, seed=plan.seed)
-        _set_vectors(config, str(folder.vectors.resolve()))
+        words = train_vectors(
+            plan.tokenizer,
+            docs,
+            folder.vectors,
+            plan.settings.token_type,
+            width=width,
+            seed=plan.seed,
+        )
+        if plan.tokenizer.lang != "zh" or 1 in map(len, words):  # A table of characters has no use for longer words.
+            _set_vectors(config, str(folder.vectors.resolve()))
 
 
 def _set_vectors(config: Config, name: str) -> None:

@@ -57,8 +57,8 @@ def train_vectors(
     seed: int,
     workers: int = 1,
     trainer: str = "builtin",
-) -> int:
-    """Skip-gram vectors of the lower-cased tokens, saved as a pipeline. Returns how many there are.
+) -> list[str]:
+    """Skip-gram vectors of the lower-cased tokens, saved as a pipeline. Returns the words.
 
     Only with one worker does a seed give the same vectors every time.
     """
@@ -88,7 +88,7 @@ def train_vectors(
     words = [spellings[key] for key in keys[:kept].tolist()]
     # All skip-gram vectors share one large component, which tells no word from another.
     save_vectors(str(nlp.lang), words, model.vectors - model.vectors.mean(0) * (len(words) > 1), out)
-    return len(words)
+    return words
 
 
 def _write_tokens(

@@ -51,6 +51,10 @@ def test_the_smallest_corpora_train(rows):
     assert len(train(rows, overrides=FOLDED)("one").cats) == 2
 
 
+def test_a_chinese_model_trains_on_latin_words_alone():
+    assert len(train([("one", "a"), ("two", "b")], lang="zh", overrides=FOLDED)("one").cats) == 2
+
+
 @given(st.integers(0, 1000), st.sampled_from([30, 12]))
 def test_held_out_ridge_scores_equal_fitting_again(seed, centres):
     rng = np.random.default_rng(seed)

@@ -27,7 +27,7 @@ def run_examples(page):
         count += 1
         if language == "python":
             exec(code, names)
-        for line in code.splitlines() if language == "sh" else []:
+        for line in re.findall(r"^[^#\n].*", code, re.M) if language == "sh" else []:
             command, _, target = line.partition(" > ")
             program, *arguments = shlex.split(command, comments=True)
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)

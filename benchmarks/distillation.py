@@ -1,4 +1,4 @@
-"""A `few` teacher with 1,000 labels, its student, and model2vec taught by the same teacher. --speed draws the chart."""
+"""A `few` teacher with 1,000 labels, its student, and model2vec taught by the same teacher. --speed times them."""
 
 from functools import partial
 from pathlib import Path
@@ -51,20 +51,6 @@ def speeds(data: Path, task: str, folder: Path) -> dict[str, float]:
     return {name: 128 / taken for name, taken in seconds.items()}
 
 
-def draw(results: dict[str, dict[str, float]], rates: dict[str, dict[str, float]], path: Path) -> None:
-    from matplotlib import pyplot
-
-    figure, axes = pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")
-    for task, own in rates.items():
-        (line,) = axes.plot(list(own.values()), [100 * results[task][name] for name in own], linewidth=0.8, label=task)
-        for name, marker in zip(own, "so^"):
-            axes.plot(own[name], 100 * results[task][name], marker, color=line.get_color())
-    axes.set(xscale="log", xlabel="texts a second, one thread", ylabel="test accuracy, %")
-    axes.set_title("■ teacher    ● student    ▲ model2vec", fontsize=10)
-    axes.legend(frameon=False, fontsize=8, loc="lower left")
-    figure.savefig(path, dpi=110)
-
-
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
@@ -83,4 +69,3 @@ if __name__ == "__main__":
     if args.speed:
         rates = {task: speeds(args.data, task, work / task) for task in args.tasks if task in SHORT}
         print(markdown(["texts a second", *names[:3]], [[t, *map(round, own.values())] for t, own in rates.items()]))
-        draw(results, rates, work / "distillation.png")

@@ -15,7 +15,7 @@ import spacy_han
 from spacy_han._util.progress import showing_progress
 from spacy_han.io.descriptions import describe_label
 
-PILE, BART_SAMPLE = 3000, 40
+PILE, BART_PAIRS = 3000, 400
 
 
 def thinned(rows: Rows, labels: list[str], order: int) -> Rows:
@@ -48,7 +48,7 @@ def measure(data: Path, tested: str, system: str, task: str, order: int) -> floa
     if system == "bart":
         from transformers import pipeline
 
-        test = random.Random(0).sample(test, BART_SAMPLE * 77 // max(len(labels) * 2, 20))
+        test = random.Random(0).sample(test, max(20, BART_PAIRS // max(len(labels), 4)))
         classify = pipeline("zero-shot-classification", "facebook/bart-large-mnli", dtype="bfloat16", batch_size=16)
         return share_right([names[classify(row["text"], list(names))["labels"][0]] for row in test], test)
     size, _, with_pile = system.partition("+")

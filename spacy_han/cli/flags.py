@@ -38,7 +38,7 @@ OutOfScope = Annotated[str | None, Option(metavar="LABEL", help="The label of ro
 Seed = Annotated[int | None, Option(min=0, help="For the split, the vectors and training.")]
 Force = Annotated[bool, Option("--force", help="Replace an output that holds other data.")]
 ForceRun = Annotated[bool, Option("--force", help="Replace an earlier model in OUT_DIR.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with an interrupted run in OUT_DIR.")]
+Resume = Annotated[bool, Option("--resume", help="Continue an interrupted run in OUT_DIR.")]
 NProcess = Annotated[int, Option(min=1, help="Processes to use on this machine.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Score on this Dask cluster.")]
 GpuId = Annotated[int, Option(help="The GPU to use, or -1 for the CPU.")]

@@ -86,7 +86,7 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         the others are higher up, in case the confidences are too bold.
         """
         expected = np.minimum(claimed, 1 - (1 - wanted) / 4).sum(1)
-        enough = totals >= min(rows, 3 * np.log(1 - BOUND) / np.log(wanted))
+        enough = totals >= min(rows, 2 * np.log(1 - BOUND) / np.log(wanted))
         best = np.where(enough, (expected - wanted * totals) / np.sqrt(totals), -np.inf).argmax()
         starts = np.searchsorted(totals, totals[best] * _STARTS).clip(min=enough.argmax())
         shares, risk, last = np.bincount(starts, minlength=len(totals)) / len(starts), 0.0, None

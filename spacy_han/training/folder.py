@@ -58,13 +58,13 @@ class RunFolder:
     def resumes(self, *, force: bool, resume: bool) -> bool:
         """Whether to continue from the checkpoint. If not, checks that a new run would replace nothing unasked."""
         if resume and force:
-            raise HanError("`resume=True` goes on with a run and `force=True` starts it again. Give only one.")
+            raise HanError("`resume=True` continues a run and `force=True` starts it again. Give only one.")
         if resume and self.checkpoint.exists():
             return True
         if self.best.exists() and not force:
             cure = "Choose another folder, or train again with `force=True` to replace it."
             if self.checkpoint.exists():
-                raise HanError(f"{self.best} already exists. {cure} `resume=True` goes on with an interrupted run.")
+                raise HanError(f"{self.best} already exists. {cure} `resume=True` continues an interrupted run.")
             raise HanError(f"{self.best} is from an earlier run, and there is no checkpoint to continue from. {cure}")
         in_the_way = [path for path in (self.config, *self.corpus.glob("*.spacy")) if path.exists()]
         if in_the_way and not force and not self._marker.exists():

@@ -70,7 +70,7 @@ def compare(model: Path, train: Rows, test: Rows, folder: Path) -> None:
     linear = fasttext.train_supervised(
         str(lines),
         epoch=25,
-        lr=0.5,
+        lr=0.5 if len(set(truths)) >= 10 else 0.3,  # It can diverge on long texts.
         wordNgrams=2,
         dim=10 if len(set(truths)) < 10 else 50,
         bucket=500_000,

@@ -70,10 +70,10 @@ def compare(model: Path, train: Rows, test: Rows, folder: Path) -> None:
     linear = fasttext.train_supervised(
         str(lines),
         epoch=25,
-        lr=0.5 if len(set(truths)) >= 10 else 0.3,  # It can diverge on long texts.
+        lr=0.5,
         wordNgrams=2,
         dim=10 if len(set(truths)) < 10 else 50,
-        bucket=500_000,
+        bucket=500_000 if len(set(truths)) >= 10 else 2_000_000,  # With a smaller table it met NaN.
         thread=1,
         verbose=0,
     )

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from spacy.util import minibatch
 
 from .._util.progress import progress_bar
 from ..decisions.held_out import fingerprint
@@ -125,7 +124,7 @@ def _spread(scorer: Scorer, records: list[Record], wanted: int) -> list[int]:
         return list(range(len(records)))
     texts = [record.text for record in records]
     if encoder := encoder_of(scorer.classifier.branches):
-        vectors = np.concatenate([encoder.describe(OwnTokens.of_texts(batch))[0] for batch in minibatch(texts, 256)])
+        vectors = np.concatenate([encoder.describe(tokens)[0] for tokens in OwnTokens.in_batches(texts)])
     else:
         vectors = word_vectors(texts)
     return sorted(int(rows[0]) for rows in clusters(vectors, wanted))

@@ -22,7 +22,7 @@ from .tokens import Tokens
 
 ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
 _SMOOTHING = 4.0
-_SHARES = np.array([0, *((1 + np.log(count)) / count for count in range(1, 4096))])  # Of 1 + log count.
+_SHARES = np.append(0, (1 + np.log(np.arange(1, 4096))) / np.arange(1, 4096))  # Of 1 + log count.
 LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
 # The hash of own tokens' n-grams is a polynomial, which fits a graph's signed 64 bits at every step.
 HASH_FACTOR, HASH_MASK = 3_635_633, 2**41 - 1

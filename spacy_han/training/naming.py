@@ -13,7 +13,6 @@ from ..io.options import ReadOptions
 from ..io.records import Record
 from ..labels.spelling import list_labels
 from ..model.branches.encoder import SentenceEncoderSettings
-from ..model.branches.names import guess_labels
 from ..model.protocols import Setup
 from ..model.vocabulary import Vocabulary
 from ..pipeline.devices import current_device
@@ -53,13 +52,10 @@ def label_by_names(plan: Plan, multi_label: bool) -> list[dict[str, Any]]:
         warn(f"There are only {len(texts):,} different texts to learn from. A few thousand give a better model.")
     (settings,) = (one for one in plan.settings.branches if isinstance(one, SentenceEncoderSettings))
     setup = Setup(plan.tokenizer.vocab, not multi_label, False, None, [], [], current_device(), OwnTokens)
-    branch, batches = settings.create(setup, Vocabulary(len(labels))), OwnTokens.in_batches(texts)
+    branch = settings.create(setup, Vocabulary(len(labels)))
     with torch.no_grad():
         branch.encode_names(labels, descriptions)
-        vectors = [reader.vectors(batches) for reader in branch.readers]
-        for reader, own in zip(branch.readers, vectors):
-            reader.head.centre_on(own)
-        scores = guess_labels(branch.readers, vectors, not multi_label)
+        _, scores = branch.guess(texts, not multi_label)
     return [{"text": text, "cats": dict(zip(labels, own))} for text, own in zip(texts, scores.tolist())]
 
 

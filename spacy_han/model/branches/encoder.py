@@ -227,16 +227,20 @@ class EncoderBranch(Branch):
             near = torch.stack([nearness[reader] for reader in parts]).mean(0)
             self.held_out = Prediction((logits + self.module.bias).cpu().numpy(), near.cpu().numpy())
 
-    def _read_pile(self, exclusive: bool) -> dict[Reader, Regression]:
-        """Centres each encoder on the unlabelled texts, and fits a regression to what the names say of them."""
-        texts = list(srsly.read_json(self.settings.unlabelled)) if self.settings.unlabelled else []
-        if len(texts) < _SMALLEST_PILE or self.readers[0].head.names.any(1).sum() < 2:
-            return {}
-        batches = OwnTokens.in_batches(texts[: self.settings.max_centres])  # type: ignore[arg-type]
+    def guess(self, texts: Sequence[str], exclusive: bool) -> tuple[list[Tensor], Tensor]:
+        """Centres each encoder on the texts. Returns each one's vectors, and soft labels from the labels' names."""
+        batches = OwnTokens.in_batches(texts)
         vectors = [reader.vectors(batches) for reader in self.readers]
         for reader, own in zip(self.readers, vectors):
             reader.head.centre_on(own)
-        guesses = guess_labels(self.readers, vectors, exclusive)
+        return vectors, guess_labels(self.readers, vectors, exclusive)
+
+    def _read_pile(self, exclusive: bool) -> dict[Reader, Regression]:
+        """For each encoder, a regression to what the names say of the unlabelled texts."""
+        texts = list(srsly.read_json(self.settings.unlabelled)) if self.settings.unlabelled else []
+        if len(texts) < _SMALLEST_PILE or self.readers[0].head.names.any(1).sum() < 2:
+            return {}
+        vectors, guesses = self.guess(texts[: self.settings.max_centres], exclusive)  # type: ignore[arg-type]
         zs = {reader: reader.head.normalise(own) for reader, own in zip(self.readers, vectors)}
         return {
             one: Regression(z, KernelRidge(z, len(z), guesses).coefficients(_PILE_PENALTY)) for one, z in zs.items()

@@ -21,7 +21,7 @@ from spacy.language import Language
 from spacy.training import Example
 
 import spacy_han
-from spacy_han.training.recipes import load_recipe
+from spacy_han.training.recipes import load_config
 from spacy_han.training.run import initialize
 
 Rows = list[dict[str, Any]]
@@ -74,7 +74,7 @@ def stock_pipeline(lang: str, rows: Rows) -> Language:
 def our_pipeline(config: str, corpus: Path, **overrides: Any) -> Language:
     """Initialised on a converted corpus, so that its tables have their real sizes. Speed needs no training."""
     paths = {"paths.train": str(corpus / "train.spacy"), "paths.dev": str(corpus / "train.spacy")}
-    return initialize(load_recipe(config, None, paths | overrides), -1)
+    return initialize(load_config(config, None, paths | overrides), -1)
 
 
 def train_ours(train: Rows, dev: Rows, folder: Path, **keywords: Any) -> Path:

@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from spacy_han.model.branches import vector_cache
+from spacy_han.model.branches.encoder_cache import EncoderCache, _kept
 
 
 class OnDisk:
@@ -30,4 +30,4 @@ class OnDisk:
 def cache_encoders(work: Path) -> None:
     """Test texts are then encoded as training texts are: in bfloat16, where the processor has it."""
     work.mkdir(parents=True, exist_ok=True)
-    vector_cache._kept.set(OnDisk(work / "encoder-vectors.db"))
+    _kept.set(EncoderCache(vectors=OnDisk(work / "encoder-vectors.db")))

@@ -13,7 +13,7 @@ from few_tasks import SHORT, TASKS, kept, lang_of, rows_of
 
 import spacy_han
 from spacy_han._util.progress import showing_progress
-from spacy_han.io.descriptions import describe_label
+from spacy_han.io.label_files import describe_label
 
 PILE, BART_PAIRS = 3000, 400
 

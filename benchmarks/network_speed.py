@@ -23,7 +23,7 @@ from spacy_han.nn.precision import full_precision
 from spacy_han.text.characters import read_characters
 from spacy_han.text.sentences import sentence_lengths
 from spacy_han.text.tokens import Tokens
-from spacy_han.training.recipes import blank_pipeline, load_recipe
+from spacy_han.training.recipes import blank_pipeline, load_config
 
 WORDS = 30_000
 
@@ -143,7 +143,7 @@ def compare(title: str, models: dict[str, nn.Module], batches: list[dict[str, An
 
 
 def han(data: Path, size: int, device: str) -> None:
-    nlp = blank_pipeline(load_recipe("han", None, {}))
+    nlp = blank_pipeline(load_config("han", None, {}))
     docs = [nlp(row["text"]) for row in read(data, "aclimdb", "test", min(48 * size, 8192))]
     order = np.argsort(sentence_lengths(Tokens.of(docs), "rule", 100).segments.lengths, kind="stable").reshape(-1, size)
     groups = [Tokens.of([docs[i] for i in group]) for group in random.Random(0).sample(list(order), 8)]
@@ -154,7 +154,7 @@ def han(data: Path, size: int, device: str) -> None:
 
 
 def bilstm(data: Path, size: int, device: str) -> None:
-    nlp, rows, batches = (blank_pipeline(load_recipe("bilstm", None, {})), read(data, "chnsenticorp", "train"), [])
+    nlp, rows, batches = (blank_pipeline(load_config("bilstm", None, {})), read(data, "chnsenticorp", "train"), [])
     for first in range(0, 8 * size, size):
         tokens = Tokens.of([nlp(row["text"]) for row in rows[first : first + size]])
         characters = read_characters(tokens)

@@ -9,10 +9,9 @@ from common import Rows, arguments, examples, our_pipeline, read, report_ratios,
 from spacy.language import Language
 from spacy.util import minibatch
 
-from spacy_han.io.options import ReadOptions
+from spacy_han.api.steps import convert
 from spacy_han.pipeline.devices import use_gpu
-from spacy_han.training.convert import open_converter
-from spacy_han.training.recipes import blank_pipeline, load_recipe
+from spacy_han.training.recipes import blank_pipeline, load_config
 
 ROUNDS = 6
 
@@ -44,11 +43,7 @@ def compare(title: str, pipelines: dict[str, Language], rows: Rows, batch: int) 
 
 
 def converted(data: Path, corpus: str, lang: str, work: Path) -> Path:
-    nlp = blank_pipeline(load_recipe(None, lang, {}))
-    with open_converter(work / corpus, ReadOptions(), seed=0) as converter:
-        converter.read(data / corpus / "train.jsonl.gz", {"dev": 0.1, "test": 0}, multi_label=False)
-        converter.split()
-        converter.write(nlp)
+    convert([data / corpus / "train.jsonl.gz"], work / corpus, lang=lang, test=0, force=True)
     return work / corpus
 
 
@@ -56,7 +51,7 @@ def english(data: Path, work: Path, batch: int) -> None:
     began = time.perf_counter()
     corpus = converted(data, "aclimdb", "en", work)
     seconds, texts = ({"convert": time.perf_counter() - began}, [row["text"] for row in read(data, "aclimdb", "train")])
-    for name, nlp in ("our", blank_pipeline(load_recipe("han", None, {}))), ("spaCy's", spacy.blank("en")):
+    for name, nlp in ("our", blank_pipeline(load_config("han", None, {}))), ("spaCy's", spacy.blank("en")):
         began = time.perf_counter()
         sum(map(len, map(nlp.make_doc, texts)))
         seconds = {f"{name} tokenizer": time.perf_counter() - began} | seconds

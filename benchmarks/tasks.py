@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from common import Rows, read
 
-from spacy_han.decisions.held_out import fingerprint, split
+from spacy_han.decisions.splitter import Splitter
+from spacy_han.text.near_copies import fingerprint
 
 CORPORA = {
     "aclimdb": "aclimdb",
@@ -42,7 +43,8 @@ def load_task(data: Path, name: str, seed: int = 0) -> Task:
     if (data / corpus / "dev.jsonl.gz").exists():
         dev = rows("dev")
     else:  # The split that `spacy han train` makes by default.
-        parts = split([fingerprint(row["text"]) for row in train], [row["labels"] for row in train], {"dev": 0.1}, seed)
+        splitter = Splitter([fingerprint(row["text"]) for row in train], [row["labels"] for row in train])
+        parts = splitter.hold_out({"dev": 0.1}, seed)
         train, dev = ([row for row, part in zip(train, parts) if part == wanted] for wanted in ("train", "dev"))
     if corpus == "chnsenticorp":
         seen = {row["text"] for row in train}

@@ -11,12 +11,12 @@ from few_tasks import kept
 import spacy_han
 from spacy_han._util.progress import showing_progress
 from spacy_han.text.tokens import Tokens
-from spacy_han.training.recipes import blank_pipeline, load_recipe
+from spacy_han.training.recipes import blank_pipeline, load_config
 from spacy_han.training.vectors import train_vectors
 
 
 def measure(data: Path, trainer: str, seed: int, folder: Path) -> list[float]:
-    rows, nlp = read(data, "aclimdb", "train", 2000), blank_pipeline(load_recipe("han-paper", None, {}))
+    rows, nlp = read(data, "aclimdb", "train", 2000), blank_pipeline(load_config("han-paper", None, {}))
     docs, began = [nlp.make_doc(row["text"]) for row in rows], time.process_time()
     train_vectors(nlp, docs, folder, Tokens, width=200, seed=seed, trainer=trainer)
     seconds, steps = time.process_time() - began, {"training.max_steps": 200, "training.eval_frequency": 50}

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from spacy_han._util.files import write_text
 from spacy_han.io.docbins import is_multi_label
-from spacy_han.training.recipes import bound_memory, load_recipe, make_multi_label
+from spacy_han.training.plan import bound_memory, make_multi_label
+from spacy_han.training.recipes import load_config
 
 source, corpus, target = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
-config = load_recipe(source, None, {})
+config = load_config(source, None, {})
 if is_multi_label(corpus):
     make_multi_label(config)
 if (corpus / "train.spacy").is_dir():

@@ -6,10 +6,10 @@ spaCy imports this package in every process, so each function's module loads onl
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._old_names import find_old_names
 from .about import __version__
 from .errors import HanError
-from .pipeline.attention import get_attention, register_extensions
+from .migrations import find_moved_modules
+from .pipeline.extensions import get_attention, register_extensions
 
 if TYPE_CHECKING:
     from .api.auditing import audit
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .api.prediction import predict
     from .api.suggestion import suggest
     from .api.training import train
-    from .explanation.results import Explanation, explain, explain_many
+    from .explanation.explanations import Explanation, explain, explain_many
 
 __all__ = [
     "Explanation",
@@ -39,12 +39,12 @@ __all__ = [
     "train",
 ]
 _MODULES = {
-    "Explanation": ".explanation.results",
+    "Explanation": ".explanation.explanations",
     "audit": ".api.auditing",
     "distill": ".api.distillation",
     "evaluate": ".api.evaluation",
-    "explain": ".explanation.results",
-    "explain_many": ".explanation.results",
+    "explain": ".explanation.explanations",
+    "explain_many": ".explanation.explanations",
     "export": ".api.exporting",
     "label": ".api.labelling",
     "predict": ".api.prediction",
@@ -53,7 +53,7 @@ _MODULES = {
 }
 
 register_extensions()
-find_old_names()
+find_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -34,15 +34,21 @@ class HanError(ValueError):
     """Bad input. The message says where it is, and how to cure it."""
 
 
+class DamagedFile(HanError):
+    """From code that is given a file's bytes, and so cannot name it."""
+
+
 class HanWarning(UserWarning):
     pass
 
 
 def warn(message: str) -> None:
     """Attributed to the first caller outside this package."""
-    frame, level = currentframe(), 1
+    frame = currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("spacy_han", "contextlib"):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(printable(message), HanWarning, stacklevel=level)
 
 

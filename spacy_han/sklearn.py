@@ -1,8 +1,7 @@
 """A scikit-learn estimator. It needs the `sklearn` extra."""
 
-import os
 from collections import Counter
-from collections.abc import Mapping
+from inspect import Parameter, Signature, signature
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import scipy.sparse
 from scipy.special import logit
 
+from . import migrations
 from .errors import HanError, require_extra
 
 require_extra("sklearn", "sklearn", "spacy_han.sklearn")
@@ -28,6 +28,17 @@ from .labels.spelling import label_key, spelling  # noqa: E402
 __all__ = ["HanClassifier"]
 
 
+_FROM_TRAIN = (
+    "lang config dev overrides encoder label_descriptions vectors class_weights precision metric level_separator "
+    "out_of_scope gpu_id"
+)
+_PARAMETERS = [
+    *(signature(train).parameters[name] for name in _FROM_TRAIN.split()),
+    Parameter("progress", Parameter.KEYWORD_ONLY, default=False),
+    Parameter("random_state", Parameter.KEYWORD_ONLY, default=None),
+]
+
+
 class HanClassifier(ClassifierMixin, BaseEstimator):
     """Takes raw texts or a DataFrame of text columns, and labels of any type, lists of them or a 0/1 matrix.
 
@@ -40,52 +51,27 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
     After `fit`, `nlp_` is the spaCy pipeline and `classes_` the labels.
     """
 
-    # For estimators that were pickled before these were added.
-    precision = metric = level_separator = out_of_scope = None
-    _takes_lists, _columns = False, None
+    def __init__(self, **parameters: object) -> None:
+        given = Signature(_PARAMETERS).bind(**parameters)
+        given.apply_defaults()
+        self.__dict__.update(given.arguments)
 
-    def __init__(
-        self,
-        *,
-        lang: str | None = None,
-        config: str | os.PathLike | Mapping | None = None,
-        dev: float | None = None,
-        overrides: Mapping[str, Any] | None = None,
-        encoder: Any = None,
-        label_descriptions: Mapping[Any, str] | None = None,
-        vectors: str | os.PathLike | None = None,
-        class_weights: bool = False,
-        precision: float | None = None,
-        metric: str | None = None,
-        level_separator: str | None = None,
-        out_of_scope: Any = None,
-        gpu_id: int = -1,
-        progress: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.lang = lang
-        self.config = config
-        self.dev = dev
-        self.overrides = overrides
-        self.encoder = encoder
-        self.label_descriptions = label_descriptions
-        self.vectors = vectors
-        self.class_weights = class_weights
-        self.precision = precision
-        self.metric = metric
-        self.level_separator = level_separator
-        self.out_of_scope = out_of_scope
-        self.gpu_id = gpu_id
-        self.progress = progress
-        self.random_state = random_state
+    # scikit-learn reads an estimator's parameters from here.
+    __init__.__signature__ = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *_PARAMETERS])  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrations.upgrade_estimator(state))
 
     def fit(self, X: Any, y: Any) -> "HanClassifier":
         if y is None:
             raise HanError("HanClassifier requires y to be passed, but the target y is None. Give the labels.")
-        texts, columns = _texts(X), getattr(y, "columns", None)
-        self._columns, self._takes_lists = _text_columns(X), _are_lists(y)
+        texts = _texts(X)
+        columns = getattr(y, "columns", None)
+        self._columns = _text_columns(X)
+        self._takes_lists = _are_lists(y)
         if self._takes_lists:
-            y, columns = (binarizer := MultiLabelBinarizer()).fit_transform(y), binarizer.classes_
+            y = (binarizer := MultiLabelBinarizer()).fit_transform(y)
+            columns = binarizer.classes_
         elif isinstance(y, list | tuple) and any(label != label for label in y if isinstance(label, float)):
             y = np.array(y, dtype=object)  # NumPy would make it the label "nan".
         y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
@@ -94,7 +80,8 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         if multi_label:
             if not np.isin(y, (0, 1)).all():
                 raise HanError("A matrix of labels must hold only 0 and 1, with one column for each label.")
-            classes, self._dtype = binarizer.classes_ if self._takes_lists else np.arange(y.shape[1]), y.dtype
+            classes = binarizer.classes_ if self._takes_lists else np.arange(y.shape[1])
+            self._dtype = y.dtype
             names = _label_names(classes if columns is None else columns)
             cats = [dict(zip(names, row)) for row in y.astype(float).tolist()]
         else:
@@ -106,7 +93,9 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, Integral | None):
             seed = check_random_state(seed).randint(2**31)
         self.nlp_ = train(list(zip(texts, cats)), seed=seed, multi_label=multi_label, **keywords)
-        self.classes_, self._names, self._multi_label = classes, names, multi_label
+        self.classes_ = classes
+        self._names = names
+        self._multi_label = multi_label
         return self
 
     def _rows(self, X: Any) -> list[dict[str, Any]]:
@@ -131,7 +120,8 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         return logit(self.predict_proba(X).clip(1e-7, 1 - 1e-7))
 
     def predict(self, X: Any) -> Any:
-        rows, classes = self._rows(X), dict(zip(self._names, self.classes_))
+        rows = self._rows(X)
+        classes = dict(zip(self._names, self.classes_))
         if self._takes_lists:
             return [[classes[name] for name in row["predicted"]] for row in rows]
         if self._multi_label:

@@ -32,13 +32,15 @@ CNN = {
 HAN = {"@architectures": "spacy-han.HAN.v1", "word_hidden": 8, "sentence_hidden": 6, "embed": WORDS}
 FLAT = {"@architectures": "spacy-han.BiLSTMAttention.v1", "hidden": 10, "embed": CHARS}
 
+DOC_TOKENS = {"own_tokens": False, "skip_whitespace": False}
+
 MODELS = {
     "han": ("en", HAN | {"ngrams": NGRAMS}),
-    "han-lstm-max": ("en", HAN | {"cell": "lstm", "pooling": "max"}),
+    "han-lstm-max": ("en", HAN | DOC_TOKENS | {"cell": "lstm", "pooling": "max"}),
     "han-cnn": ("en", HAN | {"embed": CNN, "key_projection": False}),
-    "han-zh": ("zh", HAN | {"embed": CHARS | {"combine": "sequence"}, "pooling": "mean"}),
+    "han-zh": ("zh", HAN | DOC_TOKENS | {"embed": CHARS | {"combine": "sequence"}, "pooling": "mean"}),
     "flat": ("zh", FLAT | {"layers": 1, "ngrams": NGRAMS | {"unit": "char"}}),
-    "flat-sequence": ("zh", FLAT | {"embed": CHARS | {"combine": "sequence", "tones": True}}),
+    "flat-sequence": ("zh", FLAT | DOC_TOKENS | {"embed": CHARS | {"combine": "sequence", "tones": True}}),
     "flat-words": ("en", FLAT | {"embed": WORDS}),
 }
 CLUES = {"en": {"pos": "superb", "neg": "awful"}, "zh": {"pos": "好", "neg": "差"}}
@@ -108,7 +110,11 @@ def module_of(nlp):
 
 def features_of(nlp, text):
     """The network branch's."""
-    return module_of(nlp).branches[0].read(module_of(nlp).settings.token_type.of([nlp.make_doc(text)]))
+    return (
+        module_of(nlp)
+        .branches[0]
+        .read(module_of(nlp).settings.token_type.of([nlp.make_doc(text) if isinstance(text, str) else text]))
+    )
 
 
 def weights_of(nlp):

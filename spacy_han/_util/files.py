@@ -2,19 +2,22 @@
 
 import ctypes
 import errno
-import hashlib
 import json
 import os
+import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from traceback import walk_tb
 
+import spacy
+from catalogue import RegistryError
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..errors import HanError
+from ..errors import DamagedFile, HanError
 
 
 def remove(path: Path) -> None:
@@ -88,55 +91,42 @@ def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
             os.replace(draft, target)
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for output in filter(None, outputs):
-        if output.resolve() in taken:
-            raise HanError(f"Writing {output} would replace an input or another output. Give it another name.")
-        taken.add(output.resolve())
-
-
-def check_replaceable(target: Path, is_earlier_output: Callable[[Path], bool], *, folder: bool = False) -> None:
-    """An existing file is replaced unasked only if it is empty, or is a writable output of the same command."""
-    if not target.exists() or target.is_dir() and not folder:
-        return
-    if not target.stat().st_mode & 0o222 or not os.access(target, os.W_OK):
-        raise HanError(f"{target} is read-only. Give another name, or `force=True` to replace it.")
-    with suppress(HanError, json.JSONDecodeError, UnicodeError):  # What cannot be read is not ours.
-        if not target.stat().st_size or is_earlier_output(target):
-            return
-    raise HanError(f"{target} holds other data, or has been edited. Give another name, or `force=True` to replace it.")
-
-
-def seal(path: Path) -> None:
-    """Marks a file as ours with no second file: the fraction of a second in its date becomes a digest of its bytes."""
-    status = path.stat()
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - (status.st_mtime_ns - _seal_of(path)) % 10**9))
-
-
-def is_sealed(path: Path) -> bool:
-    """False after any edit, for a copy, and on a file system that keeps coarser dates than 100 ns."""
-    return path.stat().st_mtime_ns % 10**9 == _seal_of(path)
-
-
-def _seal_of(path: Path) -> int:
-    with path.open("rb") as file:
-        return 100 * (int.from_bytes(hashlib.file_digest(file, "sha1").digest()) % 10**7)
-
-
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
-def write_json(target: Path, data: object, indent: int | None = 2) -> None:
-    write_text(target, json.dumps(data, indent=indent, ensure_ascii=False))
+def write_json(target: Path, data: object) -> None:
+    write_text(target, json.dumps(data, indent=2, ensure_ascii=False))
+
+
+@contextmanager
+def naming_damage(folder: Path, cure: str) -> Iterator[None]:
+    """For reading a folder. Parsers say what they met but not where, so the file is taken from the traceback."""
+    try:
+        yield
+    except Exception as error:  # Each parser has errors of its own.
+        if isinstance(error, HanError | ImportError | RegistryError) and not isinstance(error, DamagedFile):
+            raise
+        if re.match(r"\[E(002|893)\]", str(error)):  # The config names something that is not installed.
+            raise
+        paths = []
+        for frame, _ in walk_tb(error.__traceback__):
+            paths += [value for value in frame.f_locals.values() if isinstance(value, Path)]
+            if frame.f_code is spacy.util.from_disk.__code__:  # Compiled readers below it show no locals.
+                paths.append(frame.f_locals["path"] / frame.f_locals["key"])
+        files = [path for path in paths if path.is_relative_to(folder) and path.is_file()]
+        damaged = files[-1] if files else folder / "config.cfg"  # A config that is cut short can still parse.
+        raise HanError(f"{damaged} is cut short or damaged. {cure} ({str(error).strip()[:300]})") from error
 
 
 def _exchange(first: Path, second: Path) -> None:
     """Swap two paths: in one step on Linux and macOS, and by quick renames where the system cannot."""
     libc = None if sys.platform == "win32" else ctypes.CDLL(None)
-    a, b, here, swap = os.fsencode(first), os.fsencode(second), -100, 2
+    a = os.fsencode(first)
+    b = os.fsencode(second)
+    here = -100
+    swap = 2
     if libc and hasattr(libc, "renameat2") and libc.renameat2(here, a, here, b, swap) == 0:
         return
     if libc and hasattr(libc, "renamex_np") and libc.renamex_np(a, b, swap) == 0:

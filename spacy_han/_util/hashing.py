@@ -1,14 +1,74 @@
-"""Hash tables over arrays of integer keys."""
+"""Hash tables over arrays of 64-bit keys."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .jit import compiled
+from .jit import compiled, prefetch
+
+NO_KEYS = np.zeros(0, dtype=np.uint64)
+
+
+class Lookup:
+    """The first `spare` rows take the keys that are not listed, by hash. The listed keys follow, in order.
+
+    With the whole corpus seen at initialisation, one spare row stands for every unknown key. Without it,
+    many spare rows let the model learn keys that it has yet to meet.
+    """
+
+    def __init__(self, keys: np.ndarray, spare: int) -> None:
+        self.keys = np.array(keys, dtype=np.uint64)
+        self.spare = spare
+        self._slots = np.full(1 << (2 * len(keys)).bit_length(), -1, dtype=np.int32)
+        _insert(self.keys, self._slots)
+
+    def __len__(self) -> int:
+        return self.spare + len(self.keys)
+
+    def __call__(self, keys: np.ndarray) -> np.ndarray:
+        flat = np.ascontiguousarray(keys, dtype=np.uint64).ravel()
+        return _find(flat, self.keys, self._slots, self.spare).reshape(keys.shape)
+
+
+def count_keys(batches: Iterable[np.ndarray], least: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The keys that occur at least `least` times, most frequent first, and their counts."""
+    keys, counts = np.unique(np.concatenate(list(batches)), return_counts=True)
+    keys = keys[counts >= least]
+    counts = counts[counts >= least]
+    order = np.argsort(-counts, kind="stable")
+    return keys[order], counts[order]
 
 
 @compiled
-def distinct(keys: Any) -> tuple[Any, Any]:
+def _insert(keys: np.ndarray, slots: np.ndarray) -> None:
+    for i in range(len(keys)):
+        prefetch(slots, scatter(keys[min(i + 24, len(keys) - 1)]) & (len(slots) - 1))
+        slot = scatter(keys[i]) & (len(slots) - 1)
+        while slots[slot] >= 0:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = i
+
+
+@compiled
+def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -> np.ndarray:
+    rows = np.empty(len(wanted), np.int64)
+    mask = len(slots) - 1
+    for i in range(len(wanted)):  # A loop with no branches lets the cache misses overlap.
+        rows[i] = slots[scatter(wanted[i]) & mask]
+    for i in range(len(wanted)):
+        prefetch(keys, rows[min(i + 24, len(rows) - 1)])
+        slot = scatter(wanted[i])
+        found = rows[i]
+        while found >= 0 and keys[found] != wanted[i]:
+            slot += 1
+            found = slots[slot & mask]
+        rows[i] = spare + found if found >= 0 else scatter(wanted[i]) % spare
+    return rows
+
+
+@compiled
+def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys in order of appearance, and each key's index among them. Faster than sorting."""
     mask = 63
     while mask < 2 * len(keys):
@@ -22,7 +82,8 @@ def distinct(keys: Any) -> tuple[Any, Any]:
         while slots[slot] >= 0 and found[slots[slot]] != keys[i]:
             slot = (slot + 1) & mask
         if slots[slot] < 0:
-            slots[slot], found[count] = count, keys[i]
+            slots[slot] = count
+            found[count] = keys[i]
             count += 1
         indexes[i] = slots[slot]
     return found[:count], indexes

@@ -27,7 +27,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, keep, of_data = number(0), number(3), number(1)
+        read = number(0)
+        keep = number(3)
+        of_data = number(1)
         builder.call(function, [builder.bitcast(builder.gep(data, [args[1]]), pointer), read, keep, of_data])
         return context.get_dummy_value()
 

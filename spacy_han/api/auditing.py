@@ -2,35 +2,48 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 import numpy as np
-from spacy.language import Language
+from spacy.util import minibatch
 
 from .._util.progress import progress_bar
-from ..decisions.held_out import fingerprint, shared_fingerprints, split
 from ..errors import HanError, log, quietly, warn
-from ..explanation.results import explain_many
+from ..explanation.explanations import explain_many
 from ..io.data import Data
 from ..io.options import ReadOptions
-from ..io.records import Record, in_batches, list_places
+from ..io.outputs import Outputs
+from ..io.records import Record, as_pairs, list_places
 from ..io.results import Result, Results
-from ..labels.spelling import Labels, is_distribution, true_labels
-from ..model.branches.vector_cache import while_training
-from ..pipeline.components import Component
+from ..model.branches.encoder_cache import while_training
+from ..pipeline.reader import DocBinCorpus
 from ..report.phrases import top_phrases
-from ..scoring.scorer import Scorer, texts_of
-from ..text.near_copies import near_copy_texts
-from ..training import preparation
-from ..training.convert import DEFAULT_SHARE
-from ..training.folder import RunFolder
-from ..training.loop import resolve_training, run_loop
-from ..training.opening import make_plan, open_run
-from ..training.ranks import Ranks
-from ..training.run import calibrate_by_folds, start
-from .boundary import public_call
+from ..scoring.scorer import Scorer
+from ..text.near_copies import fingerprint
+from ..training.corpus import Corpus, read_corpus
+from ..training.corpus_checks import check_script
+from ..training.plan import Request, can_cross_validate
+from ..training.recipes import make_recipe
+from ..training.run import open_run, prepare_run, train_run
+from ..training.split import DEFAULT_SHARE, splitter_of
+from .calls import public_call
+from .options import (
+    ConfigName,
+    Encoders,
+    Force,
+    GpuId,
+    LabelDescriptions,
+    Lang,
+    MultiLabel,
+    OutputTable,
+    Overrides,
+    Seed,
+)
+from .training import describe_labels
 
 _FOLDS = 3
 _MIN_CONFUSED_ROWS = 4
@@ -41,61 +54,41 @@ _PAIRS_NAMED = 10
 @public_call(labels=True)
 @while_training()
 def audit(
-    data: Any,
+    data: object,
     *,
-    output: str | os.PathLike | None = None,
-    force: bool = False,
-    lang: str | None = None,
-    config: str | os.PathLike | Mapping | None = None,
-    encoder: Any = None,
-    label_descriptions: Any = None,
-    seed: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    multi_label: bool = False,
-    gpu_id: int = -1,
+    output: OutputTable = None,
+    force: Force = False,
+    lang: Lang = None,
+    config: ConfigName = None,
+    encoder: Encoders = None,
+    label_descriptions: LabelDescriptions = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    multi_label: MultiLabel = False,
+    gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Any:
     """The labelled rows, most doubtful first, by models that did not learn from them.
 
     Each gains `row`, the `suggested` label, its `doubt` from 0 to 1, and the `words` behind a suggestion that differs.
     Identical texts with different labels, and labels that the data cannot tell apart, are named in warnings.
-
-    What is returned, `output` and `force` are as in `predict`. The other keywords are `train`'s.
+    Rows come back as they do from `predict`.
     """
     source = Data(data, replace(options, multi_label=multi_label), labelled=True)
-    sample = {"row": 0, "suggested": "", "doubt": 0.0, "words": ""}
-    results, records = Results(source, output, sample, force=force), list(source)
-    source.finish_pass(len(records))
-    pairs = _as_pairs(records)
-    multi_label = multi_label or bool(options.label_separator)
-
-    def prepare(folder: RunFolder, rows: list[Any]) -> None:
-        plan = make_plan(config, lang, seed, overrides, encoder=encoder)
-        if label_descriptions is not None:
-            plan.describe_labels(label_descriptions, options)
-        # What is left of a large corpus may be small, and it still needs a dev set to be calibrated on.
-        dev = None if can_fold else DEFAULT_SHARE
-        preparation.write_corpus(plan, folder, rows, dev, ReadOptions(), multi_label or any_multi)
-        preparation.add_word2vec(plan, folder, None)
-        folder.save_config(plan.config)
-
-    any_multi = any(not is_distribution(record.labels) for record in records)
-    found: dict[int, dict[str, Any]] = {}
-    can_fold = make_plan(config, lang, seed, overrides, encoder=encoder).can_fold(
-        len(records), sum(len(record.text) for record in records)
+    results = Results(
+        source, output, {"row": 0, "suggested": "", "doubt": 0.0, "words": ""}, Outputs("audit", force=force)
     )
-    for held in [np.arange(len(records))] if can_fold else _folds(records):
-        with open_run(None, gpu_id, resume=False) as (folder, _, own_gpu), quietly():
-            prepare(folder, pairs if can_fold else [pairs[i] for i in np.setdiff1d(np.arange(len(pairs)), held)])
-            nlp, component = start(folder, own_gpu)
-            scores = _scores_by_folds(nlp, component) if can_fold else None
-            run_loop(nlp, component, folder, Ranks())
-            scorer, rows = Scorer(folder.best, component.name), [records[i] for i in held]
-            if scores is None:
-                scores = np.concatenate(
-                    [scorer.score(texts_of(b)).over(scorer.labels).scores for b in in_batches(rows)]
-                )
-            found.update(zip(held.tolist(), _judge(scorer, rows, scores)))
+    records = list(source)
+    source.finish_pass(len(records))
+    recipe = make_recipe(config, lang, seed=seed, overrides=overrides, encoder=encoder)
+    request = Request(recipe, descriptions=describe_labels(recipe, label_descriptions, options))
+    multi_label = multi_label or bool(options.label_separator) or not recipe.settings.exclusive_classes
+    pairs = list(as_pairs(records, {label: None for record in records for label in record.labels}))
+    found: dict[int, dict[str, Any]] = {}
+    with quietly(), read_corpus(pairs, {}, ReadOptions(multi_label=multi_label), beside=Path(gettempdir())) as corpus:
+        check_script(recipe.lang, corpus.sample_texts(200))
+        for rows, scorer, scores in _held_out_scores(request, corpus, gpu_id):
+            found.update(zip(rows, _judge(scorer, [records[i] for i in rows], scores)))
     truths = [tuple(sorted(scorer.truth(record))) for record in records]
     _name_conflicts(records, truths)
     if scorer.exclusive:
@@ -107,44 +100,50 @@ def audit(
     return results.deliver([[Result(records[i], found[i]) for i in order]])
 
 
-def _as_pairs(records: list[Record]) -> list[tuple[str, Labels]]:
-    """Each row names its false labels too. One that it leaves out is unknown."""
-    none = {label: 0.0 for record in records for label in record.labels}
-    return [(record.text, (none if record.complete else {}) | record.labels) for record in records]
-
-
-def _folds(records: list[Record]) -> list[np.ndarray]:
-    share, truths = 1 / _FOLDS, [true_labels(record.labels) for record in records]
-    groups = near_copy_texts(lambda: (record.text for record in records))
-    keys = shared_fingerprints([fingerprint(record.text) for record in records], groups)
-    parts = np.array(split(keys, truths, dict.fromkeys("ab", share), seed=0))
-    if len(set(parts)) < _FOLDS:
+def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> Iterator[tuple[list[int], Scorer, np.ndarray]]:
+    """Some rows, a model to explain them, and their scores from one that did not learn from them."""
+    if can_cross_validate(request, corpus, corpus.items):
+        with open_run("audit", None, gpu_id) as run:
+            prepare_run(run, request, corpus)
+            _, scorer, held_out = train_run(run)
+            rows = [entry.index for entry in DocBinCorpus(run.folder.parts["train"]).entries(scorer.nlp, 0)]
+            assert held_out is not None
+            yield rows, scorer, scorer.classifier.calibration.decide(scorer.space, held_out.prediction).scores
+        return
+    folds = splitter_of(corpus, range(len(corpus.items))).folds(_FOLDS)
+    if len(folds) < _FOLDS:
         raise HanError("There are too few different texts to audit with this config. Add rows, or use the default.")
-    return [np.flatnonzero(parts == part) for part in np.unique(parts)]
-
-
-def _scores_by_folds(nlp: Language, component: Component) -> np.ndarray:
-    """In the corpus's own order."""
-    held_out, _ = calibrate_by_folds(nlp, component)
-    order = [entry.index for entry in resolve_training(nlp)["train_corpus"].entries(nlp, 0)]
-    return held_out.scores[np.argsort(order)]
+    request = replace(request, dev=DEFAULT_SHARE)  # What is left may be small, and still has to be calibrated.
+    for fold in folds:
+        with open_run("audit", None, gpu_id) as run:
+            prepare_run(run, request, corpus, left_out=fold)
+            _, scorer, _ = train_run(run)
+            rows = np.flatnonzero(fold).tolist()
+            batches = minibatch(((corpus.load(corpus.items[i]).text, None) for i in rows), 256)
+            yield rows, scorer, np.concatenate([scorer.score(batch).over(scorer.labels).scores for batch in batches])
 
 
 def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterator[dict[str, Any]]:
     """Doubt is how far the best other label is ahead of the given one, or the worst label is from its value."""
-    labels, exclusive = np.array(scorer.labels), scorer.exclusive
+    labels = np.array(scorer.labels)
+    exclusive = scorer.exclusive
     targets = scorer.space.targets(scorer.targets(record, scorer.labels) for record in records)
     for record, own, target, chosen in progress_bar(
         "Explaining", "rows", list(zip(records, scores, targets, scorer.space.predict(scores)))
     ):
-        given, gaps = np.isin(labels, scorer.truth(record)), np.nan_to_num(own - target)
+        given = np.isin(labels, scorer.truth(record))
+        gaps = np.nan_to_num(own - target)
         if exclusive:
             rival = float(own[~given].max())  # A ratio still tells a wild label from a near miss among many labels.
-            doubt, label, sign = rival / (rival + float(own[given].sum())), own.argmax(), 1
+            doubt = rival / (rival + float(own[given].sum()))
+            label = own.argmax()
+            sign = 1
         else:
             label = np.abs(gaps).argmax()
-            doubt, sign = abs(gaps[label]), np.sign(gaps[label])
-        differs, words = bool(((chosen != given) & ~np.isnan(target)).any()), []
+            doubt = abs(gaps[label])
+            sign = np.sign(gaps[label])
+        differs = bool(((chosen != given) & ~np.isnan(target)).any())
+        words = []
         if differs:
             (why,) = explain_many(
                 scorer.nlp, scorer.docs([record]), str(labels[label]), component=scorer.component.name

@@ -1,6 +1,5 @@
 """`distill`."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,10 +7,12 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import srsly
 from spacy.language import Language
 from spacy.util import minibatch
 
-from .._util.files import remove, write_json, write_text
+from .. import migrations
+from .._util.files import naming_damage
 from ..errors import HanError, log, warn
 from ..io.data import sample
 from ..io.options import ReadOptions
@@ -20,27 +21,45 @@ from ..labels.rules import Rules, make_rules
 from ..labels.space import LabelSpace
 from ..model.branches.encoder import EncoderBranch, encoder_of
 from ..pipeline.components import classifiers
-from ..pipeline.loading import Model
+from ..pipeline.loading import ModelSource
 from ..report.terminal import format_distillation
 from ..scoring.scorer import Scorer, texts_of
 from ..scoring.workers import Workers
 from ..teachers.answers import Answers
-from ..teachers.more_text import encoder_vectors
-from ..teachers.pile import Pile
-from ..teachers.store import import_format_1, open_store
+from ..teachers.augmentation import encoder_vectors
+from ..teachers.store import TRIAL_TEXTS, Store, open_store
+from ..teachers.student_data import StudentData
 from ..teachers.teacher import PipelineTeacher, Teacher, make_teacher
-from ..training import preparation
-from ..training.calibrating import check_precision
-from ..training.convert import open_converter
+from ..training.corpus import read_corpus
+from ..training.corpus_checks import check_script
 from ..training.folder import RunFolder
-from ..training.opening import make_plan, open_run
-from ..training.preparation import Plan
-from ..training.recalibration import calibrate_saved
-from ..training.recipes import bound_memory, classifier_block, corpus_callback, make_multi_label, reads_vectors
-from ..training.run import train_in
-from ..training.vectors import read_docs, save_vectors
-from .boundary import public_call
+from ..training.plan import Request
+from ..training.recipes import classifier_block, corpus_callback, make_recipe
+from ..training.run import Run, open_run, prepare_run, train_run
+from ..training.validation import calibrate_saved
+from .calls import public_call
+from .options import (
+    ComponentName,
+    ConfigName,
+    ExtraText,
+    Force,
+    GpuId,
+    Labelled,
+    Lang,
+    LevelSeparator,
+    Metric,
+    NProcess,
+    Out,
+    OutOfScope,
+    Overrides,
+    Precision,
+    Resume,
+    Scheduler,
+    Seed,
+    UnseenRows,
+)
 
+_UNSPACED = "zh", "ja", "th"
 _MIN_STEPS = 2500
 # These keep the default student under 25 MB.
 _WIDTH, _MAX_NGRAMS, _MAX_WEIGHTS = 128, 250_000, 1_500_000
@@ -48,92 +67,85 @@ _WIDTH, _MAX_NGRAMS, _MAX_WEIGHTS = 128, 250_000, 1_500_000
 
 @public_call(labels=True)
 def distill(
-    teacher: Model | Callable[[list[str]], Any],
-    unlabelled: Any,
+    teacher: ModelSource | Callable[[list[str]], object],
+    unlabelled: object,
     *,
-    labelled: Any = None,
-    out: str | os.PathLike | None = None,
-    dev: Any = None,
-    precision: float | None = None,
-    metric: str | None = None,
-    level_separator: str | None = None,
-    out_of_scope: str | None = None,
-    extra_text: float | None = None,
-    lang: str | None = None,
-    config: str | os.PathLike | Mapping | None = None,
-    seed: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    n_process: int = 1,
-    scheduler: str | None = None,
-    component: str | None = None,
-    gpu_id: int = -1,
-    force: bool = False,
-    resume: bool = False,
+    labelled: Labelled = None,
+    out: Out = None,
+    dev: UnseenRows = None,
+    precision: Precision = None,
+    metric: Metric = None,
+    level_separator: LevelSeparator = None,
+    out_of_scope: OutOfScope = None,
+    extra_text: ExtraText = None,
+    lang: Lang = None,
+    config: ConfigName = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    n_process: NProcess = 1,
+    scheduler: Scheduler = None,
+    component: ComponentName = None,
+    gpu_id: GpuId = -1,
+    force: Force = False,
+    resume: Resume = False,
     options: ReadOptions,
 ) -> Language:
     """Train a fast student on a teacher's scores. The two are compared in `nlp.meta["performance"]`.
 
     teacher: Any pipeline that sets `doc.cats`, its folder, its installed name, or a function from a list of
-        texts to labels or scores.
+        texts to labels or scores. With `resume`, the kept answers of your own code are trusted.
     unlabelled: Texts for the teacher to score: paths, a DataFrame, or an iterable.
-    labelled: Rows with true labels, which the student learns from too.
-    dev: Labelled rows that the teacher did not learn from. The student will not, so they give the accuracy of both.
-    precision: Stores a threshold, chosen on `dev`, from which `doc._.decision` is right at least this often.
-    extra_text: For each unlabelled text, how many more to make by cutting and splicing. 0 makes none.
-        By default 1, or for a `few` teacher up to 12, the more the smaller the pile.
-    lang, level_separator, out_of_scope: By default the teacher's.
-    n_process, scheduler: Where the teacher runs, as in `predict`.
-    resume: Whether to continue from a checkpoint in `out`, and to trust the kept answers of your own code.
-
-    The other keywords are `train`'s.
     """
-    check_precision(precision)
     if precision is not None and dev is None:
         raise HanError("`precision=` needs labelled rows that neither model learns from. Give them as `dev=`.")
-    if (extra_text or 0) < 0:
-        raise HanError("`extra_text=` must be at least 0.")
-    workers, rules = Workers(n_process, scheduler, gpu_id), make_rules(metric, level_separator, out_of_scope)
-    with open_run(out, gpu_id, resume=resume) as (folder, ranks, gpu_id), ExitStack() as stack:
-        if ranks.writes:
-            asked = make_teacher(teacher, component, workers)
-            trains_on = _resumes(folder, asked, force=force, resume=resume)
-            scorer = asked.scorer if isinstance(asked, PipelineTeacher) else None
-            plan = make_plan(config, lang or (scorer.nlp.lang if scorer else None), seed, overrides)
-            ours = [one for one in classifiers(scorer.nlp) if component in (None, one.name)] if scorer else []
-            plan.rules = rules.over(_inherited(ours[0].space.rules)) if len(ours) == 1 else rules
-            own = (
-                (Scorer(scorer.nlp, component) if len(ours) == 1 else scorer).with_model_schema(options)
-                if scorer
-                else options
-            )
-            rows = Pile.read(replace(own, level_separator=plan.rules.level_separator), unlabelled, labelled, dev)
-            answers = Answers(
-                asked, stack.enter_context(open_store(None if out is None else folder.path, asked, resume=resume))
-            )
-            if resume:
-                import_format_1(folder.old_answers, asked, answers.store)
-            if not trains_on:  # So that `resume` after a kill cannot hand back the old student.
-                remove(folder.checkpoint)
-            write_text(folder.teacher, asked.identity.hex())
-            encoder = encoder_of([branch for one in ours for branch in one.classifier.branches])
-            is_free, spaced = bool(encoder) and asked.is_known, plan.tokenizer.lang not in ("zh", "ja", "th")
-            rows.ask(answers, 0 if trains_on else extra_text, is_free, plan.seed, spaced=spaced)
-            if not trains_on:
-                _write_corpus(
-                    plan, folder, rows, answers, options, own_config=config is not None, given=overrides or {}
-                )
-                _add_vectors(plan, folder, encoder, own_config=config is not None)
-                folder.save_config(plan.config)
-        ranks.from_writer()
-        student = Scorer(folder.best, train_in(folder, ranks, gpu_id))
-        if not ranks.writes:
-            return student.nlp
-        report = _compare(student, rows, answers)
-        write_json(folder.metrics, report)
+    rules = make_rules(metric, level_separator, out_of_scope)
+    with open_run("distill", out, gpu_id, force=force, resume=resume) as run, ExitStack() as stack:
+        if not run.ranks.writes:
+            return train_run(run)[1].nlp
+        folder = run.folder
+        asked = make_teacher(teacher, component, Workers(n_process, scheduler, gpu_id))
+        trains_on = _resumes(folder, asked, resume)
+        ours = _classifier_of(asked, component)
+        if isinstance(asked, PipelineTeacher):
+            lang = lang or asked.scorer.nlp.lang
+        recipe = make_recipe(config, lang, seed=seed, overrides=overrides)
+        if ours:
+            rules = rules.over(_inherited(ours.space.rules))
+            options = ours.for_task(options)
+        options = replace(options, level_separator=rules.level_separator)
+        data = StudentData.read(options, ours.schema if ours else None, unlabelled, labelled, dev)
+        store = stack.enter_context(open_store(None if out is None else folder.path, asked, resume=resume))
+        if resume:
+            _adopt_answers(folder, asked, store)
+        if not trains_on:  # So that `resume` after a kill cannot hand back the old student.
+            folder.outputs.remove(folder.checkpoint)
+        folder.outputs.write_json(folder.teacher, asked.identity.hex())
+        answers = Answers(asked, store)
+        encoder = encoder_of(ours.classifier.branches) if ours else None
+        is_free = encoder is not None and asked.is_known
+        data.ask(answers, 0 if trains_on else extra_text, is_free, recipe.seed, spaced=recipe.lang not in _UNSPACED)
+        if not trains_on:
+            request = Request(recipe, source="teacher", vector_width=recipe.settings.word2vec_width())
+            if config is None:
+                request = _as_default_student(request, len(answers.labels), overrides or {})
+            _prepare(run, request, rules, data, answers, encoder)
+        _, student, _ = train_run(run)
+        report = _compare(student, data, answers)
+        folder.outputs.write_json(folder.metrics, report)
         log.info(f"\n{format_distillation(report)}\n")
         if precision is not None:
-            calibrate_saved(student, folder.best, rows.dev, precision)
-        return folder.hand_over(student.nlp, report)
+            calibrate_saved(student, folder.best, data.dev, precision)
+        folder.record_performance(student.nlp, report)
+        return student.nlp
+
+
+def _classifier_of(teacher: Teacher, component: str | None) -> Scorer | None:
+    """If the teacher is one of ours."""
+    if not isinstance(teacher, PipelineTeacher):
+        return None
+    nlp = teacher.scorer.nlp
+    names = [one.name for one in classifiers(nlp) if component in (None, one.name)]
+    return Scorer(nlp, names[0]) if len(names) == 1 else None
 
 
 def _inherited(rules: Rules) -> Rules:
@@ -141,70 +153,68 @@ def _inherited(rules: Rules) -> Rules:
     return rules if rules.metric == "mae" else rules._replace(metric=None)
 
 
-def _resumes(folder: RunFolder, teacher: Teacher, *, force: bool, resume: bool) -> bool:
-    """Whether the student goes on from its checkpoint."""
-    is_other = folder.teacher.exists() and folder.teacher.read_text() != teacher.identity.hex()
-    if resume and not force and is_other and (folder.checkpoint.exists() or folder.best.exists()):
-        raise HanError(f"The student in {folder.path} has another teacher. Train a new one with `force=True`.")
-    was_asking = folder.teacher.exists() or folder.old_answers.exists()
-    if resume and not force and was_asking and not folder.checkpoint.exists():
+def _resumes(folder: RunFolder, teacher: Teacher, resume: bool) -> bool:
+    """Whether the student goes on from its checkpoint. A run that was stopped while asking has claimed its folder."""
+    was_asking = folder.teacher.exists() or migrations.was_asking_a_teacher(folder.path)
+    if not resume or not (was_asking or folder.checkpoint.exists()):
+        folder.claim()
+        folder.outputs.claim(folder.teacher)
         return False
-    return folder.resumes(force=force, resume=resume)
+    is_other = folder.teacher.exists() and srsly.read_json(folder.teacher) != teacher.identity.hex()
+    if is_other and (folder.checkpoint.exists() or folder.best.exists()):
+        raise HanError(f"The student in {folder.path} has another teacher. Train a new one with `force=True`.")
+    return folder.checkpoint.exists()
 
 
-def _write_corpus(
-    plan: Plan,
-    folder: RunFolder,
-    rows: Pile,
-    answers: Answers,
-    options: ReadOptions,
-    *,
-    own_config: bool,
-    given: Mapping[str, Any],
+def _adopt_answers(folder: RunFolder, teacher: Teacher, store: Store) -> None:
+    """Those in the run's own folder do not name their teacher, so it is tried on some of their texts."""
+    with naming_damage(folder.path, "Delete it, and use `resume=True`."):
+        answers = list(migrations.answers_in_run(folder.path))
+    if answers and teacher.gives([(text, cats) for text, cats, _ in answers[:TRIAL_TEXTS]]) is False:
+        raise HanError(f"{folder.path} holds another teacher's answers. Start again with `force=True`.")
+    store.put(answers)
+
+
+def _as_default_student(request: Request, labels: int, overrides: Mapping[str, object]) -> Request:
+    """It has many rows to learn from, and should stay small. The user's own overrides stand."""
+    config = request.recipe.config.copy()
+    model = classifier_block(config)
+    changes = [
+        (corpus_callback(config), "folds", 0),
+        (corpus_callback(config), "min_steps", _MIN_STEPS),
+        (model["ngrams"], "max_weights", min(_MAX_WEIGHTS, _MAX_NGRAMS * labels)),
+    ]
+    for block, name, value in changes:
+        if not any(given.endswith(f".{name}") for given in overrides):
+            block[name] = value
+    return replace(
+        request, recipe=replace(request.recipe, config=config), vector_width=model["embed"]["width"] or _WIDTH
+    )
+
+
+def _prepare(
+    run: Run, request: Request, rules: Rules, data: StudentData, answers: Answers, encoder: EncoderBranch | None
 ) -> None:
+    recipe = request.recipe
     labels = list(answers.labels)
-    space, named = LabelSpace(tuple(labels), True, plan.rules), {one for row in rows.labelled for one in row.labels}
-    if strange := {one for one in named if not space.leaves_of(one) and not plan.rules.is_out_of_scope(one)}:
+    space = LabelSpace(tuple(labels), True, rules)
+    named = {label for row in data.labelled for label in row.labels}
+    if strange := {label for label in named if not space.leaves_of(label) and not rules.is_out_of_scope(label)}:
         warn(f"The teacher lacks these labels, so its answers will speak against them: {', '.join(sorted(strange))}")
-    with open_converter(folder.corpus, ReadOptions(), plan.seed, plan.rules) as converter:
-        converter.reading = rows.unlabelled.sources[0].schema.keywords() | options.keywords()
-        converter.read(
-            rows.training_rows(answers),
-            {
-                "dev": [{"text": record.text, "cats": cats} for record, cats in answers.usable(rows.held_out)] or 0.1,
-                "test": 0,
-            },
-            multi_label=not (plan.settings.exclusive_classes and answers.exclusive),
-            known_labels=labels,
-        )
-        converter.split(compare=False)
-        folder.start_over(options.text_column, converter.rules)
-        converter.write(plan.tokenizer)
-    if not own_config:
-        fitted = {"folds": 0, "min_steps": _MIN_STEPS}, {"max_weights": min(_MAX_WEIGHTS, _MAX_NGRAMS * len(labels))}
-        for block, settings in zip((corpus_callback(plan.config), classifier_block(plan.config)["ngrams"]), fitted):
-            block.update({k: v for k, v in settings.items() if not any(name.endswith(f".{k}") for name in given)})
-    if converter.multi_label:
-        make_multi_label(plan.config)
-    bound_memory(plan.config, sharded=folder.train.is_dir())
+    parts = {"dev": list(answers.as_rows(data.held_out)) or None}
+    options = ReadOptions(multi_label=not (recipe.settings.exclusive_classes and answers.exclusive))
+    rows = data.training_rows(answers)
+    with read_corpus(rows, parts, options, beside=run.folder.path, rules=rules, known_labels=labels) as corpus:
+        corpus.schema = data.schema
+        corpus.add_made_up(answers.as_rows(data.made_up))
+        check_script(recipe.lang, corpus.sample_texts(200))
+        if encoder and recipe.needs_vectors:
+            batches = map(recipe.settings.token_type.of, minibatch(map(recipe.nlp.make_doc, corpus.texts()), 1000))
+            request = replace(request, vectors=encoder_vectors(encoder, recipe.nlp, batches, request.vector_width or 0))
+        prepare_run(run, request, corpus)
 
 
-def _add_vectors(plan: Plan, folder: RunFolder, encoder: EncoderBranch | None, *, own_config: bool) -> None:
-    """From the teacher's encoder if it has one, or else by word2vec."""
-    width = plan.settings.word2vec_width()
-    if not width or not reads_vectors(plan.config) or plan.config["paths"]["vectors"]:
-        return
-    if not own_config and not classifier_block(plan.config)["embed"]["width"]:
-        width = _WIDTH
-    if encoder is None:
-        return preparation.add_word2vec(plan, folder, None, width)
-    batches = minibatch(read_docs(plan.tokenizer, folder.train, ReadOptions()), 1000)
-    words, vectors = encoder_vectors(encoder, plan.tokenizer, map(plan.settings.token_type.of, batches), width)
-    save_vectors(str(plan.tokenizer.lang), words, vectors, folder.vectors)
-    plan.config["paths"]["vectors"] = str(folder.vectors.resolve())
-
-
-def _compare(student: Scorer, rows: Pile, answers: Answers) -> dict[str, Any]:
+def _compare(student: Scorer, rows: StudentData, answers: Answers) -> dict[str, Any]:
     def decisions(cats: Iterable[dict[str, float]]) -> np.ndarray:
         spelled = ({student.spell(label): value for label, value in own.items()} for own in cats)
         return student.space.predict(np.array([[own.get(name, 0) for name in student.labels] for own in spelled]))

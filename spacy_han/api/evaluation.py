@@ -2,28 +2,28 @@
 
 import copy
 import warnings
-from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from spacy.language import Language
 
-from .._util.files import write_text
 from ..errors import HanWarning
+from ..explanation.explanations import check_method, explain_many, view_of
 from ..explanation.faithfulness import measure_faithfulness
-from ..explanation.results import check_method, explain_many, view_of
 from ..io.data import Data, sample
 from ..io.options import ReadOptions
+from ..io.outputs import Outputs
 from ..io.records import Record
 from ..labels.spelling import label_key
 from ..pipeline.components import classifiers
-from ..pipeline.loading import Model, load_pipeline
-from ..report.heatmap import View, check_report_outputs, inline_frame, render_report
+from ..pipeline.loading import ModelSource, load_pipeline
 from ..report.metrics import write_metrics
+from ..report.pages import View, inline_frame, render_report
 from ..report.terminal import format_metrics
 from ..scoring.measuring import Measured, compare_models, measure
 from ..scoring.scorer import AnyScorer, Scorer
-from .boundary import public_call
+from .calls import public_call
+from .options import ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson
 
 _FAITHFULNESS_DOCUMENTS = 1000
 
@@ -32,7 +32,9 @@ class Report:
     """How well a model did. Shares run from 0 to 1. It prints as text, and shows as a page in Jupyter."""
 
     def __init__(self, measured: Measured, scorer: Scorer) -> None:
-        self._metrics, self._measured, self._scorer = measured.metrics, measured, scorer
+        self._metrics = measured.metrics
+        self._measured = measured
+        self._scorer = scorer
         self.accuracy: float = self._metrics["accuracy"]
         self.micro_f1: float = self._metrics["micro_f1"]
         self.macro_f1: float = self._metrics["macro_f1"]
@@ -61,33 +63,33 @@ class Report:
 
 @public_call(labels=True)
 def evaluate(
-    nlp: Model,
-    data: Any,
+    nlp: ModelSource,
+    data: object,
     *,
-    against: Model | None = None,
-    output: str | PathLike | None = None,
-    html: str | PathLike | None = None,
-    force: bool = False,
-    faithfulness: bool = False,
-    method: str = "gradient",
-    component: str | None = None,
-    gpu_id: int = -1,
+    against: Annotated[
+        ModelSource | None, Option("Any other pipeline that sets doc.cats, to compare with.", flag=str, metavar="MODEL")
+    ] = None,
+    output: OutputJson = None,
+    html: OutputHtml = None,
+    force: Force = False,
+    faithfulness: Annotated[bool, Option("Also test the explanations.")] = False,
+    method: Method = "gradient",
+    component: ComponentName = None,
+    gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Report:
     """Measure a model on labelled data. Of data with train, dev and test parts, the test part is read.
 
     nlp: A pipeline, its folder, or its installed name.
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of dicts or of (text, label) pairs.
-    against: Any other pipeline that sets `doc.cats`, to compare with on the same rows.
-    output, html: Files to write the report to, as JSON and as a page. `force` lets them replace other files.
-    faithfulness: Whether to test the explanations too, by `method`: "gradient" or "integrated".
-    component: The classifier's name, if the pipeline has several.
     """
     check_method(method)
     scorer = Scorer(nlp, component, gpu_id)
     records = scorer.read(data, options, labelled=True, part="test")
-    outputs = [Path(path) if path else None for path in (output, html)]
-    check_report_outputs(*outputs, inputs=records.paths, force=force)
+    outputs = Outputs("evaluate", force=force)
+    outputs.protect(records.paths)
+    for path in filter(None, (output, html)):
+        outputs.claim(Path(path))
     other = None if against is None else load_pipeline(against, -1 if isinstance(against, Language) else gpu_id)
     measured = measure(scorer, records)
     metrics = measured.metrics
@@ -100,9 +102,9 @@ def evaluate(
         metrics["faithfulness"] = measure_faithfulness(scorer.nlp, explanations)
     report = Report(measured, scorer)
     if output:
-        write_metrics(Path(output), metrics)
+        write_metrics(outputs, Path(output), metrics)
     if html:
-        write_text(Path(html), report.to_html())
+        outputs.write_text(Path(html), report.to_html())
     return report
 
 
@@ -117,7 +119,9 @@ def _measure_other(scorer: Scorer, other: Language, records: Data) -> Measured:
 
 def _explain_mistake(scorer: Scorer, record: Record) -> View:
     """It opens on the label that the model got most wrong."""
-    (doc,), truth, label = scorer.nlp.pipe(scorer.docs([record])), scorer.truth(record), None
+    (doc,) = scorer.nlp.pipe(scorer.docs([record]))
+    truth = scorer.truth(record)
+    label = None
     if not scorer.exclusive:
         label = max(scorer.labels, key=lambda name: abs(doc.cats[name] - (name in truth)))
     (explanation,) = explain_many(scorer.nlp, [doc], label, component=scorer.component.name)

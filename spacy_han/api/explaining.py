@@ -1,27 +1,88 @@
-"""What `spacy han explain` takes from a file."""
+"""The work of `spacy han explain`."""
 
+import os
+import sys
 from itertools import islice
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any
 
 from spacy.tokens import Doc
 
+from ..errors import HanError
 from ..explanation.drivers import find_drivers
+from ..explanation.explanations import explain_many, view_of
 from ..io.data import sample
 from ..io.options import ReadOptions
+from ..io.outputs import Outputs
 from ..io.schema import NoLabelColumn
+from ..io.text_files import NOT_TEXT
+from ..pipeline.loading import ModelSource
+from ..report.pages import render_heatmaps
+from ..report.terminal import format_drivers, format_explanation, format_summaries
 from ..scoring.scorer import Scorer
+from .calls import public_call
+from .options import ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson
 
 _DOCUMENTS_FOR_DRIVERS = 2000
 
-
-class Selection(NamedTuple):
-    docs: list[Doc]
-    truths: list[list[str] | None]
-    drivers: dict[str, list[dict[str, Any]]] | None = None
+Drivers = dict[str, list[dict[str, Any]]]
 
 
-def read_for_explaining(scorer: Scorer, data: Any, options: ReadOptions, limit: int, method: str) -> Selection:
-    """The first `limit` texts. Labelled data also gives the words that drive each label."""
+@public_call(labels=True)
+def explain_texts(
+    model: ModelSource,
+    text: str | None,
+    *,
+    input: Annotated[Path | None, Option("A file of texts. With labels, also lists each label's words.")] = None,
+    label: Annotated[str | None, Option("Default: the most probable one.")] = None,
+    html: OutputHtml = None,
+    output: OutputJson = None,
+    force: Force = False,
+    method: Method = "gradient",
+    attention: Annotated[bool, Option("Shade the terminal's words by attention.")] = False,
+    limit: Annotated[int, Option("How many of a file's first texts to show.", least=0)] = 20,
+    component: ComponentName = None,
+    gpu_id: GpuId = -1,
+    options: ReadOptions,
+) -> str:
+    """Returns what the terminal should show."""
+    if (text is None) == (input is None):
+        raise HanError("Give either a TEXT to explain, or `input=` with a file.")
+    if text and NOT_TEXT.search(text):
+        raise HanError("The text is not valid in this terminal's encoding. Put it in a file, and use `input=`.")
+    outputs = Outputs("explain", force=force)
+    outputs.protect([input] if input else [])
+    for path in filter(None, (output, html)):
+        outputs.claim(Path(path))
+    scorer = Scorer(model, component, gpu_id)
+    if text is None:
+        docs, truths, drivers = _read(scorer, input, options, limit, method)
+    else:
+        docs = [scorer.nlp.make_doc(text)]
+        truths = [None]
+        drivers = None
+    found = explain_many(
+        scorer.nlp, docs, label and scorer.spell(label), component=scorer.component.name, method=method
+    )
+    if html:
+        outputs.write_text(Path(html), render_heatmaps(list(map(view_of, found, truths)), drivers))
+    if output:
+        result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
+        outputs.write_json(Path(output), result, indent=None)
+    parts = [format_drivers(drivers)] if drivers else []
+    if html or output:
+        return "".join(parts)
+    if not input:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        return format_explanation(view_of(found[0], labels=1), colour=colour, attention=attention)
+    summaries = format_summaries([view_of(one, labels=1) for one in found])
+    return "\n\n".join([summaries, *parts, "--html and --output give the evidence in full."])
+
+
+def _read(
+    scorer: Scorer, data: object, options: ReadOptions, limit: int, method: str
+) -> tuple[list[Doc], list[list[str] | None], Drivers | None]:
+    """The first `limit` texts and their true labels. Labelled data also gives the words that drive each label."""
     try:
         labelled = scorer.read(data, options, labelled=True)
         chosen = sample(labelled, _DOCUMENTS_FOR_DRIVERS)
@@ -29,9 +90,9 @@ def read_for_explaining(scorer: Scorer, data: Any, options: ReadOptions, limit: 
         chosen = []
     if not chosen:
         shown = list(islice(scorer.read(data, options, labelled=False), limit))
-        return Selection(scorer.docs(shown), [None] * len(shown))
+        return scorer.docs(shown), [None] * len(shown), None
     labelled.finish_pass(len(chosen))
     truths = [[label for label in scorer.truth(record) if label in scorer.labels] for record in chosen]
     drivers = find_drivers(scorer.nlp, scorer.docs(chosen), truths, component=scorer.component.name, method=method)
     shown = list(islice(labelled, limit))
-    return Selection(scorer.docs(shown), [scorer.truth(record) for record in shown], drivers)
+    return scorer.docs(shown), [scorer.truth(record) for record in shown], drivers

@@ -1,13 +1,13 @@
 """`label`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from os import PathLike
-from typing import Any
+from typing import Annotated, Any
 
 from ..errors import HanError, log, require_extra, warn
 from ..io.data import Data, sample
-from ..io.descriptions import read_descriptions
+from ..io.label_files import read_descriptions
 from ..io.options import ReadOptions
+from ..io.outputs import Outputs
 from ..io.records import Record, in_batches, list_places
 from ..io.results import Result, Results
 from ..io.schema import column_named
@@ -16,44 +16,41 @@ from ..scoring.workers import Workers
 from ..teachers.answers import Answers
 from ..teachers.store import open_store
 from ..teachers.teacher import Teacher, make_teacher
-from ..text.variety import clusters, word_vectors
-from .boundary import public_call
+from ..text.clustering import clusters, word_vectors
+from .calls import public_call
+from .options import PYTHON_ONLY, Force, LabelDescriptions, MultiLabel, Option, OutputTable
 
 _CANDIDATES_PER_ROW = 20
 
 
 @public_call(labels=False)
 def label(
-    data: Any,
+    data: object,
     *,
-    teacher: Any = None,
-    llm: str | None = None,
-    base_url: str | None = None,
-    label_descriptions: Any = None,
-    n: int | None = None,
-    multi_label: bool = False,
-    output: str | PathLike | None = None,
-    force: bool = False,
-    resume: bool = False,
+    teacher: Annotated[
+        object, Option("A pipeline, or a function from a list of texts to labels or scores.", flag=PYTHON_ONLY)
+    ] = None,
+    llm: Annotated[str | None, Option("A language model's name on its server.", metavar="NAME")] = None,
+    base_url: Annotated[str | None, Option("That server. Any key is read from OPENAI_API_KEY.", metavar="URL")] = None,
+    label_descriptions: LabelDescriptions = None,
+    n: Annotated[int | None, Option("Ask about at most this many texts, chosen to be varied.", least=1)] = None,
+    multi_label: MultiLabel = False,
+    output: OutputTable = None,
+    force: Force = False,
+    resume: Annotated[
+        bool, Option("Trust the kept answers of a teacher that runs your code.", flag=PYTHON_ONLY)
+    ] = False,
     options: ReadOptions,
 ) -> Any:
     """Each row of `data`, in order, with a teacher's answer in `label`. A row that has a label there keeps it.
 
-    teacher: A pipeline, or a function from a list of texts to labels or scores.
-    llm, base_url: In its place, a language model's name and its server's address. The key is read from OPENAI_API_KEY.
-    label_descriptions: The labels: a list of names, or a dict or a table of what each means. `llm` needs it.
-    n: The most texts to ask about, chosen to be varied. The other rows stay blank.
-    multi_label: Whether `llm` may give any number of labels.
-    output: As in `predict`. The answers are kept beside it, and no text is asked about twice.
-    resume: Whether to trust the kept answers of a teacher that runs your own code.
+    Rows come back as they do from `predict`. The answers are kept beside `output`, so no text is asked about twice.
     """
-    if n is not None and n < 1:
-        raise HanError("`n=` must be at least 1.")
     descriptions = {} if label_descriptions is None else read_descriptions(label_descriptions, options.encoding)
     asked = _choose_teacher(teacher, llm, base_url, descriptions, multi_label)
     records = Data(data, options, labelled=False)
     column = column_named(records.sources[0].table.columns, "label") or "label"
-    results = Results(records, output, {column: ""}, force=force, fills=column)
+    results = Results(records, output, {column: ""}, Outputs("label", force=force), fills=column)
     for batch in in_batches(records):
         results.survey(batch)
 
@@ -67,7 +64,8 @@ def label(
         def wanted() -> Iterator[Record]:
             return (record for record in blank() if chosen is None or record.text in chosen)
 
-        new, whom = sum(1 for _ in answers.unanswered(wanted())), getattr(asked, "address", "the teacher")
+        new = sum(1 for _ in answers.unanswered(wanted()))
+        whom = getattr(asked, "address", "the teacher")
         log.info(f"Sending {new:,} texts to {whom}. Other rows have a label or a kept answer, or are left blank.")
         try:
             answers.ask(wanted, "Asking")
@@ -75,7 +73,8 @@ def label(
             if tokens := getattr(asked, "tokens", None):
                 log.info(f"Tokens used: {tokens['prompt']:,} in prompts and {tokens['completion']:,} in answers")
         answers.list_unusable(wanted(), "Left blank")
-        spellings, strange = {label_key(name): name for name in descriptions}, list[Any]()
+        spellings = {label_key(name): name for name in descriptions}
+        strange = list[Any]()
 
         def cell(record: Record) -> Any:
             if spelling(own := record.row.fields.get(column)):
@@ -123,7 +122,8 @@ def _choose_teacher(
 def _varied(answers: Answers, records: Callable[[], Iterable[Record]], n: int) -> set[str]:
     """Texts with a kept answer come first, since they cost nothing. Then the middle text of each cluster."""
     kept = list(dict.fromkeys(record.text for record in records() if answers.store.get(record.text)))[:n]
-    texts, wanted = [one.text for one in sample(answers.unanswered(records()), _CANDIDATES_PER_ROW * n)], n - len(kept)
+    texts = [one.text for one in sample(answers.unanswered(records()), _CANDIDATES_PER_ROW * n)]
+    wanted = n - len(kept)
     if not wanted or len(texts) <= wanted:
         return {*kept, *texts[:wanted]}
     vectors = word_vectors(texts)

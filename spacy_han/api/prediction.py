@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from os import PathLike
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from .._util.progress import progress_bar
-from ..errors import HanError, log, warn
+from ..errors import log, warn
 from ..io.options import ReadOptions
-from ..io.outputs import Fields
+from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
 from ..io.results import Result, Results
-from ..pipeline.loading import Model
+from ..io.writers import Fields
+from ..pipeline.loading import ModelSource
 from ..scoring.scorer import Scored, Scorer
 from ..scoring.workers import Workers
-from .boundary import public_call
+from .calls import public_call
+from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable, Scheduler
 
 _MANY_LABELS = 20
 _WORTHWHILE_SHARE = 0.2
@@ -25,18 +26,18 @@ _WORTHWHILE_SHARE = 0.2
 
 @public_call(labels=False)
 def predict(
-    nlp: Model,
-    data: Any,
+    nlp: ModelSource,
+    data: object,
     *,
-    output: str | PathLike | None = None,
-    force: bool = False,
-    top: int | None = None,
-    top_sentences: int = 0,
-    fast: bool = False,
-    n_process: int = 1,
-    scheduler: str | None = None,
-    component: str | None = None,
-    gpu_id: int = -1,
+    output: OutputTable = None,
+    force: Force = False,
+    top: Annotated[int | None, Option("Keep only this many labels' scores, and add `confidence`.", least=1)] = None,
+    top_sentences: Annotated[int, Option("Add this many sentences with the most evidence.", least=0)] = 0,
+    fast: Annotated[bool, Option("Run the network only where the n-grams are unsure.")] = False,
+    n_process: NProcess = 1,
+    scheduler: Scheduler = None,
+    component: ComponentName = None,
+    gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Any:
     """Each row of `data`, in order, with `predicted` and `cats` added.
@@ -46,21 +47,12 @@ def predict(
 
     nlp: A pipeline, its folder, or its installed name.
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of texts or of dicts.
-    output: A .jsonl, .csv, .tsv or .parquet file. The rows then stream into it, and None is returned.
-    force: Whether `output` may replace a file that holds other things than predictions.
-    top: Keeps only this many labels in `cats`, the best ones, and adds `confidence`.
-    top_sentences: Adds this many sentences with the most evidence for the top label.
-    fast: Whether the n-grams decide alone where they are sure. At least 99.5% of decisions stay the same.
-    n_process: Processes to use on this machine.
-    scheduler: The address of a Dask cluster to score on.
-    component: The classifier's name, if the pipeline has several.
     """
-    if top_sentences < 0 or top is not None and top < 1:
-        raise HanError("`top_sentences=` must be at least 0, and `top=` at least 1.")
     workers = Workers(n_process, scheduler, gpu_id)
     workers.check(nlp)
     scorer = Scorer(nlp, component, workers.own_gpu)
-    records, labels = scorer.read(data, replace(options, may_be_empty=True), labelled=False), scorer.labels
+    records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
+    labels = scorer.labels
     sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
     sample |= {"decision": sample["predicted"]} if scorer.classifier.calibration.abstention else {}
     sample |= {"confidence": 0.0} if top or scorer.classifier.calibration.abstention else {}
@@ -69,7 +61,8 @@ def predict(
     if fast and (obstacle := _why_not_fast(scorer, top_sentences)):
         fast = False
         warn(f"With `fast=True`, the whole model still runs, because {obstacle}.")
-    results, total = Results(records, output, sample, force=force), 0
+    results = Results(records, output, sample, Outputs("predict", force=force))
+    total = 0
     kept = [] if output else list(in_batches(records))  # Rows that are returned are all in memory anyway.
     for batch in kept or in_batches(records):  # A first pass finds any bad row before the long work starts.
         results.survey(batch)
@@ -93,7 +86,8 @@ def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:
         return "`top_sentences=` needs the network"
     if not scorer.reads_text or calibration.cheap is None:
         return (
-            "it is an older model, has no n-grams, or is followed by another component. Train with the default config"
+            "it reads spaCy's tokens, has no n-grams, or is followed by another component. "
+            "Train with the default config"
         )
     if not calibration.shortcut:
         return "it has no margin. `spacy han calibrate` fits one to labelled rows"
@@ -106,10 +100,13 @@ def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:
 
 
 def _columns(scorer: Scorer, batch: list[Record], scored: Scored, top: int | None) -> Iterator[Fields]:
-    space, found, filled = scorer.space, scored.over(scorer.labels), np.array([bool(one.text) for one in batch])
+    space = scorer.space
+    found = scored.over(scorer.labels)
+    filled = np.array([bool(one.text) for one in batch])
     predicted = space.to_decisions(space.predict(found.scores), filled)
     decisions = space.to_decisions(found.chosen, found.decided & filled)
-    rounded, confidence = found.scores.astype(float).round(7).tolist(), found.confidence.round(7).tolist()
+    rounded = found.scores.astype(float).round(7).tolist()
+    confidence = found.confidence.round(7).tolist()
     expected = [] if space.numbers is None else (found.scores @ space.numbers).round(5).tolist()
     for i, row in enumerate(rounded):
         kept = np.argsort(-found.scores[i], kind="stable")[:top].tolist() if top else None

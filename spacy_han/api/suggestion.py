@@ -2,65 +2,66 @@
 
 import heapq
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from itertools import chain, count
-from os import PathLike
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from .._util.progress import progress_bar
-from ..decisions.held_out import fingerprint
 from ..errors import HanError, warn
 from ..io.data import Data, find_files, looks_like_paths
 from ..io.options import ReadOptions
+from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
 from ..io.results import Result, Results
+from ..io.schema import Schema, is_found_unasked
 from ..model.branches.encoder import encoder_of
-from ..pipeline.loading import Model
+from ..pipeline.loading import ModelSource
 from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
+from ..text.clustering import clusters, word_vectors
+from ..text.near_copies import fingerprint
 from ..text.own_tokens import OwnTokens
-from ..text.variety import clusters, word_vectors
-from .boundary import public_call
+from .calls import public_call
+from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable, Scheduler
 
 _CANDIDATES_PER_ROW = 4
 
 
 @public_call(labels=False)
 def suggest(
-    nlp: Model,
-    unlabelled: Any,
+    nlp: ModelSource,
+    unlabelled: object,
     *,
-    n: int = 200,
-    exclude: Any = None,
-    output: str | PathLike | None = None,
-    force: bool = False,
-    n_process: int = 1,
-    scheduler: str | None = None,
-    component: str | None = None,
-    gpu_id: int = -1,
+    n: Annotated[int, Option("How many rows to suggest.", least=1)] = 200,
+    exclude: Annotated[object, Option("Texts to leave out, such as those already labelled.", flag=list[Path])] = None,
+    output: OutputTable = None,
+    force: Force = False,
+    n_process: NProcess = 1,
+    scheduler: Scheduler = None,
+    component: ComponentName = None,
+    gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Any:
     """The `n` rows most worth labelling, least sure first, each with the model's `guess` and an empty label column.
 
-    exclude: Data whose texts are left out, such as the rows that are already labelled.
-
-    The other keywords, and what is returned, are as in `predict`.
+    Rows come back as they do from `predict`.
     """
-    if n < 1:
-        raise HanError("`n=` must be at least 1.")
     workers = Workers(n_process, scheduler, gpu_id)
     workers.check(nlp)
     scorer = Scorer(nlp, component, workers.own_gpu)
     records = scorer.read(unlabelled, options, labelled=False)
     # Under the name and in the form that the first file has, so that one set of options reads both.
-    columns = [name for name in scorer.reading.get("label_column", ()) if not name.isdigit()] or ["label"]
-    separator = scorer.reading.get("label_separator")
+    schema = scorer.schema or Schema(())
+    is_named = not schema.no_header and not all(map(is_found_unasked, schema.labels))
+    columns = list(schema.labels) if is_named else ["label"]
+    separator = schema.label_separator
+    sample = {"guess": "", **dict.fromkeys(columns)}
     results = Results(
-        records, output, {"guess": "", **dict.fromkeys(columns)}, force=force, reserved=["cats", "accept"]
+        records, output, sample, Outputs("suggest", force=force), reserved=["cats", "accept", *schema.labels]
     )
     seen = set() if exclude is None else set(map(_key, _excluded(scorer, exclude, records)))
     candidates: list[tuple[float, int, Record, np.ndarray]] = []
@@ -94,19 +95,19 @@ def suggest(
     return results.deliver([rows])
 
 
-def _excluded(scorer: Scorer, exclude: Any, pool: Data) -> Iterable[Record]:
+def _excluded(scorer: Scorer, exclude: Any, pool: Data) -> Iterator[Record]:
     """Read as the pool is. A file with other columns, such as the one that the model learned from, is read as that."""
     if isinstance(exclude, list | tuple) and not exclude:
-        return ()
-    exclude, schema = list(map(Path, exclude)) if looks_like_paths(exclude) else exclude, pool.sources[0].schema
-    own = ReadOptions(encoding=schema.options.encoding, may_be_empty=True)
-
-    def read(data: Any) -> Data:
-        with suppress(HanError):
-            return Data(data, own.remembering(schema.keywords() | {"text_column": schema.text}), labelled=False)
-        return scorer.read(data, own, labelled=False, role="exclude")
-
-    return chain.from_iterable(map(read, find_files(exclude, labelled=False) or [exclude]))
+        return
+    if looks_like_paths(exclude):
+        exclude = list(map(Path, exclude))
+    options = ReadOptions(may_be_empty=True)
+    for data in find_files(exclude, labelled=False) or [exclude]:
+        try:
+            records = Data(data, options, pool.schema, labelled=False)
+        except HanError:
+            records = scorer.read(data, options, labelled=False, role="exclude")
+        yield from records
 
 
 def _key(record: Record) -> bytes:

@@ -1,32 +1,56 @@
 """`train`."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import srsly
 from spacy.language import Language
 
-from .._util.files import write_json
-from ..errors import HanError, log, warn
-from ..io.data import Data
+from .. import migrations
+from .._util.files import naming_damage
+from ..errors import HanError, log, quietly, warn
+from ..io.data import Data, read_unlabelled
+from ..io.label_files import read_descriptions
 from ..io.options import ReadOptions
-from ..labels.rules import make_rules
-from ..pipeline.loading import Model
+from ..labels.rules import Rules, make_rules
+from ..labels.spelling import label_key, list_labels
 from ..report.metrics import write_metrics
 from ..report.terminal import format_guesses, format_metrics
 from ..scoring.measuring import measure
 from ..scoring.scorer import Scorer
-from ..training import preparation
-from ..training.calibrating import check_precision, describe_abstention
+from ..training.corpus import Corpus, read_corpus
+from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
 from ..training.folder import RunFolder
-from ..training.naming import describe_guesses, label_by_names, read_pile
-from ..training.opening import make_plan, open_run
-from ..training.preparation import Plan
-from ..training.recalibration import set_rules
-from ..training.run import train_in
-from ..training.vectors import read_docs
-from .boundary import public_call
+from ..training.plan import Plan, Request, is_small
+from ..training.recipes import Recipe, make_recipe
+from ..training.run import Run, open_run, prepare_run, train_run
+from ..training.validation import describe_abstention, set_rules
+from ..training.vectors import docs_of, read_vectors
+from ..training.zero_shot import describe_guesses, label_by_names, sample_unlabelled
+from .calls import public_call
+from .options import (
+    ClassWeights,
+    ConfigName,
+    Dev,
+    Encoders,
+    Force,
+    From,
+    GivenVectors,
+    GpuId,
+    LabelDescriptions,
+    Lang,
+    LevelSeparator,
+    Metric,
+    MultiLabel,
+    Out,
+    OutOfScope,
+    Overrides,
+    Precision,
+    Resume,
+    Seed,
+    Unlabelled,
+)
 
 _HEADINGS = {
     "dev": "On the dev set, which also chose and calibrated the model:",
@@ -37,53 +61,34 @@ _HEADINGS = {
 
 @public_call(labels=True)
 def train(
-    data: Any,
+    data: object,
     *,
-    out: str | os.PathLike | None = None,
-    lang: str | None = None,
-    config: str | os.PathLike | Mapping | None = None,
-    dev: Any = None,
-    seed: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    encoder: str | os.PathLike | Sequence[str | os.PathLike] | None = None,
-    label_descriptions: Any = None,
-    from_: Model | None = None,
-    precision: float | None = None,
-    metric: str | None = None,
-    level_separator: str | None = None,
-    out_of_scope: str | None = None,
-    vectors: Any = None,
-    unlabelled: Any = None,
-    class_weights: bool = False,
-    multi_label: bool = False,
-    gpu_id: int = -1,
-    force: bool = False,
-    resume: bool = False,
+    out: Out = None,
+    lang: Lang = None,
+    config: ConfigName = None,
+    dev: Dev = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    encoder: Encoders = None,
+    label_descriptions: LabelDescriptions = None,
+    from_: From = None,
+    precision: Precision = None,
+    metric: Metric = None,
+    level_separator: LevelSeparator = None,
+    out_of_scope: OutOfScope = None,
+    vectors: GivenVectors = None,
+    unlabelled: Unlabelled = None,
+    class_weights: ClassWeights = False,
+    multi_label: MultiLabel = False,
+    gpu_id: GpuId = -1,
+    force: Force = False,
+    resume: Resume = False,
     options: ReadOptions,
 ) -> Language:
     """Train a classifier, and return its pipeline. Its held-out figures are in `nlp.meta["performance"]`.
 
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of dicts or of (text, label) pairs.
         None starts from `label_descriptions` and `unlabelled` alone.
-    out: A folder for the corpus, the checkpoint and `model-best`. Without it, nothing stays on disk.
-    lang: The language's code. By default the config's, or "en".
-    config: A shipped config's name, a file or a `Config`. By default "han", or "bilstm" for Chinese.
-    dev: Dev data, or the share of `data` to hold out. By default 0.1, but a small corpus is cross-validated.
-    seed: For the split, the vectors and training.
-    overrides: Config settings by dotted name, such as {"training.dropout": 0.2}.
-    encoder: Hugging Face names or folders for the encoder branch. Alone, it implies the config "few".
-    label_descriptions: A list of names, or a dict or a table of what each label means, for the encoder branch.
-    from_: A trained model to continue from. It is not changed.
-    precision: Stores a threshold, from which `doc._.decision` is right at least this often.
-    metric: What decisions should be best at: "accuracy", "micro_f1", "macro_f1", or "mae" for ratings.
-    level_separator: What parts the levels of labels that form a tree, such as ">".
-    out_of_scope: The label of rows that belong to no label. With `precision`, the model learns to refuse them.
-    vectors: A word2vec, GloVe or fastText file, gensim's `KeyedVectors` or a spaCy pipeline, in place of training them.
-    unlabelled: More text, for the vectors and the encoder branch. With `from_`, it keeps the old labels alive.
-    class_weights: Whether to give rare labels more weight.
-    multi_label: Whether to use `textcat_multilabel`, whatever the rows show.
-    force: Whether to replace an earlier model in `out`.
-    resume: Whether to continue from the last checkpoint in `out`.
     """
     if vectors is not None and unlabelled is not None:
         raise HanError("`unlabelled=` is for training vectors, and `vectors=` replaces that. Give only one.")
@@ -91,82 +96,142 @@ def train(
         raise HanError(
             "With `from_=`, the model keeps its settings and vectors. Leave out `config=`, `encoder=` and `vectors=`."
         )
-    check_precision(precision)
-    rules, has_names = make_rules(metric, level_separator, out_of_scope), label_descriptions is not None
-    if data is None and not resume:
-        if unlabelled is None or not has_names or from_ is not None:
-            raise HanError("Give labelled data, or for a new model both `unlabelled=` and `label_descriptions=`.")
-        if precision is not None or dev is not None:
-            raise HanError("`precision=` and `dev=` need labelled rows to train on. Label some first.")
-    config = config or ("few" if has_names and unlabelled is not None and from_ is None else None)
-    with open_run(out, gpu_id, resume=resume) as (folder, ranks, gpu_id):
-        if ranks.writes and folder.resumes(force=force, resume=resume):
-            log.info(f"Resuming with {folder.config} and its corpus. The data and settings given now are not read.")
-        elif ranks.writes:
-            plan = make_plan(config, lang, seed, overrides, encoder=encoder, class_weights=class_weights, base=from_)
-            plan.rules, plan.precision = rules, precision
-            if plan.base:
-                base = set_rules(Scorer(plan.tokenizer), rules)
-                options, plan.rules = base.with_model_schema(options), base.space.rules
-            if has_names:
-                plan.describe_labels(label_descriptions, options)
-            _prepare(plan, folder, data, dev, unlabelled, vectors, options, multi_label)
-        ranks.from_writer()
-        component = train_in(folder, ranks, gpu_id, precision)
-        scorer = Scorer(folder.best, component)
-        if resume and precision not in (None, getattr(scorer.classifier.calibration.abstention, "precision", None)):
-            warn("A resumed run keeps the precision that it began with, if any. To set another, use `calibrate`.")
-        return _finish(scorer, folder) if ranks.writes else scorer.nlp
+    uses_names = label_descriptions is not None and unlabelled is not None and from_ is None
+    rules = make_rules(metric, level_separator, out_of_scope)
+    with open_run("train", out, gpu_id, force=force, resume=resume) as run:
+        if resume and run.folder.checkpoint.exists():
+            if run.ranks.writes:
+                log.info(
+                    f"Resuming with {run.folder.config} and its corpus. The data and settings given now are not read."
+                )
+        elif run.ranks.writes:
+            run.folder.claim()
+            if data is None and not uses_names:
+                raise HanError("Give labelled data, or for a new model both `unlabelled=` and `label_descriptions=`.")
+            if data is None and (precision is not None or dev is not None):
+                raise HanError("`precision=` and `dev=` need labelled rows to train on. Label some first.")
+            recipe = make_recipe(
+                config or ("few" if uses_names else None),
+                lang,
+                seed=seed,
+                overrides=overrides,
+                encoder=encoder,
+                class_weights=class_weights,
+                base=None if from_ is None else Scorer(from_).nlp,
+            )
+            request = Request(
+                recipe,
+                source="names" if data is None else "labels",
+                dev=dev,
+                precision=precision,
+                descriptions=describe_labels(recipe, label_descriptions, options),
+                vectors=None if vectors is None else read_vectors(vectors),
+            )
+            options = replace(options, multi_label=multi_label or not recipe.settings.exclusive_classes)
+            prepare = _prepare_from_names if data is None else partial(_prepare_from_labels, data)
+            prepare(run, request, rules, unlabelled, options)
+        plan, model, _ = train_run(run)
+        if run.ranks.writes:
+            run.folder.record_performance(model.nlp, _report(model, plan, run.folder))
+    if resume and precision not in (None, getattr(model.classifier.calibration.abstention, "precision", None)):
+        warn("A resumed run keeps the precision that it began with, if any. To set another, use `calibrate`.")
+    return model.nlp
 
 
-def _prepare(
-    plan: Plan,
-    folder: RunFolder,
-    data: Any,
-    dev: Any,
-    unlabelled: Any,
-    vectors: Any,
-    options: ReadOptions,
-    multi_label: bool,
+def describe_labels(recipe: Recipe, given: object, options: ReadOptions) -> dict[str, str]:
+    if given is None:
+        return {}
+    if not recipe.has_encoder:
+        raise HanError("Only an encoder can read `label_descriptions=`. Add `config='few'`.")
+    return read_descriptions(given, options.encoding)
+
+
+def _prepare_from_labels(
+    data: object, run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions
 ) -> None:
-    more_text, reading = None, options.keywords()
-    if unlabelled is not None:
-        # The unlabelled data need not have the labelled data's columns.
-        own = options if data is None else ReadOptions(encoding=options.encoding).remembering(reading)
-        unlabelled = list(unlabelled) if isinstance(unlabelled, Iterator) and plan.encoder else unlabelled
-        plan.pile = read_pile(unlabelled, own) if plan.encoder or plan.base else None
-        if not plan.pile and plan.settings.word2vec_width() is None:
-            raise HanError("This config's embedding takes no word2vec vectors. Leave out `unlabelled=`.")
-        more_text = None if plan.base or data is None else read_docs(plan.tokenizer, unlabelled, own)
-    if vectors is not None:
-        preparation.use_given_vectors(plan, folder, vectors)
-    if data is None:
-        preparation.write_guesses(plan, folder, label_by_names(plan, multi_label), reading, multi_label)
-    else:
-        preparation.write_corpus(plan, folder, data, dev, options, multi_label)
-    preparation.add_word2vec(plan, folder, more_text)
-    folder.save_config(plan.config)
+    recipe = request.recipe
+    labels = list(request.descriptions) if unlabelled is not None else []
+    schema = None
+    if recipe.base:
+        set_rules(recipe.component, rules)
+        base = Scorer(recipe.nlp, recipe.component.name)
+        rules = base.space.rules
+        labels = base.labels
+        schema = base.schema
+    parts = {"dev": request.dev, "test": 0}
+    with read_corpus(
+        data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
+    ) as corpus:
+        check_labels(corpus)
+        _check_language(recipe, corpus)
+        if not recipe.base:
+            suggest_rules(corpus)
+        if unlabelled is not None:
+            request = _with_unlabelled(request, read_unlabelled(unlabelled, None, corpus.schema))
+        keys = set(map(label_key, corpus.labels))
+        if unused := [label for label in request.descriptions if label_key(label) not in keys and unlabelled is None]:
+            warn(
+                f"These labels have a description, but no row has them: {list_labels(unused)}. "
+                "With `unlabelled=`, the model can predict them too."
+            )
+        prepare_run(run, request, corpus)
+        if is_small(corpus.items) and not recipe.has_encoder and not recipe.base:
+            log.info(
+                "With so few labelled examples, `config='few'` is likely to be much more accurate. "
+                "It downloads an encoder."
+            )
 
 
-def _finish(scorer: Scorer, folder: RunFolder) -> Language:
-    if folder.has_only_guesses(scorer.nlp.config):
-        report = describe_guesses(scorer, [record.text for record in Data(folder.train, ReadOptions(), labelled=False)])
-        write_json(folder.guesses, report)
-        log.info(f"\n{format_guesses(report)}")
-        return folder.hand_over(scorer.nlp, {})
-    if folder.validation(scorer.nlp.config) == "dev":
-        held_out = [path for path in (folder.dev, folder.outside) if path.exists()]
-        metrics = measure(scorer, scorer.read(held_out, ReadOptions(), labelled=True)).metrics
-        write_metrics(folder.metrics, metrics | {"method": "dev"})
-    performance = {}
-    if folder.metrics.exists():
-        metrics = {"confused_pairs": [], "never_predicted": [], "metric": None} | srsly.read_json(folder.metrics)
-        performance = {
-            name: metrics[name] for name in ("accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method")
-        }
-        rest = "" if folder.temporary else f" Every figure is in {folder.metrics}."
-        log.info(f"\n{_HEADINGS[metrics['method']]}{rest}\n{format_metrics(metrics, brief=True)}")
-    else:
+def _with_unlabelled(request: Request, texts: Data) -> Request:
+    """The encoder branch and rehearsal take a sample, and word2vec reads them all."""
+    recipe = request.recipe
+    if recipe.has_encoder or recipe.base:
+        request = replace(request, unlabelled=sample_unlabelled(texts))
+    if not recipe.base and recipe.settings.word2vec_width():
+        request = replace(request, more_text=docs_of(recipe.nlp, texts))
+    elif not request.unlabelled:
+        raise HanError("This config's embedding takes no word2vec vectors. Leave out `unlabelled=`.")
+    return request
+
+
+def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions) -> None:
+    """The encoders label the texts, and the model learns from their guesses."""
+    texts = read_unlabelled(unlabelled, options, None)
+    request = replace(request, unlabelled=sample_unlabelled(texts))
+    rows = label_by_names(request, rules, options.multi_label)
+    own_options = ReadOptions(multi_label=options.multi_label)
+    with quietly(), read_corpus(rows, {}, own_options, beside=run.folder.path, rules=rules) as corpus:
+        corpus.schema = texts.schema
+        _check_language(request.recipe, corpus)
+        prepare_run(run, request, corpus)
+
+
+def _check_language(recipe: Recipe, corpus: Corpus) -> None:
+    texts = corpus.sample_texts(200)
+    check_script(recipe.lang, texts)
+    if recipe.assumes_english:
+        check_english(texts)
+
+
+def _report(model: Scorer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
+    """Writes and shows it. Returns the main figures."""
+    if plan.source == "names":
+        texts = [record.text for record in Data(folder.parts["train"], ReadOptions(), labelled=False)]
+        guesses = describe_guesses(model, texts)
+        folder.outputs.write_json(folder.guesses, guesses)
+        log.info(f"\n{format_guesses(guesses)}")
+        return {}
+    if not plan.validation:
         log.info("\nEvery row went into training, so measure the model on other data.")
-    describe_abstention(scorer.classifier)
-    return folder.hand_over(scorer.nlp, performance)
+        describe_abstention(model.classifier)
+        return {}
+    if plan.validation == "dev":
+        held_out = [path for part, path in folder.parts.items() if part != "train" and path.exists()]
+        metrics = measure(model, Data(held_out, ReadOptions(), labelled=True)).metrics
+        write_metrics(folder.outputs, folder.metrics, metrics | {"method": "dev"})
+    with naming_damage(folder.path, "Train again with `force=True`."):
+        metrics = migrations.upgrade_metrics(srsly.read_json(folder.metrics))
+    rest = "" if folder.temporary else f" Every figure is in {folder.metrics}."
+    log.info(f"\n{_HEADINGS[plan.validation]}{rest}\n{format_metrics(metrics, brief=True)}")
+    describe_abstention(model.classifier)
+    return {name: metrics[name] for name in ("accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method")}

@@ -1,29 +1,35 @@
-"""`spacy han`. spaCy imports this for every command, so each command imports its heavy parts when it runs."""
+"""`spacy han`. spaCy imports this for every command of its own, so ours load only when one is asked for."""
+
+from collections.abc import MutableMapping
+from functools import cache
+from typing import Any
 
 import typer
 from spacy.cli import app as spacy_app
+from typer.core import TyperGroup
 
-from . import scoring, steps, training
-from .console import on_console
 
-app = typer.Typer(name="han", help="Train, evaluate and explain spacy-han's classifiers.", no_args_is_help=True)
+class _LazyGroup(TyperGroup):
+    @property  # type: ignore[override]
+    def commands(self) -> MutableMapping[str, Any]:
+        return _load_commands()
+
+    @commands.setter
+    def commands(self, none_yet: object) -> None:
+        pass
+
+
+@cache
+def _load_commands() -> MutableMapping[str, Any]:
+    from .commands import app
+
+    return typer.main.get_group(app).commands
+
+
+app = typer.Typer(name="han", cls=_LazyGroup, no_args_is_help=True)
 spacy_app.add_typer(app)
 
-_TAKES_OVERRIDES = {"ignore_unknown_options": True}
 
-for command in training.train, training.distill, training.audit:
-    app.command(context_settings=_TAKES_OVERRIDES)(on_console(command))
-for command in (
-    training.label,
-    scoring.evaluate,
-    scoring.predict,
-    scoring.explain,
-    scoring.suggest,
-    steps.export,
-    steps.package,
-    steps.convert,
-    steps.vectors,
-    steps.calibrate,
-    steps.config,
-):
-    app.command()(on_console(command))
+@app.callback()
+def _han() -> None:
+    """Train, evaluate and explain spacy-han's classifiers."""

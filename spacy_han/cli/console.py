@@ -15,6 +15,7 @@ from typing import Any
 import typer
 from tqdm import tqdm
 
+from ..api.calls import user_errors
 from ..errors import HanError, HanWarning, log, printable
 
 Command = Callable[..., None]
@@ -22,12 +23,16 @@ Command = Callable[..., None]
 _KEYWORD = re.compile(r"`([a-z_]+)=([^`]*)`")
 
 
+def flag_name(keyword: str) -> str:
+    return "--" + keyword.strip("_").replace("_", "-")
+
+
 def with_flags(message: str) -> str:
     """`text_column=` becomes --text-column, `force=True` --force, and `lang='zh'` --lang zh."""
 
     def flag(match: re.Match[str]) -> str:
         value = "" if match[2] == "True" else re.sub(r"^'([\w.-]+)'$", r"\1", match[2])
-        return f"--{match[1].strip('_').replace('_', '-')} {value}".strip()
+        return f"{flag_name(match[1])} {value}".strip()
 
     return _KEYWORD.sub(flag, message)
 
@@ -44,7 +49,9 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def _messages_shown() -> Iterator[None]:
-    handler, level, usual = _Handler(), log.level, warnings.showwarning
+    handler = _Handler()
+    level = log.level
+    usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *rest: Any, **more: Any) -> None:
         if issubclass(category, HanWarning):
@@ -81,8 +88,6 @@ def on_console(command: Command) -> Command:
 
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
-        from ..api.boundary import user_errors
-
         if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe or an old console may not take every label.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -1,7 +1,7 @@
 """All that stands between the branches' logits and a decision."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,38 @@ from ..errors import HanError
 from ..labels.rules import Rules
 from ..labels.space import LabelSpace
 from ..labels.spelling import list_labels
-from .confidence import NEVER, Abstention, choose_threshold, confidences, fit_familiarity
+from .confidence import NEVER, Abstention, choose_threshold, confidences, fit_familiarity, lower_bound
 from .held_out import HeldOut, Prediction
 from .mixing import Fit, fit_mix, fit_weights
-from .shortcut import AGREEMENT, Shortcut, choose_margin
+
+AGREEMENT = 0.995
+
+
+class Shortcut(NamedTuple):
+    """When the cheap branch may decide alone, as `predict(fast=True)` lets it."""
+
+    weight: float
+    bias: float
+    """These two calibrate the cheap branch's logits."""
+    margin: float
+    """The probability of its decision, from which the other branches need not run."""
+    share: float
+    """Of the held-out rows, which reach the margin."""
+
+
+def choose_margin(sure: np.ndarray, *shares: tuple[np.ndarray, np.ndarray, float]) -> float | None:
+    """The lowest margin at which each of `shares` is still bounded above its target, by fixed-sequence testing.
+
+    A share is its [documents, 2] counts above and below the line with the whole model, the same with the cheap
+    branch alone, and the target.
+    """
+    order = np.argsort(-sure, kind="stable")
+    holds = np.ones(len(sure), bool)
+    for whole, alone, target in shares:
+        right, total = (whole.sum(0) + (alone.astype(int) - whole)[order].cumsum(0)).T
+        holds &= (lower_bound(right, total) >= target) | (total == 0)
+    skipped = int(np.append(holds, False).argmin())
+    return float(sure[order[skipped - 1]]) if skipped else None
 
 
 class Decisions(NamedTuple):
@@ -30,7 +58,7 @@ class Decisions(NamedTuple):
         shape = documents, labels
         return cls(np.zeros(shape, np.float32), np.zeros(documents), np.zeros(documents, bool), np.zeros(shape, bool))
 
-    def put(self, rows: Any, found: "Decisions") -> None:
+    def put(self, rows: np.ndarray | slice | list[int], found: "Decisions") -> None:
         for array, values in zip(self, found):
             array[rows] = values
 
@@ -69,7 +97,8 @@ class Calibration:
         """The deepest level that is sure enough decides."""
         scores, chosen, confidence = self._options(space, prediction)
         passes = confidence >= (self.abstention.threshold if self.abstention else 0)
-        deepest, decided = (passes.argmax(0), np.arange(len(scores))), passes.sum(0) > 0
+        deepest = (passes.argmax(0), np.arange(len(scores)))
+        decided = passes.sum(0) > 0
         return Decisions(scores.astype(np.float32), confidence[deepest], decided, chosen[deepest] & decided[:, None])
 
     def decide_cheaply(self, space: LabelSpace, prediction: Prediction) -> tuple[Decisions, np.ndarray]:
@@ -87,7 +116,8 @@ class Calibration:
             raise HanError(
                 f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."
             )
-        mix, offsets = fit.mix.astype(np.float32), fit.offsets.astype(np.float32)
+        mix = fit.mix.astype(np.float32)
+        offsets = fit.offsets.astype(np.float32)
         fitted = replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(prediction.familiarity))
         # A row that names only a parent cannot say whether a leaf is right.
         prediction, targets, _ = held_out.rows(~space.are_parents(held_out.targets)).independent()
@@ -104,7 +134,8 @@ class Calibration:
             return None
         taught = space.probabilities(self.mixed(prediction.logits).astype(np.float64) - self.offsets)
         (weight,), bias, _ = fit_weights(prediction.logits[:, [self.cheap]], taught, np.ones(1), space.exclusive)
-        shortcut, whole = Shortcut(float(weight), bias, NEVER, 0.0), self.decide(space, prediction)
+        shortcut = Shortcut(float(weight), bias, NEVER, 0.0)
+        whole = self.decide(space, prediction)
         alone, sure = replace(self, shortcut=shortcut).decide_cheaply(space, prediction)
         agree = ((alone.chosen == whole.chosen) & (space.predict(alone.scores) == space.predict(whole.scores))).all(1)
         everywhere = np.ones((len(sure), 2), bool)

@@ -43,7 +43,7 @@ def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:
 
 
 def confidences(
-    probability: np.ndarray, familiarity: np.ndarray, usual: Any, trust: np.ndarray, labels: int
+    probability: np.ndarray, familiarity: np.ndarray, usual: list[list[float]] | None, trust: np.ndarray, labels: int
 ) -> np.ndarray:
     """`usual` is from `fit_familiarity`, or None. `trust` is each branch's share of the say."""
     if usual is None:
@@ -74,9 +74,11 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
     ranked = np.sort(confidence, axis=None)
     thresholds = np.unique(ranked[np.linspace(0, len(ranked), _STEPS * len(confidence), False).astype(int)])[::-1]
     passes = confidence[:, None] >= thresholds[:, None]  # [levels, thresholds, documents]
-    decided, deepest = passes.any(0), passes.argmax(0)
+    decided = passes.any(0)
+    deepest = passes.argmax(0)
     claimed, correct = (np.take_along_axis(array, deepest, 0) * decided for array in (confidence, right))
-    totals, rights = decided.sum(1), correct.sum(1)
+    totals = decided.sum(1)
+    rights = correct.sum(1)
 
     def last_passing(wanted: float) -> int | None:
         """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021) with several starts.
@@ -89,7 +91,9 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         enough = totals >= min(rows, 2 * np.log(1 - BOUND) / np.log(wanted))
         best = np.where(enough, (expected - wanted * totals) / np.sqrt(totals), -np.inf).argmax()
         starts = np.searchsorted(totals, totals[best] * _STARTS).clip(min=enough.argmax())
-        shares, risk, last = np.bincount(starts, minlength=len(totals)) / len(starts), 0.0, None
+        shares = np.bincount(starts, minlength=len(totals)) / len(starts)
+        risk = 0.0
+        last = None
         for i, share in enumerate(shares):
             if (risk := risk + share * (1 - BOUND)) and lower_bound(rights[i], totals[i], risk) >= wanted:
                 last = i

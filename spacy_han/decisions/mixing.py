@@ -32,7 +32,8 @@ def fit_mix(
     usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
     if not usable.any():
         return None
-    logits, targets = logits[usable].astype(np.float64), targets[usable].astype(np.float64)
+    logits = logits[usable].astype(np.float64)
+    targets = targets[usable].astype(np.float64)
     mix, bias, loss = fit_weights(logits, targets, prior, exclusive, smallest=_SMALLEST_WEIGHT)
     mixed = np.einsum("dbl,b->dl", logits, mix) + bias
     if exclusive:
@@ -55,14 +56,17 @@ def fit_weights(
 
     A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
     """
-    known, targets = ~np.isnan(targets), np.nan_to_num(targets)
-    flat, start = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64), np.append(prior, bias)
+    known = ~np.isnan(targets)
+    targets = np.nan_to_num(targets)
+    flat = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64)
+    start = np.append(prior, bias)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = (weights[:-1] @ flat).reshape(targets.shape) + weights[-1]
         if exclusive:
             logs = scipy.special.log_softmax(logits, axis=1)
-            loss, errors = -(targets * logs).sum(), np.exp(logs) - targets
+            loss = -(targets * logs).sum()
+            errors = np.exp(logs) - targets
         else:
             loss = ((np.logaddexp(0, logits) - targets * logits) * known).sum()
             errors = (scipy.special.expit(logits) - targets) * known

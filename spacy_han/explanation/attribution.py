@@ -13,8 +13,8 @@ from spacy.tokens import Doc
 from torch import Tensor
 
 from ..errors import warn
-from ..model.batching import groups
-from ..model.classifier import Outputs
+from ..model.batching import split_docs
+from ..model.classifier import BranchOutputs
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
 from ..pipeline.annotation import annotate_attention, annotate_decisions
@@ -41,7 +41,7 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
     nothing = np.zeros(0, dtype=np.float32)
     results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, None)] * len(docs)
     classifier = component.classifier
-    for group in groups(docs, classifier.device):
+    for group in split_docs(docs, classifier.device):
         run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
         logits, scores, outputs = run.at(1.0)
         attention = annotate_attention(component, run.batch, outputs.attention)
@@ -67,7 +67,8 @@ def _integrate(component: Component, docs: Sequence[Doc], group: list[int], resu
 
 def _refine(run: "_Run", baseline: float, logit: float) -> np.ndarray:
     """Attention can switch within a tiny stretch of the line. Halve the stretch that misses its change most."""
-    logits, stretches = {0.0: baseline, 1.0: logit}, {(0.0, 1.0): run.integral(0, 1, 1)}
+    logits = {0.0: baseline, 1.0: logit}
+    stretches = {(0.0, 1.0): run.integral(0, 1, 1)}
     for _ in range(_MAX_SPLITS):
         low, high = max(stretches, key=lambda ends: abs(stretches[ends].sum() - logits[ends[1]] + logits[ends[0]]))
         middle = (low + high) / 2
@@ -92,19 +93,20 @@ class _Run:
         self.classifier = component.classifier
         self._tokens = sum(map(len, docs))
         with torch.no_grad(), self.classifier.running(self._tokens):
-            self.batch, self.inputs = self.classifier.embed(docs, component.pipe.model.layers, Mode())
+            self.batch = self.classifier.read_docs(docs, component.pipe.model.layers)
+            self.inputs = self.classifier.embed(self.batch, Mode())
         self.labels: np.ndarray = np.zeros(0) if labels is None else labels
         self.power = max(branch.path_power for branch in self.inputs)
 
     def by_doc(self, scores: np.ndarray) -> list[np.ndarray]:
         return self.classifier.tokens_of(self.batch).to_doc_tokens(scores).split()
 
-    def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
+    def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, BranchOutputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""
         with torch.enable_grad(), self.classifier.running(self._tokens):
             return self._at(scale)
 
-    def _at(self, scale: float) -> tuple[np.ndarray, np.ndarray, Outputs]:
+    def _at(self, scale: float) -> tuple[np.ndarray, np.ndarray, BranchOutputs]:
         probes = [branch.probe(own, scale) for branch, own in self.inputs.items()]
         outputs = self.classifier({branch: probe.inputs for branch, probe in zip(self.inputs, probes)}, Mode())
         logits = self.classifier.mixed(outputs.logits)

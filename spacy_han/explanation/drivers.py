@@ -11,7 +11,7 @@ from spacy.tokens import Doc
 
 from .._util.progress import progress_bar
 from ..report.metrics import wilson_interval
-from .results import explain_many
+from .explanations import explain_many
 
 
 def find_drivers(

@@ -11,7 +11,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from .._util.progress import progress_bar
-from .results import Explanation
+from .explanations import Explanation
 
 SHARES = (0.01, 0.05, 0.1, 0.2)
 

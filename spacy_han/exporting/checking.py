@@ -39,16 +39,21 @@ def run_session(session: Any, texts: Sequence[str]) -> dict[str, np.ndarray]:
 
 def sample_texts(nlp: Language) -> list[str]:
     """Awkward ones, and some made of words that the pipeline knows."""
-    rng, words = random.Random(0), [word for word in nlp.vocab.strings if word.isalpha()] or ["a"]
+    rng = random.Random(0)
+    words = [word for word in nlp.vocab.strings if word.isalpha()] or ["a"]
     return _AWKWARD + [" ".join(rng.choices([*rng.choices(words, k=9), "."], k=rng.randint(1, 60))) for _ in range(60)]
 
 
 def largest_difference(component: Component, session: Any, texts: Sequence[str]) -> float:
     """In a score, a confidence or a token's attention."""
-    found, classifier, filled = run_session(session, texts), component.classifier, [i for i, t in enumerate(texts) if t]
-    expected, attention = Decisions.none(len(texts), len(component.labels)), np.zeros(0)
+    found = run_session(session, texts)
+    classifier = component.classifier
+    filled = [i for i, t in enumerate(texts) if t]
+    expected = Decisions.none(len(texts), len(component.labels))
+    attention = np.zeros(0)
     if filled:
-        outputs = classifier.read_and_run(OwnTokens.of_texts([texts[i] for i in filled]))
+        outputs = classifier.predict(classifier.read_tokens(OwnTokens.of_texts([texts[i] for i in filled])))
+        assert outputs.attention is not None
         expected.put(filled, classifier.calibration.decide(component.space, outputs.prediction))
         attention = outputs.attention.by_token()
     pairs = (

@@ -149,7 +149,9 @@ class Runs:
     """`Segments`, in a graph. A run can be empty, but the last one never is."""
 
     def __init__(self, lengths: Value) -> None:
-        self.graph, self.lengths, self.ends = lengths.graph, lengths, lengths.cumsum()
+        self.graph = lengths.graph
+        self.lengths = lengths
+        self.ends = lengths.cumsum()
 
     @classmethod
     def starting_at(cls, starts: Value, total: Value) -> "Runs":

@@ -9,7 +9,7 @@ from ..decisions.calibration import Calibration
 from ..decisions.confidence import FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD, LOG_ODDS_PER_SPREAD, LOG_ODDS_RANGE
 from ..errors import HanError
 from ..labels.space import LabelSpace
-from ..model.branches.network import NetworkBranch
+from ..model.branches.network import NetworkBranch, NetworkSettings
 from ..model.branches.ngrams import NGramBranch
 from ..model.embeddings.characters import CharPinyinSettings
 from ..model.embeddings.tok2vec import Tok2VecSettings
@@ -25,7 +25,8 @@ FORMAT = 1
 
 def check_exportable(component: Component) -> None:
     settings, branches = component.shim.settings, component.classifier.branches
-    embed, distil = settings.network.embed, "Distil it with `spacy han distill`, and export the student."
+    network = next(one for one in settings.branches if isinstance(one, NetworkSettings))
+    embed, distil = network.embed, "Distil it with `spacy han distill`, and export the student."
     again = "Train it again with `spacy han train` and the default config, or distil it, and export that."
     obstacles = [
         (
@@ -37,7 +38,7 @@ def check_exportable(component: Component) -> None:
         (not isinstance(embed, WordSettings | CharPinyinSettings), "its transformer embedding", distil),
         (not settings.token_type.from_text, "spaCy's tokens and sentences, which it reads (own_tokens = false)", again),
         (getattr(embed, "combine", "") == "sequence", 'its pinyin with combine = "sequence"', again),
-        (getattr(settings.network, "pooling", "attention") != "attention", "its mean or max pooling", again),
+        (getattr(network, "pooling", "attention") != "attention", "its mean or max pooling", again),
         (
             any(k.startswith("spare_") and v > 1 for k, v in component.classifier.vocabulary.states.items()),
             "its hashed tables",
@@ -50,13 +51,17 @@ def check_exportable(component: Component) -> None:
 
 
 def build_model(component: Component, small: bool) -> ModelProto:
-    graph, labels = Graph(), len(component.labels)
+    graph = Graph()
+    labels = len(component.labels)
     utf8, lengths = Value(graph, "utf8", np.uint8), Value(graph, "lengths", np.int64)
     text = TextGraph(utf8, lengths)
-    network: Any
-    network, *others = component.classifier.branches
-    logits, attention = network_logits(network, text, small)
-    parts = [(logits, None), *(ngram_logits(branch, text, small) for branch in others)]  # type: ignore[arg-type]
+    parts: list[tuple[Value, Value | None]] = []
+    for branch in component.classifier.branches:
+        if isinstance(branch, NetworkBranch):
+            logits, attention = network_logits(branch, text, small)
+            parts.append((logits, None))
+        elif isinstance(branch, NGramBranch):
+            parts.append(ngram_logits(branch, text, small))
     scores, confidence, decided, chosen = _decide(component.classifier.calibration, component.space, parts)
     filled = text.documents.lengths > 0
     names = graph.Constant(value_strings=[name.encode() for name in component.labels], dtype=object)
@@ -76,7 +81,8 @@ def build_model(component: Component, small: bool) -> ModelProto:
 
 def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tuple[Value, Value, Value, Value]:
     """`Calibration.decide`. Double precision keeps the log odds of a probability near 1."""
-    graph, threshold = parts[0][0].graph, calibration.abstention.threshold if calibration.abstention else 0
+    graph = parts[0][0].graph
+    threshold = calibration.abstention.threshold if calibration.abstention else 0
     logits = graph.Sum(*(own * weight for (own, _), weight in zip(parts, calibration.mix.tolist())))
     logits = (logits + calibration.offsets).to(float)
     scores = graph.Softmax(logits, axis=1) if space.exclusive else graph.Sigmoid(logits)
@@ -101,7 +107,8 @@ def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tu
 
 def _predict(space: LabelSpace, scores: Value) -> tuple[Value, Value]:
     """`LabelSpace.predict`, and the probability of what it chooses."""
-    graph, rounded = scores.graph, scores.to(np.float32)
+    graph = scores.graph
+    rounded = scores.to(np.float32)
     if not space.exclusive:
         chosen = rounded >= space.threshold
         return chosen, graph.Exp(graph.Log(graph.Where(chosen, scores, 1 - scores)).reduce("Sum", 1))
@@ -122,7 +129,8 @@ def _familiarity_shift(calibration: Calibration, labels: int, familiarity: list[
     shift: Any = 0.0
     for own, median, spread, trust in zip(familiarity, *calibration.familiarity, calibration.prior):
         if own is not None:
-            spreads, per_spread = (own - median) / spread, float(LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * trust)
+            spreads = (own - median) / spread
+            per_spread = float(LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * trust)
             foreign = own.graph.Min(spreads + FOREIGN_FROM, 0) * FOREIGN_LOG_ODDS_PER_SPREAD
             shift = own.graph.Min(spreads, 1) * per_spread + foreign + shift
     return shift

@@ -42,7 +42,9 @@ def simplified(text: TextGraph, tones: bool) -> tuple[Value, Value, np.ndarray]:
 
 def network_logits(branch: NetworkBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
     """The logits [texts, labels] and the attention [tokens]."""
-    graph, embedding, network = text.graph, branch.embedding, branch.network
+    graph = text.graph
+    embedding = branch.embedding
+    network = branch.network
     if isinstance(embedding, Words):
         tables = KeyedTables(graph, embedding.lookup.keys, small)
         vectors = tables.take(array(embedding.module.words.weight), tables.find(text.keys))
@@ -79,12 +81,14 @@ def _pool(pooling: Any, states: Value, runs: Runs) -> tuple[Value, Value]:
 
 
 def _bilstm(network: BiLSTMAttention, states: Value, documents: Runs) -> tuple[Value, Value]:
-    graph, finals = states.graph, []
+    graph = states.graph
+    finals = []
     for encoder in network.encoders:
         states = _recur(encoder, states, documents)  # type: ignore[arg-type]
         ahead, back = graph.Split(states, axis=1, num_outputs=2, outputs=2)
         finals += [ahead[documents.ends - 1], back[documents.starts]]
-    query, h = graph.Relu(_linear(network.query, graph.Sum(*finals))), ahead + back
+    query = graph.Relu(_linear(network.query, graph.Sum(*finals)))
+    h = ahead + back
     weights = documents.softmax((graph.Tanh(h) * query[documents.owners]).reduce("Sum", 1))
     return _linear(network.output, graph.Relu(_linear(network.dense, documents.sum(h * weights.column)))), weights
 
@@ -98,12 +102,16 @@ def _recur(layer: BiRNN, inputs: Value, runs: Runs) -> Value:
 
     Between them is a step in which one more input is 1. Its weights close the gates, which sets the state to 0.
     """
-    graph, spaced, width = inputs.graph, Runs(runs.lengths + 1), layer.ahead.input_size
+    graph = inputs.graph
+    spaced = Runs(runs.lengths + 1)
+    width = layer.ahead.input_size
     row_length = graph.Max(spaced.total // _ROWS + 1, spaced.lengths.reduce("Max"), _SHORTEST_ROW)
     row = spaced.starts // row_length
     rows = row[-1] + 1
     offsets = spaced.starts - graph.full(rows, spaced.total).scatter(row, spaced.starts, "min")[row]
-    steps, step, own_row = (offsets + runs.lengths).reduce("Max"), offsets[runs.owners] + runs.places, row[runs.owners]
+    steps = (offsets + runs.lengths).reduce("Max")
+    step = offsets[runs.owners] + runs.places
+    own_row = row[runs.owners]
     sources = graph.full(steps * rows, runs.total).scatter(step * rows + own_row, graph.arange(runs.total), "none")
     gap = np.eye(1, width + 1, width, dtype=np.float32)
     grid = graph.Concat(inputs.pad(0, 1, axis=1), gap, axis=0)[sources.reshape(steps, rows)]

@@ -13,8 +13,11 @@ from .text import TextGraph
 
 def ngram_logits(branch: NGramBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
     """The logits [texts, labels], and the share of each text's first kind of unit that is known."""
-    graph, tables, size = text.graph, KeyedTables(text.graph, branch.lookup.keys, small), branch.settings.size
-    margins, familiarity = graph.constant(array(branch.model.bias)), list[Value]()
+    graph = text.graph
+    tables = KeyedTables(text.graph, branch.lookup.keys, small)
+    size = branch.settings.size
+    margins = graph.constant(array(branch.model.bias))
+    familiarity = list[Value]()
     for unit, share in branch.units.items():
         if unit == "subword":
             keys, documents = _subword_keys(text)
@@ -34,7 +37,8 @@ def ngram_logits(branch: NGramBranch, text: TextGraph, small: bool) -> tuple[Val
         per_text = graph.full(documents.lengths.size, 0).scatter(
             pairs // tables.unknown, graph.full(pairs.size, 1), "add"
         )
-        texts, slots = Runs(per_text), pairs % tables.unknown
+        texts = Runs(per_text)
+        slots = pairs % tables.unknown
         values = (graph.Log(counts.to(np.float32)) + 1) * tables.take(branch.scales, slots)
         sums = texts.sum(tables.take(array(branch.model.table.weight), slots) * values.column)
         margins = margins + sums / graph.Sqrt((texts.sum(values * values) + 1e-12) / share).column
@@ -53,7 +57,9 @@ def _units(text: TextGraph, unit: str) -> Value:
 
 def _hashes(units: Value, runs: Runs, size: int, shortest: int = 1) -> list[Value]:
     """For each length, the hash times 4 of the n-gram that starts at each unit. Negative past the end of its run."""
-    room, mixed, hashes = runs.lengths[runs.owners] - runs.places, (units + 1) & HASH_MASK, []
+    room = runs.lengths[runs.owners] - runs.places
+    mixed = (units + 1) & HASH_MASK
+    hashes = []
     for n in range(1, size + 1):
         if n > 1:
             units = units.pad(0, 1)[1:]

@@ -5,7 +5,6 @@ slot = (key xor the salt of bucket key % buckets) % slots
 
 import math
 from itertools import count
-from typing import Any
 
 import numpy as np
 
@@ -21,12 +20,15 @@ class KeyedTables:
     """`keys` are distinct and below 2 ** 63. With `small`, one unknown key in two billion passes for a known one."""
 
     def __init__(self, graph: Graph, keys: np.ndarray, small: bool) -> None:
-        self.graph, self.small, self._keys = graph, small, keys.astype(np.int64)
+        self.graph = graph
+        self.small = small
+        self._keys = keys.astype(np.int64)
         self.unknown = _next_prime(len(keys) / _LOAD + 100)
         """The slot of every key that is not listed."""
         buckets = self._keys % (bucket_count := _next_prime(len(keys) / _KEYS_PER_BUCKET))
         sizes = np.bincount(buckets, minlength=bucket_count)
-        members, largest_first = np.argsort(buckets), np.argsort(-sizes, kind="stable")
+        members = np.argsort(buckets)
+        largest_first = np.argsort(-sizes, kind="stable")
         self._salts, self._slots = _displace(self._keys, members, sizes.cumsum(), sizes, largest_first, self.unknown)
 
     def find(self, keys: Value) -> Value:
@@ -53,17 +55,25 @@ def _next_prime(least: float) -> int:
 
 
 @compiled
-def _displace(keys: Any, members: Any, ends: Any, sizes: Any, order: Any, slot_count: int) -> tuple[Any, Any]:
+def _displace(
+    keys: np.ndarray, members: np.ndarray, ends: np.ndarray, sizes: np.ndarray, order: np.ndarray, slot_count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """For each bucket in turn, the first salt that puts all its keys in free slots. Also returns each key's slot."""
-    salts, slots, taken = np.zeros(len(sizes), np.int32), np.zeros(len(keys), np.int64), np.zeros(slot_count, np.bool_)
+    salts = np.zeros(len(sizes), np.int32)
+    slots = np.zeros(len(keys), np.int64)
+    taken = np.zeros(slot_count, np.bool_)
     for bucket in order:
-        own, attempt, placed = members[ends[bucket] - sizes[bucket] : ends[bucket]], 0, 0
+        own = members[ends[bucket] - sizes[bucket] : ends[bucket]]
+        attempt = 0
+        placed = 0
         while placed < len(own):
             slots[own[placed]] = slot = (keys[own[placed]] ^ salts[bucket]) % slot_count
             if taken[slot]:
                 taken[slots[own[:placed]]] = False
-                attempt, placed = attempt + 1, 0
+                attempt = attempt + 1
+                placed = 0
                 salts[bucket] = scatter(attempt)
             else:
-                taken[slot], placed = True, placed + 1
+                taken[slot] = True
+                placed = placed + 1
     return salts, slots

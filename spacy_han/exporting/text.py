@@ -44,7 +44,8 @@ class TextGraph:
         is_blank = characters.sum(kinds >= LETTER).equals(0) & (characters.lengths > 0)
         kinds = kinds.scatter(characters.starts, is_blank.to(np.int64) * SINGLE, "max")
 
-        visible, before = (kinds >= LETTER).nonzero, graph.Where(characters.firsts > 0, 0, kinds.previous)
+        visible = (kinds >= LETTER).nonzero
+        before = graph.Where(characters.firsts > 0, 0, kinds.previous)
         opens = graph.constant(~JOINS.ravel())[(before * KIND_COUNT + kinds)[visible]]
         self.codes, self.lower = codes[visible], lower[visible]
         """[characters of tokens]"""
@@ -53,9 +54,12 @@ class TextGraph:
         """The same characters, cut into texts."""
         self.documents = Runs(self.characters.sum(opens))
         """Tokens, cut into texts."""
-        starts, ends = visible[self.tokens.starts], visible[self.tokens.ends - 1] + 1
+        starts = visible[self.tokens.starts]
+        ends = visible[self.tokens.ends - 1] + 1
         self.spans = graph.Concat(offsets.starts[starts].column, offsets.ends[ends - 1].column, axis=1)
-        self._kinds, self._starts, self._ends = kinds, starts, ends
+        self._kinds = kinds
+        self._starts = starts
+        self._ends = ends
 
     @property
     def keys(self) -> Value:
@@ -65,7 +69,9 @@ class TextGraph:
 
     def sentences(self, longest: int) -> tuple[Runs, Runs]:
         """Tokens cut into sentences of at most `longest`, and those cut into texts."""
-        graph, kinds, first = self.graph, self._kinds[self._starts], self.documents.firsts > 0
+        graph = self.graph
+        kinds = self._kinds[self._starts]
+        first = self.documents.firsts > 0
         breaks = graph.constant(BREAKS)[self._kinds].cumsum()[self._starts]
         glued = self._starts.equals(self._ends.previous)
         stops = kinds.equals(STOP) | kinds.equals(POINT)
@@ -84,7 +90,8 @@ def _decode(data: Value, texts: Runs) -> tuple[Value, Runs, Runs]:
 
     A character is a byte with the continuation bytes after it, so bytes that are not UTF-8 make some other character.
     """
-    graph, leads = data.graph, ~(data & 0xC0).equals(0x80) | (texts.firsts > 0)
+    graph = data.graph
+    leads = ~(data & 0xC0).equals(0x80) | (texts.firsts > 0)
     characters = Runs.starting_at(leads.nonzero, data.size)
     wide = (characters.lengths > 1).nonzero
     sizes = graph.Min(characters.lengths[wide], 4)
@@ -94,7 +101,8 @@ def _decode(data: Value, texts: Runs) -> tuple[Value, Runs, Runs]:
 
 
 def _with_line_breaks(kinds: Value, lower: Value, texts: Runs) -> Value:
-    graph, width = kinds.graph, max(map(len, LINE_BREAKS))
+    graph = kinds.graph
+    width = max(map(len, LINE_BREAKS))
     patterns = np.array([list(one.ljust(width, "\0").encode()) for one in LINE_BREAKS])
     places = lower.equals(ord("<")).nonzero.column + np.arange(width)  # [brackets, width]
     owners = texts.owners.pad(0, width, -1)[places]

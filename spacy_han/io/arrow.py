@@ -8,8 +8,8 @@ from typing import Any
 
 from ..errors import HanError
 from .grids import unique_names
-from .opening import open_binary
 from .tables import SAMPLE_ROWS, Row, Table
+from .text_files import open_binary
 
 
 def read_parquet(path: Path) -> Table:
@@ -52,7 +52,7 @@ def arrow_table(schema: Any, batches: Iterable[Any], first: int = 0) -> Table:
     cells = (row for batch in batches for row in zip(*map(_values, batch.columns)))
     rows = (Row(number, dict(zip(names, row))) for number, row in enumerate(cells, first))
     class_names = {column: own for column, feature in features.items() if (own := _class_names(feature))}
-    return Table(names, rows, class_names=class_names, schema=schema)
+    return Table(names, rows, class_names=class_names, arrow_schema=schema)
 
 
 def _values(column: Any) -> list[Any]:
@@ -61,7 +61,8 @@ def _values(column: Any) -> list[Any]:
     # Python's own times stop at microseconds, and at the year 9999.
     with suppress(OverflowError, ValueError):
         if getattr(column.type, "unit", None) != "ns":
-            values, kind = column.to_pylist(), column.type
+            values = column.to_pylist()
+            kind = column.type
             is_object = pa.types.is_map(kind) and not pa.types.is_temporal(kind.key_type)
             return [None if pairs is None else dict(pairs) for pairs in values] if is_object else values
     return [scalar if scalar.is_valid else None for scalar in column]

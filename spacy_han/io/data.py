@@ -15,43 +15,91 @@ from typing import Any
 
 from ..errors import HanError, warn
 from .arrow import is_saved_dataset
+from .docbins import docbin_files, holds_docbins
 from .formats import TABLE_SUFFIXES, read_table, tables_in
 from .frames import open_values, rows_by_label
-from .opening import check_packed
 from .options import ReadOptions
 from .records import NoRows, Record, Source
+from .schema import Schema, column_named
 from .tables import PART_NAMES, Table
+from .text_files import check_packed
 
 
 class Data:
     """Iterating reads the records again, in order.
 
+    `known` is the schema of related data, such as a model's own.
     `part` is "train", "dev" or "test". It picks that part of a folder that has parts, and all of anything else.
     `role` tells this data from the call's other data in messages.
     """
 
     def __init__(
-        self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
+        self,
+        data: object,
+        options: ReadOptions,
+        known: Schema | None = None,
+        *,
+        labelled: bool,
+        part: str | None = None,
+        role: str = "",
     ) -> None:
-        self.given, self.part = data, part
-        data = rows_by_label(data, options) if labelled and isinstance(data, Mapping) else data
+        self.given = data
+        self.part = part
+        self.labelled = labelled
+        self._known = known
+        if known:
+            label_separator = options.label_separator or known.label_separator
+            options = replace(options, label_separator=label_separator, other_encoding=known.encoding)
+        if labelled and isinstance(data, Mapping):
+            data = rows_by_label(data, options)
         files = find_files(data, labelled=labelled)
-        if not files and looks_like_paths(data):
-            warn(f"Strings such as {data[0]!r} are read as texts. To read those files, give each as a pathlib.Path.")
-        self.paths, self.sources, empty = list(files), [], None
-        readers: list[Any] = []
+        self.paths = [file for path in files for file in (docbin_files(path) if holds_docbins(path) else [path])]
+        if files:
+            self.sources = self._open_files(files, options)
+        else:
+            if looks_like_paths(data):
+                warn(
+                    "Strings that look like names of files are read as texts. To read files, "
+                    "give each as a pathlib.Path."
+                )
+            name, read = open_values(data, role and f"{role} ")
+            self.sources = [Source(name, read, options, known, labelled=labelled, part=part)]
+        self.schema = self.sources[0].schema
+        self.name = self.sources[0].name + f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
+
+    def _open_files(self, files: dict[Path, str | None], options: ReadOptions) -> list[Source]:
+        sources = []
         for path, own_part in files.items():
             check_packed(path)
-            own = _options_for(path, options) if labelled and len(files) > 1 else options
-            readers.append((str(path), partial(_read, path, own_part, own, part, labelled), own))
-        for name, read, own in readers or [(*open_values(data, role and f"{role} "), options)]:
+            own_options = _options_for(path, options) if self.labelled and len(files) > 1 else options
             try:
-                self.sources.append(Source(name, read, own, labelled=labelled, part=part))
+                sources.append(self._open_file(path, own_part, own_options))
             except NoRows as error:  # One of several files may well be empty.
                 empty = error
-        if empty and not self.sources:
+        if not sources:
             raise empty
-        self.name = self.sources[0].name + f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
+        return sources
+
+    def _open_file(self, path: Path, own_part: str | None, options: ReadOptions) -> Source:
+        """As the file stands, or laid out as the known schema's file was."""
+
+        def source(options: ReadOptions) -> Source:
+            read = partial(_read, path, own_part, options, self.part, self.labelled)
+            return Source(str(path), read, options, self._known, labelled=self.labelled, part=self.part)
+
+        if not self._known:
+            return source(options)
+        if self._known.sheet or self._known.separator:  # Without these, another reading might pass for right.
+            with suppress(HanError):
+                found = source(self._known.as_options(options))
+                if found.table.has_header or len(found.table.columns) > 1:
+                    return found
+        try:
+            return source(options)
+        except HanError:
+            with suppress(HanError):
+                return source(self._known.as_options(options))
+            raise
 
     def __iter__(self) -> Iterator[Record]:
         return chain.from_iterable(self.sources)
@@ -66,16 +114,22 @@ class Data:
             warn(note)
 
 
+def read_unlabelled(data: object, options: ReadOptions | None, known: Schema | None) -> Data:
+    """Beside labelled data it gets no `options`, since it need not have the same columns."""
+    return Data(data, options or ReadOptions(), known, labelled=False, part="train", role="unlabelled")
+
+
 def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
     """A file from `suggest` has a layout of its own, whatever the options say of the files beside it."""
     if not (options.text_column or options.label_column or options.no_header or options.encoding):
         return options
-    # As remembered options, they apply only where the file fits them.
-    own = ReadOptions(label_names=options.label_names, multi_label=options.multi_label).remembering(options.keywords())
+    plain = replace(options, encoding=None, other_encoding=options.encoding, no_header=False, separator=None)
     with suppress(HanError):
-        columns = read_table(path, own, labelled=True).columns
+        columns = read_table(path, plain, labelled=True).columns
         if "guess" in columns[:-1] and columns[-1] in (*options.label_column, "label"):
-            return replace(own, label_column=tuple(columns[columns.index("guess") + 1 :]))
+            has_text = all(column_named(columns, name) for name in options.text_column)
+            labels = tuple(columns[columns.index("guess") + 1 :])
+            return replace(plain, text_column=options.text_column if has_text else (), label_column=labels)
     return options
 
 

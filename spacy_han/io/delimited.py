@@ -11,10 +11,10 @@ from typing import Any
 
 from ..errors import HanError
 from .grids import count_filled, find_header, known_names, to_table, usual_width
-from .opening import MAX_LINE, encoding_of, is_spark_part, read_lines, suffix
 from .options import ReadOptions
 from .schema import text_names
 from .tables import SAMPLE_ROWS, Row, Table
+from .text_files import MAX_LINE, encoding_of, is_spark_part, read_lines, suffix
 
 _DELIMITERS = ",\t;|"
 _QUOTED = ",", ";", "|"  # Files with any other are often written with no quoting, and then a quote is just text.
@@ -26,7 +26,7 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     head = list(islice(read_lines(path, encoding, newline=""), SAMPLE_ROWS))
     declared = _DECLARED.fullmatch(head[0]) if head else None
     head = head[bool(declared) :]
-    own = options.separator or declared and declared[1] or _remembered_separator(head, options)
+    own = options.separator or declared and declared[1]
     delimiter = own or max(_DELIMITERS, key=lambda one: _fit(head, one, options))
     cells = _sample(head, delimiter)
     if suffix(path) not in (".csv", ".tsv") and not (own or labelled or _is_table(cells, delimiter, options)):
@@ -42,15 +42,11 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     names = None
     if delimiter not in _QUOTED and not options.no_header and not is_named:
         first = list(islice(rows, SAMPLE_ROWS))
-        cells, rows = [row for _, row in first][at if known_names(plain, options) > 1 else 0 :], chain(first, rows)
+        cells = [row for _, row in first][at if known_names(plain, options) > 1 else 0 :]
+        rows = chain(first, rows)
         names = _guess_names(cells, options) if usual_width(cells) == 2 else None
     advice = "" if own else f" It was read with {delimiter!r} between columns; `separator=` names another."
     return to_table(path, rows, options, names)._replace(advice=advice)
-
-
-def _remembered_separator(head: list[str], options: ReadOptions) -> str | None:
-    separator = options.remembered and options.remembered.separator
-    return separator if separator and 2 * sum(separator in line for line in head) > len(head) else None
 
 
 def parse_csv(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
@@ -80,7 +76,8 @@ def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bo
     cells = _sample(head, delimiter)
     if not any(map(count_filled, cells)):
         return 0, False, False, 0
-    header, width = cells[find_header(cells, options)], usual_width(cells)
+    header = cells[find_header(cells, options)]
+    width = usual_width(cells)
     steady = sum(count_filled(row) == width for row in cells) / sum(map(any, cells)) if width > 1 else 0
     fits = all(len(row) <= len(header) for row in cells)
     # Commas are common in text and tabs are not, so tabs on most lines settle it.
@@ -107,8 +104,10 @@ def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | No
     """For two tab-separated columns. Labels repeat and are short. None if the first row is a header."""
     columns = list(zip(*(row[:2] for row in cells if len(row) > 1)))
     label = min((0, 1), key=lambda i: (len(set(columns[i])), sum(map(len, columns[i]))))
-    labels, texts = columns[label], columns[1 - label]
-    words, usual = len(texts[0].split()), statistics.median(len(text) for text in texts)
+    labels = columns[label]
+    texts = columns[1 - label]
+    words = len(texts[0].split())
+    usual = statistics.median(len(text) for text in texts)
     is_short = len(texts[0]) < 25 and (words == 1 or words < 4 and usual > 2 * len(texts[0]))
     # A label such as "question" looks like a name, but returns in its column beside another text.
     returns = any(one == labels[0] and text != texts[0] for one, text in zip(labels, texts))
@@ -126,7 +125,9 @@ def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[t
             yield number, cells
         return
     dialect = {"delimiter": delimiter, "strict": True, "skipinitialspace": spaced}
-    source, number, line_number = read_lines(path, encoding, newline=""), 0, 1
+    source = read_lines(path, encoding, newline="")
+    number = 0
+    line_number = 1
     lines: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -137,7 +138,8 @@ def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[t
     while True:
         try:
             for cells in parse_csv(recorded(), **dialect):
-                number, line_number = number + 1, line_number + len(lines)
+                number = number + 1
+                line_number = line_number + len(lines)
                 lines.clear()
                 yield number, cells
             return

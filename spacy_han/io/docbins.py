@@ -1,8 +1,8 @@
 """DocBins, written fast and read without building a Doc until it is needed.
 
-Ours are spaCy's own format. Format 1 adds two flags to each Doc, which spaCy ignores: `spacy_han`, the
-format number, and `tokenizer`, which names what made the tokens. The first Doc's flags can also have
-`reading`, the options that its file was read with.
+Ours are spaCy's own format, with flags that spaCy ignores. Each Doc has `spacy_han`, the format number, and
+`tokenizer`, which names what made the tokens. It can have `group`, a number for the Docs that are held out together.
+The first Doc's flags also have the `schema` that its file was read by.
 
 Format 2 is for very many labels. The first Doc's flags list them as `labels`, and a Doc with the flag `sparse`
 leaves out those that are 0.
@@ -18,11 +18,12 @@ from spacy.attrs import NORM, SENT_START, SPACY
 from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
+from .. import migrations
 from ..errors import HanError
 from ..labels.spelling import is_distribution
 from ..text.feature_cache import FeatureCache
-from .opening import open_binary, suffix
 from .tables import PART_NAMES, in_part
+from .text_files import open_binary, suffix
 
 FORMAT = 2
 GIVEN = "given"
@@ -33,19 +34,21 @@ class Writer(DocBin):
     """Keeps tokens, sentences and cats. `DocBin.add` reads nine strings from every token, and is slower
     than tokenising."""
 
-    def __init__(self, reading: dict[str, Any], labels: list[str] | None = None) -> None:
+    def __init__(self, schema: dict[str, Any], labels: list[str] | None = None) -> None:
         """With `labels`, it writes format 2."""
         super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
-        self.reading, self.labels = reading, labels
+        self.schema = schema
+        self.labels = labels
 
-    def append(self, doc: Doc, tokenizer: str) -> None:
+    def append(self, doc: Doc, own_flags: dict[str, Any]) -> None:
         table = doc.to_array([*self.attrs, SPACY])
         self.tokens.append(table[:, :-1].copy())
         self.spaces.append(table[:, -1:].astype(bool))
-        flags = {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, "tokenizer": tokenizer}
+        flags = {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, **own_flags}
         cats = doc.cats
         if self.labels and len(cats) == len(self.labels):
-            flags["sparse"], cats = True, dict(compress(cats.items(), cats.values()))
+            flags["sparse"] = True
+            cats = dict(compress(cats.items(), cats.values()))
         self.cats.append(cats)
         self.span_groups.append(doc.spans.to_bytes())
         self.flags.append(flags)
@@ -54,7 +57,7 @@ class Writer(DocBin):
         columns = [0, self.attrs.index(NORM)]
         keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
         self.strings = {vocab.strings[key] for key in keys.tolist()}
-        self.flags[0] |= {"reading": self.reading} | ({"labels": self.labels} if self.labels else {})
+        self.flags[0] |= {"schema": self.schema} | ({"labels": self.labels} if self.labels else {})
         self.to_disk(path)
 
 
@@ -82,16 +85,9 @@ def load_docbin(path: Path) -> DocBin:
     if any(flags.get("spacy_han", 0) > FORMAT for flags in docbin.flags[:1]):
         raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
     for flags in docbin.flags[:1]:
+        migrations.upgrade_docbin(flags)
         flags["zeros"] = dict.fromkeys(flags.get("labels", ()), 0.0)
     return docbin
-
-
-def is_converted(path: Path) -> bool:
-    """Whether `convert` wrote this file, or this folder of shards."""
-    files = list(path.iterdir()) if path.is_dir() else [path]
-    return all(file.suffix == ".spacy" for file in files) and all(
-        "spacy_han" in flags for file in files[:1] for flags in load_docbin(file).flags[:1]
-    )
 
 
 def is_multi_label(path: Path) -> bool:
@@ -105,7 +101,9 @@ class Entry:
     __slots__ = ("docbin", "index", "cache", "path")
 
     def __init__(self, docbin: DocBin, index: int, path: Path) -> None:
-        self.docbin, self.index, self.path = docbin, index, path
+        self.docbin = docbin
+        self.index = index
+        self.path = path
         self.cache = FeatureCache()
 
     def __len__(self) -> int:
@@ -117,7 +115,8 @@ class Entry:
 
     @property
     def cats(self) -> dict[str, Any]:
-        cats, flags = self.docbin.cats[self.index], self.docbin.flags
+        cats = self.docbin.cats[self.index]
+        flags = self.docbin.flags
         return flags[0]["zeros"] | cats if flags[self.index].get("sparse") else cats
 
     @property
@@ -129,12 +128,17 @@ class Entry:
         return self.docbin.flags[self.index].get("tokenizer")
 
     @property
-    def reading(self) -> dict[str, Any]:
-        return self.docbin.flags[0].get("reading", {})
+    def group(self) -> int | None:
+        return self.docbin.flags[self.index].get("group")
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        return self.docbin.flags[0].get("schema")
 
     def doc(self, vocab: Vocab) -> Doc:
         source, i = self.docbin, self.index
-        words, spaces = self.orths.tolist(), source.spaces[i].ravel().tolist()
+        words = self.orths.tolist()
+        spaces = source.spaces[i].ravel().tolist()
         doc = Doc(vocab, words=words, spaces=None if source.flags[i].get("has_unknown_spaces") else spaces)
         doc.from_array(source.attrs, source.tokens[i])  # type: ignore[arg-type]
         doc.cats = dict(self.cats)

@@ -14,10 +14,10 @@ from .arrow import is_saved_dataset, read_parquet, read_saved_dataset
 from .delimited import parse_csv, read_delimited
 from .docbins import docbin_files, holds_docbins, read_entries
 from .jsonfiles import read_json
-from .opening import encoding_of, is_hidden, is_spark_part, read_lines, suffix
 from .options import ReadOptions
 from .spreadsheets import read_spreadsheet
 from .tables import PART_NAMES, GivenTokens, Row, Table, given_tokens, locate, table_of
+from .text_files import encoding_of, is_hidden, is_spark_part, read_lines, suffix
 
 _FASTTEXT_LABEL = re.compile(r"(?:^\"?|[\s,]\s*)__label__(\S+?)(?=,?(?:\s|$|__label__))(?:,(?!\s*__label__))?")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -133,5 +133,6 @@ def _docbins(path: Path, part: str | None) -> Iterator[Row]:
     for file, own_part in docbin_files(path, part).items():
         vocab = Vocab()
         for entry in read_entries(file, vocab):
-            doc, number = entry.doc(vocab), number + 1
+            doc = entry.doc(vocab)
+            number = number + 1
             yield Row(number, {"text": doc.text, "cats": doc.cats}, given_tokens(doc), own_part)

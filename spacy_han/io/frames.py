@@ -136,7 +136,8 @@ class _Spool:
         offset = 0
         while offset < self.size:
             self.file.seek(offset)  # Another pass may have moved it.
-            row, offset = pickle.load(self.file), self.file.tell()
+            row = pickle.load(self.file)
+            offset = self.file.tell()
             yield row
 
     def __del__(self) -> None:

@@ -44,7 +44,8 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
         above = [sample[j] for j in filled if j < i]
         if all(_header_width(cells) < _header_width(sample[i]) for cells in above):
             return True
-        names, is_parted = known_names(sample[i], options), not count_filled(sample[i - 1])
+        names = known_names(sample[i], options)
+        is_parted = not count_filled(sample[i - 1])
         earlier = [cell for cells in above for cell in cells if len(str(cell)) < 100]
         is_better = not set(text_names([*earlier, *sample[i]], options)) & set(earlier)
         return names + is_parted + is_better > 2 and count_filled(sample[i]) > 1
@@ -81,8 +82,7 @@ def _survey_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[list[
     is_monkey = any(second) and any(plain(a) == "respondentid" and not b for a, b in pairs)
     if not (any(import_ids) or is_qualtrics or is_monkey):
         return None
-    asked = options.keywords()
-    wanted = set(map(plain, [*asked.get("text_column", ()), *asked.get("label_column", ())]))
+    wanted = set(map(plain, options.text_column + options.label_column))
     return [b if not a or plain(b) in wanted and plain(a) not in wanted else a for a, b in pairs], 2 + import_ids[1]
 
 
@@ -97,13 +97,15 @@ def to_table(
     at = find_header(cells, options)
     # An unnamed column at the end counts only if it holds something.
     width = max(i + 1 for row in cells for i, cell in enumerate(row) if str(cell).strip())
-    remembered = options.remembered and options.remembered.no_header and not known_names(cells[at], options)
-    if names or options.no_header or remembered:
-        header, body = names or [""] * width, sample
+    if names or options.no_header:
+        header = names or [""] * width
+        body = sample
     elif survey := _survey_header(cells, options):
-        header, body = survey[0][:width], sample[survey[1] :]
+        header = survey[0][:width]
+        body = sample[survey[1] :]
     else:
-        header, body = [str(cell).strip() for cell in cells[at]][:width], sample[at + 1 :]
+        header = [str(cell).strip() for cell in cells[at]][:width]
+        body = sample[at + 1 :]
     columns = unique_names(header)
 
     def named() -> Iterator[Row]:

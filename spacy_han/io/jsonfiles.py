@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import HanError
-from .opening import MAX_LINE, encoding_of, read_lines, suffix
 from .options import ReadOptions
 from .tables import Row, locate
+from .text_files import MAX_LINE, encoding_of, read_lines, suffix
 
 _MAX_DEPTH = 50
 _MAX_WHOLE_FILE = 1_000_000_000
@@ -36,7 +36,8 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
 
 
 def _whole(path: Path, lines: Iterable[tuple[int, str]]) -> str:
-    parts, size = [], 0
+    parts = []
+    size = 0
     for _, line in lines:
         if (size := size + len(line)) > _MAX_WHOLE_FILE:
             raise HanError(f"{path} has over {_MAX_WHOLE_FILE:,} characters, the limit for JSON. Use JSON Lines.")

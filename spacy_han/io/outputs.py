@@ -1,142 +1,102 @@
-"""Rows of predictions as JSON Lines, CSV or Parquet. Each format looks over the input's rows first."""
+"""The one rule for whether a command may replace a file or a folder.
 
-import csv
-import gzip
+Each output gets a receipt in the hidden folder `.spacy-han` beside it: the command that wrote it, and a digest of its
+bytes. Without `force`, a command replaces only what is empty, or what its own receipt still matches.
+"""
+
+import hashlib
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
 
+from .._util.files import remove, replacing, write_text
 from ..errors import HanError
-from .exports.own import inert
-from .frames import is_a
-from .opening import is_gzipped, suffix
 
-Fields = dict[str, Any]
+_RECEIPTS = ".spacy-han"
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=_as_text)
+class Outputs:
+    """What one call of a command writes."""
+
+    def __init__(self, command: str, *, force: bool) -> None:
+        self.command = command
+        self.force = force
+        self._taken: set[Path] = set()
+
+    def protect(self, inputs: Iterable[Path]) -> None:
+        """Not even `force` replaces these."""
+        self._taken.update(path.resolve() for path in inputs)
+
+    def claim(self, path: Path, *, folder: bool = False, precious: str = "") -> None:
+        """Raises unless `path` may be replaced. Call it before the work, so that a refusal wastes none.
+
+        `precious` says why even the command's own output needs `force`.
+        """
+        if any(taken.is_relative_to(path.resolve()) for taken in self._taken):
+            raise HanError(f"Writing {path} would replace an input or another output. Give it another name.")
+        self._taken.add(path.resolve())
+        if path.is_dir() and not folder:
+            raise HanError(f"{path} is a folder. Give the name of a file to write.")
+        if not path.exists() or _is_empty(path):
+            return
+        if path.is_dir() and path.suffix != ".spacy" and not (path / "meta.json").exists():
+            # Even with `force`: a slip of the hand must not delete a whole folder of other things.
+            raise HanError(f"{path} holds other files, which would be lost. Move it, or write elsewhere.")
+        if not self.force and (obstacle := precious or self._obstacle(path)):
+            raise HanError(f"{path} {obstacle}. Write elsewhere, or give `force=True` to replace it.")
+
+    def _obstacle(self, path: Path) -> str | None:
+        if not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
+            return "is read-only"
+        try:
+            command, digest = _receipt(path).read_text("utf-8").split()
+        except (OSError, ValueError):
+            return f"is in the way, and `{self.command}` did not write it"
+        if command != self.command:
+            return f"is the output of `{command}`"
+        return None if digest == _digest(path) else "has been edited"
+
+    @contextmanager
+    def writing(self, path: Path, *, folder: bool = False) -> Iterator[Path]:
+        """Yields a draft, which takes the place of the claimed `path` only if the block succeeds."""
+        with replacing(path, folder=folder) as draft:
+            yield draft
+            digest = _digest(draft)
+        write_text(_receipt(path), f"{self.command} {digest}\n")
+
+    def write_text(self, path: Path, text: str) -> None:
+        with self.writing(path) as draft:
+            draft.write_text(text, "utf-8")
+
+    def write_json(self, path: Path, data: object, indent: int | None = 2) -> None:
+        self.write_text(path, json.dumps(data, indent=indent, ensure_ascii=False))
+
+    def remove(self, path: Path) -> None:
+        """For a claimed path that this call turns out not to write."""
+        remove(path)
+        remove(_receipt(path))
+
+    def remove_if_ours(self, path: Path) -> None:
+        """For what an earlier call may have left, and this one does not need the name of."""
+        if path.exists() and not self._obstacle(path):
+            self.remove(path)
 
 
-def _as_text(value: Any) -> str:
-    if is_a(value, "pyarrow", "Scalar"):  # A time in nanoseconds.
-        return value.cast("string").as_py()
-    return "" if value is None else _json(value) if isinstance(value, list | dict) else str(value)
+def _receipt(path: Path) -> Path:
+    path = path.resolve()
+    return path.parent / _RECEIPTS / f"{path.name}.receipt"
 
 
-class JsonLines:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def survey(self, rows: list[Fields]) -> None:
-        """Learn what has to be known before the first row is written."""
-
-    def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
-        with self._open(draft, "utf-8") as file:
-            for row in (row for batch in batches for row in batch):
-                line = _json(row)
-                if "NaN" in line or "Infinity" in line:  # JSON has neither.
-                    line = _json(json.loads(line, parse_constant=lambda _: None))
-                file.write(line + "\n")
-
-    def _open(self, draft: Path, encoding: str) -> IO[str]:
-        opener: Any = gzip.open if is_gzipped(self.path) else open
-        return opener(draft, "wt", encoding=encoding, newline="", errors="backslashreplace")
+def _is_empty(path: Path) -> bool:
+    return not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
 
 
-class Csv(JsonLines):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.columns: Fields = {}
-        self.ascii = True
-
-    def survey(self, rows: list[Fields]) -> None:
-        for row in rows:
-            self.columns |= row
-            self.ascii = self.ascii and all(_as_text(value).isascii() for value in (*row, *row.values()))
-
-    def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
-        # Excel needs a byte-order mark to read anything but ASCII.
-        with self._open(draft, "utf-8" if self.ascii else "utf-8-sig") as file:
-            writer = csv.writer(file, delimiter="\t" if suffix(self.path) == ".tsv" else ",", quoting=csv.QUOTE_ALL)
-            writer.writerow(map(inert, self.columns))
-            for batch in batches:
-                writer.writerows([inert(_as_text(row.get(name))) for name in self.columns] for row in batch)
-
-
-class Parquet:
-    def __init__(self, path: Path) -> None:
-        self.given: Fields = {}
-        """The input's own Arrow types, which columns keep for as long as their values fit."""
-        self.metadata: dict[bytes, bytes] = {}
-        self.schemas: Fields = {}
-        """For each column; None where its values have no one type, and are written as text."""
-        self._huge: set[str] = set()
-        """Columns with whole numbers that a float cannot hold."""
-
-    def keep_types(self, schema: Any, renamed: dict[str, str]) -> None:
-        self.given = {renamed.get(field.name, field.name): field.type for field in schema}
-        self.metadata = {key: value for key, value in (schema.metadata or {}).items() if key == b"huggingface"}
-
-    def survey(self, rows: list[Fields]) -> None:
-        import pyarrow as pa
-
-        for name in dict.fromkeys(name for row in rows for name in row):
-            values = [row.get(name) for row in rows]
-            try:
-                pa.array(values if name in self.given else [], self.given.get(name))
-            except (pa.ArrowException, OverflowError, TypeError):
-                del self.given[name]
-            try:
-                table = pa.table({"values": values})
-                known = self.schemas.setdefault(name, table.schema)
-                # Arrow would quietly make a date of a time, if the column starts with a date.
-                if known is not None and all(map(_is_kept, values, table[0])):
-                    self.schemas[name] = pa.unify_schemas([known, table.schema], promote_options="permissive")
-                    self._huge |= {name} if any(type(one) is int and abs(one) > 2**53 for one in values) else set()
-                    continue
-            except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-                pass
-            self.schemas[name] = None
-
-    def write(self, draft: Path, batches: Iterable[list[Fields]]) -> None:
-        import pyarrow as pa
-        import pyarrow.parquet
-
-        # Parquet cannot store an object that has no fields.
-        textual = {name for name, own in self.schemas.items() if own is None or "struct<>" in str(own)}
-        textual |= {name for name in self._huge - textual if pa.types.is_floating(self.schemas[name][0].type)}
-        textual -= set(self.given)
-        types = {
-            name: pa.string() if name in textual else self.given[name] if name in self.given else own[0].type
-            for name, own in self.schemas.items()
-        }
-        schema = pa.schema(zip(map(_valid_text, types), types.values()), self.metadata)
-
-        def column(name: str, rows: list[Fields]) -> list[Any]:
-            values = [row.get(name) for row in rows]
-            return [one if one is None else _valid_text(one) for one in values] if name in textual else values
-
-        with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
-            for batch in batches:
-                writer.write_table(
-                    pa.table([pa.array(column(name, batch), types[name]) for name in types], schema=schema)
-                )
-
-
-def _is_kept(value: Any, stored: Any) -> bool:
-    if is_a(value, "pyarrow", "Scalar"):
-        return value == stored
-    return (back := stored.as_py()) == value or back != back and value != value
-
-
-def _valid_text(value: Any) -> str:
-    return _as_text(value).encode("utf-8", "backslashreplace").decode()
-
-
-def choose_output(path: Path) -> JsonLines | Parquet:
-    kinds: Fields = {".jsonl": JsonLines, ".ndjson": JsonLines, ".csv": Csv, ".tsv": Csv, ".parquet": Parquet}
-    if path.suffix.lower() == ".zip" or suffix(path) not in kinds or suffix(path) == ".parquet" and is_gzipped(path):
-        raise HanError(f"Cannot tell which format {path} should have. End its name in .jsonl, .csv, .tsv or .parquet.")
-    return kinds[suffix(path)](path)
+def _digest(path: Path) -> str:
+    total = hashlib.sha256()
+    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        total.update(os.fsencode(file.relative_to(path).as_posix()))
+        with file.open("rb") as content:
+            total.update(hashlib.file_digest(content, "sha256").digest())
+    return total.hexdigest()

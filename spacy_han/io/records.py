@@ -11,11 +11,11 @@ from spacy.tokens import Doc
 from ..errors import HanError
 from ..labels.cells import LabelReader, vote
 from ..labels.spelling import ErrorCell, Labels, spelling
-from .exports import adapt
-from .opening import NOT_TEXT
+from .labelling_tools import read_export
 from .options import ReadOptions
-from .schema import settle_schema
+from .schema import Schema, settle_schema
 from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
+from .text_files import NOT_TEXT
 
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
@@ -62,11 +62,22 @@ class Source:
     """One file or DataFrame. With `labelled`, rows without a text or a label are left out and noted."""
 
     def __init__(
-        self, name: str, read: Callable[[], Table], options: ReadOptions, *, labelled: bool, part: str | None
+        self,
+        name: str,
+        read: Callable[[], Table],
+        options: ReadOptions,
+        known: Schema | None,
+        *,
+        labelled: bool,
+        part: str | None,
     ) -> None:
-        self.name, self.options, self.labelled, self.part, self._read = name, options, labelled, part, read
+        self.name = name
+        self.options = options
+        self.labelled = labelled
+        self.part = part
+        self._read = read
         self.table, sample = self._open()
-        self.schema = settle_schema(name, self.table, sample, options, labelled)
+        self.schema = settle_schema(name, self.table, sample, options, known, labelled=labelled)
         self.labels = self._label_reader(sample)
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
@@ -74,33 +85,31 @@ class Source:
         self._unread: Iterator[Row] | None = self.table.rows
 
     def _open(self) -> tuple[Table, list[Row]]:
-        def sampled(table: Table) -> tuple[Table, list[Row]]:
-            if not (sample := list(islice(table.rows, SAMPLE_ROWS))) and not (
-                self.options.may_be_empty and table.columns
-            ):
-                raise NoRows(
-                    f"There are no rows of data in {self.name}. Check that it is the right one, and is not empty."
-                )
-            return table._replace(rows=chain(sample, table.rows)), sample
+        table, sample = self._with_sample(self._read())
+        if sample:
+            table = read_export(self.name, table, sample, self.options, labelled=self.labelled)
+        return self._with_sample(table)
 
-        table, sample = sampled(self._read())
-        return sampled(adapt(self.name, table, sample, self.options, labelled=self.labelled) if sample else table)
+    def _with_sample(self, table: Table) -> tuple[Table, list[Row]]:
+        sample = list(islice(table.rows, SAMPLE_ROWS))
+        if not sample and not (self.options.may_be_empty and table.columns):
+            raise NoRows(f"There are no rows of data in {self.name}. Check that it is the right one, and is not empty.")
+        return table._replace(rows=chain(sample, table.rows)), sample
 
     def _label_reader(self, sample: list[Row]) -> LabelReader:
-        options, own = self.options, self.table.class_names.get("".join(self.schema.labels), [])
-        stored = (
-            {"-1": ""} | {str(i): str(i) if options.class_codes else name for i, name in enumerate(own)} if own else {}
-        )
-        names = stored | (options.remembered or options).label_names | options.label_names
+        names = dict(self.schema.label_names)
+        if classes := self.table.class_names.get("".join(self.schema.labels)):
+            names = {"-1": ""} | {str(code): name for code, name in enumerate(classes)} | names
         cells = list(map(self._label_cell, sample)) if self.labelled and self.schema.layout != "levels" else []
-        return LabelReader(cells, options.label_separator, names, strict=bool(options.label_names))
+        return LabelReader(cells, self.schema.label_separator, names, strict=bool(self.options.label_names))
 
     def _label_cell(self, row: Row) -> Any:
         cell = self.schema.label_cell(row.fields) if row.answer is None else row.answer
         return [] if self.table.blank_is_none and self.options.multi_label and not spelling(cell) else cell
 
     def __iter__(self) -> Iterator[Record]:
-        rows, self._unread = self._unread or self._open()[0].rows, None
+        rows = self._unread or self._open()[0].rows
+        self._unread = None
         self.skipped.clear()
         records = self._records(rows)
         for record in self._merged(records) if self.table.one_row_an_answer else records:
@@ -170,7 +179,8 @@ def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         characters += len(record.text) + 200
         if characters >= 400_000:
             yield batch
-            batch, characters = [], 0
+            batch = []
+            characters = 0
     if batch:
         yield batch
 
@@ -178,3 +188,9 @@ def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
 def list_places(places: list[Place], most: int = 10) -> str:
     more = f" and {len(places) - most:,} more" if len(places) > most else ""
     return f"{len(places):,} (row{'s' * (len(places) > 1)} {', '.join(map(str, places[:most]))}{more})"
+
+
+def as_pairs(records: Iterable[Record], labels: Iterable[str]) -> Iterator[tuple[str, Labels]]:
+    """Each row names those of `labels` that are false too. One that it leaves out is unknown."""
+    none = dict.fromkeys(labels, 0.0)
+    return ((record.text, (none if record.complete else {}) | record.labels) for record in records)

@@ -5,14 +5,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._util.files import check_outputs, check_replaceable, is_sealed, locked, replacing, seal
+from .._util.files import locked
 from ..errors import log
 from .data import Data
-from .formats import read_table
 from .frames import is_a
-from .options import ReadOptions
-from .outputs import Fields, Parquet, choose_output
+from .outputs import Outputs
 from .records import Record
+from .writers import Fields, Parquet, choose_writer
 
 
 class Result(NamedTuple):
@@ -32,30 +31,28 @@ class Results:
         data: Data,
         output: str | PathLike | None,
         sample: Fields,
+        outputs: Outputs,
         *,
-        force: bool,
         reserved: Sequence[str] = (),
         fills: str = "",
     ) -> None:
-        self._own, self._fills = sample, fills
-        self.data, self.output = data, Path(output) if output else None
-        check_outputs([self.output], data.paths)
-        self.writer = self.output and choose_output(self.output)
-        if self.output and not force:
-            check_replaceable(self.output, self._is_earlier_output)
+        self.data = data
+        self.output = Path(output) if output else None
+        self.writer = self.output and choose_writer(self.output)
+        self._outputs = outputs
+        self._fills = fills
+        if self.output:
+            outputs.protect(data.paths)
+            outputs.claim(self.output)
         self.sample = ({"source_file": ""} if len(data.sources) > 1 else {}) | sample
         self._taken = [*self.sample, *reserved]
-        first, *others = (source.table.schema for source in data.sources)
+        first, *others = (source.table.arrow_schema for source in data.sources)
         if (
             isinstance(self.writer, Parquet)
             and first is not None
             and all(one is not None and one == first for one in others)
         ):
             self.writer.keep_types(first, self._renamed(first.names))
-
-    def _is_earlier_output(self, path: Path) -> bool:
-        """It has this command's columns, and nobody has touched it."""
-        return is_sealed(path) and set(list(self._own)[:2]) <= set(read_table(path, ReadOptions()).columns)
 
     def survey(self, records: Sequence[Record]) -> None:
         """Every row that will be delivered has to pass through here first."""
@@ -64,12 +61,13 @@ class Results:
 
     def deliver(self, batches: Iterable[list[Result]]) -> Any:
         """Writes the output if there is one, and otherwise returns the rows."""
-        given = self.data.given
+        given: Any = self.data.given
         if self.output and self.writer:
             return self._write(self.output, self.writer, batches)
         if not is_a(given, "pandas", "DataFrame") and not is_a(given, "polars", "DataFrame"):
             return [self._row(result) for batch in batches for result in batch]
-        positions, columns = [], dict[str, list]({name: [] for name in self.sample})
+        positions = []
+        columns = dict[str, list]({name: [] for name in self.sample})
         for record, added in (result for batch in batches for result in batch):
             positions.append(record.position)
             for name, values in columns.items():
@@ -91,14 +89,14 @@ class Results:
 
         header = self.data.sources[0].table.columns  # A table may have no rows.
         writer.survey([dict.fromkeys(map(self._renamed(header).get, header, header)), self.sample])
-        with locked(output, f"Another process is writing {output}. Wait, or give another name."):  # noqa: SIM117
-            with replacing(output) as draft:
-                writer.write(draft, map(rows, batches))
-                seal(draft)
+        refusal = f"Another process is writing {output}. Wait, or give another name."
+        with locked(output, refusal), self._outputs.writing(output) as draft:
+            writer.write(draft, map(rows, batches))
         log.info(f"Wrote {count:,} rows to {output}")
 
     def _row(self, result: Result) -> Fields:
-        row, added = self._own_fields(result.record), result.added
+        row = self._own_fields(result.record)
+        added = result.added
         for name in self.sample:
             row[name] = result.record.source.name if name == "source_file" else added[name]
         return row

@@ -1,8 +1,9 @@
-"""How one source is read. It is settled once, shown, stored with the model, and binding afterwards."""
+"""How one source is read. It is settled once, shown, and stored with the model."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..errors import HanError, warn
@@ -34,26 +35,42 @@ class NoLabelColumn(HanError):
 
 
 class Schema(NamedTuple):
-    text: list[str]
-    labels: list[str]
+    """A model stores the one of its training data, and reads other data by it wherever that fits."""
+
+    text: Sequence[str]
+    labels: Sequence[str] = ()
     """Empty when labels are not needed."""
-    options: ReadOptions
-    """The separators, the encoding and the rest, as the user or the model gave them."""
-    layout: Layout = "one"
+    layout: Layout | None = None
+    """What several label columns are to each other."""
     level_separator: str | None = None
+    label_separator: str | None = None
+    label_names: Mapping[str, str] = {}
+    encoding: str | None = None
+    sheet: str | None = None
+    separator: str | None = None
+    """Between columns, if the user had to name it."""
+    no_header: bool = False
 
     def __str__(self) -> str:
-        text, labels = (", ".join(map(repr, names)) for names in (self.text, self.labels))
-        return f"text from {text}, labels from {labels}" + " as the levels of a tree" * (self.layout == "levels")
+        return f"text from {_quoted(self.text)}, labels from {_quoted(self.labels)}" + (
+            " as the levels of a tree" if self.layout == "levels" else ""
+        )
 
     def label_cell(self, fields: dict[str, Any]) -> Any:
-        if self.layout == "one":
+        if self.layout is None:
             return fields.get(self.labels[0])
         return join_cells(self.layout, {name: fields.get(name) for name in self.labels}, self.level_separator)
 
-    def keywords(self) -> dict[str, Any]:
-        """What a model stores, and `ReadOptions.remembering` takes."""
-        return self.options.keywords()
+    def as_options(self, given: ReadOptions) -> ReadOptions:
+        """For a file that is laid out as this schema's was."""
+        return replace(
+            given,
+            text_column=given.text_column or tuple(self.text),
+            label_column=given.label_column or tuple(self.labels),
+            sheet=given.sheet or self.sheet,
+            separator=given.separator or self.separator,
+            no_header=given.no_header or self.no_header,
+        )
 
 
 def plain(name: Any) -> str:
@@ -66,16 +83,16 @@ def _tier(names: Sequence[Any], tiers: Sequence[str]) -> list[Any]:
     return next(filter(None, matches), [])
 
 
-def _tiers(given: Sequence[str], remembered: Sequence[str], usual: Sequence[str]) -> list[str]:
-    return [" ".join(map(plain, given))] if given else [" ".join(map(plain, remembered)), *usual]
+def _tiers(given: Sequence[str], usual: Sequence[str]) -> Sequence[str]:
+    return [" ".join(map(plain, given))] if given else usual
 
 
 def text_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
-    return _tier(names, _tiers(options.text_column, (options.remembered or options).text_column, TEXT_NAMES))
+    return _tier(names, _tiers(options.text_column, TEXT_NAMES))
 
 
 def label_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
-    return _tier(names, _tiers(options.label_column, (options.remembered or options).label_column, LABEL_NAMES))
+    return _tier(names, _tiers(options.label_column, LABEL_NAMES))
 
 
 def column_named(names: list[str], wanted: str, by_position: bool = True) -> str | None:
@@ -94,79 +111,129 @@ def _quoted(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:40])
 
 
-def settle_schema(source: str, table: Table, sample: list[Row], options: ReadOptions, labelled: bool) -> Schema:
-    """What the user names is read in silence. A guess that passes over a rival is a warning."""
-    names, cells = table.columns, {name: [row.fields.get(name) for row in sample] for name in table.columns}
-    listing = f"Its columns are: {_quoted(names)}."
+def settle_schema(
+    source: str, table: Table, sample: list[Row], options: ReadOptions, known: Schema | None, *, labelled: bool
+) -> Schema:
+    """The columns that the user names, or else those of the `known` schema, or else a guess.
 
-    def named(what: str, has_usual: bool) -> list[str]:
-        """The columns that the user names, or else the model's if they are there."""
-        given, remembered = (getattr(own, f"{what}_column", ()) for own in (options, options.remembered))
-        found = [column_named(names, wanted, bool(given) or not has_usual) for wanted in given or remembered]
-        missing = [wanted for wanted, name in zip(given or remembered, found) if name is None]
-        if given and missing:
-            raise HanError(
-                f"No single column of {source} is named {missing[0]!r}. {listing} Use `{what}_column=`.{table.advice}"
+    A guess that passes over a rival is a warning.
+    """
+    known = known or Schema(())
+    columns = _Columns(source, table, sample, labelled)
+    text = columns.choose_text(options.text_column, known.text)
+    labels = columns.choose_labels(options.label_column, known.labels, text) if labelled else []
+    layout = known.layout if labels == list(known.labels) else None
+    if len(labels) > 1 and (layout is None or options.level_separator):
+        layout = columns.find_layout(labels, options)
+    return Schema(
+        text,
+        labels,
+        layout,
+        level_separator=(options.level_separator or LEVEL_SEPARATOR) if layout == "levels" else table.level_separator,
+        label_separator=options.label_separator,
+        label_names={**known.label_names, **options.label_names},
+        encoding=options.encoding or options.other_encoding,
+        sheet=table.sheet,
+        separator=options.separator,
+        no_header=options.no_header,
+    )
+
+
+class _Columns:
+    def __init__(self, source: str, table: Table, sample: list[Row], labelled: bool) -> None:
+        self.source = source
+        self.table = table
+        self.sample = sample
+        self.labelled = labelled
+        self.names = table.columns
+        self.cells = {name: [row.fields.get(name) for row in sample] for name in self.names}
+        self.listing = f"Its columns are: {_quoted(self.names)}."
+
+    def choose_text(self, given: Sequence[str], known: Sequence[str]) -> list[str]:
+        usual = self.names if self.names == ["column 1"] else _tier(self.names, TEXT_NAMES)
+        usual = [self.table.text] if self.table.text else usual
+        if text := self._given("text", given) or self._known_text(known, by_position=not usual):
+            rivals = [twin for name in text for twin in _twins(self.names, name) if twin not in text]
+        elif len(usual) == 1:
+            text = usual
+            others = (name for name in self.names if name not in text)
+            rivals = [name for name in others if _could_be_text(name, self.cells[name], self.cells[text[0]])]
+        else:
+            raise self._unclear("text", usual)
+        if rivals:
+            warn(
+                f"The text of {self.source} is read from {_quoted(text)}, and not from {_quoted(rivals)}. "
+                "Choose with `text_column=`, which can name several columns to join."
             )
-        present = [name for name in found if name]
-        if what == "text" and present and missing and names not in (present[:1], ["text", "label"], ["text", "cats"]):
-            problem = f"The model reads {_quoted(remembered)}, but {source} lacks {_quoted(missing)}. {listing}"
+        return text
+
+    def choose_labels(self, given: Sequence[str], known: Sequence[str], text: Sequence[str]) -> list[str]:
+        others = [name for name in self.names if name not in text]
+        usual = [self.table.label] if self.table.label else _usual_labels(others)
+        present = self._present(known, by_position=not usual)
+        if named := self._given("label", given) or (present if len(present) == len(known) else []):
+            return list(dict.fromkeys(twin for name in named for twin in _twins(self.names, name)))
+        flags = [name for name in others if _holds_flags(self.cells[name])]
+        labels = usual or (flags if len(flags) > 1 else [])
+        if not labels or len({plain(name).rstrip("0123456789") for name in usual}) > 1:
+            raise self._unclear("label", usual)
+        rivals = self.table.rivals if self.table.label else _rival_labels(others, labels, flags)
+        if passed_over := [name for name in rivals if name not in labels]:
+            warn(
+                f"The labels of {self.source} are read from {_quoted(labels)}, and not from {_quoted(passed_over)}. "
+                "Choose with `label_column=`."
+            )
+        return labels
+
+    def find_layout(self, labels: list[str], options: ReadOptions) -> Layout:
+        is_list = options.multi_label or len(set(map(plain, labels))) == 1
+        layout = find_layout(
+            [self.cells[name] for name in labels], is_tree=bool(options.level_separator), is_list=is_list
+        )
+        if layout is None:
+            raise HanError(
+                f"The columns {_quoted(labels)} of {self.source} hold unrelated labels. Train one model for each, with "
+                "one `label_column=`, and join them with nlp.add_pipe('textcat', name='second', source=second_model). "
+                "If they are a tree's levels, use `level_separator='>'`; if they are one list, `multi_label=True`."
+            )
+        return layout
+
+    def _present(self, wanted: Sequence[str], by_position: bool = True) -> list[str]:
+        return [name for one in wanted if (name := column_named(self.names, one, by_position))]
+
+    def _given(self, what: str, wanted: Sequence[str]) -> list[str]:
+        for one in wanted:
+            if not self._present([one]):
+                raise HanError(
+                    f"No single column of {self.source} is named {one!r}. {self.listing} "
+                    f"Use `{what}_column=`.{self.table.advice}"
+                )
+        return self._present(wanted)
+
+    def _known_text(self, known: Sequence[str], by_position: bool) -> list[str]:
+        """All of them or none. A table of bare texts is taken to have them joined."""
+        if self.names == ["text", "label"]:  # Pairs get these names, whatever they hold.
+            return []
+        present = self._present(known, by_position)
+        missing = [one for one in known if not self._present([one], by_position)]
+        if present and missing and self.names not in (present[:1], ["text", "cats"]):
+            problem = f"The model reads {_quoted(known)}, but {self.source} lacks {_quoted(missing)}. {self.listing}"
             if present != ["text"]:
                 raise HanError(f"{problem} Add what is missing, or to read only the rest, use `text_column=`.")
             warn(f"{problem} If 'text' holds them all, say so with `text_column='text'`.")
         return [] if missing else present
 
-    def unclear(what: str, usual: list[str]) -> HanError:
+    def _unclear(self, what: str, usual: list[str]) -> HanError:
         kind = NoLabelColumn if what == "label" and not usual else HanError
-        advice = "" if usual else _advice_without_header(table, sample, labelled) + table.advice
-        return kind(f"It is unclear which column of {source} holds the {what}. {listing} Use `{what}_column=`.{advice}")
-
-    usual = [table.text] if table.text else names if names == ["column 1"] else _tier(names, TEXT_NAMES)
-    if text := named("text", bool(usual)):
-        rivals = [twin for name in text for twin in _twins(names, name) if twin not in text]
-    elif len(text := usual) != 1:
-        raise unclear("text", usual)
-    else:
-        rivals = [name for name in names if name not in text and _could_be_text(name, cells[name], cells[text[0]])]
-    if rivals:
-        warn(
-            f"The text of {source} is read from {_quoted(text)}, and not from {_quoted(rivals)}. "
-            "Choose with `text_column=`, which can name several columns to join."
+        advice = "" if usual else _advice_without_header(self.table, self.sample, self.labelled) + self.table.advice
+        return kind(
+            f"It is unclear which column of {self.source} holds the {what}. "
+            f"{self.listing} Use `{what}_column=`.{advice}"
         )
-    if not labelled:
-        return Schema(text, [], options)
 
-    others = [name for name in names if name not in text]
-    usual = [table.label] if table.label else _usual_labels(others)
-    if labels := named("label", bool(usual)):
-        labels = list(dict.fromkeys(twin for name in labels for twin in _twins(names, name)))
-    else:
-        flags = [name for name in others if _holds_flags(cells[name])]
-        labels = usual or (flags if len(flags) > 1 else [])
-        if not labels or len(usual) > 1 and len({plain(name).rstrip("0123456789") for name in usual}) > 1:
-            raise unclear("label", usual)
-        if rivals := [
-            n for n in (table.rivals if table.label else _rival_labels(others, labels, flags)) if n not in labels
-        ]:
-            warn(
-                f"The labels of {source} are read from {_quoted(labels)}, and not from {_quoted(rivals)}. "
-                "Choose with `label_column=`."
-            )
-    if len(labels) == 1:
-        return Schema(text, labels, options, "one", table.level_separator)
-    is_list = options.multi_label or len(set(map(plain, labels))) == 1
-    layout = find_layout(
-        list(zip(*map(cells.__getitem__, labels))), is_tree=bool(options.level_separator), is_list=is_list
-    )
-    if layout is None:
-        raise HanError(
-            f"The columns {_quoted(labels)} of {source} hold unrelated labels. Train one model for each, with one "
-            "`label_column=`, and join them with nlp.add_pipe('textcat', name='second', source=second_model). "
-            "If they are a tree's levels, use `level_separator='>'`; if they are one list, `multi_label=True`."
-        )
-    return Schema(
-        text, labels, options, layout, options.level_separator or LEVEL_SEPARATOR if layout == "levels" else None
-    )
+
+def is_found_unasked(label_column: str) -> bool:
+    return bool(_tier([label_column], LABEL_NAMES))
 
 
 def _usual_labels(names: list[str]) -> list[str]:

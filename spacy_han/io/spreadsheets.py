@@ -1,23 +1,27 @@
 """Workbooks, which are read whole."""
 
 import io
+import posixpath
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
+from xml.etree.ElementTree import fromstring
 
 from ..errors import HanError
 from ..labels.spelling import ErrorCell
 from .grids import find_header, known_names, to_table
-from .opening import check_expansion, open_binary
 from .options import ReadOptions
 from .tables import SAMPLE_ROWS, Table
+from .text_files import check_expansion, open_binary
 
 _MAX_CELLS = 30_000_000
 _XLSX_CELL = re.compile(rb"<(?:\w+:)?c\s[^>]*?\br=[\"']([A-Z]+)(\d+)[\"'][^>]*(?<!/)>")
+_XLSX_ERROR = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*\bt="e"[^>]*>(?:<f[^<]*(?:</f>)?)?<v>(#[^<]*)<')
+_WORKBOOK = "xl/workbook.xml"
+_RELATIONS = "xl/_rels/workbook.xml.rels"
 _ODS_TAG = re.compile(rb"<table:(table|table-row|table-cell|covered-table-cell)(\s[^>]*|/)?>")
 
 
@@ -30,9 +34,7 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
         _check_size(path, content)
         content.seek(0)
         book = CalamineWorkbook.from_filelike(content)
-        remembered = options.remembered and options.remembered.sheet
-        wanted = options.sheet or (remembered if remembered in book.sheet_names else None)
-        names = [name for name in book.sheet_names if wanted in (None, name)]
+        names = [name for name in book.sheet_names if options.sheet in (None, name)]
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
     except (CalamineError, zipfile.BadZipFile, EOFError) as error:
         raise HanError(f"{path} cannot be opened as a spreadsheet. Save it again as xlsx. ({error})") from error
@@ -51,24 +53,24 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
     margin = min(next((i for i, cell in enumerate(row) if cell != ""), len(row)) for row in rows)
     # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.
     whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row[margin:]] for row in rows)
-    return to_table(path, enumerate(whole, 1), options)
+    return to_table(path, enumerate(whole, 1), options)._replace(sheet=best[0] if len(book.sheet_names) > 1 else None)
 
 
 def _error_cells(content: io.BytesIO, sheet: str) -> Iterator[tuple[int, int, ErrorCell]]:
-    """calamine reads them as empty. openpyxl is far slower, so it reads only an xlsx that has some."""
+    """Each one's row and column from 0. calamine reads them as empty."""
     if not zipfile.is_zipfile(content):
         return
     with zipfile.ZipFile(content) as archive:
-        sheets = (archive.open(name) for name in archive.namelist() if "worksheets/" in name)
-        if not any(b't="e"' in chunk for file in sheets for chunk in _whole_tags(file)):
+        if not {_WORKBOOK, _RELATIONS} <= set(archive.namelist()):
             return
-    import openpyxl
-
-    with warnings.catch_warnings(action="ignore"):  # About styles and the like, which are not read.
-        own = openpyxl.load_workbook(content, read_only=True, data_only=True)[sheet]
-        own.reset_dimensions()
-        found = [cell for row in own.iter_rows() for cell in row if cell.data_type == "e"]
-    yield from ((cell.row - 1, cell.column - 1, ErrorCell(cell.value)) for cell in found if cell.value)
+        entry = next(
+            one for one in fromstring(archive.read(_WORKBOOK)).iterfind(".//{*}sheet") if one.get("name") == sheet
+        )
+        relation = next(value for name, value in entry.items() if name.endswith("}id"))
+        target = next(one.attrib["Target"] for one in fromstring(archive.read(_RELATIONS)) if one.get("Id") == relation)
+        for chunk in _whole_tags(archive.open(posixpath.join("/xl", target).lstrip("/")), end=b"row>"):
+            for letters, row, value in _XLSX_ERROR.findall(chunk) if b't="e"' in chunk else ():
+                yield int(row) - 1, _column_number(letters) - 1, ErrorCell(value.decode())
 
 
 def _check_size(path: Path, content: io.BytesIO) -> None:
@@ -82,7 +84,8 @@ def _check_size(path: Path, content: io.BytesIO) -> None:
                 cells = (_ods_cells if member.filename == "content.xml" else _xlsx_cells)(archive.open(member))
                 rows = columns = 0
                 for row, column in cells:
-                    rows, columns = max(rows, row), max(columns, column)
+                    rows = max(rows, row)
+                    columns = max(columns, column)
                     if rows * columns > _MAX_CELLS:
                         raise HanError(
                             f"A sheet of {path} reaches row {rows:,} and column {columns:,}, and the limit is "
@@ -90,11 +93,16 @@ def _check_size(path: Path, content: io.BytesIO) -> None:
                         )
 
 
-def _whole_tags(file: IO[bytes]) -> Iterator[bytes]:
+def _whole_tags(file: IO[bytes], end: bytes = b">") -> Iterator[bytes]:
+    """Stretches of the file that stop after `end`."""
     rest = b""
     for chunk in iter(partial(file.read, 1 << 22), b""):
-        whole, bracket, rest = (rest[-4096:] + chunk).rpartition(b">")
-        yield whole + bracket
+        whole, last, rest = (rest[-(1 << 20) :] + chunk).rpartition(end)
+        yield whole + last
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(letters[:8][::-1]))
 
 
 def _xlsx_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
@@ -102,7 +110,7 @@ def _xlsx_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
     for chunk in _whole_tags(file):
         if cells := _XLSX_CELL.findall(chunk):
             letters = max({column for column, _ in cells}, key=lambda column: (len(column), column))
-            yield max(int(row[:12]) for _, row in cells), sum((c - 64) * 26**i for i, c in enumerate(letters[:8][::-1]))
+            yield max(int(row[:12]) for _, row in cells), _column_number(letters)
 
 
 def _ods_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
@@ -114,4 +122,5 @@ def _ods_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
             if b"value-type" in attributes:
                 yield row, column
         else:
-            row, column = 0 if kind == b"table" else row + repeats, 0
+            row = 0 if kind == b"table" else row + repeats
+            column = 0

@@ -41,8 +41,7 @@ class Table(NamedTuple):
     """These two are the columns to read, where the format settles that."""
     class_names: Mapping[str, list[str]] = {}
     """For a column of codes from 0. -1 is no label."""
-    schema: Any = None
-    """Arrow's, where the format has one."""
+    arrow_schema: Any = None
     has_header: bool = False
     """Whether a first row of cells was taken for the columns' names."""
     one_row_an_answer: bool = False
@@ -53,6 +52,8 @@ class Table(NamedTuple):
     """Other columns than `label` that could hold the labels."""
     level_separator: str | None = None
     """Where the format says that the labels form a tree."""
+    sheet: str | None = None
+    """Of a workbook that has several."""
     advice: str = ""
     """What else to try if the columns are not found."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import HanError, require_gensim, warn
-from .opening import MAX_LINE, open_binary
+from .text_files import MAX_LINE, open_binary
 
 _FASTTEXT_SIGNATURE = (793712314).to_bytes(4, "little")
 
@@ -21,14 +21,16 @@ def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         if file.read(4) == _FASTTEXT_SIGNATURE:
             return _read_fasttext(path)
         file.seek(0)
-        header, data = re.fullmatch(rb"(\d+) (\d{1,6})\s+", file.readline(40)), file.read()
+        header = re.fullmatch(rb"(\d+) (\d{1,6})\s+", file.readline(40))
+        data = file.read()
     count, width = map(int, header.groups()) if header else (0, 0)
     rows: dict[str, np.ndarray] = {}
     end = found = 0
     while 0 <= (space := data.find(b" ", end)) < len(data) - 4 * width and found < count:
         word = data[end:space].lstrip(b"\n").decode("utf-8", "replace")
         rows.setdefault(word, np.frombuffer(data, "<f4", width, space + 1))
-        end, found = space + 1 + 4 * width, found + 1
+        end = space + 1 + 4 * width
+        found = found + 1
     if not rows or found < count or data[end:].strip():
         raise HanError(f"{path} is not a whole word2vec binary file. Fetch it again.")
     return list(rows), np.stack(list(rows.values()))

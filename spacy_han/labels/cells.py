@@ -32,7 +32,9 @@ class LabelReader:
 
     def __init__(self, sample: Sequence[Any], separator: str | None, names: Mapping[str, str], strict: bool) -> None:
         """`names` maps codes to names. If `strict`, a label has to be one or the other."""
-        self.separator, self.names, self.strict = separator, names, strict
+        self.separator = separator
+        self.names = names
+        self.strict = strict
         self.written: dict[str, set[str]] = defaultdict(set)
         """For each label, the ways in which it was written."""
         self._key_name = lru_cache(maxsize=10_000, typed=True)(partial(self._name, code=False))  # Rows repeat keys.
@@ -47,7 +49,7 @@ class LabelReader:
         self.are_ranges = not (is_binary or separator or self._are_codes(values)) and _are_ranges(brackets)
         self.are_flags = is_vector and not self.are_ranges
 
-    def __call__(self, cell: Any) -> tuple[Labels, bool] | None:
+    def __call__(self, cell: object) -> tuple[Labels, bool] | None:
         """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
         if isinstance(cell, str) and (_OBJECT.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
             cell = _read_object(cell.strip())
@@ -70,12 +72,13 @@ class LabelReader:
         return dict.fromkeys(filter(None, map(self._name, items)), 1.0), True
 
     def _flags(self, items: list[Any]) -> Labels:
-        names, flags = list(filter(None, self.names.values())), list(map(as_probability, items))
+        names = list(filter(None, self.names.values()))
+        flags = list(map(as_probability, items))
         if len(names) != len(items) or None in flags:
             raise ValueError(f"the labels are a vector of {len(items)} flags. Name them, in order, with `label_names=`")
         return dict(zip(names, flags))  # type: ignore[arg-type]
 
-    def _name(self, value: Any, code: bool = True) -> str:
+    def _name(self, value: object, code: bool = True) -> str:
         name = spelling(value)
         if not name.isascii() and re.search("[\ud800-\udfff]", name):
             raise ValueError("a label holds half of an escaped character, such as \\ud83d. Remove it")
@@ -90,14 +93,14 @@ class LabelReader:
     def _are_codes(self, values: list[Any]) -> bool:
         return all(spelling(value) in self.names for value in values)
 
-    def _split(self, cell: Any) -> list[Any] | None:
+    def _split(self, cell: object) -> list[Any] | None:
         items = self._items(cell)
         if items is None and self.separator and not isinstance(cell, dict):
             text = cell if isinstance(cell, str) else spelling(cell)
             return text.split(self.separator) if text.strip() else []
         return items
 
-    def _try_items(self, cell: Any) -> list[Any] | None:
+    def _try_items(self, cell: object) -> list[Any] | None:
         try:
             return self._split(cell)
         except ValueError:  # It is reported with its row, later.
@@ -116,7 +119,8 @@ class LabelReader:
         rest = re.sub(r"(?<![^\s,])[‘“]([^‘“]*?)[’”](?![^\s,])", lambda found: repr(found[1]), rest)
         if re.search(r"[\[\]]", re.sub(_QUOTED, "", rest)):  # Such as "[urgent] [billing]".
             return None
-        items, position = [], 0
+        items = []
+        position = 0
         while position < len(rest):
             if not (item := _ITEM.match(rest, position)):
                 raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']")

@@ -5,16 +5,16 @@ from typing import Any, Literal
 
 from .spelling import as_probability, label_key, spelling
 
-Layout = Literal["one", "flags", "ticks", "names", "levels"]
-"""One column; a 0 or 1 in each; a mark in each; label names spread over them; or one for each level of a tree."""
+Layout = Literal["flags", "ticks", "names", "levels"]
+"""A 0 or 1 in each; a mark in each; label names spread over them; or one for each level of a tree."""
 
 LEVEL_SEPARATOR = ">"
 _MOST_PARENTS = 1.25  # For each child, on average. A child such as "other" stands under several.
 
 
-def find_layout(rows: Sequence[Sequence[Any]], *, is_tree: bool, is_list: bool) -> Layout | None:
+def find_layout(cells: Sequence[Sequence[Any]], *, is_tree: bool, is_list: bool) -> Layout | None:
     """None for unrelated columns. The user or the columns' names may say that it `is_tree` or `is_list`."""
-    columns = [[label_key(spelling(cell)) for cell in column] for column in zip(*rows)]
+    columns = [[label_key(spelling(cell)) for cell in column] for column in cells]
     values = [set(filter(None, column)) for column in columns]
     everything = set[str]().union(*values)
     if all(as_probability(value) is not None for value in everything):

@@ -47,7 +47,9 @@ class LabelSpace:
     @cached_property
     def parents(self) -> list[Level]:
         """A tree's levels above the leaves, from the deepest to the top."""
-        separator, paths, levels = self.rules.level_separator, list(map(self.rules.path, self.names)), []
+        separator = self.rules.level_separator
+        paths = list(map(self.rules.path, self.names))
+        levels = []
         for depth in range(max(map(len, paths), default=0) - 1, 0, -1):
             nodes: dict[tuple[str, ...], str] = {}
             for name, path in zip(self.names, paths):
@@ -85,7 +87,8 @@ class LabelSpace:
         return masses / masses.sum(1, keepdims=True)
 
     def targets(self, cats: Iterable[Mapping[str, float]]) -> np.ndarray:
-        missing, outside = 0 if self.exclusive else np.nan, self.rules.out_of_scope
+        missing = 0 if self.exclusive else np.nan
+        outside = self.rules.out_of_scope
 
         def row(own: Mapping[str, float]) -> np.ndarray:
             if outside and any(value >= 0.5 and self.rules.is_out_of_scope(label) for label, value in own.items()):
@@ -94,7 +97,7 @@ class LabelSpace:
 
         return np.array(list(map(row, cats)), dtype=np.float32).reshape(-1, len(self))
 
-    def are_outside(self, targets: np.ndarray) -> np.ndarray:
+    def are_out_of_scope(self, targets: np.ndarray) -> np.ndarray:
         return targets[:, 0] == OUT_OF_SCOPE
 
     def are_parents(self, targets: np.ndarray) -> np.ndarray:
@@ -103,7 +106,7 @@ class LabelSpace:
         return bool(self.parents) & (true.sum(1) > 1) & (true == (targets == targets.max(1, keepdims=True))).all(1)
 
     def are_exact(self, targets: np.ndarray) -> np.ndarray:
-        return ~self.are_outside(targets) & ~self.are_parents(targets)
+        return ~self.are_out_of_scope(targets) & ~self.are_parents(targets)
 
     def to_hard_labels(self, targets: np.ndarray) -> np.ndarray:
         """Soft targets as 0 and 1. All of a parent's leaves get 1."""
@@ -135,13 +138,14 @@ class LabelSpace:
     def are_right(self, chosen: np.ndarray, truths: np.ndarray) -> np.ndarray:
         """[documents] Whether every label that is known is chosen rightly. A parent is right if it holds the truth."""
         if self.parents:
-            return (chosen >= truths).all(1) & ~self.are_outside(truths)
+            return (chosen >= truths).all(1) & ~self.are_out_of_scope(truths)
         return ((chosen == truths) | np.isnan(truths)).all(1)
 
     def to_decisions(self, chosen: np.ndarray, decided: Iterable[bool]) -> list[Decision]:
         if not self.exclusive:
             return [list(compress(self.names, row)) if on else None for row, on in zip(chosen.tolist(), decided)]
-        firsts, sizes = chosen.argmax(1), chosen.sum(1)
+        firsts = chosen.argmax(1)
+        sizes = chosen.sum(1)
         names = np.array(self.names, dtype=object)[firsts]
         for nodes, members in reversed(self.parents):  # Of nodes with the same leaves, the deepest stands.
             own = members.argmax(1)[firsts]

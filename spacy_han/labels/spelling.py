@@ -6,7 +6,6 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 Labels = dict[str, float]
 """Labels that a row names, and their probabilities. A value of 0 says outright that the label does not apply."""
@@ -19,7 +18,7 @@ class ErrorCell(str):
     """A workbook's #N/A or the like. It is written back as it is, but read as empty."""
 
 
-def spelling(value: Any) -> str:
+def spelling(value: object) -> str:
     """Without stray spaces or a whole number's decimals. Empty for a missing value."""
     if value is None or isinstance(value, ErrorCell) or isinstance(value, float) and math.isnan(value):
         return ""
@@ -28,7 +27,7 @@ def spelling(value: Any) -> str:
     return whole[1] if whole else text
 
 
-def has_value(value: Any) -> bool:
+def has_value(value: object) -> bool:
     return not math.isnan(value) if isinstance(value, float) else bool(spelling(value))
 
 
@@ -36,15 +35,15 @@ def has_value(value: Any) -> bool:
 def label_key(label: str) -> str:
     """Equal for spellings of one class."""
     key = spelling(unicodedata.normalize("NFKC", label)).casefold().replace("−", "-").replace("’", "'")
-    key = re.sub(r"^\[([^,\[\]]+)\]$", r"\1", key)  # Release 0.1 kept the brackets of [billing].
+    key = re.sub(r"^\[([^,\[\]]+)\]$", r"\1", key)  # [billing] is a list of one label.
     return key.rstrip(".。") or key
 
 
-def as_flag(value: Any) -> float | None:
+def as_flag(value: object) -> float | None:
     return _FLAGS.get(spelling(value).casefold())
 
 
-def as_probability(value: Any) -> float | None:
+def as_probability(value: object) -> float | None:
     if not isinstance(value, int | float):
         if (flag := as_flag(value)) is not None:
             return flag

@@ -8,22 +8,24 @@ from spacy.tokens import Doc
 _TOKENS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 18}
 
 
-def groups(docs: Sequence[Doc], device: torch.device) -> Iterator[list[int]]:
+def split_docs(docs: Sequence[Doc], device: torch.device) -> Iterator[list[int]]:
     """The indexes of the non-empty Docs."""
-    return groups_by_size(((len(doc), doc[-1].idx + len(doc[-1])) if len(doc) else (0, 0) for doc in docs), device)
+    return split_by_size(((len(doc), doc[-1].idx + len(doc[-1])) if len(doc) else (0, 0) for doc in docs), device)
 
 
-def groups_by_size(sizes: Iterable[tuple[int, int]], device: torch.device) -> Iterator[list[int]]:
+def split_by_size(sizes: Iterable[tuple[int, int]], device: torch.device) -> Iterator[list[int]]:
     """The same, from each document's tokens and characters."""
     group: list[int] = []
-    size, limit = 0, _TOKENS_AT_ONCE.get(device.type, _TOKENS_AT_ONCE["cpu"])
+    size = 0
+    limit = _TOKENS_AT_ONCE.get(device.type, _TOKENS_AT_ONCE["cpu"])
     for i, (tokens, characters) in enumerate(sizes):
         if not tokens:
             continue
         cost = max(tokens, characters // 6)  # One token can hold a million characters, and some models read them.
         if group and size + cost > limit:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(i)
         size += cost
     if group:

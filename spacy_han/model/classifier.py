@@ -1,9 +1,9 @@
 """Branches, mixed into one set of logits."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from thinc.api import Model
 from torch import Tensor, nn
 
 from .._util.ragged import Ragged
-from .._util.validation import Share, Validated
 from ..decisions.calibration import Calibration
 from ..decisions.held_out import Prediction
 from ..nn.kernels.threads import sharing
@@ -20,35 +19,58 @@ from ..nn.losses import balanced_weights
 from ..nn.mode import Mode
 from ..nn.precision import full_precision
 from ..nn.tensors import extend, to_device
-from ..text.feature_cache import Features, cached_features
+from ..text.feature_cache import Features, cached_features, get_cache
 from ..text.own_tokens import OwnTokens
+from ..text.sentences import sentence_lengths
 from ..text.tokens import Tokens
-from .protocols import Attention, Batch, Branch, BranchSettings, PartSettings, Setup
+from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Setup
+from .settings import Share, Validated
 from .vocabulary import Vocabulary
 
-
-class ReadingState(NamedTuple):
-    reading: dict[str, Any] | None = None
-    """The options that its training data was read with. A pipeline's meta has room for only one classifier's."""
+_SWITCHES = "own_tokens", "skip_whitespace"
 
 
 class ClassifierSettings(Validated):
+    """ngrams: Another branch, such as `spacy-han.NGrams.v1`.
+    encoder: Another branch, such as `spacy-han.SentenceEncoder.v1`.
+    exclusive_classes: True in `textcat`, and false in `textcat_multilabel`.
+    dropout: None follows `training.dropout`.
+    class_weights: Whether rare labels count for more in the loss.
+    attention_key: Where attention is stored on the Doc. None stores none.
+    own_tokens: Whether it splits the text itself, as exporting needs. None is yes, unless a saved model did not.
+    """
+
     branches: tuple[BranchSettings, ...]
-    """The network comes first."""
-    exclusive_classes: bool
-    dropout: Share | None
-    class_weights: bool
-    attention_key: str | None
-    own_tokens: bool = False
+    exclusive_classes: bool = True
+    dropout: Share | None = None
+    class_weights: bool = False
+    attention_key: str | None = "attention"
+    own_tokens: bool | None = None
 
     @property
-    def network(self) -> Any:
-        return self.branches[0]
+    def needs_docs(self) -> bool:
+        return any(branch.needs_docs for branch in self.branches)
 
     @property
     def token_type(self) -> type[Tokens]:
         """A tok2vec layer's vectors and a Doc's own sentences belong to the Doc's tokens."""
-        return OwnTokens if self.own_tokens and not self.network.needs_docs else Tokens
+        return Tokens if self.own_tokens is False or self.needs_docs else OwnTokens
+
+    def switches(self) -> dict[str, bool]:
+        """The settings that change how a text is read. A saved model keeps them, for a config that leaves them open."""
+        given = {name: value for part in (self, *self.branches) for name, value in part if name in _SWITCHES}
+        return {name: value is not False for name, value in given.items()}
+
+    def with_switches(self, saved: dict[str, bool]) -> "ClassifierSettings":
+        def left_open(part: Validated) -> dict[str, bool]:
+            return {name: saved[name] for name, value in part if value is None and name in saved}
+
+        branches = tuple(branch.model_copy(update=left_open(branch)) for branch in self.branches)
+        return self.model_copy(update=left_open(self) | {"branches": branches})
+
+    def find_sentences(self, tokens: Tokens) -> Ragged:
+        found = (branch.find_sentences(tokens) for branch in self.branches)
+        return next(filter(None, found), None) or sentence_lengths(tokens, "auto")
 
     def parts(self) -> list[PartSettings]:
         return [part for branch in self.branches for part in branch.parts()]
@@ -57,18 +79,18 @@ class ClassifierSettings(Validated):
         return next(filter(None, (part.word2vec_width() for part in self.parts())), None)
 
     def create(self, setup: Setup, labels: int) -> "Classifier":
-        vocabulary = Vocabulary(labels)
-        vocabulary.put(ReadingState(setup.corpus.reading if setup.corpus else None))
+        vocabulary = Vocabulary(labels, {"schema": setup.corpus.schema if setup.corpus else None})
         return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
 
     def load(self, vocabulary: Vocabulary) -> "Classifier":
         return Classifier(self, vocabulary, [branch.load(vocabulary) for branch in self.branches])
 
 
-class Outputs(NamedTuple):
+class BranchOutputs(NamedTuple):
     logits: Tensor
     """[documents, branches, labels]"""
-    attention: Attention
+    attention: Attention | None
+    """That of the first branch that has any."""
     familiarity: np.ndarray
     """[documents, branches] 0 for a branch that has no such measure."""
 
@@ -85,7 +107,9 @@ class Classifier(nn.Module):
 
     def __init__(self, settings: ClassifierSettings, vocabulary: Vocabulary, branches: list[Branch]) -> None:
         super().__init__()
-        self.settings, self.vocabulary, self.branches = settings, vocabulary, branches
+        self.settings = settings
+        self.vocabulary = vocabulary
+        self.branches = branches
         self.exclusive = settings.exclusive_classes
         self._cache_key = object()
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
@@ -113,57 +137,57 @@ class Classifier(nn.Module):
         ):
             yield
 
-    def embed(
-        self, docs: Sequence[Doc], layers: Sequence[Model], mode: Mode, *, solved: bool = True
-    ) -> tuple[Batch, dict[Branch, Any]]:
-        """Each branch's inputs, but for the solved ones unless `solved`. At least one Doc must have tokens."""
-        filled, branches = [doc for doc in docs if len(doc)], [b for b in self.branches if solved or not b.solved]
-        whole: list[Tokens] = []
+    def read_tokens(self, tokens: Tokens, branches: Sequence[Branch] | None = None) -> Batch:
+        """With no Docs, which rules out a thinc layer under the classifier."""
+        return Batch(tokens.documents, {branch: branch.read(tokens) for branch in branches or self.branches}, tokens)
+
+    def read_docs(
+        self, docs: Sequence[Doc], layers: Sequence[Model], branches: Sequence[Branch] | None = None
+    ) -> Batch:
+        """At least one Doc must have tokens. Those from the training reader keep their features for the next epoch."""
+        branches = branches or self.branches
+        filled = [doc for doc in docs if len(doc)]
+        if any(get_cache(doc) is None for doc in filled):
+            batch = self.read_tokens(self.settings.token_type.of(filled), branches)
+            return replace(batch, docs=docs, layers=layers)
 
         def read(some: Sequence[Doc]) -> list[Features]:
-            tokens = self.settings.token_type.of(some)
-            whole.extend([tokens] * (len(some) == len(filled)))
-            return [*(one.read(tokens) for one in branches), {"": Ragged(np.empty((len(tokens), 0)), tokens.documents)}]
+            batch = self.read_tokens(self.settings.token_type.of(some), branches)
+            lengths = Ragged(np.empty((batch.documents.total, 0)), batch.documents)
+            return [{"lengths": lengths}, *batch.features.values()]
 
-        *features, lengths = cached_features(filled, (self._cache_key, *map(self.branches.index, branches)), read)
-        batch = Batch(docs, lengths[""].segments, layers, tokens=next(iter(whole), None))
-        return batch, {branch: branch.embed(own, batch, mode) for branch, own in zip(branches, features)}
+        shared, *features = cached_features(filled, (self._cache_key, *map(self.branches.index, branches)), read)
+        return Batch(shared["lengths"].segments, dict(zip(branches, features)), docs=docs, layers=layers)
+
+    @property
+    def unsolved(self) -> list[Branch]:
+        """The branches that learn by gradient steps."""
+        return [branch for branch in self.branches if not branch.solved]
 
     def tokens_of(self, batch: Batch) -> Tokens:
         if batch.tokens is None:
             batch.tokens = self.settings.token_type.of(batch.docs)
         return batch.tokens
 
-    def forward(self, inputs: dict[Branch, Any], mode: Mode) -> Outputs:
+    def embed(self, batch: Batch, mode: Mode) -> dict[Branch, object]:
+        return {branch: branch.embed(features, batch, mode) for branch, features in batch.features.items()}
+
+    def forward(self, inputs: dict[Branch, object], mode: Mode) -> BranchOutputs:
         """A branch without inputs has logits of 0."""
-        outputs = {branch: branch.forward(own, mode) for branch, own in inputs.items()}
-        first, attention, _ = outputs[self.branches[0]]
-        assert attention is not None
-        logits = [outputs[branch].logits if branch in outputs else torch.zeros_like(first) for branch in self.branches]
-        familiarity = np.zeros((len(first), len(self.branches)))
-        for branch, output in outputs.items():
-            familiarity[:, self.branches.index(branch)] = 0 if output.familiarity is None else output.familiarity
-        return Outputs(torch.stack(logits, 1), attention, familiarity)
+        found = {branch: branch.forward(own, mode) for branch, own in inputs.items()}
+        absent = Output(torch.zeros_like(next(iter(found.values())).logits))
+        outputs = [found.get(branch, absent) for branch in self.branches]
+        familiarity = np.zeros((len(absent.logits), len(outputs)))
+        for i, output in enumerate(outputs):
+            if output.familiarity is not None:
+                familiarity[:, i] = output.familiarity
+        attention = next((output.attention for output in outputs if output.attention is not None), None)
+        return BranchOutputs(torch.stack([output.logits for output in outputs], 1), attention, familiarity)
 
     @torch.no_grad()
-    def read_and_run(self, tokens: Tokens) -> Outputs:
-        """With no Docs, which rules out a thinc layer under the classifier."""
-        batch = Batch((), tokens.documents, ())
-        with self.running(len(tokens)):
-            return self({one: one.embed(one.read(tokens), batch, Mode()) for one in self.branches}, Mode())
-
-    @torch.no_grad()
-    def run_some(self, tokens: Tokens, indexes: Iterable[int]) -> Prediction:
-        """As `read_and_run`, with zeros for the other branches."""
-        batch, shape = Batch((), tokens.documents, ()), (len(tokens.documents), len(self.branches))
-        found = Prediction(np.zeros((*shape, self.vocabulary.labels), np.float32), np.zeros(shape))
-        with self.running(len(tokens)):
-            for i in indexes:
-                branch = self.branches[i]
-                logits, _, familiarity = branch.forward(branch.embed(branch.read(tokens), batch, Mode()), Mode())
-                found.logits[:, i] = logits.cpu().numpy()
-                found.familiarity[:, i] = 0 if familiarity is None else familiarity
-        return found
+    def predict(self, batch: Batch) -> BranchOutputs:
+        with self.running(batch.documents.total):
+            return self(self.embed(batch, Mode()), Mode())
 
     def mixed(self, logits: Tensor) -> Tensor:
         """`Calibration.mixed`, with a gradient."""
@@ -189,13 +213,14 @@ class Classifier(nn.Module):
         self.open_vocabulary = True
 
     def add_words(self, batches: Sequence[Tokens]) -> None:
-        if [branch for branch in self.branches if branch.add_words(batches)]:
+        grew = [branch.add_words(batches) for branch in self.branches]
+        if any(grew):
             self._cache_key = object()  # Features in the Docs' caches hold the old rows.
 
     def resume_on(self, setup: Setup) -> None:
         """Prepare a trained classifier, which already has any new labels, to learn from `setup`'s corpus."""
         assert setup.corpus is not None
-        self.vocabulary.put(ReadingState(setup.corpus.reading))
+        self.vocabulary.states["schema"] = setup.corpus.schema
         self.calibration = replace(self.calibration, shortcut=None)
         self.add_words(setup.corpus.batches)
         self.open_vocabulary = False

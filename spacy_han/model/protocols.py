@@ -7,6 +7,7 @@ its input vectors.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,29 +18,57 @@ from thinc.api import Model
 from torch import Tensor, nn
 
 from .._util.ragged import Ragged, Segments
-from .._util.validation import Validated
 from ..decisions.held_out import Prediction
+from ..decisions.splitter import Splitter
+from ..labels.space import LabelSpace
 from ..nn.losses import cross_entropy
 from ..nn.mode import Mode
 from ..nn.recurrent import Sequences
 from ..text.feature_cache import Features
 from ..text.tokens import Tokens
-from .corpus_stats import CorpusStats
+from .settings import Validated
 from .vocabulary import Vocabulary
 
 
 @dataclass
 class Batch:
-    docs: Sequence[Doc]
-    """With the empty ones, which a listener counts. All else in a batch leaves them out."""
+    """Some documents, as the branches have read them. Whatever else a branch needs of a row goes here too."""
+
     documents: Segments
     """Tokens, cut into documents."""
-    layers: Sequence[Model]
+    features: dict["Branch", Features]
+    """Of the branches that are to run."""
+    tokens: Tokens | None = None
+    """None if the features came from a cache."""
+    docs: Sequence[Doc] = ()
+    """With the empty ones, which a listener counts. All else in a batch leaves them out."""
+    layers: Sequence[Model] = ()
     """The thinc layers under the classifier."""
     after_backward: list[Callable[[], None]] = field(default_factory=list)
     """These pass PyTorch's gradients on to those layers."""
-    tokens: Tokens | None = None
-    """None if the features came from a cache."""
+
+
+@dataclass
+class CorpusStats:
+    """A sample of the training documents, in random order."""
+
+    batches: Sequence[Tokens]
+    targets: np.ndarray
+    """[documents, labels] NaN where a label is unknown."""
+    space: LabelSpace
+    find_groups: Callable[[], np.ndarray]
+    small: bool = False
+    """Whether the branches that can be solved exactly should be, with a held-out score for each document."""
+    schema: dict[str, Any] | None = None
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """[documents] The first document of each one's group. A group is left out whole."""
+        return self.find_groups()
+
+    def folds(self, count: int) -> list[np.ndarray]:
+        labels = np.nan_to_num(self.targets).argmax(1)
+        return Splitter(self.groups.tolist(), labels[:, None].tolist()).folds(count)
 
 
 class Setup(NamedTuple):
@@ -62,6 +91,8 @@ class Attention(NamedTuple):
     tokens: np.ndarray
     sentences: Tensor
     sentence_lengths: Ragged
+    split: Callable[[Tokens], Ragged]
+    """Cuts other tokens, such as a Doc's, into the same kind of sentences."""
 
     def by_token(self) -> np.ndarray:
         """Sums to 1 in each document."""
@@ -99,8 +130,8 @@ class Branch(ABC):
     """Integrated gradients samples the scales t ** path_power, so a higher power looks more closely near 0."""
     solved = False
     """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
-    held_out: Prediction | None = None
-    """If it was solved for a small corpus, each document's prediction from a fit without it."""
+    held_out: Callable[[], Prediction] | None = None
+    """If it was solved for a small corpus, this gives each document's prediction from a fit without it."""
 
     @abstractmethod
     def read(self, tokens: Tokens) -> Features:
@@ -153,7 +184,7 @@ class Embedding(ABC):
 
 
 class PartSettings(Validated, ABC):
-    """A config block's settings. No model file overrides them."""
+    """A config block's settings: a field for each, and a line for each in the docstring."""
 
     extras: ClassVar[tuple[str, ...]] = ()
     """Those of spacy-han's extras that the part needs to run."""
@@ -179,6 +210,15 @@ class PartSettings(Validated, ABC):
 
 class BranchSettings(PartSettings):
     """Makes a `Branch`."""
+
+    @property
+    def needs_docs(self) -> bool:
+        """Whether it depends on a Doc's own tokens or sentences."""
+        return False
+
+    def find_sentences(self, tokens: Tokens) -> Ragged | None:
+        """The lengths of the sentences that explanations show, if the branch has a view on that."""
+        return None
 
 
 class EmbeddingSettings(PartSettings):

@@ -1,6 +1,6 @@
 """A classifier's saved file.
 
-Format 1 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `weights` as safetensors.
+Format 2 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `weights` as safetensors.
 None of these can hold code. An uninitialised model saves `format` alone.
 """
 
@@ -13,14 +13,15 @@ import srsly
 import torch
 from safetensors import SafetensorError
 
+from .. import migrations
+from ..decisions.calibration import Shortcut
 from ..decisions.confidence import Abstention
-from ..decisions.shortcut import Shortcut
-from ..errors import HanError
+from ..errors import DamagedFile, HanError
 from ..labels.rules import Rules
 from .classifier import Classifier, ClassifierSettings
 from .vocabulary import Vocabulary
 
-FORMAT = 1
+FORMAT = 2
 DAMAGED = "The classifier's model file is cut short or damaged. Copy or install the pipeline again."
 
 
@@ -33,6 +34,7 @@ def to_bytes(classifier: Classifier | None) -> bytes:
         weights |= {"mix": torch.tensor(calibration.mix), "offsets": torch.tensor(calibration.offsets)}
         message["facts"] = vocabulary.states | {
             "labels": vocabulary.labels,
+            "switches": classifier.settings.switches(),
             "familiarity": calibration.familiarity,
             "abstention": calibration.abstention and calibration.abstention._asdict(),
             "rules": calibration.rules._asdict(),
@@ -53,11 +55,11 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
     if "weights" not in message:
         return None
     try:
-        facts, weights = message["facts"], safetensors.torch.load(message["weights"])
+        facts = migrations.upgrade_model(message["format"], message["facts"])
+        weights = safetensors.torch.load(message["weights"])
+        vocabulary = Vocabulary(facts.pop("labels"), facts, safetensors.numpy.load(message["arrays"]))
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
-            classifier = settings.load(
-                Vocabulary(facts.pop("labels"), facts, safetensors.numpy.load(message["arrays"]))
-            )
+            classifier = settings.with_switches(facts.pop("switches")).load(vocabulary)
         abstention, shortcut = facts.pop("abstention", None), facts.pop("shortcut", None)
         classifier.calibration = replace(
             classifier.calibration,
@@ -70,7 +72,7 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
         )
         classifier.load_state_dict(weights)
     except SafetensorError as error:
-        raise HanError(DAMAGED) from error
+        raise DamagedFile(DAMAGED) from error
     except (KeyError, RuntimeError, TypeError) as error:
         raise HanError(
             "The saved weights do not fit the model's settings. Restore the settings that it was "

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._util.lookup import Lookup, count_keys
+from .._util.hashing import Lookup, count_keys
 
 State = TypeVar("State", bound=Any)
 
@@ -34,7 +34,8 @@ class Vocabulary:
 
     def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int) -> np.ndarray:
         """Lists up to `most` more keys, most frequent first. Returns the rows that have stood for them so far."""
-        lookup, (keys, _) = self.lookup(name), count_keys(batches)
+        lookup = self.lookup(name)
+        keys, _ = count_keys(batches)
         keys = keys[lookup(keys) < lookup.spare][: max(0, most)]
         self.arrays[name] = np.concatenate([lookup.keys, keys])
         return lookup(keys)

@@ -88,11 +88,15 @@ class CharPinyinEmbedding(nn.Module):
         self.register_buffer("sounds", torch.zeros(characters, dtype=torch.int64))
         self.register_buffer("frequencies", torch.zeros(characters, dtype=torch.int64))
         self.width = width + pinyin_width if combine == "features" else width
-        self.combine, self.char_dropout, self.homophone_noise = combine, char_dropout, homophone_noise
+        self.combine = combine
+        self.char_dropout = char_dropout
+        self.homophone_noise = homophone_noise
 
     def forward(self, ids: np.ndarray, segments: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         """`ids` [characters, 2] holds each character's row and its syllable's."""
-        characters, syllables, sources = ids[:, 0], ids[:, 1], np.arange(len(ids))
+        characters = ids[:, 0]
+        syllables = ids[:, 1]
+        sources = np.arange(len(ids))
         if mode.dropout:
             characters = self._mistype(characters, _chosen(len(ids), self.homophone_noise, mode))
             characters[_chosen(len(ids), self.char_dropout, mode)] = UNKNOWN
@@ -108,16 +112,20 @@ class CharPinyinEmbedding(nn.Module):
         if self.combine == "sequence":
             used, syllable_rows = distinct(syllables)
             order = np.argsort(np.tile(segments.owners, 2), kind="stable")
-            rows, sources = np.concatenate([rows, syllable_rows + len(vectors)])[order], order % len(ids)
+            rows = np.concatenate([rows, syllable_rows + len(vectors)])[order]
+            sources = order % len(ids)
             vectors = torch.cat([vectors, self.syllables(used, mode)])
             segments = Segments(2 * segments.lengths)
         return Sequences(mode.drop(vectors), rows, segments), sources
 
     def _mistype(self, characters: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Redraw the chosen characters from those that sound the same, by frequency."""
-        sounds, frequencies = self.sounds.cpu().numpy(), self.frequencies.cpu().numpy()
-        order, masses = np.argsort(sounds.astype(np.int16), kind="stable"), np.bincount(sounds, frequencies)
-        cumulative, floors = frequencies[order].cumsum(), masses.cumsum() - masses
+        sounds = self.sounds.cpu().numpy()
+        frequencies = self.frequencies.cpu().numpy()
+        order = np.argsort(sounds.astype(np.int16), kind="stable")
+        masses = np.bincount(sounds, frequencies)
+        cumulative = frequencies[order].cumsum()
+        floors = masses.cumsum() - masses
         places = np.flatnonzero(chosen & (sounds[characters] > 0))
         groups = sounds[characters[places]]
         draws = floors[groups] + torch.rand(len(places)).numpy() * masses[groups]

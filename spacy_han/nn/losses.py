@@ -24,7 +24,8 @@ def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor, exclusive: b
 
 def squared_hinge(logits: Tensor, targets: Tensor, weights: Tensor, exclusive: bool) -> Tensor:
     """Half the squared distance from each margin to its target. Going past a target of +1 or -1 is free."""
-    margins, wanted = logits / LOGITS_PER_MARGIN, target_margins(targets, exclusive)
+    margins = logits / LOGITS_PER_MARGIN
+    wanted = target_margins(targets, exclusive)
     overshoots = (wanted.abs() == 1) & (margins * wanted > 1)
     return 0.5 * (weights * ~overshoots * (margins - wanted).square()).sum()
 

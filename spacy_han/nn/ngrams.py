@@ -4,7 +4,6 @@ It is a support vector machine for each label, trained to margins of +1 and -1.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +32,8 @@ class NGramModel(nn.Module):
         return LOGITS_PER_MARGIN * sum(sums, self.bias)
 
     def _sum(self, rows: np.ndarray, documents: Segments, values: Tensor, mode: Mode) -> Tensor:
-        weight, flat = self.table.weight.detach(), rows.ravel()
+        weight = self.table.weight.detach()
+        flat = rows.ravel()
         if mode.dropout:
             values = Mode(dropout=self.dropout).drop(values)
         if weight.is_cpu and not torch.is_grad_enabled():
@@ -43,19 +43,22 @@ class NGramModel(nn.Module):
         if mode.learn:
             used, flat = distinct(flat)
             weight = self.table(used, mode)
-        index, offsets = (to_device(flat, weight.device), to_device(documents.starts * rows.shape[1], weight.device))
+        index = to_device(flat, weight.device)
+        offsets = to_device(documents.starts * rows.shape[1], weight.device)
         return F.embedding_bag(index, weight, offsets, mode="sum", per_sample_weights=values.flatten())
 
 
 @compiled
-def _sum_rows(weight: Any, rows: Any, values: Any, ends: Any) -> Any:
+def _sum_rows(weight: np.ndarray, rows: np.ndarray, values: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """`F.embedding_bag`. It is faster for few labels, and double precision keeps a very long text exact."""
-    sums, total = np.empty((len(ends), weight.shape[1]), np.float32), np.empty(weight.shape[1])
+    sums = np.empty((len(ends), weight.shape[1]), np.float32)
+    total = np.empty(weight.shape[1])
     for document in range(len(ends)):
         total[:] = 0
         for i in range(ends[document - 1] if document else 0, ends[document]):
             prefetch(weight, rows[min(i + 32, len(rows) - 1)] * len(total))
-            value, row = np.float64(values[i]), np.uint64(rows[i])
+            value = np.float64(values[i])
+            row = np.uint64(rows[i])
             for label in range(len(total)):
                 total[label] += value * weight[row, label]
         sums[document] = total

@@ -31,7 +31,8 @@ class MeanPooling(nn.Module):
     """The paper's HN-AVE."""
 
     def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
-        keys, queries = states.new_zeros(len(states), 1), states.new_zeros(len(segments), 1)
+        keys = states.new_zeros(len(states), 1)
+        queries = states.new_zeros(len(segments), 1)
         return attend(keys, queries, states, segments, squash=False)
 
 

@@ -69,8 +69,9 @@ class BiRNN(nn.Module):
         """Returns [T, 2 * hidden]."""
         kernels = recurrence_kernels(inputs.vectors, self.hidden, lstm=isinstance(self.ahead, nn.LSTM))
         if kernels is None:
-            cells, vectors = (self.ahead, self.back), inputs.dense()
-            layout = reference.faster_layout(cells, vectors, inputs.segments) if vectors.is_cuda else reference.packed
+            cells = (self.ahead, self.back)
+            vectors = inputs.dense()
+            layout = reference.choose_layout(inputs.segments) if vectors.is_cuda else reference.packed
             return layout(cells, vectors, inputs.segments)
         gates_in, rows, w_hh, bias = self._operands(inputs, mode)
         if torch.is_grad_enabled():
@@ -102,7 +103,9 @@ class BiRNN(nn.Module):
         return torch.stack([mode.weight(getattr(cell, f"{name}_l0")) for cell in (self.ahead, self.back)])
 
     def _bias(self, mode: Mode) -> Tensor:
-        b_ih, b_hh, split = self._both("bias_ih", mode), self._both("bias_hh", mode), 2 * self.hidden
+        b_ih = self._both("bias_ih", mode)
+        b_hh = self._both("bias_hh", mode)
+        split = 2 * self.hidden
         if isinstance(self.ahead, nn.LSTM):
             return b_ih + b_hh
         return torch.cat([(b_ih + b_hh)[:, :split], b_ih[:, split:], b_hh[:, split:]], 1)
@@ -124,7 +127,8 @@ class BiRNN(nn.Module):
     def _project_tables(self, tables: Sequence[Tensor], mode: Mode) -> list[Tensor]:
         """Reused until a table or W_ih changes."""
         sources = [*tables, *(cell.get_parameter("weight_ih_l0").detach() for cell in (self.ahead, self.back))]
-        state, cached = [(source.data_ptr(), source._version) for source in sources], self._cached
+        state = [(source.data_ptr(), source._version) for source in sources]
+        cached = self._cached
         if cached is None or cached[0] != state:
             # Holding the sources keeps any other tensor from taking their addresses.
             cached = self._cached = state, sources, self._project_each(tables, mode)

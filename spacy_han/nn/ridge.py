@@ -24,11 +24,13 @@ class KernelRidge:
     """The first `centres` of `vectors` are the centres. A target of NaN is unknown."""
 
     def __init__(self, vectors: Tensor, centres: int, targets: Tensor) -> None:
-        self.vectors, self.centres = vectors, vectors[:centres].double()
+        self.vectors = vectors
+        self.centres = vectors[:centres].double()
         inner = kernel(self.centres, self.centres)
         values, basis = torch.linalg.eigh(inner)
         kept = values > 1e-6  # Copies of a text add no direction.
-        self.spectrum, self.projection = values[kept], basis[:, kept] * values[kept].rsqrt()
+        self.spectrum = values[kept]
+        self.projection = basis[:, kept] * values[kept].rsqrt()
         if len(vectors) > centres:  # Turn the features so that F'F is diagonal, as it already is otherwise.
             gram: Tensor = sum(features.T @ features for features in self._features())  # type: ignore[assignment]
             self.spectrum, turn = torch.linalg.eigh(gram)
@@ -61,7 +63,8 @@ class KernelRidge:
         features = self.features[: len(groups)]
         if len(groups) > len(self.centres):
             features = kernel(self.vectors[: len(groups)].double(), self.centres) @ self.projection
-        shrunk, targets = features / (self.spectrum + penalty), self.targets[: len(groups)]
+        shrunk = features / (self.spectrum + penalty)
+        targets = self.targets[: len(groups)]
         residuals = targets - shrunk @ self.moments
         left_out = residuals / (1 - (shrunk * features).sum(1, keepdim=True))
         for group in np.flatnonzero(np.bincount(groups) > 1):

@@ -41,7 +41,9 @@ class FrozenEncoder(nn.Module):
     def __init__(self, transformer: Any, pooling: str, unpooled: int) -> None:
         """The first `unpooled` pieces of a window stay out of its mean."""
         super().__init__()
-        self.transformer, self.pooling, self.unpooled = transformer.eval().requires_grad_(False), pooling, unpooled
+        self.transformer = transformer.eval().requires_grad_(False)
+        self.pooling = pooling
+        self.unpooled = unpooled
         self.upper = max(1, transformer.config.num_hidden_layers // 2)
         self.shape = self.upper + 1, transformer.config.hidden_size
         # Half precision halves the file. Rounding now means that saving changes no score.
@@ -56,7 +58,8 @@ class FrozenEncoder(nn.Module):
         device = self.transformer.device
         sums = torch.zeros(len(documents), *self.shape, device=device)
         totals = np.bincount(documents.owners, windows.lengths, len(documents))
-        shares, order = (windows.lengths / totals[documents.owners]).astype(np.float32), windows.longest_first
+        shares = (windows.lengths / totals[documents.owners]).astype(np.float32)
+        order = windows.longest_first
         while len(order):
             steps = np.arange(windows.lengths[order[0]])
             group, order = np.split(order, [max(1, _PIECES_AT_ONCE.get(device.type, 1536) // len(steps))])
@@ -76,7 +79,8 @@ class FrozenEncoder(nn.Module):
 
     def _encode(self, ids: Tensor, mask: Any, weights: Tensor) -> Tensor:
         output = self.transformer(input_ids=ids, attention_mask=mask, output_hidden_states=True)
-        lengths, last = (weights > _ABSENT).cumsum(1).argmax(1), output.last_hidden_state
+        lengths = (weights > _ABSENT).cumsum(1).argmax(1)
+        last = output.last_hidden_state
         weights = F.pad(weights[:, self.unpooled :], (self.unpooled, 0))
         weights = weights / weights.sum(1, keepdim=True)
         with torch.autocast("cpu", enabled=False):

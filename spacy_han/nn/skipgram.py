@@ -23,7 +23,8 @@ _NOISE_TABLE = 1 << 22
 class SkipGram:
     def __init__(self, counts: np.ndarray, width: int, *, window: int, thinning: float, seed: int) -> None:
         """`counts` are the words' frequencies. Those above a share of `thinning` are often skipped."""
-        self.window, self.rng = window, np.random.default_rng(seed)
+        self.window = window
+        self.rng = np.random.default_rng(seed)
         self.vectors = self.rng.uniform(-1 / width, 1 / width, (len(counts), width)).astype(np.float32)
         self._outputs = np.zeros_like(self.vectors)
         ratios = counts / (thinning * counts.sum())
@@ -73,10 +74,13 @@ class GensimSkipGram:
 
 
 @compiled
-def _learn(vectors: Any, outputs: Any, targets: Any, windows: Any, rates: Any) -> None:
+def _learn(vectors: np.ndarray, outputs: Any, targets: np.ndarray, windows: np.ndarray, rates: np.ndarray) -> None:
     """`targets` [words, 6] has each word, and then its negative samples."""
-    width, words = vectors.shape[1], targets[:, 0]
-    errors, truths, steps = np.zeros(LANES, np.float32), np.zeros(LANES, np.float32), np.zeros(LANES, np.float32)
+    width = vectors.shape[1]
+    words = targets[:, 0]
+    errors = np.zeros(LANES, np.float32)
+    truths = np.zeros(LANES, np.float32)
+    steps = np.zeros(LANES, np.float32)
     truths[0] = 1
     for i in range(len(words)):
         if words[i] == BOUNDARY:
@@ -103,10 +107,18 @@ def _dots(vectors: Any, own: int, outputs: Any, rows: Any, dots: Any) -> None:
     for j in range(0, width, LANES):
         n = width - j
         x = load(vectors, own + j, n)
-        a, b = fma(x, load(outputs, rows[0] + j, n), a), fma(x, load(outputs, rows[1] + j, n), b)
-        c, d = fma(x, load(outputs, rows[2] + j, n), c), fma(x, load(outputs, rows[3] + j, n), d)
-        e, f = fma(x, load(outputs, rows[4] + j, n), e), fma(x, load(outputs, rows[5] + j, n), f)
-    dots[0], dots[1], dots[2], dots[3], dots[4], dots[5] = total(a), total(b), total(c), total(d), total(e), total(f)
+        a = fma(x, load(outputs, rows[0] + j, n), a)
+        b = fma(x, load(outputs, rows[1] + j, n), b)
+        c = fma(x, load(outputs, rows[2] + j, n), c)
+        d = fma(x, load(outputs, rows[3] + j, n), d)
+        e = fma(x, load(outputs, rows[4] + j, n), e)
+        f = fma(x, load(outputs, rows[5] + j, n), f)
+    dots[0] = total(a)
+    dots[1] = total(b)
+    dots[2] = total(c)
+    dots[3] = total(d)
+    dots[4] = total(e)
+    dots[5] = total(f)
 
 
 @numba.njit(forceinline=True)
@@ -116,7 +128,8 @@ def _step(vectors: Any, own: int, outputs: Any, rows: Any, errors: Any) -> None:
         n = width - j
         x = moved = load(vectors, own + j, n)
         for k in range(1 + _NEGATIVES):
-            error, output = repeat(errors, k), load(outputs, rows[k] + j, n)
+            error = repeat(errors, k)
+            output = load(outputs, rows[k] + j, n)
             moved = fma(error, output, moved)
             store(outputs, rows[k] + j, n, fma(error, x, output))
         store(vectors, own + j, n, moved)

@@ -5,8 +5,6 @@ The loss is `losses.squared_hinge`, and the penalty pulls toward the starting we
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import scipy
 
@@ -24,7 +22,8 @@ def fit_svm(
 
     `costs` is C for each document and label, and 0 where a label is unknown.
     """
-    rng, duals = np.random.default_rng(0), np.zeros_like(margins)
+    rng = np.random.default_rng(0)
+    duals = np.zeros_like(margins)
     for _ in range(_MAX_EPOCHS):
         order = rng.permutation(len(margins))
         if (
@@ -36,27 +35,41 @@ def fit_svm(
 
 @compiled
 def _epoch(
-    order: Any, ends: Any, rows: Any, values: Any, margins: Any, costs: Any, duals: Any, weights: Any, bias: Any
+    order: np.ndarray,
+    ends: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+    margins: np.ndarray,
+    costs: np.ndarray,
+    duals: np.ndarray,
+    weights: np.ndarray,
+    bias: np.ndarray,
 ) -> float:
     """Solves each document's dual variables in turn. Returns the largest change in a margin."""
-    labels, largest = len(bias), 0.0
+    labels = len(bias)
+    largest = 0.0
     found = np.empty(labels, np.float32)
     for i in order:
-        found[:], length = bias, _BIAS_FEATURE**2
+        found[:] = bias
+        length = _BIAS_FEATURE**2
         for k in range(ends[i], ends[i + 1]):
-            value, row = values[k], weights[rows[k]]
+            value = values[k]
+            row = weights[rows[k]]
             length += value * value
             for label in range(labels):
                 found[label] += value * row[label]
         for label in range(labels):
             if costs[i, label] == 0:
                 continue
-            slack, wanted, old = 0.5 / costs[i, label], margins[i, label], duals[i, label]
+            slack = 0.5 / costs[i, label]
+            wanted = margins[i, label]
+            old = duals[i, label]
             dual = old + (wanted - found[label] - slack * old) / (length + slack)
             if abs(wanted) == 1 and dual * wanted < 0:  # Going past a full margin is free.
                 dual = 0.0
             if dual != old:
-                duals[i, label], step = dual, np.float32(dual - old)
+                duals[i, label] = dual
+                step = np.float32(dual - old)
                 largest = max(largest, float(abs(step) * length))
                 bias[label] += step * _BIAS_FEATURE**2
                 for k in range(ends[i], ends[i + 1]):

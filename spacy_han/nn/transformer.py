@@ -25,7 +25,8 @@ class TransformerEmbedding(nn.Module):
 
         The encoder's own dropout stays off, because switching it would change state that threads share.
         """
-        device, tune = self.encoder.device, mode.learn and self.learn_rate_scale > 0
+        device = self.encoder.device
+        tune = mode.learn and self.learn_rate_scale > 0
         sums = torch.zeros(tokens + 1, self.width, device=device)  # The last row takes the special pieces.
         owners = np.where(owners < 0, tokens, owners)
         for first in range(0, len(windows), self.windows_at_once):
@@ -34,7 +35,8 @@ class TransformerEmbedding(nn.Module):
             mask = steps < windows.lengths[group, None]
             places = np.where(mask, windows.starts[group, None] + steps, 0)
             padded = np.where(mask, pieces[places], self.encoder.config.pad_token_id or 0)
-            ids, seen = to_device(padded, device), to_device(mask.astype(np.int64), device)
+            ids = to_device(padded, device)
+            seen = to_device(mask.astype(np.int64), device)
             with torch.set_grad_enabled(tune):
                 # Recomputing a group in the backward pass keeps only one group's activations in memory.
                 states = checkpoint(self._encode, ids, seen, use_reentrant=False) if tune else self._encode(ids, seen)

@@ -10,14 +10,15 @@ from ..decisions.held_out import Prediction
 from ..model.protocols import Attention, Batch
 from ..text.feature_cache import get_cache
 from ..text.own_tokens import OwnTokens
-from .attention import store_attention
 from .components import Component
-from .decisions import store_decision
+from .extensions import store_attention, store_decision
 
 
 def annotate_decisions(component: Component, docs: Sequence[Doc], prediction: Prediction) -> np.ndarray:
     """Leave each Doc's confidence and decision on it, and return the scores."""
-    calibration, space, key = component.classifier.calibration, component.space, component.shim.settings.attention_key
+    calibration = component.classifier.calibration
+    space = component.space
+    key = component.shim.settings.attention_key
     found = calibration.decide(space, prediction)
     if component.pipe is not None and (key is not None or calibration.abstention):
         for doc, sure, own in zip(docs, found.confidence.tolist(), space.to_decisions(found.chosen, found.decided)):
@@ -28,12 +29,15 @@ def annotate_decisions(component: Component, docs: Sequence[Doc], prediction: Pr
     return found.scores
 
 
-def annotate_attention(component: Component, batch: Batch, attention: Attention) -> list[np.ndarray]:
+def annotate_attention(component: Component, batch: Batch, attention: Attention | None) -> list[np.ndarray]:
     """Leave attention on the Docs, and return each one's token weights. Nothing stored refers to a device."""
-    settings, tokens = component.shim.settings, component.classifier.tokens_of(batch)
-    (weights, doc_tokens), (lengths, documents) = tokens.to_doc_tokens(attention.by_token()), attention.sentence_lengths
-    if isinstance(tokens, OwnTokens):
-        lengths, documents = settings.network.split(tokens.doc_tokens)
+    assert attention is not None
+    settings = component.shim.settings
+    tokens = component.classifier.tokens_of(batch)
+    weights, doc_tokens = tokens.to_doc_tokens(attention.by_token())
+    lengths, documents = attention.sentence_lengths
+    if isinstance(tokens, OwnTokens) and tokens.doc_tokens is not None:
+        lengths, documents = attention.split(tokens.doc_tokens)
     if (key := settings.attention_key) is not None:
         spans = Segments(lengths)
         sentences = np.add.reduceat(weights, spans.starts)

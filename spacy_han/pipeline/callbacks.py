@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from spacy.language import Language
@@ -14,9 +14,9 @@ from spacy.vectors import Vectors
 
 from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ..errors import HanError
-from ..model.corpus_stats import CorpusStats
+from ..model.protocols import CorpusStats
 from .components import Component, classifiers, set_requirements, thinc_models
-from .reader import Corpus, holds_any, sample_docs, survey
+from .reader import AnyCorpus, DocBinCorpus, LabelledDoc, find_groups, holds_any, sample_docs, survey
 from .schedule import choose_batch_size, count_batches, fit_steps
 
 # Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
@@ -61,7 +61,7 @@ class CorpusReader:
     min_steps: int
     small_corpus: int
 
-    def __call__(self, doc: Any) -> Any:
+    def __call__(self, doc: Doc) -> Doc:
         return doc
 
     def initialize(self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language) -> None:
@@ -69,17 +69,15 @@ class CorpusReader:
         config = nlp.config.interpolate()
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
         if _is_training_corpus(nlp, corpus, get_examples):
-            read_corpus(nlp, corpus, self.epochs, self.min_steps, self.small_corpus)
+            show_corpus(nlp, corpus, self.epochs, self.min_steps, self.small_corpus)
 
 
-def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, small_corpus: int) -> None:
+def show_corpus(nlp: Language, corpus: AnyCorpus, epochs: float, min_steps: int, small_corpus: int) -> None:
     """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule."""
     config = nlp.config.interpolate()
     labels, lengths = survey(nlp, corpus)
     if not lengths:
         raise HanError("The training corpus has no document with any text. Check paths.train.")
-    if isinstance(corpus, Corpus):
-        nlp.meta["reading"] = next(corpus.entries(nlp, None)).reading
     small = len(lengths) <= small_corpus and sum(lengths) <= _COUNTED_TOKENS
     for component in classifiers(nlp):
         given = config["initialize"]["components"].get(component.name, {}).get("labels")
@@ -94,7 +92,7 @@ def read_corpus(nlp: Language, corpus: Any, epochs: float, min_steps: int, small
     training.update(fit_steps(config["training"], batches, epochs, min_steps))
 
 
-def _is_training_corpus(nlp: Language, corpus: Any, get_examples: Callable[[], Iterable[Example]]) -> bool:
+def _is_training_corpus(nlp: Language, corpus: AnyCorpus, get_examples: Callable[[], Iterable[Example]]) -> bool:
     """A trained pipeline's config still names its corpus, when someone initialises it with other examples."""
     if getattr(corpus, "path", True) is None:
         return False
@@ -107,17 +105,23 @@ def _is_training_corpus(nlp: Language, corpus: Any, get_examples: Callable[[], I
         return False
 
 
-def counted_docs(nlp: Language, corpus: Any) -> Iterator[tuple[Doc, dict[str, float]]]:
+def counted_docs(nlp: Language, corpus: AnyCorpus) -> Iterator[LabelledDoc]:
     """The documents of `CorpusStats`, in its order."""
     return sample_docs(nlp, corpus, _COUNTED_TOKENS)
 
 
-def count_corpus(nlp: Language, corpus: Any, component: Component, small: bool) -> CorpusStats:
-    batches, targets, space = [], [], component.space
-    for batch in minibatch(counted_docs(nlp, corpus), 256):
-        batches.append(component.shim.settings.token_type.of([doc for doc, _ in batch]))
-        targets.append(space.targets(cats for _, cats in batch))
-    return CorpusStats(batches, np.concatenate(targets), space, small, nlp.meta.get("reading"))
+def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: bool) -> CorpusStats:
+    batches = []
+    targets = []
+    groups = []
+    for rows in minibatch(counted_docs(nlp, corpus), 256):
+        batches.append(component.shim.settings.token_type.of([row.doc for row in rows]))
+        targets.append(component.space.targets(row.cats for row in rows))
+        groups += [row.group for row in rows]
+    schema = next(corpus.entries(nlp, None)).schema if isinstance(corpus, DocBinCorpus) else None
+    return CorpusStats(
+        batches, np.concatenate(targets), component.space, partial(find_groups, groups, lambda: batches), small, schema
+    )
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

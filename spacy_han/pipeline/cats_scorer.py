@@ -20,7 +20,8 @@ def create_scorer_v1() -> Callable[..., dict[str, Any]]:
 
 
 def score_cats(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
-    examples, labels = list(examples), settings["labels"]
+    examples = list(examples)
+    labels = settings["labels"]
     exclusive = "positive_label" in settings  # Only `textcat` has that setting.
     scores = Scorer.score_cats(map(_with_hard_labels, examples), "cats", multi_label=not exclusive, **settings)
     scored = [example for example in examples if len(example.predicted)]

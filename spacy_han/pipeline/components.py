@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from inspect import currentframe
 from typing import Any, NamedTuple
 
 from spacy.language import Language
@@ -46,7 +45,7 @@ class Component(NamedTuple):
     def needs_only_tokens(self, before: Iterable[str]) -> bool:
         """Whether its scores are the same without the components `before` it, and it has no thinc layer."""
         settings = self.shim.settings
-        return settings.token_type.from_text or not (settings.network.needs_docs or set(before) - {"han_sentencizer"})
+        return settings.token_type.from_text or not (settings.needs_docs or set(before) - {"han_sentencizer"})
 
 
 def thinc_models(nlp: Language) -> dict[str, Model]:
@@ -82,17 +81,6 @@ def find_classifier(nlp: Language, name: str | None = None) -> Component:
 def get_shim(model: Any) -> ClassifierShim | None:
     """The shim of one of our classifiers, or None for anything else."""
     return next((shim for shim in getattr(model, "shims", []) if isinstance(shim, ClassifierShim)), None)
-
-
-def calling_component(model: Any) -> Component:
-    """spaCy tells a model neither its labels nor its pipe's name, so the pipe is found among the callers."""
-    frame, shim = currentframe(), model.shims[0]
-    while frame:
-        pipe = frame.f_locals.get("self") if frame.f_code.co_name == "predict" else None
-        if pipe is not None and getattr(pipe, "model", None) is model:
-            return Component(pipe.name, pipe, shim)
-        frame = frame.f_back
-    return Component("", None, shim)
 
 
 def set_requirements(nlp: Language) -> None:

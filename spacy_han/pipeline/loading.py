@@ -6,15 +6,15 @@ from pathlib import Path
 import spacy
 from spacy.language import Language
 
-from .._util.corrupt_files import naming_damage
+from .._util.files import naming_damage
 from ..errors import HanError
 from .devices import use_gpu
 
-Model = Language | str | os.PathLike
+ModelSource = Language | str | os.PathLike
 """A pipeline, its folder, or its installed name."""
 
 
-def load_pipeline(model: Model, gpu_id: int = -1) -> Language:
+def load_pipeline(model: ModelSource, gpu_id: int = -1) -> Language:
     if isinstance(model, Language):
         if gpu_id >= 0:
             raise HanError("A loaded pipeline stays on its device. With `gpu_id=`, give its folder or its name.")
@@ -26,11 +26,7 @@ def load_pipeline(model: Model, gpu_id: int = -1) -> Language:
     if not (path / "meta.json").exists() and not spacy.util.is_package(str(model)):
         hint = f" Try {path / 'model-best'}." if (path / "model-best").exists() else ""
         raise HanError(f"{model} is neither a pipeline's folder nor an installed pipeline.{hint}")
-    is_folder = (path / "meta.json").exists()
+    if not (path / "meta.json").exists():
+        return spacy.load(str(model))
     with naming_damage(path, "Copy or train the model again."):
-        try:
-            return spacy.load(path if is_folder else str(model))
-        except HanError as error:
-            raise HanError(f"{model}: {error}") from error
-        except (ValueError, OSError, EOFError) as error:
-            raise HanError(f"{model} cannot be loaded. If it is damaged, copy or train it again. {error}") from error
+        return spacy.load(path)

@@ -1,11 +1,11 @@
 """The training reader. Unlike `spacy.Corpus.v1` it keeps given tokens, sentences and soft labels, and streams."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from spacy.attrs import ORTH
@@ -17,7 +17,12 @@ from ..errors import HanError
 from ..io.docbins import GIVEN, Entry, docbin_files, read_entries
 from ..io.records import make_doc
 from ..io.tables import given_tokens, locate, too_long
+from ..text.near_copies import near_copies
 from ..text.tokenizer import tokenizer_name
+from ..text.tokens import Tokens
+from .stock_pipe import SoftLabel
+
+AnyCorpus = Callable[[Language], Iterable[Example]]
 
 # Shuffling holds about this many tokens, or one file if that is larger.
 _SHUFFLED_TOKENS = 4_000_000
@@ -25,16 +30,12 @@ _SHUFFLED_TOKENS = 4_000_000
 _LABELS_PER_TOKEN = 6
 
 
-class SoftLabel(float):
-    """A target between 0 and 1. The stock pipes compute the right gradient for one, but first refuse any value
-    that does not equal 0 or 1. So this compares as the nearer of those."""
-
-    __slots__ = ()
-
-    def __eq__(self, other: object) -> bool:
-        return other == (self > 0.501)
-
-    __hash__ = None  # type: ignore[assignment]
+class LabelledDoc(NamedTuple):
+    doc: Doc
+    """What the model reads."""
+    cats: dict[str, float]
+    group: int | None = None
+    """From its DocBin, if that has groups."""
 
 
 class Survey(NamedTuple):
@@ -42,9 +43,12 @@ class Survey(NamedTuple):
     lengths: list[int]
 
 
-class Corpus:
+class DocBinCorpus:
     def __init__(self, path: Path | None, shuffle: bool = False, limit: int = 0, part: str | None = None) -> None:
-        self.path, self.shuffle, self.limit, self.part = path, shuffle, limit, part
+        self.path = path
+        self.shuffle = shuffle
+        self.limit = limit
+        self.part = part
         self._examples: tuple[Language, str, list[Example]] | None = None
         self._only_file: tuple[Language, list[Entry]] | None = None
 
@@ -62,7 +66,8 @@ class Corpus:
             kept = self._examples[2]
             yield from random.sample(kept, len(kept)) if self.shuffle else kept
             return
-        kept, keep = [], self.limit or len(self.files) == 1
+        kept = []
+        keep = self.limit or len(self.files) == 1
         for entry in self.entries(nlp, random.getrandbits(32) if self.shuffle else None):
             example = make_example(nlp, entry, tokenizer)
             if keep := keep and (self.limit or not entry.has_many_labels):
@@ -70,11 +75,10 @@ class Corpus:
             yield example
         self._examples = (nlp, tokenizer, kept) if keep else None
 
-    def inputs(self, nlp: Language, seed: int | None) -> Iterator[tuple[Doc, dict[str, float]]]:
-        """The Docs that the model reads, and their true cats."""
+    def inputs(self, nlp: Language, seed: int | None) -> Iterator[LabelledDoc]:
         tokenizer = tokenizer_name(nlp)
         for entry in self.entries(nlp, seed):
-            yield _make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats
+            yield LabelledDoc(_make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats, entry.group)
 
     def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
         """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
@@ -102,12 +106,13 @@ class Corpus:
         return entries
 
 
-class Subset(Corpus):
+class Subset(DocBinCorpus):
     """Some entries of a corpus, in memory."""
 
     def __init__(self, entries: list[Entry]) -> None:
         super().__init__(None)
-        self.files, self._entries = [Path()], entries
+        self.files = [Path()]
+        self._entries = entries
 
     def _read(self, nlp: Language, file: Path) -> list[Entry]:
         return self._entries
@@ -116,7 +121,8 @@ class Subset(Corpus):
 def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
     """The stored tokens where they are right, or else those of the pipeline's own tokenizer."""
     if entry.tokenizer not in (GIVEN, tokenizer):
-        text, tokens = doc.text, given_tokens(doc)
+        text = doc.text
+        tokens = given_tokens(doc)
         if tokens is None and len(text) > nlp.max_length:
             raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
         doc = make_doc(nlp, text, tokens)
@@ -138,10 +144,10 @@ def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = 
     return Example(doc, reference)
 
 
-def survey(nlp: Language, corpus: Any) -> Survey:
+def survey(nlp: Language, corpus: AnyCorpus) -> Survey:
     """Every label and every document's length, from any reader. Ours builds no Doc for it."""
     documents: Iterable[tuple[int, dict[str, float]]]
-    if isinstance(corpus, Corpus):
+    if isinstance(corpus, DocBinCorpus):
         documents = ((len(entry), entry.cats) for entry in corpus.entries(nlp, None))
     else:
         documents = ((len(example), example.reference.cats) for example in corpus(nlp))
@@ -153,36 +159,44 @@ def survey(nlp: Language, corpus: Any) -> Survey:
     return Survey(list(labels), lengths)
 
 
-def holds_any(nlp: Language, corpus: Any, docs: Iterable[Doc]) -> bool:
+def holds_any(nlp: Language, corpus: AnyCorpus, docs: Iterable[Doc]) -> bool:
     """Whether any of these reference Docs is in the corpus, with the same cats."""
 
     def key(orths: np.ndarray, cats: dict[str, float]) -> tuple:
         return orths.tobytes(), *((label, float(value)) for label, value in cats.items())
 
     wanted = {key(doc.to_array(ORTH), doc.cats) for doc in docs}
-    if isinstance(corpus, Corpus):
+    if isinstance(corpus, DocBinCorpus):
         return any(key(entry.orths, entry.cats) in wanted for entry in corpus.entries(nlp, None))
     return any(key(eg.reference.to_array(ORTH), eg.reference.cats) in wanted for eg in corpus(nlp))
 
 
-def sample_docs(nlp: Language, corpus: Any, tokens: int) -> Iterator[tuple[Doc, dict[str, float]]]:
-    """Input Docs and their true cats from any reader, up to about `tokens` tokens. Ours draws them at random."""
-    if isinstance(corpus, Corpus):
-        pairs = corpus.inputs(nlp, seed=0)
+def sample_docs(nlp: Language, corpus: AnyCorpus, tokens: int) -> Iterator[LabelledDoc]:
+    """From any reader, up to about `tokens` tokens. Ours draws them at random."""
+    if isinstance(corpus, DocBinCorpus):
+        rows = corpus.inputs(nlp, seed=0)
     else:
-        pairs = ((example.predicted, example.reference.cats) for example in corpus(nlp) if len(example))
-    for doc, cats in pairs:
-        yield doc, cats
-        tokens -= max(len(doc), len(cats) // _LABELS_PER_TOKEN)
+        rows = (LabelledDoc(example.predicted, example.reference.cats) for example in corpus(nlp) if len(example))
+    for row in rows:
+        yield row
+        tokens -= max(len(row.doc), len(row.cats) // _LABELS_PER_TOKEN)
         if tokens <= 0:
             return
 
 
-def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0) -> Corpus:
+def find_groups(stored: Sequence[int | None], batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
+    """[documents] The first document of each one's group: the `stored` one, or else that of its near-copies."""
+    if None in stored:
+        return near_copies(batches)
+    _, firsts, groups = np.unique(np.array(stored), return_index=True, return_inverse=True)
+    return firsts[groups]
+
+
+def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0) -> DocBinCorpus:
     """Reads DocBins for training.
 
     path: A DocBin, or a folder of them.
     shuffle: Whether each pass has a new random order.
     limit: The most documents in a pass, or 0 for all.
     """
-    return Corpus(path, shuffle, limit)
+    return DocBinCorpus(path, shuffle, limit)

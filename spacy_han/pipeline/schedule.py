@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ..errors import HanError
 
-Item = TypeVar("Item", bound=Sized)
+Document = TypeVar("Document", bound=Sized)
 
 _MAX_EPOCHS = 40
 _EVALUATIONS = 12
@@ -18,14 +18,15 @@ class Batcher:
     size: int | None
     max_tokens: int
 
-    def __call__(self, items: Iterable[Item]) -> Iterator[list[Item]]:
+    def __call__(self, items: Iterable[Document]) -> Iterator[list[Document]]:
         """Up to `size` documents and `max_tokens` tokens. A longer document is a batch of its own."""
-        batch: list[Item] = []
+        batch: list[Document] = []
         tokens = 0
         for item in items:
             if batch and (len(batch) >= (self.size or 64) or tokens + len(item) > self.max_tokens):
                 yield batch
-                batch, tokens = [], 0
+                batch = []
+                tokens = 0
             batch.append(item)
             tokens += len(item)
         if batch:

@@ -1,17 +1,19 @@
 """The thinc shim that owns a classifier's PyTorch module."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from thinc.api import Optimizer, Shim
+from spacy.tokens import Doc
+from spacy.vocab import Vocab
+from thinc.api import Model, Optimizer, Shim
 
 from ..errors import HanError
 from ..model import saving
 from ..model.classifier import Classifier, ClassifierSettings
-from ..model.corpus_stats import CorpusStats
+from ..model.protocols import CorpusStats, Setup
 from . import updates
 from .devices import current_device
 
@@ -25,7 +27,16 @@ class ClassifierShim(Shim):
         """From `spacy-han.ReadCorpus.v1`, until initialisation takes it. spaCy itself shows a model only 10 Docs."""
 
     def set_module(self, module: Classifier) -> None:
+        self.settings = module.settings
         self._model = module.to(self.device)
+
+    def setup(
+        self, vocab: Vocab, corpus: CorpusStats | None, sample: Sequence[Doc] = (), layers: Sequence[Model] = ()
+    ) -> Setup:
+        own = self.settings
+        return Setup(
+            vocab, own.exclusive_classes, own.class_weights, corpus, sample, layers, self.device, own.token_type
+        )
 
     @property
     def initialized(self) -> bool:
@@ -42,7 +53,8 @@ class ClassifierShim(Shim):
 
     def finish_update(self, optimizer: Optimizer) -> None:
         with self.module.running(tokens=sys.maxsize):  # The step's size does not depend on the batch.
-            (updates.step if isinstance(optimizer, Optimizer) else updates.hand_over)(self.module, optimizer, self.id)
+            update = updates.step if isinstance(optimizer, Optimizer) else updates.pass_gradients
+            update(self.module, optimizer, self.id)
 
     @contextmanager
     def use_params(self, params: dict[Any, Any]) -> Iterator[None]:

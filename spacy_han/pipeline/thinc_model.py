@@ -1,7 +1,7 @@
 """The thinc `Model` that the textcat pipes run."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -10,25 +10,24 @@ from thinc.api import Model, NumpyOps, to_numpy
 from thinc.util import convert_recursive, is_xp_array
 
 from ..decisions.held_out import Prediction
-from ..errors import HanError
-from ..model.batching import groups
-from ..model.classifier import Classifier, ClassifierSettings, Outputs
-from ..model.protocols import Batch, PartSettings, Setup
+from ..errors import DamagedFile, HanError
+from ..model.batching import split_docs
+from ..model.classifier import BranchOutputs, Classifier, ClassifierSettings
+from ..model.protocols import Batch, PartSettings
 from ..model.saving import DAMAGED
 from ..nn.losses import probabilities
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
 from .annotation import annotate_attention, annotate_decisions
-from .attention import register_extensions
-from .components import calling_component
+from .components import Component
+from .extensions import register_extensions
 from .shim import ClassifierShim
+from .stock_pipe import SCORE_MARGIN, calling_pipe, check_exclusive, recover_targets
 
 NON_FINITE = (
     "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
     "keep training.optimizer.grad_clip on, and check any vectors for huge values."
 )
-# Training scores stay this far from 0 and 1, so that a gradient of exactly 0 means an unknown label.
-_SCORE_MARGIN = 1e-6
 
 
 class ClassifierModel(Model):
@@ -42,7 +41,7 @@ class ClassifierModel(Model):
         except HanError:
             raise
         except ValueError as error:
-            raise HanError(f"{DAMAGED} If its config was edited, restore that. ({error})") from error
+            raise DamagedFile(f"{DAMAGED} If its config was edited, restore that. ({error})") from error
 
 
 def make_block(settings: PartSettings) -> Model:
@@ -50,7 +49,7 @@ def make_block(settings: PartSettings) -> Model:
     return Model("han_block", _refuse, attrs={"settings": settings})
 
 
-def _refuse(model: Model, docs: Any, is_train: bool) -> Any:
+def _refuse(model: Model, docs: Sequence[Doc], is_train: bool) -> NoReturn:
     raise HanError("spacy-han's branches and embeddings work only inside HAN or BiLSTMAttention.")
 
 
@@ -74,34 +73,18 @@ def _classifier(model: Any) -> Classifier:
     return model.shims[0].module
 
 
-def _init(model: Model, X: Sequence[Doc] | None = None, Y: Any = None) -> None:
+def _init(model: Model, X: Sequence[Doc] | None = None, Y: np.ndarray | None = None) -> None:
     shim: Any = model.shims[0]
-    corpus, shim.corpus, exclusive = shim.corpus, None, shim.settings.exclusive_classes
+    corpus = shim.corpus
+    shim.corpus = None
+    exclusive = shim.settings.exclusive_classes
     if not X or Y is None or not Y.shape[1]:
         raise HanError("The classifier needs sample Docs and at least one label. Use nlp.initialize(get_examples).")
     if exclusive:
         targets = to_numpy(Y)
-        _check_exclusive(targets[targets.any(1)])  # `nlp.initialize()` makes up an example with no label.
-    setup = Setup(
-        X[0].vocab,
-        exclusive,
-        shim.settings.class_weights,
-        corpus,
-        X,
-        model.layers,
-        shim.device,
-        shim.settings.token_type,
-    )
-    shim.set_module(shim.settings.create(setup, Y.shape[1]))
+        check_exclusive(targets[targets.any(1)])  # `nlp.initialize()` makes up an example with no label.
+    shim.set_module(shim.settings.create(shim.setup(X[0].vocab, corpus, X, model.layers), Y.shape[1]))
     model.set_dim("nO", Y.shape[1], force=True)
-
-
-def _check_exclusive(targets: np.ndarray) -> None:
-    if (np.abs(targets.sum(1) - 1) > 1e-3).any():
-        raise HanError(
-            "The model has exclusive_classes = true, but an example's labels do not add up to 1. "
-            "For multi-label data, use the textcat_multilabel pipe with exclusive_classes = false."
-        )
 
 
 def _resize_output(model: Model, labels: int) -> Model:
@@ -112,24 +95,26 @@ def _resize_output(model: Model, labels: int) -> Model:
     return model
 
 
-def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
-    classifier, tokens = _classifier(model), sum(map(len, docs))
+def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndarray, Callable]:
+    classifier = _classifier(model)
+    tokens = sum(map(len, docs))
     with classifier.running(tokens):
         scores, backward = _score(model, docs, is_train)
 
-    def backprop(d_scores: Any) -> list[Doc]:
+    def backprop(d_scores: np.ndarray) -> list[Doc]:
         with classifier.running(tokens):
             return backward(d_scores)
 
     return scores, backprop
 
 
-def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Callable]:
+def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndarray, Callable]:
     classifier = _classifier(model)
     scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
     if not is_train or not filled:
-        component = calling_component(model)
+        pipe = calling_pipe(model)
+        component = Component(pipe.name if pipe else "", pipe, model.shims[0])  # type: ignore[arg-type]
         for group, batch, outputs in _predict_groups(model, docs, solved=True):
             scores[group] = annotate_decisions(component, batch.docs, outputs.prediction)
             annotate_attention(component, batch, outputs.attention)
@@ -140,16 +125,16 @@ def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Call
     dropout = classifier.settings.dropout
     mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():
-        batch, inputs = classifier.embed(docs, model.layers, mode, solved=False)
-        logits = classifier(inputs, mode).logits
+        batch = classifier.read_docs(docs, model.layers, classifier.unsolved)
+        logits = classifier(classifier.embed(batch, mode), mode).logits
     if not logits.isfinite().all():
         raise HanError(NON_FINITE)
     mixed = classifier.mixed(logits.detach())
-    scores[filled] = probabilities(mixed, classifier.exclusive).clamp(_SCORE_MARGIN, 1 - _SCORE_MARGIN).cpu().numpy()
+    scores[filled] = probabilities(mixed, classifier.exclusive).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN).cpu().numpy()
 
     @torch.enable_grad()
-    def backprop(d_scores: Any) -> list[Doc]:
-        arrays = _recover_targets(scores[filled], to_numpy(d_scores)[filled], classifier.exclusive)
+    def backprop(d_scores: np.ndarray) -> list[Doc]:
+        arrays = recover_targets(scores[filled], to_numpy(d_scores)[filled], classifier.exclusive)
         classifier.loss(logits, *(to_device(array, logits.device) for array in arrays)).backward()
         for pass_on in batch.after_backward:
             pass_on()
@@ -158,24 +143,17 @@ def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[Any, Call
     return scores.copy(), backprop
 
 
-def _recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The stock pipe hands back only `scores - targets`, with 0 for an unknown label. Also returns what is known."""
-    targets = (scores - d_scores).clip(0, 1)
-    if exclusive:
-        _check_exclusive(targets)
-    return targets, ((d_scores != 0) | exclusive).astype(np.float32)
-
-
-@torch.no_grad()
-def _predict_groups(model: Model, docs: Sequence[Doc], solved: bool) -> Iterator[tuple[list[int], Batch, Outputs]]:
+def _predict_groups(
+    model: Model, docs: Sequence[Doc], solved: bool
+) -> Iterator[tuple[list[int], Batch, BranchOutputs]]:
     classifier = _classifier(model)
-    for group in groups(docs, classifier.device):
-        batch, inputs = classifier.embed([docs[i] for i in group], model.layers, Mode(), solved=solved)
-        yield group, batch, classifier(inputs, Mode())
+    branches = classifier.branches if solved else classifier.unsolved
+    for group in split_docs(docs, classifier.device):
+        batch = classifier.read_docs([docs[i] for i in group], model.layers, branches)
+        yield group, batch, classifier.predict(batch)
 
 
 def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> Prediction:
-    """Of the non-empty Docs."""
+    """Of the non-empty Docs. Without `solved`, the branches that were solved get logits of 0."""
     with _classifier(model).running(sum(map(len, docs))):
-        found = [outputs.prediction for *_, outputs in _predict_groups(model, docs, solved)]
-    return Prediction(*map(np.concatenate, zip(*found)))
+        return Prediction.join([outputs.prediction for *_, outputs in _predict_groups(model, docs, solved)])

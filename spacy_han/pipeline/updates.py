@@ -46,7 +46,7 @@ def step(module: nn.Module, optimizer: Optimizer, owner: int) -> None:
 
 
 @torch.no_grad()
-def hand_over(module: nn.Module, collect: Callable[..., Any], owner: int) -> None:
+def pass_gradients(module: nn.Module, collect: Callable[..., Any], owner: int) -> None:
     """`nlp.rehearse` passes a function that collects weights and gradients. thinc then updates those in place."""
     for name, parameter, _, scale in _parameters(module):
         if parameter.grad is not None and scale:
@@ -77,7 +77,8 @@ def _parameters(
 def _state(store: dict[Key, Any], key: Key, like: Tensor) -> Tensor:
     """Zeros at first, and for any new label or word."""
     if key not in store or store[key].shape != like.shape:
-        old, store[key] = store.get(key), like.new_zeros(like.shape)
+        old = store.get(key)
+        store[key] = like.new_zeros(like.shape)
         if old is not None and all(before <= now for before, now in zip(old.shape, like.shape)):
             store[key][tuple(map(slice, old.shape))] = old
     return store[key]
@@ -86,7 +87,8 @@ def _state(store: dict[Key, Any], key: Key, like: Tensor) -> Tensor:
 def _adagrad_rows(table: Table, optimizer: Optimizer, key: Key) -> None:
     assert table.weight.grad is not None
     gradient = table.weight.grad.coalesce()
-    rows, values = gradient.indices()[0], gradient.values()
+    rows = gradient.indices()[0]
+    values = gradient.values()
     squares = _state(optimizer.mom2, key, table.weight[:, 0]).index_add_(0, rows, values.square().sum(1))
     rates = (squares[rows] + table.damping).rsqrt_().mul_(-optimizer.learn_rate * table.learn_rate_scale)
     table.weight.index_add_(0, rows, values.mul_(rates[:, None]))

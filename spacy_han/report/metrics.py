@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._util.files import write_json
 from ..decisions.calibration import Decisions
 from ..decisions.confidence import Abstention, precision_curve
 from ..errors import HanError
+from ..io.outputs import Outputs
 from ..labels.space import LabelSpace
 from ..labels.spelling import as_numbers, list_labels
 
@@ -21,24 +21,29 @@ _MOST_LABELS_TO_INDENT = 100
 def wilson_interval(right: int, total: int) -> list[float]:
     """95%. Unlike the normal approximation, it holds for few documents and near 0 or 1."""
     z = 1.959964
-    centre, half = right + z**2 / 2, z * (right * (total - right) / total + z**2 / 4) ** 0.5
+    centre = right + z**2 / 2
+    half = z * (right * (total - right) / total + z**2 / 4) ** 0.5
     return [max(0.0, (centre - half) / (total + z**2)), min(1.0, (centre + half) / (total + z**2))]
 
 
 def all_metrics(space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None) -> dict[str, Any]:
     """A row that is out of scope counts only where it is decided, and one that names a parent only at its levels."""
-    is_exact, is_outside, can_judge = space.are_exact(truths), space.are_outside(truths), ~space.are_parents(truths)
+    is_exact = space.are_exact(truths)
+    is_out_of_scope = space.are_out_of_scope(truths)
+    can_judge = ~space.are_parents(truths)
     if not is_exact.any():
         raise HanError("Every row is out of scope, or names only a parent. Add rows that have the model's labels.")
     right = space.are_right(np.where(found.decided[:, None], found.chosen, space.predict(found.scores)), truths)
     metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact])
     metrics |= abstention_metrics(found.confidence[can_judge], right[can_judge], stored)
     if space.parents:
-        metrics["levels"] = _levels(space, Decisions(*(array[~is_outside] for array in found)), truths[~is_outside])
-    if is_outside.any():
-        refused = [float(1 - found.decided[rows].mean()) for rows in (is_outside, ~is_outside)]
+        metrics["levels"] = _levels(
+            space, Decisions(*(array[~is_out_of_scope] for array in found)), truths[~is_out_of_scope]
+        )
+    if is_out_of_scope.any():
+        refused = [float(1 - found.decided[rows].mean()) for rows in (is_out_of_scope, ~is_out_of_scope)]
         metrics["out_of_scope"] = {
-            "documents": int(is_outside.sum()),
+            "documents": int(is_out_of_scope.sum()),
             "refused": refused[0],
             "refused_in_scope": refused[1],
         }
@@ -61,7 +66,8 @@ def _levels(space: LabelSpace, found: Decisions, truths: np.ndarray) -> list[dic
 
 def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row, the missed label and the label wrongly chosen, of each such pair."""
-    missed, wrong = ~chosen & (truths == 1), chosen & (truths == 0)
+    missed = ~chosen & (truths == 1)
+    wrong = chosen & (truths == 0)
     rows, true = np.nonzero(missed)
     pairs, taken = np.nonzero(wrong[rows])
     return rows[pairs], true[pairs], taken
@@ -69,10 +75,15 @@ def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, n
 
 def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -> dict[str, Any]:
     """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing."""
-    labels, exclusive, known, true = list(space.names), space.exclusive, ~np.isnan(truths), truths == 1
+    labels = list(space.names)
+    exclusive = space.exclusive
+    known = ~np.isnan(truths)
+    true = truths == 1
     chosen = space.predict(scores) & known
     right = space.are_right(chosen, truths)
-    hits, calls, support = (chosen & true).sum(0), chosen.sum(0), true.sum(0)
+    hits = (chosen & true).sum(0)
+    calls = chosen.sum(0)
+    support = true.sum(0)
     f1 = 2 * hits / np.maximum(1, calls + support)
     in_play = calls + support > 0
     metrics: dict[str, Any] = {
@@ -101,7 +112,8 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
     metrics["confused_pairs"] = [[labels[i], labels[j], pairs[i, j]] for i, j in ranked]
     if not exclusive:
         return metrics | _calibration(np.where(chosen, scores, 1 - scores)[known], (chosen == true)[known])
-    actual, predicted = true.argmax(1), chosen.argmax(1)
+    actual = true.argmax(1)
+    predicted = chosen.argmax(1)
     matrix = np.bincount(actual * len(labels) + predicted, minlength=len(labels) ** 2).reshape(len(labels), -1)
     metrics["confusion"] = {"labels": labels, "matrix": matrix.tolist()}
     if numbers := as_numbers(labels):
@@ -110,9 +122,9 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
     return metrics | _calibration(scores[chosen], right)
 
 
-def write_metrics(path: Path, metrics: dict[str, Any]) -> None:
+def write_metrics(outputs: Outputs, path: Path, metrics: dict[str, Any]) -> None:
     """Indenting gives each cell of the confusion matrix a line, which for 5,000 labels takes gigabytes."""
-    write_json(path, metrics, indent=2 if len(metrics["labels"]) <= _MOST_LABELS_TO_INDENT else None)
+    outputs.write_json(path, metrics, indent=2 if len(metrics["labels"]) <= _MOST_LABELS_TO_INDENT else None)
 
 
 def _calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
@@ -149,11 +161,13 @@ def abstention_metrics(confidence: np.ndarray, right: np.ndarray, stored: Absten
 
 def paired_difference(right: np.ndarray, other_right: np.ndarray) -> dict[str, Any]:
     """The gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval."""
-    gained, lost = int((right & ~other_right).sum()), int((~right & other_right).sum())
+    gained = int((right & ~other_right).sum())
+    lost = int((~right & other_right).sum())
     total = len(right) + 2
     centre = (gained - lost) / total
     half = 1.959964 * ((gained + lost + 1) - (gained - lost) ** 2 / total) ** 0.5 / total
-    low, high = max(-1.0, centre - half), min(1.0, centre + half)
+    low = max(-1.0, centre - half)
+    high = min(1.0, centre + half)
     verdict = "better" if low > 0 else "worse" if high < 0 else "noise"
     return {
         "accuracy": float(other_right.mean()),

@@ -13,13 +13,17 @@ def top_phrases(doc: Doc, scores: np.ndarray, most: int = 3) -> list[str]:
     words = np.array(
         [not (token.is_space or token.is_punct or token.text.startswith("<")) for token in doc], dtype=bool
     )
-    left, phrases = np.where(words, scores, 0.0), dict[str, str]()
-    floor, longest = _SHOWN_FROM * np.abs(left).max(initial=0), _LONGEST * (2 if doc.lang_ == "zh" else 1)
+    left = np.where(words, scores, 0.0)
+    phrases = dict[str, str]()
+    floor = _SHOWN_FROM * np.abs(left).max(initial=0)
+    longest = _LONGEST * (2 if doc.lang_ == "zh" else 1)
     while len(phrases) < most and left.max(initial=0) > floor:
         start = int(left.argmax())
-        end, needed = start + 1, _JOINS_FROM * left[start]
+        end = start + 1
+        needed = _JOINS_FROM * left[start]
         while end - start < longest:
-            before, after = left[start - 1] if start else 0, left[end] if end < len(left) else 0
+            before = left[start - 1] if start else 0
+            after = left[end] if end < len(left) else 0
             if max(before, after) < needed:
                 break
             start, end = (start - 1, end) if before > after else (start, end + 1)

@@ -7,13 +7,15 @@ from wasabi import table
 
 from ..errors import printable
 from ..labels.spelling import list_labels
-from .heatmap import View, signed_shades, summary_of, word_shades
 from .metrics import describe_difference, describe_gaps
+from .pages import View, signed_shades, summary_of, word_shades
 
 _WIDEST_MATRIX, _BRIEFLY = 15, 4
 _LABELS_LISTED = 20
 # Backgrounds from xterm's 256 colours, weak to strong.
-_BLUES, _ORANGES, _REDS = (195, 153, 117, 75), (230, 223, 215, 208), (224, 217, 210, 203)
+_BLUES = (195, 153, 117, 75)
+_ORANGES = (230, 223, 215, 208)
+_REDS = (224, 217, 210, 203)
 
 
 def format_table(header: list[str], rows: list[list[Any]]) -> str:
@@ -148,7 +150,8 @@ def format_explanation(view: View, *, colour: bool, attention: bool = False) -> 
     shades = word_shades(view) if attention else signed_shades(scores)
     weights = [view.attention[span.start : span.end].sum() for span in view.sentences]
     for span, weight in zip(view.sentences, weights):
-        gutter, words = f"{weight:9.1%}", [printable(token.text) for token in span]
+        gutter = f"{weight:9.1%}"
+        words = [printable(token.text) for token in span]
         if colour:
             gutter = _paint(gutter, float(weight / max(weights)), _REDS)
             words = [_paint(word, float(shades[token.i]), _BLUES) for word, token in zip(words, span)]

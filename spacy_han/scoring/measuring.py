@@ -41,23 +41,29 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
     """With `other`, that pipeline's scores for the same labels are measured in place of the scorer's."""
     total, space = _survey(scorer, records)
     space = replace(space, rules=space.rules._replace(metric=None)) if other else space
-    labels, found = space.names, Decisions.none(total, len(space))
-    scores, truths, predicted, done = found.scores, np.zeros_like(found.scores), list[str](), 0
+    labels = space.names
+    found = Decisions.none(total, len(space))
+    scores = found.scores
+    truths = np.zeros_like(found.scores)
+    predicted = list[str]()
+    done = 0
     worst: list[tuple[float, int, Record]] = []
     confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
     with progress_bar("Evaluating", "docs", total=total) as bar:
         for batch in in_batches(records):
-            rows, scored = slice(done, done + len(batch)), (other or scorer).score(texts_of(batch))
+            rows = slice(done, done + len(batch))
+            scored = (other or scorer).score(texts_of(batch))
             found.put(rows, scored._replace(labels=list(map(scorer.spell, scored.labels))).over(labels))
             true = truths[rows] = space.to_hard_labels(space.targets(scorer.targets(one, labels) for one in batch))
-            chosen, is_exact = space.predict(scores[rows]), space.are_exact(true)
+            chosen = space.predict(scores[rows])
+            is_exact = space.are_exact(true)
             predicted += [sys.intern(", ".join(compress(labels, own))) for own in chosen.tolist()]
             for i, j, k in zip(*(places.tolist() for places in confusions_of(chosen, true * is_exact[:, None]))):
                 examples = confusions[labels[j], labels[k]]
                 examples += [batch[i]] * (len(examples) < _EXAMPLES_PER_PAIR)
             errors = np.where(chosen & (true <= 0), scores[rows], 0)
             errors += 0 if space.exclusive else np.where(~chosen & (true == 1), 1 - scores[rows], 0)
-            sureness = errors.max(1) * (found.decided[rows] | ~space.are_outside(true))  # A refusal can be right.
+            sureness = errors.max(1) * (found.decided[rows] | ~space.are_out_of_scope(true))  # A refusal can be right.
             new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(sureness).tolist()]
             worst = heapq.nlargest(_MISTAKES_SHOWN, worst + new)
             done += len(batch)
@@ -68,7 +74,8 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
         )
     metrics = all_metrics(space, found, truths, None if other else scorer.classifier.calibration.abstention)
     metrics["unseen_labels"] = [label for label in labels if label not in scorer.labels]
-    right, mistakes = space.are_right(space.predict(scores), truths), [record for *_, record in worst]
+    right = space.are_right(space.predict(scores), truths)
+    mistakes = [record for *_, record in worst]
     return Measured(
         metrics,
         right,
@@ -82,7 +89,9 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
 
 def _survey(scorer: Scorer, records: Data) -> tuple[int, LabelSpace]:
     """A first pass finds any bad row, and the labels that the model lacks."""
-    total, names, space = 0, set[str](), scorer.space
+    total = 0
+    names = set[str]()
+    space = scorer.space
     for record in records:
         truth = scorer.truth(record)
         if space.exclusive and len(truth) != 1:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -14,20 +15,22 @@ import numpy as np
 from spacy.pipeline import TextCategorizer
 from spacy.tokens import Doc
 
+from .. import migrations
 from ..decisions.calibration import Decisions
 from ..decisions.held_out import Prediction
 from ..errors import HanError
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Record, make_doc
+from ..io.schema import Schema
 from ..io.tables import GivenTokens
 from ..labels.space import LabelSpace
-from ..labels.spelling import as_numbers, merge_labels, true_labels
-from ..model.batching import groups_by_size
-from ..model.classifier import ReadingState
+from ..labels.spelling import merge_labels, true_labels
+from ..model.batching import split_by_size
+from ..model.protocols import Branch
 from ..pipeline.components import classifiers, find_classifier
-from ..pipeline.decisions import get_confidence, get_decision
-from ..pipeline.loading import Model, load_pipeline
+from ..pipeline.extensions import get_confidence, get_decision
+from ..pipeline.loading import ModelSource, load_pipeline
 from ..text.own_tokens import OwnTokens
 
 Text = tuple[str, GivenTokens | None]
@@ -54,7 +57,8 @@ class Scored(NamedTuple):
 
     def over(self, labels: Sequence[str]) -> Decisions:
         """With these labels as the columns, and 0 where there is no score."""
-        own, found = {label: i for i, label in enumerate(self.labels)}, self.decisions
+        own = {label: i for i, label in enumerate(self.labels)}
+        found = self.decisions
         columns = [own.get(label, -1) for label in labels]
         scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (found.scores, found.chosen))
         return found._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
@@ -69,8 +73,9 @@ def _score(doc: Doc, label: str) -> float:
 class AnyScorer:
     """For any pipeline that sets `doc.cats`. `component` keeps that pipe's labels only."""
 
-    def __init__(self, model: Model, component: str | None = None, gpu_id: int = -1) -> None:
-        self.model, self.nlp = model, load_pipeline(model, gpu_id)
+    def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
+        self.model = model
+        self.nlp = load_pipeline(model, gpu_id)
         self._only = None
         if component is not None:
             if component not in self.nlp.pipe_names:
@@ -79,19 +84,18 @@ class AnyScorer:
                 )
             self._only = getattr(self.nlp.get_pipe(component), "labels", None)
 
-    def read(self, data: Any, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = "") -> Data:
-        return Data(data, self.with_model_schema(options), labelled=labelled, part=part, role=role)
-
-    def with_model_schema(self, options: ReadOptions) -> ReadOptions:
-        """With the options that the model was trained with, wherever they fit."""
-        return replace(options, **self._expectations()).remembering(self.reading)
-
-    def _expectations(self) -> dict[str, Any]:
-        return {}
-
     @property
-    def reading(self) -> dict[str, Any]:
-        return {"text_column": self.nlp.meta.get("text_columns")} | self.nlp.meta.get("reading", {})
+    def schema(self) -> Schema | None:
+        """That of the model's training data."""
+        return None
+
+    def read(
+        self, data: object, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
+    ) -> Data:
+        return Data(data, self.for_task(options), self.schema, labelled=labelled, part=part, role=role)
+
+    def for_task(self, options: ReadOptions) -> ReadOptions:
+        return options
 
     def docs(self, records: Sequence[Record]) -> list[Doc]:
         return [make_doc(self.nlp, record.text, record.row.tokens) for record in records]
@@ -118,7 +122,7 @@ class AnyScorer:
 class Scorer(AnyScorer):
     """For a pipeline with one of our classifiers."""
 
-    def __init__(self, model: Model, component: str | None = None, gpu_id: int = -1) -> None:
+    def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
         super().__init__(model, None, gpu_id)
         self.component = find_classifier(self.nlp, component)
         self.classifier = self.component.classifier  # An untrained model raises here, before any data is read.
@@ -126,23 +130,26 @@ class Scorer(AnyScorer):
         later = self.nlp.pipe_names[self.nlp.pipe_names.index(self.component.name) + 1 :]
         is_final = all(isinstance(self.nlp.get_pipe(name), TextCategorizer) for name in later)  # Others may change it.
         self.reads_text = is_final and self.classifier.settings.token_type.from_text
-        self._only, self._known = self.labels, set(self.labels)
-        self._spellings = {self.space.rules.path(label): label for label in self.labels}
+        self._only = self.labels
+        self._known = set(self.labels)
+
+    @cached_property
+    def _spellings(self) -> dict[tuple[str, ...], str]:
+        return {self.space.rules.path(label): label for label in self.labels}
 
     @property
     def space(self) -> LabelSpace:
         return self.component.space
 
     @property
-    def reading(self) -> dict[str, Any]:
-        """An older classifier has none of its own. The pipeline's belongs to the first one."""
-        own = self.classifier.vocabulary.get(ReadingState).reading
-        return own if own is not None else super().reading if classifiers(self.nlp)[0] == self.component else {}
+    def schema(self) -> Schema | None:
+        # A pipeline's meta belongs to its first classifier.
+        meta = self.nlp.meta if classifiers(self.nlp)[0] == self.component else {}
+        stored = migrations.schema_of_model(self.classifier.vocabulary.states, meta, self.labels)
+        return Schema(**stored) if stored else None
 
-    def _expectations(self) -> dict[str, Any]:
-        has_codes = "reading" not in self.nlp.meta and as_numbers(self.labels) is not None
-        separator = self.space.rules.level_separator
-        return {"multi_label": not self.exclusive, "class_codes": has_codes, "level_separator": separator}
+    def for_task(self, options: ReadOptions) -> ReadOptions:
+        return replace(options, multi_label=not self.exclusive, level_separator=self.space.rules.level_separator)
 
     def spell(self, label: str) -> str:
         """The model's spelling of a label. One that it lacks keeps the first spelling seen."""
@@ -166,36 +173,48 @@ class Scorer(AnyScorer):
         began = time.perf_counter()
         plain = [text for text, _ in texts]
         found = Decisions.none(len(texts), len(self.labels))
-        calibration = self.classifier.calibration
-        space = self.space
-        branches = list(range(len(self.classifier.branches)))
         rows = np.flatnonzero(list(map(bool, plain)))
-        if fast and calibration.shortcut and len(rows):
-            first = self._run(plain, rows, [branches.pop(calibration.cheap or 0)])
-            alone, sure = calibration.decide_cheaply(space, first)
-            found.put(rows, alone)
-            if len(rows := rows[(unsure := sure < calibration.shortcut.margin)]):
-                both = (own[unsure] + rest for own, rest in zip(first, self._run(plain, rows, branches)))
-                found.put(rows, calibration.decide(space, Prediction(*both)))
-        elif len(rows):
-            found.put(rows, calibration.decide(space, self._run(plain, rows, branches)))
+        calibration = self.classifier.calibration
+        if len(rows):
+            decide = self._decide_cheaply if fast and calibration.shortcut else self._decide
+            found.put(rows, decide([plain[i] for i in rows.tolist()]))
         return Scored(self.labels, found, [], time.perf_counter() - began)
 
-    def _run(self, texts: list[str], rows: np.ndarray, branches: list[int]) -> Prediction:
-        chosen = [texts[i] for i in rows.tolist()]
-        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text in chosen]  # About their tokens.
-        groups = (chosen[group[0] : group[-1] + 1] for group in groups_by_size(sizes, self.classifier.device))
-        parts = [self.classifier.run_some(OwnTokens.of_texts(group), branches) for group in groups]
-        return Prediction(*map(np.concatenate, zip(*parts)))
+    def _decide(self, texts: list[str]) -> Decisions:
+        return self.classifier.calibration.decide(self.space, self._predict(texts, self.classifier.branches))
+
+    def _decide_cheaply(self, texts: list[str]) -> Decisions:
+        """The other branches read only the texts that the cheap one is unsure of."""
+        calibration = self.classifier.calibration
+        assert calibration.shortcut and calibration.cheap is not None
+        others = list(self.classifier.branches)
+        first = self._predict(texts, [others.pop(calibration.cheap)])
+        found, margins = calibration.decide_cheaply(self.space, first)
+        unsure = np.flatnonzero(margins < calibration.shortcut.margin)
+        if len(unsure):
+            rest = self._predict([texts[i] for i in unsure.tolist()], others)
+            found.put(unsure, calibration.decide(self.space, Prediction(*map(np.add, first.rows(unsure), rest))))
+        return found
+
+    def _predict(self, texts: list[str], branches: list[Branch]) -> Prediction:
+        classifier = self.classifier
+        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text in texts]  # About their tokens.
+        parts = []
+        for group in split_by_size(sizes, classifier.device):
+            tokens = OwnTokens.of_texts(texts[group[0] : group[-1] + 1])
+            with classifier.running(len(tokens)):
+                parts.append(classifier.predict(classifier.read_tokens(tokens, branches)).prediction)
+        return Prediction.join(parts)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         if not top_sentences:
             return list(self.nlp.pipe(docs, batch_size=len(docs))), []
-        from ..explanation.results import explain_many  # Plain predictions need not import the pages.
+        from ..explanation.explanations import explain_many
 
         tops = []
         for found in explain_many(self.nlp, docs, component=self.component.name):
-            sentences, order = found.sentences, (-found.sentence_scores).argsort()[:top_sentences]
+            sentences = found.sentences
+            order = (-found.sentence_scores).argsort()[:top_sentences]
             tops.append([sentences[i].text.strip() for i in order])
         return docs, tops
 

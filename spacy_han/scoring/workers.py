@@ -21,7 +21,7 @@ from ..errors import HanError, require_extra
 from ..io.records import Record
 from ..nn.kernels.threads import usable_threads
 from ..pipeline.devices import use_gpu
-from ..pipeline.loading import Model
+from ..pipeline.loading import ModelSource
 from .scorer import AnyScorer, Scored, Text, texts_of
 
 _BATCHES_PER_WORKER = 3
@@ -36,9 +36,7 @@ class Workers:
     scheduler: str | None = None
     gpu_id: int = -1
 
-    def check(self, model: Model) -> None:
-        if self.n_process < 1:
-            raise HanError("`n_process=` must be at least 1.")
+    def check(self, model: ModelSource) -> None:
         if self.n_process > 1 and (self.scheduler or self.gpu_id >= 0):
             raise HanError("`n_process=` is for one machine's CPUs. Leave it out with `scheduler=` or `gpu_id=`.")
         if self.scheduler and isinstance(model, Language):
@@ -81,7 +79,7 @@ class Job:
 
 
 @contextmanager
-def _loadable(model: Model) -> Iterator[str]:
+def _loadable(model: ModelSource) -> Iterator[str]:
     """A name by which another process can load the pipeline."""
     if isinstance(model, Language):
         with TemporaryDirectory() as folder:

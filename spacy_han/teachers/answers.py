@@ -36,7 +36,9 @@ class Answers:
 
     def ask(self, records: Callable[[], Iterable[Record]], title: str) -> None:
         """It stops early if the teacher has never given a usable answer."""
-        total, useless = sum(1 for _ in self.unanswered(records())), Counter[str]()
+        self.store.claim(lambda: (record.text for record in records()), self.teacher.gives)
+        total = sum(1 for _ in self.unanswered(records()))
+        useless = Counter[str]()
         has_answered = bool(self._forms) or any(self._kept(record) for record in records())
         with (
             closing(self.teacher.replies(self.unanswered(records()))) as batches,
@@ -93,6 +95,9 @@ class Answers:
 
     def usable(self, records: Iterable[Record]) -> Iterator[tuple[Record, Labels]]:
         return ((record, cats) for record in records if not isinstance(cats := self.cats(record), str))
+
+    def as_rows(self, records: Iterable[Record]) -> Iterator[tuple[str, Labels]]:
+        return ((record.text, cats) for record, cats in self.usable(records))
 
     def list_unusable(self, records: Iterable[Record], outcome: str) -> None:
         places = defaultdict(list)

@@ -37,11 +37,14 @@ class LanguageModel(Teacher):
     def __init__(self, name: str, base_url: str, descriptions: Mapping[str, str], multi_label: bool) -> None:
         if (parts := urlsplit(base_url)).scheme not in ("http", "https") or not parts.hostname:
             raise HanError("`base_url=` must be the server's whole address, such as http://127.0.0.1:8000/v1.")
-        self.name, self.labels, self.multi_label = name, list(descriptions), multi_label
+        self.name = name
+        self.labels = list(descriptions)
+        self.multi_label = multi_label
         self.address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl().rstrip("/")
         lines = (f"- {label}: {text}" if text else f"- {label}" for label, text in descriptions.items())
         self._instructions = _INSTRUCTIONS.format(labels="\n".join(lines), form=_SEVERAL if multi_label else _ONE)
-        self.identity, self.tokens = digest(name, self.address, self._instructions), Counter[str]()
+        self.identity = digest(name, self.address, self._instructions)
+        self.tokens = Counter[str]()
         self._key = os.environ.get(_KEY, "").strip()
         self._client = openai.OpenAI(
             base_url=base_url,
@@ -65,7 +68,8 @@ class LanguageModel(Teacher):
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
         """One request at a time until the server has replied. After a failure, those under way are still kept."""
         failure: BaseException | None = None
-        waiting, running = iter(records), set[Future]()
+        waiting = iter(records)
+        running = set[Future]()
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             while True:
                 room = 0 if failure else (REQUESTS_AT_ONCE if self._has_replied else 1) - len(running)
@@ -104,7 +108,8 @@ class LanguageModel(Teacher):
             except (openai.OpenAIError, ValueError, AttributeError, LookupError, TypeError) as error:
                 failure = error
                 break
-            self._settings, self._has_replied = [settings], True
+            self._settings = [settings]
+            self._has_replied = True
             answer = read_reply(content, self.labels, self.multi_label, is_cut=choice.finish_reason == "length")
             usage = {name: getattr(completion.usage, f"{name}_tokens", None) or 0 for name in ("prompt", "completion")}
             return Reply(
@@ -114,7 +119,8 @@ class LanguageModel(Teacher):
 
     def _describe(self, error: Exception) -> str:
         """Raises if the next text would fail too."""
-        said, status = self._hidden(str(error))[:200], getattr(error, "status_code", None)
+        said = self._hidden(str(error))[:200]
+        status = getattr(error, "status_code", None)
         if status in (401, 403):
             raise HanError(f"{self.address} refused the key. Set {_KEY} to one that it accepts. ({said})") from None
         if status == 404:

@@ -1,26 +1,28 @@
 """A teacher's kept answers, so that none is paid for twice.
 
-Format 2 is an SQLite table of answers as JSON, by a digest of the teacher and one of the text. It holds no text.
-Format 1 is a folder of JSON files, each with `seconds` and `rows` of `text` and `cats`.
+Format 3 is an SQLite table of answers as JSON, by a digest of the teacher and one of the text. It holds no text.
+A second table lists the teachers' digests that this release would not compute in the same way.
 """
 
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from hashlib import blake2b
-from operator import itemgetter
+from itertools import islice
 from pathlib import Path
 
+from .. import migrations
 from ..errors import HanError
-from .teacher import Answer, PipelineTeacher, Teacher
+from .teacher import Answer, Teacher
 
-FORMAT = 2
+FORMAT = 3
+TRIAL_TEXTS = 50
 FILE_NAME = "teacher-answers.sqlite"
-_TABLE = (
-    "create table if not exists answers (teacher, text, answer, seconds, primary key (teacher, text)) without rowid"
-)
+_TABLES = """
+create table if not exists answers (teacher, text, answer, seconds, primary key (teacher, text)) without rowid;
+create table if not exists unclaimed (teacher primary key)"""
 
 
 class Store:
@@ -37,6 +39,20 @@ class Store:
         rows = [(self._teacher, text_key(text), json.dumps(answer), seconds) for text, answer, seconds in answers]
         with self._database:
             self._database.executemany("insert or replace into answers values (?, ?, ?, ?)", rows)
+
+    def claim(
+        self, texts: Callable[[], Iterable[str]], gives: Callable[[list[tuple[str, Answer]]], bool | None]
+    ) -> None:
+        """Takes over the answers of an unclaimed digest, if the teacher `gives` the same for some of `texts`."""
+        for (earlier,) in self._database.execute("select teacher from unclaimed").fetchall():
+            other = Store(self._database, earlier)
+            kept = ((text, found[0]) for text in texts() if (found := other.get(text)))
+            trial = list(islice(kept, TRIAL_TEXTS))
+            if earlier == self._teacher or trial and gives(trial):
+                with self._database:
+                    query = "update or ignore answers set teacher = ? where teacher = ?"
+                    self._database.execute(query, (self._teacher, earlier))
+                    self._database.execute("delete from unclaimed where teacher = ?", (earlier,))
 
     def forget(self, *, only_unusable: bool = False) -> None:
         with self._database:
@@ -57,9 +73,12 @@ def open_store(beside: Path | None, teacher: Teacher, *, resume: bool) -> Iterat
         path = str((folder if os.access(folder, os.W_OK) else beside) / FILE_NAME)
     try:
         with closing(sqlite3.connect(path, timeout=60)) as database:
-            if database.execute("pragma user_version").fetchone()[0] > FORMAT:
+            (version,) = database.execute("pragma user_version").fetchone()
+            if version > FORMAT:
                 raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
-            database.executescript(f"{_TABLE}; pragma user_version = {FORMAT}")
+            database.executescript(_TABLES)
+            migrations.upgrade_answers(version, database)
+            database.execute(f"pragma user_version = {FORMAT}")
             store = Store(database, teacher.identity)
             if not teacher.is_known and not resume:  # Its code or its data may have been mended since.
                 store.forget()
@@ -68,17 +87,3 @@ def open_store(beside: Path | None, teacher: Teacher, *, resume: bool) -> Iterat
         raise HanError(
             f"Cannot keep the teacher's answers in {path}: {error}. If it is damaged, move it away."
         ) from error
-
-
-def import_format_1(folder: Path, teacher: Teacher, store: Store) -> None:
-    """Those files do not say whose answers they are, so a teacher that runs only here is tried on one of the texts."""
-    for file in sorted(folder.glob("*.json")):
-        try:
-            rows, seconds = itemgetter("rows", "seconds")(json.loads(file.read_text("utf-8")))
-        except ValueError as error:
-            raise HanError(f"{file} is cut short or damaged. Delete it, and use `resume=True`.") from error
-        if isinstance(teacher, PipelineTeacher) and teacher.is_known:
-            (now,), kept = teacher.scorer.score([(rows[0]["text"], None)]).cats, rows[0]["cats"]
-            if any(abs(now.get(label, -1) - score) > 1e-3 for label, score in kept.items()):
-                raise HanError(f"{folder} holds another teacher's answers. Start again with `force=True`.")
-        store.put((row["text"], row["cats"], seconds / len(rows)) for row in rows)

@@ -18,6 +18,7 @@ from thinc.api import to_numpy
 from ..errors import HanError
 from ..io.records import Record, in_batches
 from ..labels.spelling import spelling
+from ..pipeline.components import Component, classifiers
 from ..scoring.scorer import AnyScorer
 from ..scoring.workers import Workers
 from ..text.tokenizer import tokenizer_name
@@ -44,6 +45,10 @@ class Teacher(ABC):
     """Whether nothing else decides them. Someone's own code can read anything."""
     size = 0
 
+    def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool | None:
+        """Whether these are its own answers about these texts. None if it cannot be asked for free."""
+        return None
+
     @abstractmethod
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
         """In any order."""
@@ -58,24 +63,44 @@ def digest(*parts: Any) -> bytes:
 
 class PipelineTeacher(Teacher):
     def __init__(self, scorer: AnyScorer, component: str | None, workers: Workers) -> None:
-        self.scorer, self.component, self.workers, nlp = scorer, component, workers, scorer.nlp
-        pipes: list[Any] = [pipe for _, pipe in nlp.pipeline]
-        state = [pipe.to_bytes(exclude=["vocab"]) for pipe in pipes if hasattr(pipe, "to_bytes")]
-        foreign = [pipe for pipe in pipes if type(pipe).__module__.partition(".")[0] not in _OWN_LIBRARIES]
-        self.size, self.is_known = sum(map(len, state)) + nlp.vocab.vectors.data.nbytes, not foreign
-        described = (
-            nlp.config["components"],
-            nlp.pipe_names,
-            component,
-            tokenizer_name(nlp),
-            list(map(_code_of, foreign)),
-        )
-        self.identity = digest(described, to_numpy(nlp.vocab.vectors.data).tobytes(), *state)
+        self.scorer = scorer
+        self.component = component
+        self.workers = workers
+        nlp = scorer.nlp
+        pipes: dict[str, Any] = dict(nlp.pipeline)
+        ours = {one.name: one for one in classifiers(nlp)}
+        stored = {name: pipe.to_bytes(exclude=["vocab"]) for name, pipe in pipes.items() if hasattr(pipe, "to_bytes")}
+        foreign = [pipe for pipe in pipes.values() if type(pipe).__module__.partition(".")[0] not in _OWN_LIBRARIES]
+        self.size = sum(map(len, stored.values())) + nlp.vocab.vectors.data.nbytes
+        self.is_known = not foreign
+        # Our settings, classes and file format change between releases, while a model's numbers do not.
+        configs = {name: block for name, block in nlp.config["components"].items() if name not in ours}
+        states = (_numbers_of(ours[name]) if name in ours else state for name, state in stored.items())
+        tokenizer = nlp.lang if type(nlp.tokenizer).__module__.startswith("spacy_han") else tokenizer_name(nlp)
+        described = configs, nlp.pipe_names, component, tokenizer, list(map(_code_of, foreign))
+        self.identity = digest(described, to_numpy(nlp.vocab.vectors.data).tobytes(), *states)
+
+    def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool | None:
+        if not self.is_known:
+            return None
+        found = self.scorer.score([(text, None) for text, _ in answers]).cats
+        return all(_are_close(kept, own) for (_, kept), own in zip(answers, found))
 
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
         with closing(self.workers.score(self.scorer, self.component, _batches(records))) as scored:
             for batch, found in scored:
                 yield [Reply(one, _checked(cats), found.seconds / len(batch)) for one, cats in zip(batch, found.cats)]
+
+
+def _numbers_of(component: Component) -> bytes:
+    classifier = component.classifier
+    arrays = [tensor.cpu().numpy() for tensor in classifier.state_dict().values()]
+    arrays += [classifier.calibration.mix, classifier.calibration.offsets]
+    return digest(component.labels, *sorted(blake2b(array.tobytes()).digest() for array in arrays))
+
+
+def _are_close(kept: Answer, cats: Mapping[str, float]) -> bool:
+    return isinstance(kept, dict) and all(abs(cats.get(label, -1) - score) <= 1e-4 for label, score in kept.items())
 
 
 class FunctionTeacher(Teacher):
@@ -85,11 +110,14 @@ class FunctionTeacher(Teacher):
 
     def __init__(self, function: Callable[[list[str]], Any], labels: Sequence[str] = ()) -> None:
         """`labels` name a row of scores. Without them, its places do."""
-        self.function, self.labels, self.identity = function, labels, digest(_code_of(function), list(labels))
+        self.function = function
+        self.labels = labels
+        self.identity = digest(_code_of(function), list(labels))
 
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
         for batch in _batches(records):
-            began, given = time.perf_counter(), self.function([record.text for record in batch])
+            began = time.perf_counter()
+            given = self.function([record.text for record in batch])
             answers = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
             if len(answers) != len(batch):
                 raise HanError(
@@ -142,7 +170,8 @@ def _code_of(function: Any) -> list[Any]:
         return sorted(map(repr, code)) if isinstance(code, frozenset) else repr(code)
 
     if isinstance(function, partial):
-        held, own = [*function.args, *function.keywords.values()], _code_of(function.func)
+        held = [*function.args, *function.keywords.values()]
+        own = _code_of(function.func)
     else:
         plain = function if hasattr(function, "__code__") else function.__call__
         attributes = getattr(getattr(plain, "__self__", None), "__dict__", {})

@@ -31,7 +31,8 @@ _LISTED = {
 
 
 def _tables() -> tuple[np.ndarray, np.ndarray]:
-    kinds, to_lower = np.full(BEYOND + 1, SINGLE, np.uint8), np.zeros(BEYOND + 1, np.int16)
+    kinds = np.full(BEYOND + 1, SINGLE, np.uint8)
+    to_lower = np.zeros(BEYOND + 1, np.int16)
     by_category = {"L": LETTER, "N": LETTER, "M": MARK, "Z": SPACE}
     for code in chain(range(0x3001), range(0xA000, 0xA500), range(0xFB00, BEYOND)):
         if (category := ucd_3_2_0.category(chr(code))) == "Cn":  # Later additions to the alphabets' own blocks.

@@ -42,10 +42,8 @@ def get_cache(doc: Doc) -> FeatureCache | None:
 def cached_features(
     docs: Sequence[Doc], key: object, read: Callable[[Sequence[Doc]], list[Features]]
 ) -> list[Features]:
-    """`read(docs)`. A Doc from the training reader keeps its part of that under `key`."""
-    caches: list[Any] = [get_cache(doc) for doc in docs]
-    if any(one is None for one in caches):
-        return read(docs)
+    """`read(docs)`, for Docs that have a cache. Each keeps its part of that under `key`."""
+    caches: list[FeatureCache] = [doc.user_data[_KEY] for doc in docs]
     # An annotating component can change a Doc's sentences from one epoch to the next.
     digests = [blake2b(doc.to_array([ORTH, SENT_START]).tobytes(), digest_size=16).digest() for doc in docs]
     if new := [i for i, one in enumerate(caches) if one.features.get(key, [None])[0] != digests[i]]:

@@ -8,7 +8,7 @@ a signature keeps the earliest (Moulton and Jiang 2018). Texts that share a band
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any
+from hashlib import blake2b
 
 import numpy as np
 import scipy
@@ -21,9 +21,12 @@ from .own_tokens import OwnTokens
 from .tokens import Tokens
 
 _BANDS, _BAND_WIDTH = 32, 3
-_HASHES, _BUCKETS = _BANDS * _BAND_WIDTH, 1 << 22
+_HASHES = _BANDS * _BAND_WIDTH
+_BUCKETS = 1 << 22
 # Templates can chain a large part of a corpus together. Within such a group, the next of these applies.
-_SIMILARITIES, _LARGEST_SHARE, _SMALL_GROUP = (0.6, 0.75, 0.9, 1.0), 0.02, 10
+_SIMILARITIES = (0.6, 0.75, 0.9, 1.0)
+_LARGEST_SHARE = 0.02
+_SMALL_GROUP = 10
 
 
 def near_copy_texts(texts: Callable[[], Iterable[str]]) -> np.ndarray:
@@ -35,7 +38,8 @@ def near_copy_texts(texts: Callable[[], Iterable[str]]) -> np.ndarray:
 
 def near_copies(batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
     """[documents] The index of the first document of each one's group. It reads `batches` twice."""
-    frequencies, total = np.zeros(_BUCKETS, np.float32), 0
+    frequencies = np.zeros(_BUCKETS, np.float32)
+    total = 0
     for tokens in batches():
         _count(*_features(tokens), frequencies)
         total += len(tokens.documents)
@@ -68,11 +72,13 @@ def _exponentials() -> np.ndarray:
 
 def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Only neighbours within a band's bucket, in an order that does not depend on the file's."""
-    by_signature, found = np.lexsort(signatures.T[::-1]), []
+    by_signature = np.lexsort(signatures.T[::-1])
+    found = []
     for band in np.split(signatures, _BANDS, axis=1):
         keys = (band.astype(np.int64) @ (1 << 16 * np.arange(_BAND_WIDTH)))[by_signature]
         order = np.argsort(keys, kind="stable")
-        places, rows = np.flatnonzero(np.diff(keys[order]) == 0), by_signature[order]
+        places = np.flatnonzero(np.diff(keys[order]) == 0)
+        rows = by_signature[order]
         found.append(rows[places] * len(signatures) + rows[places + 1])
     left, right = np.divmod(np.unique(np.concatenate(found)), len(signatures))
     parts = zip(*(np.array_split(side, len(side) // 50_000 + 1) for side in (left, right)))
@@ -80,20 +86,26 @@ def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 @compiled
-def _count(keys: Any, ends: Any, frequencies: Any) -> None:
+def _count(keys: np.ndarray, ends: np.ndarray, frequencies: np.ndarray) -> None:
     for i in range(len(ends)):
         for key in distinct(keys[ends[i - 1] if i else 0 : ends[i]])[0]:
             frequencies[scatter(key) % _BUCKETS] += 1
 
 
 @compiled
-def _earliest(keys: Any, ends: Any, spans: Any, exponentials: Any) -> Any:
+def _earliest(keys: np.ndarray, ends: np.ndarray, spans: np.ndarray, exponentials: np.ndarray) -> np.ndarray:
     times = np.full((len(ends), _HASHES), np.inf, np.float32)
     for i in range(len(ends)):
         own = times[i]
         for key in keys[ends[i - 1] if i else 0 : ends[i]]:
             if key:
-                span, draws = spans[scatter(key) % _BUCKETS], exponentials[scatter(key) >> 11 :]
+                span = spans[scatter(key) % _BUCKETS]
+                draws = exponentials[scatter(key) >> 11 :]
                 for j in range(_HASHES):
                     own[j] = min(own[j], span * draws[j])
     return times
+
+
+def fingerprint(text: str) -> bytes:
+    """Equal for texts that differ only in case or spacing."""
+    return blake2b("".join(text.casefold().split()).encode(), digest_size=10).digest()

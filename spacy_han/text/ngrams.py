@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from .._util.hashing import distinct, scatter
+from .._util.hashing import Lookup, count_keys, distinct, scatter
 from .._util.jit import compiled
-from .._util.lookup import Lookup, count_keys
 from .._util.ragged import Ragged, Segments
 from .characters import read_characters
 from .tokens import Tokens
@@ -25,7 +24,8 @@ _SMOOTHING = 4.0
 _SHARES = np.append(0, (1 + np.log(np.arange(1, 4096))) / np.arange(1, 4096))  # Of 1 + log count.
 LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
 # The hash of own tokens' n-grams is a polynomial, which fits a graph's signed 64 bits at every step.
-HASH_FACTOR, HASH_MASK = 3_635_633, 2**41 - 1
+HASH_FACTOR = 3_635_633
+HASH_MASK = 2**41 - 1
 
 
 class Weighting(NamedTuple):
@@ -45,7 +45,8 @@ def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged
     if unit == "subword":
         return _subword_keys(tokens, np.flatnonzero(wanted))
     if unit == "word":
-        units, owners = tokens.lower, np.arange(len(tokens))
+        units = tokens.lower
+        owners = np.arange(len(tokens))
     else:
         units, owners, syllables = read_characters(tokens, pinyin=unit == "syllable")
         if unit == "syllable":  # A character with no reading stands for itself, under another key than its own.
@@ -75,7 +76,9 @@ class Counted:
     """Each document's distinct n-grams of one unit, and how often it has them."""
 
     def __init__(self, batches: Sequence[Tokens], unit: str, size: int) -> None:
-        self.keys, self._counts, self._distinct = [], [], []
+        self.keys = []
+        self._counts = []
+        self._distinct = []
         for tokens in batches:
             keys, (_, units) = ngram_keys(tokens, unit, size)
             repeats, first = _repeats(keys.ravel().view(np.int64), units.lengths * keys.shape[1])
@@ -98,7 +101,8 @@ def choose_ngrams(counted: Sequence[Counted], most: int) -> np.ndarray:
     if len(keys) < most:  # There is room for the words and pairs that one document alone has.
         keys, frequencies = count_keys(present)
         useful = (frequencies > 1) | (keys % 4 < 3)
-        keys, frequencies = keys[useful], frequencies[useful]
+        keys = keys[useful]
+        frequencies = frequencies[useful]
     return keys[np.argsort(-frequencies * 0.5 ** np.maximum(1, keys % 4), kind="stable")[:most]]
 
 
@@ -146,7 +150,7 @@ def _log_ratio(counts: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _hash(units: Any, counts: Any, size: int, polynomial: bool) -> Any:
+def _hash(units: np.ndarray, counts: np.ndarray, size: int, polynomial: bool) -> np.ndarray:
     """A key's two lowest bits hold the n-gram's length, up to 3."""
     keys = np.zeros((len(units), size), np.uint64)
     end = 0
@@ -165,9 +169,11 @@ def _hash(units: Any, counts: Any, size: int, polynomial: bool) -> Any:
 
 
 @compiled
-def _repeats(keys: Any, counts: Any) -> tuple[Any, Any]:
+def _repeats(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How often each key stands in its own document, and whether this is its first place there."""
-    repeats, first, start = np.empty(len(keys), np.int32), np.empty(len(keys), np.bool_), 0
+    repeats = np.empty(len(keys), np.int32)
+    first = np.empty(len(keys), np.bool_)
+    start = 0
     for count in counts:
         found, indexes = distinct(keys[start : start + count])
         tally = np.zeros(len(found), np.int32)
@@ -181,15 +187,20 @@ def _repeats(keys: Any, counts: Any) -> tuple[Any, Any]:
 
 
 @compiled
-def _weigh(rows: Any, scales: Any, counts: Any) -> Any:
+def _weigh(rows: np.ndarray, scales: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each document's rows are tallied in one small hash table, which stays in the cache."""
-    values, longest = np.empty(len(rows), np.float32), max(counts.max(), 16)
+    values = np.empty(len(rows), np.float32)
+    longest = max(counts.max(), 16)
     owners, tallies = np.empty(8 * longest, np.int32), np.empty(8 * longest, np.int32)
-    slots, start = np.empty(longest, np.int32), 0
+    slots = np.empty(longest, np.int32)
+    start = 0
     for i in range(len(rows)):  # A loop with no branches lets the cache misses overlap.
         values[i] = scales[rows[i]]
     for count in counts:
-        own, shares, mask, squares = rows[start : start + count], values[start : start + count], 15, 1e-12
+        own = rows[start : start + count]
+        shares = values[start : start + count]
+        mask = 15
+        squares = 1e-12
         while mask + 1 < 4 * count:
             mask = 2 * mask + 1
         tallies[: mask + 1] = 0
@@ -197,7 +208,8 @@ def _weigh(rows: Any, scales: Any, counts: Any) -> Any:
             slot = scatter(own[i]) & mask
             while (tallies[slot] > 0) & (owners[slot] != own[i]):
                 slot = (slot + 1) & mask
-            owners[slot], slots[i] = own[i], slot
+            owners[slot] = own[i]
+            slots[i] = slot
             tallies[slot] += 1
         for i in range(count):
             tally = tallies[slots[i]]

@@ -4,7 +4,6 @@ Whitespace is no token, but a text of whitespace alone gets one. `exporting/text
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from spacy.tokens import Doc
@@ -38,9 +37,12 @@ class OwnTokens(Tokens):
 
     def __init__(self, codes: np.ndarray, lengths: np.ndarray, doc_tokens: Tokens | None = None) -> None:
         """`codes` are the texts' code points, end to end."""
-        self.codes, self.doc_tokens, self.shared = codes, doc_tokens, {}
+        self.codes = codes
+        self.doc_tokens = doc_tokens
+        self.shared = {}
         self.lower, self.bounds, self.spaces, self.given_starts, counts = _scan(codes, lengths, KINDS, TO_LOWER)
-        self.documents, self.blank = Segments(counts), np.zeros(len(self.lower), bool)
+        self.documents = Segments(counts)
+        self.blank = np.zeros(len(self.lower), bool)
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> "OwnTokens":
@@ -63,14 +65,15 @@ class OwnTokens(Tokens):
     @classmethod
     def keys_of(cls, words: Sequence[str]) -> list[int | None]:
         found = cls.of_texts([word or " " for word in words])
-        keys, counts = found.lower[found.documents.starts].tolist(), found.documents.lengths.tolist()
+        keys = found.lower[found.documents.starts].tolist()
+        counts = found.documents.lengths.tolist()
         return [key if count == 1 else None for key, count in zip(keys, counts)]
 
-    def texts(self, tokens: Any = slice(None)) -> np.ndarray:
+    def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
         text = decode(self.codes)
         return np.array([text[start:end] for start, end in self.bounds[tokens].tolist()], dtype=object)
 
-    def characters(self, tokens: Any = slice(None), longest: int | None = None) -> Ragged:
+    def characters(self, tokens: np.ndarray | slice = slice(None), longest: int | None = None) -> Ragged:
         """The code points of these tokens."""
         starts, ends = self.bounds[tokens].T
         segments = Segments((ends - starts).clip(max=longest))
@@ -94,7 +97,7 @@ class OwnTokens(Tokens):
 
 
 @compiled
-def _break_length(codes: Any, i: int, end: int) -> int:
+def _break_length(codes: np.ndarray, i: int, end: int) -> int:
     """Of one of `LINE_BREAKS` at `i`, or 0."""
     if i + 3 >= end or codes[i + 1] | 0x20 != 0x62 or codes[i + 2] | 0x20 != 0x72:
         return 0
@@ -104,27 +107,40 @@ def _break_length(codes: Any, i: int, end: int) -> int:
 
 
 @compiled
-def _scan(codes: Any, lengths: Any, kinds: Any, to_lower: Any) -> tuple[Any, Any, Any, Any, Any]:
+def _scan(
+    codes: np.ndarray, lengths: np.ndarray, kinds: np.ndarray, to_lower: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each token's key, its bounds, whether a space follows, 1 if it starts a sentence or else -1; each text's tokens.
 
     A sentence ends at a blank line, or at a stop and up to two closing marks, but not within 6.5 or example.com.
     """
-    keys, bounds = np.empty(len(codes), np.uint64), np.empty((len(codes), 2), np.int64)
+    keys = np.empty(len(codes), np.uint64)
+    bounds = np.empty((len(codes), 2), np.int64)
     spaces, starts = np.empty(len(codes), np.bool_), np.empty(len(codes), np.int8)
-    counts, n, end = np.zeros(len(lengths), np.int64), 0, 0
+    counts = np.zeros(len(lengths), np.int64)
+    n = 0
+    end = 0
     for text in range(len(lengths)):
-        i, end, first = end, end + lengths[text], n
-        breaks, last, since_stop = 2, np.int64(SPACE), 3
+        i = end
+        end = end + lengths[text]
+        first = n
+        breaks = 2
+        last = np.int64(SPACE)
+        since_stop = 3
         while i < end:
             kind = np.int64(kinds[min(codes[i], BEYOND)])
             skipped = _break_length(codes, i, end) if codes[i] == 0x3C else 0
             if skipped:
-                i, breaks = i + skipped, breaks + BREAKS[PARAGRAPH]
+                i = i + skipped
+                breaks = breaks + BREAKS[PARAGRAPH]
                 continue
             if kind < LETTER:
-                i, breaks = i + 1, breaks + BREAKS[kind]
+                i = i + 1
+                breaks = breaks + BREAKS[kind]
                 continue
-            j, before, key = i, kind, 0
+            j = i
+            before = kind
+            key = 0
             while True:
                 key += (codes[j] + to_lower[min(codes[j], BEYOND)] + 1) * FACTORS[min(j - i, len(FACTORS) - 1)]
                 j += 1
@@ -132,25 +148,40 @@ def _scan(codes: Any, lengths: Any, kinds: Any, to_lower: Any) -> tuple[Any, Any
                     break
                 before = np.int64(kinds[min(codes[j], BEYOND)])
             glued = n > first and bounds[n - 1, 1] == i
-            stops, closes = STOP <= kind <= POINT, kind == CLOSER or kind == QUOTE and glued
+            stops = STOP <= kind <= POINT
+            closes = kind == CLOSER or kind == QUOTE and glued
             ended = since_stop < 3 and not (stops or closes or last == POINT and glued and kind == SMALL)
-            keys[n], bounds[n, 0], bounds[n, 1], starts[n] = key, i, j, 2 * (ended or breaks > 1) - 1
+            keys[n] = key
+            bounds[n, 0] = i
+            bounds[n, 1] = j
+            starts[n] = 2 * (ended or breaks > 1) - 1
             spaces[n] = False
             if n > first:
                 spaces[n - 1] = not glued
-            i, n, breaks, last, since_stop = j, n + 1, 0, kind, 0 if stops else since_stop + 1 if closes else 3
+            i = j
+            n = n + 1
+            breaks = 0
+            last = kind
+            since_stop = 0 if stops else since_stop + 1 if closes else 3
         if n == first:
             i = end - lengths[text]
-            keys[n], bounds[n, 0], bounds[n, 1], starts[n], spaces[n] = (codes[i] + 1) * FACTORS[0], i, i + 1, 1, False
+            keys[n] = (codes[i] + 1) * FACTORS[0]
+            bounds[n, 0] = i
+            bounds[n, 1] = i + 1
+            starts[n] = 1
+            spaces[n] = False
             n += 1
         counts[text] = n - first
     return keys[:n].copy(), bounds[:n].copy(), spaces[:n].copy(), starts[:n].copy(), counts
 
 
 @compiled
-def _spell(words: Any, word_ends: Any, indexes: Any, spaces: Any) -> tuple[Any, Any]:
+def _spell(
+    words: np.ndarray, word_ends: np.ndarray, indexes: np.ndarray, spaces: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The code points of the tokens, which are `indexes` into `words`, and where each ends, after its space."""
-    ends, total = np.empty(len(indexes), np.int64), 0
+    ends = np.empty(len(indexes), np.int64)
+    total = 0
     for i, index in enumerate(indexes):
         total += word_ends[index] - (word_ends[index - 1] if index else 0) + spaces[i]
         ends[i] = total
@@ -163,8 +194,9 @@ def _spell(words: Any, word_ends: Any, indexes: Any, spaces: Any) -> tuple[Any, 
 
 
 @compiled
-def _share(values: Any, bounds: Any, ends: Any) -> Any:
-    shares, j = np.zeros(len(ends)), 0
+def _share(values: np.ndarray, bounds: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    shares = np.zeros(len(ends))
+    j = 0
     for i in range(len(values)):
         start, end = bounds[i]
         while start < end:

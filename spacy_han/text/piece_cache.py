@@ -18,7 +18,7 @@ from spacy.vocab import Vocab
 from .._util.jit import compiled, prefetch
 from ..errors import HanError
 
-Splitter = Callable[[list[str]], list[bytes]]
+PieceSplitter = Callable[[list[str]], list[bytes]]
 """For each piece, its tokens' `COLUMNS` as 64-bit integers."""
 
 COLUMNS = [ORTH, NORM]
@@ -30,17 +30,19 @@ _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])
 
 
 class PieceCache:
-    def __init__(self, vocab: Vocab, make_splitter: Callable[[Vocab], Splitter], longest: int) -> None:
+    def __init__(self, vocab: Vocab, make_splitter: Callable[[Vocab], PieceSplitter], longest: int) -> None:
         """A piece that is no whitespace or `<br />` has up to `longest` characters."""
         self._getters = {name: vocab.lex_attr_getters[name] for name in (LOWER, IS_SPACE)}  # type: ignore[attr-defined]
         self._make_splitter, self._longest = make_splitter, longest
-        self._lock, self._contents = threading.Lock(), None
+        self._lock = threading.Lock()
+        self._contents = None
         self._seed = np.uint64(int.from_bytes(os.urandom(8)))  # So that nobody can prepare pieces that collide.
 
     def doc(self, vocab: Vocab, text: str) -> Doc:
         with self._lock:
             contents, places, spaced = self._find(text)
-            orths, norms = contents.table[places, 0].tolist(), contents.table[places, 1]
+            orths = contents.table[places, 0].tolist()
+            norms = contents.table[places, 1]
             if len(missing := places[~contents.in_vocab[places]]):
                 for orth in set(contents.table[missing].ravel().tolist()) - {0}:
                     vocab.strings.add(contents.vocab.strings[orth], allow_transient=True)  # type: ignore[call-arg]
@@ -71,8 +73,11 @@ class PieceCache:
 
 
 class _Contents:
-    def __init__(self, vocab: Vocab, split: Splitter, pieces: int) -> None:
-        self.vocab, self._split, self.pieces, self._characters = vocab, split, 0, 0
+    def __init__(self, vocab: Vocab, split: PieceSplitter, pieces: int) -> None:
+        self.vocab = vocab
+        self._split = split
+        self.pieces = 0
+        self._characters = 0
         slots = 1 << (3 * max(_MAX_TOKENS, pieces) // 2).bit_length()
         self.keys, self.numbers = np.zeros(slots, np.uint64), np.zeros(slots, np.int32)
         self.ends = np.zeros(slots, np.int64)
@@ -91,7 +96,8 @@ class _Contents:
         first = int(self.ends[self.pieces])
         last = first + len(table)
         if last > len(self.table):
-            self.table, self.in_vocab = np.pad(self.table, [(0, last), (0, 0)]), np.pad(self.in_vocab, (0, last))
+            self.table = np.pad(self.table, [(0, last), (0, 0)])
+            self.in_vocab = np.pad(self.in_vocab, (0, last))
         self.table[first:last] = table
         sizes = (len(own) // table.strides[0] for own in packed)
         self.ends[self.pieces : self.pieces + len(pieces) + 1] = list(accumulate(sizes, initial=first))
@@ -105,7 +111,7 @@ def _is_space(code: int) -> bool:
 
 
 @compiled
-def _break_end(codes: Any, i: int, end: int) -> int:
+def _break_end(codes: np.ndarray, i: int, end: int) -> int:
     """Where the `<br>`, `<br/>` or `<br />` at `i` ends, or `i` if there is none."""
     if i + 3 >= end or codes[i] != 0x3C or codes[i + 1] | 0x20 != 0x62 or codes[i + 2] | 0x20 != 0x72:
         return i
@@ -115,30 +121,41 @@ def _break_end(codes: Any, i: int, end: int) -> int:
 
 
 @compiled
-def _scan(codes: Any, longest: int, seed: Any) -> tuple[Any, Any, Any]:
+def _scan(codes: np.ndarray, longest: int, seed: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each piece's hash, its bounds and whether it takes the space after it."""
-    keys, bounds = np.empty(len(codes), np.uint64), np.empty((len(codes), 2), np.int64)
-    spaced, i, n, end = np.empty(len(codes), np.bool_), 0, 0, len(codes)
+    keys = np.empty(len(codes), np.uint64)
+    bounds = np.empty((len(codes), 2), np.int64)
+    spaced = np.empty(len(codes), np.bool_)
+    i = 0
+    n = 0
+    end = len(codes)
     while i < end:
-        blank, j = _is_space(codes[i]), _break_end(codes, i, end)
+        blank = _is_space(codes[i])
+        j = _break_end(codes, i, end)
         if j == i:
-            j, limit = i + 1, end if blank else min(end, i + longest)
+            j = i + 1
+            limit = end if blank else min(end, i + longest)
             while j < limit and _is_space(codes[j]) == blank and (codes[j] != 0x3C or _break_end(codes, j, end) == j):
                 j += 1
         key = seed
         for k in range(i, j):
             key = (key + np.uint64(codes[k])) * np.uint64(0xD6E8FEB86659FD93)
             key ^= key >> np.uint64(32)
-        keys[n], bounds[n, 0], bounds[n, 1] = key | np.uint64(1), i, j
+        keys[n] = key | np.uint64(1)
+        bounds[n, 0] = i
+        bounds[n, 1] = j
         spaced[n] = j < end and codes[j] == 0x20
-        i, n = j + spaced[n], n + 1
+        i = j + spaced[n]
+        n = n + 1
     return keys[:n], bounds[:n], spaced[:n]
 
 
 @compiled
-def _number(wanted: Any, keys: Any, numbers: Any, known: int) -> tuple[Any, Any]:
+def _number(wanted: np.ndarray, keys: np.ndarray, numbers: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarray]:
     """Each piece's number in a hash table, where key 0 is a free slot, and which pieces got a new one."""
-    found, new, count = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.int64), 0
+    found = np.empty(len(wanted), np.int64)
+    new = np.empty(len(wanted), np.int64)
+    count = 0
     mask = len(keys) - 1
     for i in range(len(wanted)):
         ahead = np.int64(wanted[min(i + 16, len(wanted) - 1)] >> np.uint64(32)) & mask
@@ -148,16 +165,20 @@ def _number(wanted: Any, keys: Any, numbers: Any, known: int) -> tuple[Any, Any]
         while keys[slot] != 0 and keys[slot] != wanted[i]:
             slot = (slot + 1) & mask
         if keys[slot] == 0:
-            keys[slot], numbers[slot], new[count] = wanted[i], known + count, i
+            keys[slot] = wanted[i]
+            numbers[slot] = known + count
+            new[count] = i
             count += 1
         found[i] = numbers[slot]
     return found, new[:count]
 
 
 @compiled
-def _expand(numbers: Any, spaced: Any, ends: Any) -> tuple[Any, Any]:
+def _expand(numbers: np.ndarray, spaced: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     total = (ends[numbers + 1] - ends[numbers]).sum()
-    places, spaces, n = np.empty(total, np.int64), np.zeros(total, np.bool_), 0
+    places = np.empty(total, np.int64)
+    spaces = np.zeros(total, np.bool_)
+    n = 0
     for piece, number in enumerate(numbers):
         for place in range(ends[number], ends[number + 1]):
             places[n] = place

@@ -41,7 +41,9 @@ class RuleSplitter:
         self, rules: Any, matchers: dict[str, Any], split_run: Callable[[str], list[str]], vocab: Vocab
     ) -> None:
         """`matchers` has each of `MATCHERS`. `split_run` parts a long run of symbols."""
-        self.vocab, self._rules, self._split_run = vocab, rules or {}, split_run
+        self.vocab = vocab
+        self._rules = rules or {}
+        self._split_run = split_run
         prefixes, suffixes, infixes = (_pattern(matchers[name]) for name in MATCHERS[:3])
         self._english = (
             zlib.crc32(prefixes.encode()) == _ENGLISH_PREFIXES
@@ -59,7 +61,9 @@ class RuleSplitter:
     def _plain(self, piece: str) -> bytes | None:
         if not (match := _PLAIN.fullmatch(piece)):
             return None
-        (before, word, after), rules, marks = match.groups(), self._rules, self._marks
+        before, word, after = match.groups()
+        rules = self._rules
+        marks = self._marks
         if piece in rules or word in rules or before and (before + word in rules or word + after in rules):
             return None
         return marks[before] + whole_token(self.vocab, word) + marks[after] if {before, after} <= marks.keys() else None

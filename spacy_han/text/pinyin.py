@@ -12,7 +12,7 @@ from opencc import OpenCC
 from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_normal, to_tone3
 
-from .._util.lookup import Lookup
+from .._util.hashing import Lookup
 from .tokens import decode, encode
 
 _CODE_POINTS = 0x110000
@@ -91,7 +91,8 @@ class Readings:
         codes = encode(simplified).astype(np.uint64)
         numbers = self.usual[codes]
         openings = self._openings(codes[:-1] * _CODE_POINTS + codes[1:])
-        places, read_to = np.flatnonzero(openings), 0
+        places = np.flatnonzero(openings)
+        read_to = 0
         for place, opening in zip(places.tolist(), openings[places].tolist()):
             if place < read_to:
                 continue

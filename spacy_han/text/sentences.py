@@ -57,11 +57,15 @@ def rule_starts(tokens: Tokens) -> np.ndarray:
 
 
 @compiled
-def _starts(kinds: Any, spaces: Any, lengths: Any) -> Any:
-    starts, end = np.zeros(len(kinds), np.bool_), 0
+def _starts(kinds: np.ndarray, spaces: Any, lengths: np.ndarray) -> np.ndarray:
+    starts = np.zeros(len(kinds), np.bool_)
+    end = 0
     for length in lengths:
-        first, end = end, end + length
-        starts[first], state, quotes = True, _OUTSIDE, 0
+        first = end
+        end = end + length
+        starts[first] = True
+        state = _OUTSIDE
+        quotes = 0
         for i in range(first, end):
             quotes += kinds[i] == _QUOTE
             letter = _letter(kinds, spaces, i, first, end, quotes % 2 == 0)
@@ -76,11 +80,12 @@ def _starts(kinds: Any, spaces: Any, lengths: Any) -> Any:
 
 
 @compiled
-def _letter(kinds: Any, spaces: Any, i: int, first: int, end: int, even_quotes: bool) -> int:
+def _letter(kinds: np.ndarray, spaces: np.ndarray, i: int, first: int, end: int, even_quotes: bool) -> int:
     kind = kinds[i]
     if kind in (_T, _B, _S, _C):
         return kind
-    before, after = kinds[i - 1] if i > first else _S, kinds[i + 1] if i + 1 < end else _S
+    before = kinds[i - 1] if i > first else _S
+    after = kinds[i + 1] if i + 1 < end else _S
     glued_left = before != _S and before != _B and not spaces[i - 1]
     glued_right = after != _S and after != _B and not spaces[i]
     if kind == _POINT:  # Character tokenizers split 6.5 and www.example.com at their points.

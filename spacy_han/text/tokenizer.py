@@ -11,14 +11,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import srsly
 from spacy.attrs import ORTH
 from spacy.lang.zh import ChineseTokenizer, Segmenter
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
+from spacy.training import Example
 from spacy.util import registry
 from spacy.vocab import Vocab
 
+from .. import migrations
 from ..errors import HanError, require_extra
 from .piece_cache import PieceCache
 from .piece_rules import EMOJI_OR_REST, MATCHERS, RuleSplitter, gated, whole_token
@@ -36,14 +39,28 @@ class _Cached(ZoneGuard):
 class WordTokenizer(_Cached, Tokenizer):  # type: ignore[misc]
     """A language's own rules, behind the cache."""
 
+    split_emoji = False
+    follows_its_file = False
+    """Whether the config leaves `split_emoji` open."""
+
     @cached_property
     def pieces(self) -> PieceCache:  # type: ignore[override]
         matchers = {name: getattr(self, name) for name in MATCHERS}
-        return PieceCache(self.vocab, partial(RuleSplitter, self.rules, matchers, self._split_run), longest=1 << 30)
+        split_run = EMOJI_OR_REST.findall if self.split_emoji else lambda run: [run]
+        return PieceCache(self.vocab, partial(RuleSplitter, self.rules, matchers, split_run), longest=1 << 30)
 
-    @staticmethod
-    def _split_run(run: str) -> list[str]:
-        return [run]
+    def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
+        stored: Any = srsly.msgpack_loads(super().to_bytes(exclude=exclude))
+        return srsly.msgpack_dumps(stored | {"split_emoji": self.split_emoji})
+
+    def from_bytes(self, bytes_data: bytes, *, exclude: Iterable[str] = ()) -> "WordTokenizer":
+        if self.follows_its_file:
+            stored: Any = srsly.msgpack_loads(bytes_data)
+            self.split_emoji = migrations.upgrade_tokenizer(stored)["split_emoji"]
+        return super().from_bytes(bytes_data, exclude=exclude)
+
+    def __reduce__(self) -> tuple:
+        return EmojiTokenizer if self.split_emoji else WordTokenizer, super().__reduce__()[1]
 
     # New rules make the cache stale.
     def __setattr__(self, name: str, value: Any) -> None:
@@ -59,14 +76,14 @@ class WordTokenizer(_Cached, Tokenizer):  # type: ignore[misc]
         if special_cases:
             self.rules.update(sorted(special_cases.items()))  # type: ignore[attr-defined]
 
-    def score(self, examples: Iterable[Any], **kwargs: Any) -> dict[str, Any]:
+    def score(self, examples: Iterable[Example], **kwargs: Any) -> dict[str, Any]:
         return super().score(_worth_aligning(examples), **kwargs)
 
 
 class EmojiTokenizer(WordTokenizer):
     """Each emoji in a long run of symbols is a token, as it is in a short run."""
 
-    _split_run = staticmethod(EMOJI_OR_REST.findall)  # type: ignore[assignment]
+    split_emoji = True
 
 
 class CharacterTokenizer(_Cached, ChineseTokenizer):
@@ -81,7 +98,7 @@ class CharacterTokenizer(_Cached, ChineseTokenizer):
     def __reduce__(self) -> tuple:
         return type(self), (self.vocab,)
 
-    def score(self, examples: Iterable[Any]) -> dict[str, Any]:
+    def score(self, examples: Iterable[Example]) -> dict[str, Any]:
         return super().score(_worth_aligning(examples))
 
 
@@ -103,18 +120,19 @@ class JiebaTokenizer(ZoneGuard, ChineseTokenizer):
         return type(self), (self.vocab,)
 
 
-def _worth_aligning(examples: Iterable[Any]) -> list[Any]:
+def _worth_aligning(examples: Iterable[Example]) -> list[Example]:
     """If no example's two sides differ, one of them gives the same perfect score as all, and at once."""
     examples = list(examples)
     same = all(np.array_equal(eg.predicted.to_array(ORTH), eg.reference.to_array(ORTH)) for eg in examples)
     return examples[:1] if same else examples
 
 
-def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool = False) -> Callable[[Language], Any]:
+def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool | None = None) -> Callable[[Language], Any]:
     """spaCy's tokens for the pipeline's language, from a cache. A language with its own segmenter keeps it.
 
     segmenter: For Chinese, "char" or "jieba".
     split_emoji: Whether emoji are split out of a run of 16 or more symbols, which is otherwise one token.
+        None is yes, unless a saved tokenizer did not.
     """
     if segmenter not in ("char", "jieba"):
         raise HanError(f"nlp.tokenizer.segmenter must be 'char' or 'jieba', but it is {segmenter!r}.")
@@ -142,7 +160,9 @@ def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool = False) -> C
             own.token_match,
             own.url_match,
         )
-        return (EmojiTokenizer if split_emoji else WordTokenizer)(nlp.vocab, *rules)
+        tokenizer = (WordTokenizer if split_emoji is False else EmojiTokenizer)(nlp.vocab, *rules)
+        tokenizer.follows_its_file = split_emoji is None
+        return tokenizer
 
     return create
 
@@ -154,7 +174,8 @@ def tokenizer_name(nlp: Language) -> str:
     if isinstance(tokenizer, Tokenizer):
         patterns = [getattr(getattr(tokenizer, name), "__self__", None) for name in MATCHERS]
         rules = repr([tokenizer.rules, *(getattr(one, "pattern", one) for one in patterns)]).encode()  # type: ignore
-    settings, kind = nlp.config["nlp"]["tokenizer"], type(tokenizer).__name__.replace("Jieba", "Chinese")
+    settings = nlp.config["nlp"]["tokenizer"]
+    kind = type(tokenizer).__name__.replace("Jieba", "Chinese")
     return " ".join(
         [
             str(nlp.lang),

@@ -51,7 +51,7 @@ class Tokens:
         orths, indexes = distinct(self._orths)
         return orths.tolist(), indexes.astype(np.int32)
 
-    def texts(self, tokens: Any = slice(None)) -> np.ndarray:
+    def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
         """[tokens] of str."""
         orths, indexes = self.distinct
         return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes[tokens]]

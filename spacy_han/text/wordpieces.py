@@ -16,7 +16,8 @@ class WordPieces:
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text.
         sample = self.tokenizer.encode("a")
         real = np.flatnonzero(np.array(sample.special_tokens_mask) == 0)
-        self.before, self.after = sample.ids[: real[0]], sample.ids[real[-1] + 1 :]
+        self.before = sample.ids[: real[0]]
+        self.after = sample.ids[real[-1] + 1 :]
         self.before += self.tokenizer.encode(prompt.rstrip(), add_special_tokens=False).ids
         self.room = window - len(self.before) - len(self.after)
 

@@ -1,1 +1,1 @@
-"""spaCy's training loop with our schedule, checkpoints, calibration and ranks."""
+"""A run: request and data -> `Corpus` -> `Split` -> `Plan` -> a config -> the loop. `run.py` puts them together."""

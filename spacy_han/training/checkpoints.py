@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 from spacy.language import Language
 from thinc.api import Model, Optimizer, get_current_ops, xp2torch
 
-from .._util.files import replacing
 from ..errors import HanError
+from ..io.outputs import Outputs
 from ..pipeline.components import thinc_models
 from ..pipeline.devices import current_device
 
@@ -49,8 +49,9 @@ def _name(owners: dict[tuple[str, int], str], nodes: dict[int, Model], key: tupl
     return f"{owners[kind, key[0]]}|{key[1]}"
 
 
-def save_checkpoint(path: Path, nlp: Language, optimizer: Optimizer, progress: Progress) -> None:
-    owners, models = _owners(nlp), thinc_models(nlp)
+def save_checkpoint(outputs: Outputs, path: Path, nlp: Language, optimizer: Optimizer, progress: Progress) -> None:
+    owners = _owners(nlp)
+    models = thinc_models(nlp)
     nodes = {node.id: node for model in models.values() for node in model.walk()}
     tensors = {
         f"model|{name}": torch.from_numpy(np.frombuffer(model.to_bytes(), np.uint8).copy())
@@ -61,7 +62,7 @@ def save_checkpoint(path: Path, nlp: Language, optimizer: Optimizer, progress: P
             kind, tensor = ("torch", value) if torch.is_tensor(value) else ("thinc", xp2torch(value))
             tensors[f"{store}|{kind}|{_name(owners, nodes, key)}"] = tensor.cpu().contiguous()
     counts = {_name(owners, nodes, key): count for key, count in optimizer.nr_update.items()}
-    with replacing(path) as draft:
+    with outputs.writing(path) as draft:
         draft.touch()
         usual = draft.stat().st_mode  # safetensors would let only the owner read it.
         save_file(tensors, draft, {"spacy_han": json.dumps([FORMAT, asdict(progress), counts])})

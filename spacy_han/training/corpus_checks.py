@@ -1,28 +1,37 @@
-"""Warnings about a corpus that can be read, but is probably not what its owner meant."""
+"""What a user is told about a corpus: its summary, and where it is probably not what they meant."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
+
+import numpy as np
 
 from ..errors import HanError, log, warn
 from ..io.records import list_places
 from ..io.schema import LABEL_NAMES, plain
-from ..labels.rules import Rules
 from ..labels.spelling import as_numbers, list_labels
-from .corpus_summary import Item
+from ..report.terminal import format_table
+from .corpus import Corpus
+from .split import Split
 
-_HAN_SCRIPT, _KANA = re.compile("[\u4e00-\u9fff]"), re.compile("[\u3040-\u30ff]")
+_HAN_SCRIPT = re.compile("[\u4e00-\u9fff]")
+_KANA = re.compile("[\u3040-\u30ff]")
 _ERROR_CELL = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)|Err:\d+", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub ?)?totals?|sum|average|count|合计|总计|小计)\W*\d*", re.IGNORECASE)
-_MANY_NUMBERS, _MOST_IDS = 15, 50
+_MANY_NUMBERS = 15
+_MOST_IDS = 50
+_LABELS_LISTED = 15
+_MANY_NEAR_COPIES = 0.05
 _LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "cs", "ro", "tr", "id", "ru", "uk", "ar")
 _ID = re.compile(r"^\W*\d[\d\W]*$|\d{4}|[\da-f-]{16}|.{80}")
 
 
 def check_script(lang: str, texts: Sequence[str]) -> None:
     sample = "".join(text[:500] for text in texts)
-    han, kana = len(_HAN_SCRIPT.findall(sample)), len(_KANA.findall(sample))
+    han = len(_HAN_SCRIPT.findall(sample))
+    kana = len(_KANA.findall(sample))
     name, code = ("Japanese", "ja") if kana > 0.1 * (han + kana) else ("Chinese", "zh")
     if han + kana > 0.2 * len(sample) and lang not in (code, "ja"):
         warn(f"The text looks {name}, but the language is '{lang}'. Use `lang='{code}'`.")
@@ -44,9 +53,10 @@ def check_english(texts: Sequence[str]) -> None:
         warn(f"The text does not look English, but English encoders will read it. Give its language: {flag}.")
 
 
-def check_labels(items: Sequence[Item], text_of: Callable[[Item], str], written: Mapping[str, set[str]]) -> None:
+def check_labels(corpus: Corpus) -> None:
+    items = corpus.items
     counts = Counter(label for item in items for label in item.true)
-    if merged := [", ".join(map(repr, sorted(forms))) for forms in written.values() if len(forms) > 1]:
+    if merged := [", ".join(map(repr, sorted(forms))) for forms in corpus.written_forms().values() if len(forms) > 1]:
         warn(f"These spellings count as one label each: {'; '.join(merged[:20])}. If they differ, rename them.")
     for separator in "|;,#":
         if any(separator in label and {p.strip() for p in label.split(separator)} & counts.keys() for label in counts):
@@ -63,40 +73,75 @@ def check_labels(items: Sequence[Item], text_of: Callable[[Item], str], written:
             f"The labels are {len(counts):,} different numbers, so the column looks continuous. "
             "Round them into a few classes, or check `label_column=`."
         )
-    are_words = not as_numbers(counts.keys() - once or ["none"])
-    odd = {}
+    are_words = len(once) < len(counts) and not as_numbers(counts.keys() - once)
+    odd = defaultdict(list)
     for i, item in enumerate(items):
         for label in item.true:
             if _ERROR_CELL.fullmatch(label):
-                odd[i] = "an error cell"
-            elif label not in once:
-                continue
-            elif (
-                _TOTAL.fullmatch(label)
-                or _TOTAL.fullmatch(text_of(item))
-                or are_words
-                and len(once) < len(counts)
-                and as_numbers([label])
-                and i == len(items) - 1
-            ):
-                odd[i] = "a total"
-            elif (
-                plain(label) in map(plain, item.source.table.columns)
-                or plain(label) in " ".join(LABEL_NAMES).split()
-                or i < 2
-                and label.endswith(("?", "？", "}"))
-            ):
-                odd[i] = "a second header"
-    for kind in dict.fromkeys(odd.values()):
-        rows = [items[i] for i in odd if odd[i] == kind]
+                odd["an error cell"].append(item)
+            elif label in once and (kind := _kind_of_stray_row(corpus, i, label, are_words)):
+                odd[kind].append(item)
+    for kind, rows in odd.items():
         labels = ", ".join(dict.fromkeys(repr(label) for item in rows for label in item.true))
         places = list_places([item.place for item in rows])
         warn(f"In {rows[0].source.name}, the label {labels} looks like {kind}: {places}. If so, delete the row.")
 
 
-def suggest_rules(labels: Sequence[str], rules: Rules, exclusive: bool, has_outside: bool) -> None:
-    numbers = sorted(as_numbers(labels) or ())
-    if exclusive and not rules.metric and 3 <= len(numbers) <= 21 and numbers[-1] - numbers[0] <= 2 * len(numbers):
+def _kind_of_stray_row(corpus: Corpus, row: int, label: str, others_are_words: bool) -> str | None:
+    """For a label that only this row has."""
+    item = corpus.items[row]
+    is_closing_number = others_are_words and row == len(corpus.items) - 1 and as_numbers([label])
+    if is_closing_number or _TOTAL.fullmatch(label) or _TOTAL.fullmatch(corpus.load(item).text):
+        return "a total"
+    is_name = plain(label) in [*map(plain, item.source.table.columns), *" ".join(LABEL_NAMES).split()]
+    is_opening_question = row < 2 and label.endswith(("?", "？", "}"))
+    return "a second header" if is_name or is_opening_question else None
+
+
+def suggest_rules(corpus: Corpus) -> None:
+    rules = corpus.rules
+    numbers = sorted(as_numbers(corpus.labels) or ())
+    are_ratings = 3 <= len(numbers) <= 21 and numbers[-1] - numbers[0] <= 2 * len(numbers)
+    if are_ratings and not corpus.multi_label and not rules.metric:
         log.info("If these labels are ratings, `metric='mae'` makes decisions that are nearer the truth.")
-    if rules.out_of_scope and not has_outside:
-        warn(f"No row has the label {rules.out_of_scope!r}. Check `out_of_scope=`. The labels: {list_labels(labels)}")
+    if rules.out_of_scope and not any(map(corpus.is_out_of_scope, corpus.items)):
+        labels = list_labels(corpus.labels)
+        warn(f"No row has the label {rules.out_of_scope!r}. Check `out_of_scope=`. The labels: {labels}")
+
+
+def describe_split(corpus: Corpus, split: Split) -> None:
+    parts = {part: split.items(corpus, part) for part in ("train", "dev", "test") if part in split.parts}
+    counts = {part: Counter(label for item in items for label in item.true) for part, items in parts.items()}
+    labels = corpus.named_labels
+    rows: list[list[Any]] = [[label, *(counts[part][label] for part in parts)] for label in labels]
+    if len(rows) > _LABELS_LISTED:
+        rows.sort(key=lambda row: -row[1])
+        rows[2:-2] = [[f"({len(rows) - 4:,} more)", *np.sum([row[1:] for row in rows[2:-2]], 0).tolist()]]
+    rows.append(["(documents)", *map(len, parts.values())])
+    log.info(f"{len(labels)} labels, {'any number' if corpus.multi_label else 'one'} for each document")
+    log.info(format_table(["label", *parts], rows))
+    _describe_copies(corpus, split)
+    if untrained := [label for label in labels if not counts["train"][label]]:
+        warn(f"No training example has these labels: {list_labels(untrained)}")
+
+
+def _describe_copies(corpus: Corpus, split: Split) -> None:
+    copies = defaultdict(list)
+    for item in corpus.items:
+        copies[item.fingerprint].append(item)
+    repeats = [item.place for own in copies.values() for item in own[1:]]
+    conflicts = [item.place for own in copies.values() if len({one.true for one in own}) > 1 for item in own]
+    log.info(f"Duplicates of an earlier text: {list_places(repeats) if repeats else 0}")
+    log.info(f"Duplicates with conflicting labels: {list_places(conflicts) if conflicts else 0}")
+    rows = list(zip(corpus.items, split.parts, split.groups.tolist()))
+    trained_texts = {item.fingerprint for item, part, _ in rows if part == "train"}
+    trained_groups = {group for _, part, group in rows if part == "train"}
+    held_out = [(item, group) for item, part, group in rows if part in ("dev", "test")]
+    if leaks := [item.place for item, _ in held_out if item.fingerprint in trained_texts]:
+        warn(f"Dev or test texts that are also in train, and flatter scores: {list_places(leaks)}")
+    near = [item.place for item, group in held_out if group in trained_groups]
+    if len(near) - len(leaks) > max(1, _MANY_NEAR_COPIES * len(held_out)):
+        warn(
+            f"Dev or test texts with a near-copy in train: {list_places(near)}. They flatter the scores and the "
+            "threshold. Remove them, or give all rows as one file and hold out a share, as with `dev=0.1`."
+        )

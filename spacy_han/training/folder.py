@@ -1,120 +1,148 @@
-"""The folder that a training run works in."""
+"""The folder that a run works in: its files, its lock, and writing all that the run needs before its first step."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import spacy
+import srsly
 from spacy.language import Language
-from spacy.tokens import Doc
 from thinc.api import Config
 
-from .._util.files import locked, remove, replacing, write_json, write_text
+from .. import migrations
+from .._util.files import locked, naming_damage, replacing, write_json
 from ..errors import HanError, log
-from ..labels.rules import Rules
-from ..pipeline.reader import Corpus
-from .convert import OUTSIDE
+from ..io.outputs import Outputs
+from ..pipeline.reader import DocBinCorpus, LabelledDoc
+from .convert import write_docbins
+from .corpus import Corpus
 from .packaging import add_readme
-from .recipes import corpus_callback
+from .plan import Plan, Request, make_config
+from .split import OUT_OF_SCOPE_PART, Split
+from .vectors import WordVectors, sample_docbins, save_vectors, train_vectors
 
 # A config that is cut short can still parse, and would then train with default settings.
-_FIRST_LINE, _LAST_LINE = "# From spacy-han. Keep the last line.", "# End of the config."
-
-
-Validation = Literal["dev", "cross-validation"] | None
-"""Where a run's held-out rows come from."""
+_FIRST_LINE = "# From spacy-han. Keep the last line."
+_LAST_LINE = "# End of the config."
+_CURE = "Train again with `force=True`."
 
 
 class RunFolder:
-    def __init__(self, path: Path, *, temporary: bool = False) -> None:
+    def __init__(self, path: Path, outputs: Outputs, *, temporary: bool = False) -> None:
         """A temporary run cannot be resumed, so it writes no checkpoints."""
-        self.path, self.temporary = path, temporary
-        self.config, self.vectors, self.best = path / "config.cfg", path / "vectors", path / "model-best"
-        self.checkpoint, self.metrics = path / "checkpoint.safetensors", path / "dev-metrics.json"
-        self.corpus, self.guesses = path / "corpus", path / "guesses.json"
-        self.teacher, self.old_answers = self.corpus / "teacher.txt", self.corpus / "teacher"
-        self.train, self.dev = self.corpus / "train.spacy", self.corpus / "dev.spacy"
-        self.outside, self.unlabelled = self.corpus / f"{OUTSIDE}.spacy", self.corpus / "unlabelled.json"
-        self.rehearsal, self._rules = self.corpus / "rehearsal.json", self.corpus / "rules.json"
-        self._marker = self.corpus / "text-columns.json"  # It also shows that training made the corpus beside it.
+        self.path = path
+        self.outputs = outputs
+        self.temporary = temporary
+        self.best = path / "model-best"
+        self.config = path / "config.cfg"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.metrics = path / "dev-metrics.json"
+        self.guesses = path / "guesses.json"
+        self.vectors = path / "vectors"
+        self.corpus = path / "corpus"
+        self.plan = self.corpus / "plan.json"
+        self.teacher = self.corpus / "teacher.json"
+        self.base = self.corpus / "base-model"
+        self.parts = {part: self.corpus / f"{part}.spacy" for part in ("train", "dev", OUT_OF_SCOPE_PART)}
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """A folder that this creates goes again if nothing is written in it."""
         if self.path.is_file():
             raise HanError(f"{self.path} is a file. Give a folder to train in.")
-        new = not self.path.exists()
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with locked(self.checkpoint, f"Another training is using {self.path}. Wait, or choose another folder."):
                 yield
         finally:
-            if new:
+            if is_new:
                 with suppress(OSError):
                     self.path.rmdir()
 
-    def resumes(self, *, force: bool, resume: bool) -> bool:
-        """Whether to continue from the checkpoint. If not, checks that a new run would replace nothing unasked."""
-        if resume and force:
-            raise HanError("`resume=True` continues a run and `force=True` starts it again. Give only one.")
-        if resume and self.checkpoint.exists():
-            return True
-        if self.best.exists() and not force:
-            cure = "Choose another folder, or train again with `force=True` to replace it."
-            if self.checkpoint.exists():
-                raise HanError(f"{self.best} already exists. {cure} `resume=True` continues an interrupted run.")
-            raise HanError(f"{self.best} is from an earlier run, and there is no checkpoint to continue from. {cure}")
-        in_the_way = [path for path in (self.config, *self.corpus.glob("*.spacy")) if path.exists()]
-        if in_the_way and not force and not self._marker.exists():
-            raise HanError(
-                f"Training did not write {in_the_way[0]}, and would replace it. Use another folder, or `force=True`."
-            )
-        return False
+    def claim(self) -> None:
+        """For a new run, before its data is read. A trained model may have come from rows that are gone."""
+        resuming = "`resume=True` would continue" if self.checkpoint.exists() else "has no checkpoint to continue"
+        self.outputs.claim(self.best, folder=True, precious=f"is from an earlier run, which {resuming}")
+        for path in self.config, self.checkpoint, self.metrics, self.plan:
+            self.outputs.claim(path)
 
-    def start_over(self, text_columns: Sequence[str], rules: Rules) -> None:
-        """Delete the old checkpoint before writing a new corpus, so that a resumed run cannot mix the two."""
-        for path in self.checkpoint, self.metrics, self.guesses, self.outside, self.unlabelled, self.rehearsal:
-            remove(path)
-        write_json(self._marker, text_columns)
-        write_json(self._rules, rules._asdict())
+    def prepare(self, request: Request, corpus: Corpus, split: Split, plan: Plan) -> None:
+        """An earlier run stays whole until this, when the data is known to be good."""
+        recipe = request.recipe
+        trains_vectors = request.vectors is None and (recipe.needs_vectors or request.more_text is not None)
+        lists: dict[str, object] = {}
+        if request.descriptions:
+            lists["descriptions"] = [
+                {"label": [name], "description": text} for name, text in request.descriptions.items()
+            ]
+        if request.unlabelled and plan.source == "labels" and not plan.continues:
+            lists["unlabelled"] = request.unlabelled
+        paths = {name: self.corpus / f"{name}.json" for name in lists}
+        if recipe.base:
+            paths["base"] = self.base
+        if trains_vectors or isinstance(request.vectors, WordVectors):
+            paths["vectors"] = self.vectors
+        self.outputs.protect(corpus.paths)
+        for path in *self.parts.values(), *paths.values():
+            self.outputs.claim(path, folder=path.suffix != ".json")
+        if plan.source == "names":
+            self.outputs.claim(self.guesses)
 
-    def rules(self) -> Rules:
-        return Rules(**json.loads(self._rules.read_text("utf-8"))) if self._rules.exists() else Rules()
+        for path in self.checkpoint, self.metrics:  # First, so that a resumed run cannot mix two corpora.
+            self.outputs.remove(path)
+        self.outputs.remove_if_ours(self.guesses)
+        write_docbins(corpus, split, recipe.nlp, self.parts, self.outputs, recipe.seed)
+        for name, values in lists.items():
+            self.outputs.write_json(paths[name], values)
+        if recipe.base:  # A copy, since it may be this folder's own best model.
+            with self.outputs.writing(self.base, folder=True) as draft:
+                recipe.base.to_disk(draft)
+        vectors = self._train_vectors(request) if trains_vectors else request.vectors
+        if isinstance(vectors, WordVectors):
+            save_vectors(recipe.lang, vectors, self.vectors, self.outputs)
+        else:
+            paths.pop("vectors", None)
+        paths["train"] = self.parts["train"]
+        paths["dev"] = self.parts["dev" if plan.validation == "dev" else "train"]
+        names = {name: str(path.resolve()) for name, path in paths.items()}
+        config = make_config(
+            recipe, plan, corpus, split, names | ({"vectors": vectors} if isinstance(vectors, str) else {})
+        )
+        self.outputs.write_text(self.plan, plan.model_dump_json(indent=2))
+        self.outputs.write_text(self.config, f"{_FIRST_LINE}\n{config.to_str(interpolate=False)}\n\n{_LAST_LINE}\n")
 
-    def outside_docs(self, nlp: Language) -> list[tuple[Doc, dict[str, float]]]:
-        return list(Corpus(self.outside).inputs(nlp, None)) if self.outside.exists() else []
+    def _train_vectors(self, request: Request) -> WordVectors | None:
+        recipe = request.recipe
+        docs = chain(sample_docbins(recipe.nlp, self.parts["train"]), request.more_text or ())
+        width = request.vector_width or recipe.settings.word2vec_width() or 0
+        vectors = train_vectors(
+            docs, recipe.lang, recipe.settings.token_type, self.vectors, width=width, seed=recipe.seed
+        )
+        # A table of characters has no use for longer words.
+        return vectors if recipe.lang != "zh" or 1 in map(len, vectors.words) else None
 
-    def text_columns(self) -> list[str]:
-        return json.loads(self._marker.read_text("utf-8"))
-
-    def validation(self, config: Config) -> Validation:
-        if self.dev.exists():
-            return "dev"
-        can_fold = corpus_callback(config).get("folds", 0) > 1 and not config["paths"].get("base")
-        return "cross-validation" if can_fold and not self.has_only_guesses(config) else None
-
-    def has_only_guesses(self, config: Config) -> bool:
-        """Whether the corpus was labelled from the labels' names."""
-        return bool(config["paths"].get("guessed"))
-
-    def save_config(self, config: Config) -> None:
-        config["paths"]["train"] = str(self.train.resolve())
-        config["paths"]["dev"] = str((self.dev if self.validation(config) == "dev" else self.train).resolve())
-        write_text(self.config, f"{_FIRST_LINE}\n{config.to_str(interpolate=False)}\n\n{_LAST_LINE}\n")
-
-    def load_config(self) -> Config:
+    def load(self) -> tuple[Plan, Config]:
         """The folder may have been moved or copied, and another run may stand at its old place."""
-        if (text := self.config.read_text("utf-8")).startswith(_FIRST_LINE) and _LAST_LINE not in text:
-            raise HanError(f"{self.config} is cut short or damaged. Train again with `force=True`.")
-        config = spacy.util.load_config(self.config, interpolate=False)
+        with naming_damage(self.path, _CURE):
+            text = self.config.read_text("utf-8")
+            if text.startswith(_FIRST_LINE) and _LAST_LINE not in text:
+                raise HanError(f"{self.config} is cut short or damaged. {_CURE}")
+            config = spacy.util.load_config(self.config, interpolate=False)
+            stored = srsly.read_json(self.plan) if self.plan.exists() else migrations.plan_of_run(self.path, config)
         paths = config["paths"]
         old = Path(paths["train"]).parent.parent
         for name in "train", "dev", "vectors", "base", "descriptions", "unlabelled":
             if paths.get(name) and Path(paths[name]).is_relative_to(old):
                 paths[name] = str(self.path.resolve() / Path(paths[name]).relative_to(old))
-        return config
+        return Plan(**stored), config
+
+    def out_of_scope_docs(self, nlp: Language) -> list[LabelledDoc]:
+        path = self.parts[OUT_OF_SCOPE_PART]
+        return list(DocBinCorpus(path).inputs(nlp, None)) if path.exists() else []
 
     def save_best(self, nlp: Language, strings: list[str] | None) -> None:
         """`strings`, if given, replace the vocabulary's own."""
@@ -122,27 +150,15 @@ class RunFolder:
             nlp.to_disk(draft)
             add_readme(draft, nlp.meta)
             if strings is not None:
-                write_json(draft / "vocab" / "strings.json", strings, indent=None)
+                write_json(draft / "vocab" / "strings.json", strings)
 
-    def hand_over(self, nlp: Language, performance: dict[str, Any]) -> Language:
-        """The loaded best model, with its figures in its meta, and no path to a folder that is about to go."""
+    def record_performance(self, nlp: Language, performance: dict[str, Any]) -> None:
+        """In the meta of the best model, both on disk and as loaded."""
         nlp.meta["performance"] = performance
         meta = json.loads((self.best / "meta.json").read_text("utf-8"))
         write_json(self.best / "meta.json", meta | {"performance": performance})
-        if self.temporary:
-            paths, own = nlp.config["paths"], str(self.path.resolve())
-            paths.update({name: None for name, path in paths.items() if str(path).startswith(own)})
+        if self.temporary:  # The folder is about to go.
+            paths = nlp.config["paths"]
+            paths.update({name: None for name, path in paths.items() if str(path).startswith(str(self.path.resolve()))})
         else:
             log.info(f"The model is in {self.best}")
-        return nlp
-
-    def save_base(self, nlp: Language) -> str:
-        """A copy of the model to continue from, which may be this folder's own best one. Returns its path."""
-        with replacing(self.corpus / "base-model", folder=True) as draft:
-            nlp.to_disk(draft)
-        return str((self.corpus / "base-model").resolve())
-
-    def save_descriptions(self, descriptions: dict[str, str]) -> str:
-        path = self.corpus / "label-descriptions.json"
-        write_json(path, [{"label": [label], "description": text} for label, text in descriptions.items()])
-        return str(path.resolve())

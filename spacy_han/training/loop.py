@@ -1,47 +1,92 @@
 """The update loop: spaCy's steps, on a stream of batches that can be resumed and shared between ranks."""
 
+import random
 import time
-from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import count, islice, repeat
 from typing import Any
 
+import numpy as np
+import torch
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
 from spacy.training import Example
 from spacy.training.loop import create_before_to_disk_callback, subdivide_batch
 from spacy.util import registry, resolve_dot_names
+from thinc.api import Optimizer
 
 from .._util.progress import progress_bar, showing_progress
 from ..errors import HanError, log
+from ..model.protocols import Branch
 from ..pipeline.components import Component, classifiers, thinc_models
-from ..pipeline.reader import sample_docs, survey
-from ..pipeline.schedule import count_batches
+from ..pipeline.reader import DocBinCorpus, LabelledDoc, make_example, sample_docs, survey
+from ..pipeline.schedule import Batcher, count_batches
 from ..pipeline.thinc_model import NON_FINITE
-from .calibrating import DEV_TOKENS, calibrate, group_docs
+from ..text.tokenizer import tokenizer_name
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
 from .packaging import strings_to_keep
+from .plan import Plan
 from .ranks import Ranks
-from .stream import stream_batches
+from .validation import DEV_TOKENS, calibrate, group_docs, predict_held_out
+
+Training = dict[str, Any]
+"""The `[training]` block, with its corpora and a new optimiser."""
 
 
-def resolve_training(nlp: Language) -> dict[str, Any]:
-    """The `[training]` block, with its corpora and a new optimiser."""
+def resolve_training(nlp: Language) -> Training:
     config = nlp.config.interpolate()
     training = registry.resolve(config["training"], schema=ConfigSchemaTraining)
     corpora = resolve_dot_names(config, [training["train_corpus"], training["dev_corpus"]])
     return training | dict(zip(("train_corpus", "dev_corpus"), corpora))
 
 
-def count_steps(nlp: Language, training: dict[str, Any]) -> int:
+def count_steps(nlp: Language, training: Training) -> int:
     """Every rank must agree on the end, so it is a number of steps. spaCy counts `max_steps` from 0."""
     if training["max_steps"]:
         return training["max_steps"] + 1
     return training["max_epochs"] * count_batches(training["batcher"], survey(nlp, training["train_corpus"]).lengths)
 
 
+def stream_batches(
+    nlp: Language, corpus: Any, batcher: Callable[..., Iterable[list]], seed: int, ranks: Ranks, skip: int
+) -> Iterator[tuple[int, list[Example]]]:
+    """Endless, so that ranks with fewer documents stay in step. Each batch depends only on the seed."""
+    ours = isinstance(corpus, DocBinCorpus)
+    # Ranks read their own shards if there are enough. Otherwise each takes its part of every batch.
+    own_files = corpus.files[ranks.rank :: ranks.world] if ours and len(corpus.files) >= ranks.world else None
+    if own_files and isinstance(batcher, Batcher):
+        batcher = replace(batcher, size=-(-(batcher.size or 64) // ranks.world))
+    examples = [] if ours else list(corpus(nlp))
+    step = 0
+    tokenizer = tokenizer_name(nlp)
+    cats_only = sum(hasattr(pipe, "update") for _, pipe in nlp.pipeline) == 1
+    for epoch in count():
+        key = f"{seed} {epoch}"
+        first = step
+        items = corpus.entries(nlp, key, own_files) if ours else random.Random(key).sample(examples, len(examples))
+        for batch in batcher(items):
+            step += 1
+            if step > skip:
+                _seed_step(seed, step, ranks.rank)
+                batch = batch if own_files else batch[ranks.rank :: ranks.world]
+                yield (epoch, [make_example(nlp, entry, tokenizer, cats_only) for entry in batch] if ours else batch)
+        if step == first:
+            raise HanError(f"Rank {ranks.rank} has no training document with any text. Check paths.train.")
+
+
+def _seed_step(*keys: int) -> None:
+    """Dropout then needs no saved random state to resume exactly."""
+    seed = int(np.random.SeedSequence([abs(key) for key in keys]).generate_state(1)[0])
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
 def take_steps(
-    nlp: Language, training: dict[str, Any], batches: Iterable[tuple[int, list[Example]]], ranks: Ranks, done: int = 0
+    nlp: Language, training: Training, batches: Iterable[tuple[int, list[Example]]], ranks: Ranks, done: int = 0
 ) -> Iterator[int]:
     """One update for each batch, as `spacy train` makes it, after `done` earlier ones. Yields each one's epoch."""
     optimizer, dropout = training["optimizer"], training["dropout"]
@@ -69,59 +114,82 @@ def take_steps(
         yield epoch
 
 
-def run_loop(nlp: Language, component: Component, folder: RunFolder, ranks: Ranks) -> None:
+def run_loop(nlp: Language, component: Component, plan: Plan, folder: RunFolder, ranks: Ranks) -> None:
     """Goes on from the folder's checkpoint if there is one. The best model has the lowest calibrated dev loss."""
     training = resolve_training(nlp)
-    optimizer, corpus = training["optimizer"], training["train_corpus"]
-    progress = _restore(nlp, training, folder)
+    optimizer = training["optimizer"]
+    progress = _restore(nlp, optimizer, folder)
     if progress.finished:
         log.info("The run had already finished. To train again, use `force=True`.")
         return
-
-    def checkpoint() -> None:
-        if ranks.writes and not folder.temporary:
-            save_checkpoint(folder.checkpoint, nlp, optimizer, progress)
-
-    if not progress.steps:  # So that no model of this run is ever without a checkpoint.
-        checkpoint()
-    reads_dev = ranks.writes and folder.validation(nlp.config) == "dev"
-    dev = [*sample_docs(nlp, training["dev_corpus"], DEV_TOKENS), *folder.outside_docs(nlp)] if reads_dev else []
-    groups = group_docs(doc for doc, _ in dev) if dev else None
-    strings = strings_to_keep(nlp, corpus) if ranks.writes else None
-    last = count_steps(nlp, training) - 1
-    batches = stream_batches(nlp, corpus, training["batcher"], training["seed"] or 0, ranks, progress.steps)
-    began = time.monotonic()
-    with (
-        showing_progress(ranks.writes),
-        progress_bar("Training", "steps", total=last + 1, initial=progress.steps) as bar,
-    ):
+    keeper = _Keeper(nlp, component, plan, folder, training) if ranks.writes else None
+    if keeper and not progress.steps:  # So that no model of this run is ever without a checkpoint.
+        keeper.save_checkpoint(progress)
+    total = count_steps(nlp, training)
+    batches = stream_batches(
+        nlp, training["train_corpus"], training["batcher"], training["seed"] or 0, ranks, progress.steps
+    )
+    with showing_progress(ranks.writes), progress_bar("Training", "steps", total=total, initial=progress.steps) as bar:
         for step, epoch in enumerate(take_steps(nlp, training, batches, ranks, progress.steps), progress.steps):
             bar.update()
-            progress.steps, progress.finished = step + 1, step >= last
-            if not progress.finished and (not step or step % (training["eval_frequency"] or 200)):
-                continue
-            if ranks.writes:
-                with nlp.use_params(optimizer.averages):
-                    fit = calibrate(nlp, component, dev, groups) if dev else None
-                    best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
-                    if best:
-                        progress.best_loss, progress.best_steps = fit.loss if fit else None, progress.steps
-                        _check_finite(component)
-                        folder.save_best(create_before_to_disk_callback(training["before_to_disk"])(nlp), strings)
-                progress.finished |= 0 < training["patience"] <= progress.steps - progress.best_steps
-                checkpoint()
-                seconds = time.monotonic() - began
-                log.info(f"step {step:>6}  epoch {epoch + 1:>2}  {seconds:5.0f} s  {fit or ''}{'  saved' * best}")
-            if ranks.from_writer(progress.finished):
-                break
+            progress.steps = step + 1
+            progress.finished = progress.steps >= total
+            if progress.finished or step and step % (training["eval_frequency"] or 200) == 0:
+                if keeper:
+                    keeper.evaluate(progress, epoch)
+                if ranks.from_writer(progress.finished):
+                    break
 
 
-def _restore(nlp: Language, training: dict[str, Any], folder: RunFolder) -> Progress:
+class _Keeper:
+    """Saves the best model and the checkpoint. Only the rank that writes has one."""
+
+    def __init__(self, nlp: Language, component: Component, plan: Plan, folder: RunFolder, training: Training) -> None:
+        self.nlp = nlp
+        self.component = component
+        self.folder = folder
+        self.training = training
+        self.dev: list[LabelledDoc] = []
+        if plan.validation == "dev":
+            self.dev = [*sample_docs(nlp, training["dev_corpus"], DEV_TOKENS), *folder.out_of_scope_docs(nlp)]
+            self.groups = group_docs(self.dev)
+        self.strings = strings_to_keep(nlp, training["train_corpus"])
+        self.began = time.monotonic()
+
+    def evaluate(self, progress: Progress, epoch: int) -> None:
+        with self.nlp.use_params(self.training["optimizer"].averages):
+            fit = None
+            if self.dev:
+                fit = calibrate(self.component, predict_held_out(self.nlp, self.component, self.dev, self.groups))
+            is_best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
+            if is_best:
+                progress.best_loss = fit.loss if fit else None
+                progress.best_steps = progress.steps
+                self._save_model()
+        progress.finished |= 0 < self.training["patience"] <= progress.steps - progress.best_steps
+        self.save_checkpoint(progress)
+        seconds = time.monotonic() - self.began
+        log.info(
+            f"step {progress.steps - 1:>6}  epoch {epoch + 1:>2}  {seconds:5.0f} s  {fit or ''}{'  saved' * is_best}"
+        )
+
+    def _save_model(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.component.classifier.parameters()):
+            raise HanError(NON_FINITE)
+        before_to_disk = create_before_to_disk_callback(self.training["before_to_disk"])
+        self.folder.save_best(before_to_disk(self.nlp), self.strings)
+
+    def save_checkpoint(self, progress: Progress) -> None:
+        if not self.folder.temporary:
+            save_checkpoint(self.folder.outputs, self.folder.checkpoint, self.nlp, self.training["optimizer"], progress)
+
+
+def _restore(nlp: Language, optimizer: Optimizer, folder: RunFolder) -> Progress:
     if not folder.checkpoint.exists():
         return Progress()
     # Loading builds new branches, and one that was solved must still take no steps.
     solved = [branch.solved for branch in _branches(nlp)]
-    progress = load_checkpoint(folder.checkpoint, nlp, training["optimizer"])
+    progress = load_checkpoint(folder.checkpoint, nlp, optimizer)
     for branch, was_solved in zip(_branches(nlp), solved):
         branch.solved = was_solved
     if not folder.best.exists():
@@ -131,10 +199,5 @@ def _restore(nlp: Language, training: dict[str, Any], folder: RunFolder) -> Prog
     return progress
 
 
-def _branches(nlp: Language) -> list[Any]:
+def _branches(nlp: Language) -> list[Branch]:
     return [branch for one in classifiers(nlp) for branch in one.classifier.branches]
-
-
-def _check_finite(component: Component) -> None:
-    if not all(parameter.isfinite().all() for parameter in component.classifier.parameters()):
-        raise HanError(NON_FINITE)

@@ -12,23 +12,23 @@ import numpy as np
 import srsly
 from spacy.language import Language
 
-from .._util.files import replacing
-from .._util.lookup import count_keys
+from .._util.hashing import count_keys
 from ..errors import HanError
+from ..io.outputs import Outputs
 from ..pipeline.components import classifiers, set_requirements
-from ..pipeline.reader import Corpus
+from ..pipeline.reader import AnyCorpus, DocBinCorpus
 
 _DOCUMENTS_FOR_WORDS = 20_000
 _MIN_DOCUMENTS_PER_WORD = 3
 
 
-def strings_to_keep(nlp: Language, corpus: Any) -> list[str] | None:
+def strings_to_keep(nlp: Language, corpus: AnyCorpus) -> list[str] | None:
     """spaCy would save every token that it has met, down to a customer's address. Our classifier needs none of them.
 
     The words of several documents stay, for `rehearsal`. None if another component may need the rest.
     """
     ours = {one.name for one in classifiers(nlp) if not one.pipe.model.layers} | {"han_sentencizer"}
-    if not isinstance(corpus, Corpus) or set(nlp.component_names) - ours or nlp.vocab.vectors.shape[0]:
+    if not isinstance(corpus, DocBinCorpus) or set(nlp.component_names) - ours or nlp.vocab.vectors.shape[0]:
         return None
     entries = islice(corpus.entries(nlp, 0), _DOCUMENTS_FOR_WORDS)
     orths, _ = count_keys((np.unique(entry.orths) for entry in entries), least=_MIN_DOCUMENTS_PER_WORD)
@@ -55,7 +55,9 @@ def _escaped_labels(meta: dict[str, Any]) -> dict[str, list[str]]:
     return {pipe: ["".join(map(escape, label)) for label in own] for pipe, own in meta.get("labels", {}).items()}
 
 
-def build_wheel(nlp: Language, model: Path, out: Path, name: str, version: str | None) -> tuple[str, Path]:
+def build_wheel(
+    nlp: Language, model: Path, out: Path, name: str, version: str | None, outputs: Outputs
+) -> tuple[str, Path]:
     """Runs `spacy package`. Returns the name for `spacy.load`, and the wheel."""
     from packaging.version import InvalidVersion, Version
     from spacy.cli.package import package
@@ -77,6 +79,7 @@ def build_wheel(nlp: Language, model: Path, out: Path, name: str, version: str |
             add_readme(model, meta | {"name": name, "version": version})
         package(model, folder, folder / "meta.json", name=name, version=version, create_sdist=False, create_wheel=True)
         built = next(folder.glob("*/dist/*.whl"))
-        with replacing(out / built.name) as draft:
+        outputs.claim(out / built.name)
+        with outputs.writing(out / built.name) as draft:
             shutil.copyfile(built, draft)
     return f"{nlp.lang}_{name}", out / built.name

@@ -1,21 +1,114 @@
-"""The shipped configs, and fitting one to a corpus."""
+"""The config that a user asks for, before any corpus is known."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
 from importlib.resources import files
+from inspect import Parameter, signature
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import spacy
 from spacy.language import DEFAULT_CONFIG_PATH, Language
+from spacy.util import registry
 from thinc.api import Config
 
 from ..errors import HanError
-from .overrides import check_overrides
+from ..model.classifier import ClassifierSettings
+from ..pipeline.components import Component, find_classifier
 
-_STREAMED_DEV_DOCUMENTS = 4000
+ConfigSource = str | PathLike | Mapping
+"""A shipped config's name, a file or a `Config`."""
+
 _SCHEDULE = ("paths", "system", "training", "initialize")
 _FOR_CHINESE: dict[Any, Any] = {None: "bilstm", "few": "few-zh"}
 _TOKENIZER_SETTINGS = ("tokenizer", "before_creation", "after_creation")
+# These take any key. A component's factory checks its own.
+_OPEN_SECTIONS = ("paths", "system", "vars", "training.score_weights", "initialize.components", "initialize.tokenizer")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A config that is known to build. Making one reports a wrong setting or a failed download at once."""
+
+    config: Config
+    """Nothing changes it. `plan.make_config` fits a copy to the corpus."""
+    nlp: Language
+    """Built from the config, to tokenise with. It keeps every token that it meets, so it is never saved."""
+    base: Language | None
+    """The trained pipeline to continue from. `nlp` then has its weights."""
+    assumes_english: bool
+    """Whether it got the English encoders only because no language was given."""
+
+    @property
+    def component(self) -> Component:
+        return find_classifier(self.nlp, classifier_name(self.config))
+
+    @property
+    def settings(self) -> ClassifierSettings:
+        return self.component.shim.settings
+
+    @property
+    def lang(self) -> str:
+        return str(self.nlp.lang)
+
+    @property
+    def seed(self) -> int:
+        return self.config.interpolate()["training"]["seed"] or 0
+
+    @property
+    def has_encoder(self) -> bool:
+        return bool(classifier_block(self.config).get("encoder"))
+
+    @property
+    def needs_vectors(self) -> bool:
+        """Whether its embedding starts from word vectors, and the config names none."""
+        return (
+            reads_vectors(self.config) and bool(self.settings.word2vec_width()) and not self.config["paths"]["vectors"]
+        )
+
+
+def make_recipe(
+    config: ConfigSource | None,
+    lang: str | None,
+    *,
+    seed: int | None = None,
+    overrides: Mapping[str, object] | None = None,
+    encoder: str | PathLike | Sequence[str | PathLike] | None = None,
+    class_weights: bool = False,
+    base: Language | None = None,
+) -> Recipe:
+    if seed is not None and not 0 <= seed < 2**32:
+        raise HanError(f"`seed={seed}` is out of range. Give a whole number from 0 to {2**32 - 1}.")
+    if base and lang not in (None, base.lang):
+        raise HanError(f"The model in `from_=` reads '{base.lang}'. Leave out `lang=`.")
+    overrides = ({} if seed is None else {"system.seed": int(seed)}) | dict(overrides or {})
+    encoders = [encoder] if isinstance(encoder, str | PathLike) else list(encoder or ())
+    source = _config_to_continue(base.config) if base else config or ("few" if encoders else None)
+    loaded = load_config(source, lang, overrides)
+    model = classifier_block(loaded)
+    if class_weights:
+        model["class_weights"] = True
+    if encoders:
+        block = model.get("encoder") or {"@architectures": "spacy-han.SentenceEncoder.v1"}
+        names = [str(Path(name).resolve() if Path(name).is_dir() else name) for name in encoders]
+        model["encoder"] = block | {"name": names}
+    training = loaded.interpolate()["training"]
+    if not corpus_callback(loaded) and training["max_epochs"] <= 0 and not training["max_steps"]:
+        raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
+    with _naming_missing_language(loaded):
+        nlp = spacy.util.load_model_from_config(loaded, auto_fill=True)
+    has_default_encoders = bool(model.get("encoder")) and not model["encoder"].get("name")
+    assumes_english = has_default_encoders and nlp.lang == "en" and not lang and not base
+    recipe = Recipe(loaded, nlp, base, assumes_english)
+    if base:
+        nlp.from_bytes(base.to_bytes(), exclude=["config"])
+    else:
+        for part in recipe.settings.parts():
+            part.check(recipe.lang)
+    return recipe
 
 
 def recipe_names() -> list[str]:
@@ -30,7 +123,7 @@ def recipe_text(name: str) -> str:
     return (files("spacy_han.configs") / f"{name.removesuffix('.cfg')}.cfg").read_text("utf-8")
 
 
-def load_recipe(name: Any, lang: str | None, overrides: dict[str, Any]) -> Config:
+def load_config(name: ConfigSource | None, lang: str | None, overrides: dict[str, object]) -> Config:
     """A config, a file or a shipped config, with every default filled in so that any setting can be overridden.
 
     With no name, the language picks one. With no language, the config's own stands.
@@ -40,23 +133,33 @@ def load_recipe(name: Any, lang: str | None, overrides: dict[str, Any]) -> Confi
     if isinstance(name, Mapping):
         text = Config(dict(name)).to_str(interpolate=False)
     else:
-        text = Path(name).read_text("utf-8-sig") if Path(name).is_file() else recipe_text(str(name))
+        path = Path(str(name))
+        text = path.read_text("utf-8-sig") if path.is_file() else recipe_text(str(name))
     overrides = ({"nlp.lang": lang} if lang else {}) | overrides
     defaults = spacy.util.load_config(DEFAULT_CONFIG_PATH, interpolate=False)
     config = defaults.merge(Config().from_str(text, interpolate=False))
-    check_overrides(config, overrides)
+    if "textcat" in config["components"]:  # It is renamed for multi-label data. Either name can be overridden.
+        overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
+    _check_overrides(config, overrides)
     return Config().from_str(config.to_str(interpolate=False), interpolate=False, overrides=overrides)
 
 
 def blank_pipeline(config: Config) -> Language:
     """The config's language and tokenizer alone."""
     settings = config.interpolate()["nlp"]
-    try:
-        spacy.util.get_lang_class(settings["lang"])
-    except ImportError as error:
-        raise HanError(f"spaCy has no language {settings['lang']!r}. Give `lang=` a code such as en or zh.") from error
-    try:
+    with _naming_missing_language(config):
         return spacy.blank(settings["lang"], config={"nlp": {name: settings[name] for name in _TOKENIZER_SETTINGS}})
+
+
+@contextmanager
+def _naming_missing_language(config: Config) -> Iterator[None]:
+    lang = config.interpolate()["nlp"]["lang"]
+    try:
+        spacy.util.get_lang_class(lang)
+    except ImportError as error:
+        raise HanError(f"spaCy has no language {lang!r}. Give `lang=` a code such as en or zh.") from error
+    try:
+        yield
     except ImportError as error:  # spaCy says which segmenter to install.
         raise HanError(str(error)) from error
 
@@ -82,29 +185,10 @@ def reads_vectors(config: Config) -> bool:
 
 
 def reads_own_tokens(config: Config) -> bool:
-    return any(pipe.get("model", {}).get("own_tokens") for pipe in config["components"].values())
-
-
-def make_multi_label(config: Config) -> None:
-    """Turn a recipe's `textcat` into `textcat_multilabel`."""
-    name = classifier_name(config)
-    if config["components"][name].get("factory") != "textcat":
-        return
-    component = config["components"].pop(name)
-    if component.get("scorer", {}).get("@scorers") != "spacy-han.Scorer.v1":
-        component.pop("scorer", None)
-    component.update(factory="textcat_multilabel", threshold=component.get("threshold") or 0.5)
-    component["model"]["exclusive_classes"] = False
-    # Other blocks can refer to the pipe by its name.
-    new = (
-        "textcat_multilabel"
-        if name == "textcat" and f"components.{name}." not in str(config) + str(component)
-        else name
+    models = (pipe.get("model", {}) for pipe in config["components"].values())
+    return any(
+        "spacy-han" in model.get("@architectures", "") and model.get("own_tokens") is not False for model in models
     )
-    config["components"][new] = component
-    config["nlp"]["pipeline"] = [new if pipe == name else pipe for pipe in config["nlp"]["pipeline"]]
-    if settings := config["initialize"]["components"].pop(name, None):
-        config["initialize"]["components"][new] = settings
 
 
 def corpus_callback(config: Config) -> dict[str, Any]:
@@ -112,53 +196,51 @@ def corpus_callback(config: Config) -> dict[str, Any]:
     return block if block.get("@callbacks") == "spacy-han.ReadCorpus.v1" else {}
 
 
-def bound_memory(config: Config, *, sharded: bool) -> None:
-    """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
-    training, callback = config["training"], corpus_callback(config)
-    if not callback:
-        return
-    if training["max_epochs"] > 0 and not training["max_steps"]:
-        callback.update(epochs=training["max_epochs"], min_steps=0)
-        training["max_epochs"] = 0
-    readers = [config["corpora"].get(name, {}) for name in ("train", "dev")]
-    ours = all(reader.get("@readers") == "spacy-han.Corpus.v1" for reader in readers)
-    if sharded and ours and not training["max_epochs"]:
-        training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.
-        readers[0].update(shuffle=True)
-        readers[1].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)
-
-
-def training_recipe(
-    name: Any, lang: str | None, overrides: dict[str, Any], *, encoders: list[str], class_weights: bool
-) -> Config:
-    """`load_recipe`, with what `train`'s own keywords ask of the classifier."""
-    name = name or ("few" if encoders else None)
-    # The pipe is renamed for multi-label data, which is not known yet. Either name can be overridden.
-    if "textcat" in load_recipe(name, lang, {})["components"]:
-        overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
-    config = load_recipe(name, lang, overrides)
-    model = classifier_block(config)
-    if class_weights:
-        model["class_weights"] = True
-    if encoders:
-        names = [str(Path(name).resolve()) if Path(name).is_dir() else name for name in encoders]
-        model["encoder"] = (model.get("encoder") or {"@architectures": "spacy-han.SentenceEncoder.v1"}) | {
-            "name": names
-        }
-    return config
-
-
-def recipe_to_continue(base: Config) -> Config:
+def _config_to_continue(base: Config) -> Config:
     """A trained pipeline's config, without what belonged to its corpus. One that we did not train gets our schedule."""
     config = base.copy()
     if not corpus_callback(config):
         config.update(
-            {key: value for key, value in load_recipe(None, base["nlp"]["lang"], {}).items() if key in _SCHEDULE}
+            {key: value for key, value in load_config(None, base["nlp"]["lang"], {}).items() if key in _SCHEDULE}
         )
     config["paths"] = dict.fromkeys(config["paths"])
     config["initialize"].update(vectors=None, components={})
     config["training"].update(max_steps=0, max_epochs=0, eval_frequency=0)
-    config["corpora"] = load_recipe(None, None, {})["corpora"]
+    if encoder := classifier_block(config).get("encoder"):
+        encoder.update(descriptions=None, unlabelled=None)
+    config["corpora"] = load_config(None, None, {})["corpora"]
     if "max_tokens" in config["training"]["batcher"]:
         config["training"]["batcher"]["size"] = None
     return config
+
+
+def _check_overrides(config: Config, overrides: Mapping[str, object]) -> None:
+    """A mistyped override would be added to the config, and then ignored."""
+    for name in overrides:
+        if any(name.startswith(f"{section}.") for section in _OPEN_SECTIONS):
+            continue
+        block = config
+        steps = name.split(".")
+        for depth, key in enumerate(steps):
+            place = ".".join(steps[:depth])
+            if any(other == place or other.startswith(f"{place}.@") for other in overrides):  # Another function.
+                break
+            if key not in (known := _keys(block) or [key]):
+                nearest = ".".join([*steps[:depth], *get_close_matches(key, known, 1, cutoff=0), *steps[depth + 1 :]])
+                raise HanError(f"The config has no setting {name}. The nearest is {nearest}.")
+            if not isinstance(block := block.get(key), Mapping):  # type: ignore[assignment]
+                break
+
+
+def _keys(block: Mapping[str, Any]) -> list[str]:
+    """Empty if any will do."""
+    more: Iterable[str] = ()
+    if block.get("factory") in ("textcat", "textcat_multilabel"):
+        more = "threshold", "scorer", "model"
+    elif "factory" in block or "source" in block:
+        return []
+    elif kind := next((key for key in block if key.startswith("@")), None):
+        more = parameters = signature(registry.get(kind[1:], block[kind])).parameters
+        if any(one.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL) for one in parameters.values()):
+            return []
+    return [*block, *more]

@@ -5,22 +5,26 @@ label, so a new row with those in place of its own makes a text that it can labe
 """
 
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 from spacy.language import Language
 from spacy.tokens import Doc, Token
 from spacy.util import minibatch
 
-from ..decisions.held_out import fingerprint
+from ..errors import HanError, log
 from ..nn.tensors import to_device
 from ..pipeline.callbacks import counted_docs
 from ..pipeline.components import Component
-from .calibrating import predict_branches
-from .folds import cross_validate
+from ..text.near_copies import fingerprint
+from .corpus import Corpus
+from .cross_validation import cross_validate
 from .loop import resolve_training
+from .plan import Rehearsal, Request
+from .split import Split
+from .validation import predict_branches
 
 _MAX_WORDS_SCORED = 20_000
 _FRAMES_PER_ROW = 2
@@ -32,20 +36,34 @@ _OFFSETS = np.linspace(-3, 1, 41)
 _USUAL_ACCURACY, _FEWEST_TO_MEASURE = 0.88, 10
 
 
-class Rehearsal(NamedTuple):
-    """What `balance_labels` needs to know of the run."""
+def add_rehearsal(request: Request, corpus: Corpus, split: Split) -> Rehearsal | None:
+    """Adds made-up rows to the corpus, if it lacks some of the model's labels."""
+    recipe = request.recipe
+    if corpus.multi_label and recipe.component.exclusive:
+        raise HanError("The data is multi-label, but the model in `from_=` picks exactly one label. Train a new model.")
+    counts = Counter(label for item in split.items(corpus, "train") for label in item.true)
+    texts = corpus.sample_texts(1000)
+    rows, rehearsal = _rehearsal_rows(recipe.nlp, recipe.component, texts, request.unlabelled, counts, recipe.seed)
+    if not rows:
+        return None
+    corpus.add_made_up(rows)
+    kind = "unlabelled or made-up" if request.unlabelled else "made-up"
+    log.info(f"Added {len(rows):,} {kind} texts, so that the model keeps the labels that the new rows lack.")
+    return rehearsal
 
-    taught: list[str]
-    """The labels that the new rows have, and that got no reminder."""
-    accuracy: float | None
-    """The earlier model's, if it was measured."""
 
-
-def rehearsal_rows(
-    nlp: Language, component: Component, texts: Sequence[str], pile: Sequence[str], counts: Mapping[str, int], seed: int
+def _rehearsal_rows(
+    nlp: Language,
+    component: Component,
+    texts: Sequence[str],
+    unlabelled: Sequence[str],
+    counts: Mapping[str, int],
+    seed: int,
 ) -> tuple[list[tuple[str, dict[str, float]]], Rehearsal]:
     """Enough to bring each of the model's labels level with the commonest of `counts`, within bounds."""
-    labels, rng, classifier = component.labels, random.Random(seed), component.classifier
+    labels = component.labels
+    rng = random.Random(seed)
+    classifier = component.classifier
     level = min(int(np.clip(max(counts.values(), default=0), *_ROWS_PER_LABEL)), max(5, _MAX_ROWS // len(labels)))
     # A label that the new rows show well enough needs no reminder.
     missing = [level - count if (count := counts.get(label, 0)) < level / 4 else 0 for label in labels]
@@ -53,7 +71,7 @@ def rehearsal_rows(
     words = sorted(known, key=lambda word: (len(word), word))[:_MAX_WORDS_SCORED]
     taught = sorted(counts.keys() - {label for label, count in zip(labels, missing) if count})
     rehearsal = Rehearsal(taught, nlp.meta.get("performance", {}).get("accuracy"))
-    if not any(missing) or not words and not pile:
+    if not any(missing) or not words and not unlabelled:
         return [], rehearsal
 
     def logits_of(docs: list[Doc]) -> np.ndarray:
@@ -65,7 +83,7 @@ def rehearsal_rows(
         return [(text, dict(zip(labels, own))) for text, own in zip(some, scores)]
 
     # The texts that it is surest of are the least likely to be of a new label.
-    real = scored(pile) if pile else []
+    real = scored(unlabelled) if unlabelled else []
     real = [
         row
         for label, count in zip(labels, missing)
@@ -77,7 +95,8 @@ def rehearsal_rows(
     evidence = logits_of([Doc(nlp.vocab, words=[word], spaces=[False]) for word in words])
     evidence -= evidence.mean(1, keepdims=True) if component.exclusive else 0
     evidence -= np.median(evidence, axis=0)
-    patterns, made = [nlp.make_doc(text)[:_MAX_TOKENS] for text in list(filter(_is_frame, texts)) or texts], []
+    patterns = [nlp.make_doc(text)[:_MAX_TOKENS] for text in list(filter(_is_frame, texts)) or texts]
+    made = []
     framed = min(1, _FRAMES_PER_ROW * sum(counts.values()) / sum(missing))  # More would drown the new rows.
     for column, count in zip(evidence.T, missing):
         weights = column.clip(1e-6)
@@ -107,15 +126,17 @@ def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) ->
     Their logits are moved until held-out rows of them are found nearly as often as the earlier model was right.
     """
     classifier, space = component.classifier, component.space
-    solved, taught = [one.held_out is not None for one in classifier.branches], np.isin(space.names, rehearsal.taught)
+    solved = [one.held_out is not None for one in classifier.branches]
+    taught = np.isin(space.names, rehearsal.taught)
     if not any(solved) or not taught.any():
         return
     (logits, _), targets, groups = cross_validate(nlp, component, folds=4)
-    frames = np.array([_is_frame(doc.text) for doc, _ in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
+    frames = np.array([_is_frame(row.doc.text) for row in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
     true = (targets == 1) & taught & ~frames[:, None]
     if groups is None or len(set(groups[true.any(1)])) < _FEWEST_TO_MEASURE:
         return
-    mixed, accuracy = classifier.calibration.mixed(logits), min(0.97, rehearsal.accuracy or _USUAL_ACCURACY)
+    mixed = classifier.calibration.mixed(logits)
+    accuracy = min(0.97, rehearsal.accuracy or _USUAL_ACCURACY)
     recalls = np.array([space.predict(space.probabilities(mixed + one * taught))[true].mean() for one in _OFFSETS])
     offset = _OFFSETS[np.argmax(recalls >= min(recalls[-1], accuracy - min(0.1, 1 - accuracy)))]
 

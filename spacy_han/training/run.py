@@ -1,38 +1,119 @@
-"""From a run's config and corpus to its best model."""
+"""A run from start to end: `open_run`, then `prepare_run` unless it resumes, then `train_run`."""
 
-import json
-from collections.abc import Sequence
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import spacy
+import torch
 from spacy.language import Language
-from spacy.tokens import Doc
 from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
-from ..decisions.calibration import Decisions
-from ..decisions.held_out import SMALL_CORPUS
+from ..decisions.held_out import SMALL_CORPUS, HeldOut
 from ..errors import HanError, warn
-from ..model.protocols import Setup
-from ..pipeline.callbacks import read_corpus
+from ..io.outputs import Outputs
+from ..model.branches.encoder_cache import while_training
+from ..pipeline.callbacks import show_corpus
 from ..pipeline.components import Component, find_classifier
+from ..pipeline.devices import use_gpu
 from ..report.metrics import all_metrics, write_metrics
-from .calibrating import calibrate_on
+from ..scoring.scorer import Scorer
+from .corpus import Corpus
+from .corpus_checks import describe_split
+from .cross_validation import cross_validate
 from .folder import RunFolder
-from .folds import cross_validate
 from .loop import resolve_training, run_loop
-from .ranks import Ranks
+from .plan import Plan, Request, plan_run
+from .ranks import Ranks, join_ranks
 from .recipes import classifier_name, corpus_callback
-from .rehearsal import Rehearsal, balance_labels
+from .rehearsal import add_rehearsal, balance_labels
+from .validation import calibrate
+
+
+class Run(NamedTuple):
+    folder: RunFolder
+    ranks: Ranks
+    gpu_id: int
+    """This rank's."""
+
+
+@contextmanager
+def open_run(
+    command: str, out: str | PathLike | None, gpu_id: int, *, force: bool = False, resume: bool = False
+) -> Iterator[Run]:
+    """With no `out`, in a temporary folder."""
+    if resume and force:
+        raise HanError("`resume=True` continues a run and `force=True` starts it again. Give only one.")
+    if gpu_id >= 0:
+        gpu_id += int(os.environ.get("LOCAL_RANK", 0))  # Under torchrun, each rank takes the next GPU.
+    use_gpu(gpu_id)
+    with _random_state_restored(), while_training(), join_ranks(gpu=gpu_id >= 0) as ranks:
+        if out is None and (resume or ranks.world > 1):
+            raise HanError("Give `out=`. A run that is resumed, or shared between ranks, needs a folder.")
+        with TemporaryDirectory(prefix="spacy-han-") if out is None else nullcontext(out) as path:
+            folder = RunFolder(Path(path), Outputs(command, force=force), temporary=out is None)
+            with folder.lock() if ranks.writes else nullcontext():
+                yield Run(folder, ranks, gpu_id)
+
+
+@contextmanager
+def _random_state_restored() -> Iterator[None]:
+    """spaCy seeds the whole process."""
+    python = random.getstate()
+    numpy = np.random.get_state()
+    cudnn = torch.backends.cudnn
+    flags = cudnn.deterministic, cudnn.benchmark
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        cudnn.deterministic, cudnn.benchmark = flags
+
+
+def prepare_run(run: Run, request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> None:
+    """Splits the corpus, plans the run, and writes its folder. `left_out` masks rows that the run must not see."""
+    split, plan = plan_run(request, corpus, left_out)
+    if plan.source != "names":  # That report says it in its own terms.
+        describe_split(corpus, split)
+    if plan.continues:
+        plan = plan.model_copy(update={"rehearsal": add_rehearsal(request, corpus, split)})
+    run.folder.prepare(request, corpus, split, plan)
+
+
+def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
+    """Trains by the folder's plan and config alone. Returns the best model, and any scores from cross-validation."""
+    folder = run.folder
+    run.ranks.from_writer()
+    plan, config = folder.load()
+    fits_schedule = not config["training"]["eval_frequency"]
+    nlp = _continue_from_base(config) if plan.continues else initialize(config, run.gpu_id)
+    if plan.is_small and fits_schedule:
+        nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]
+    component = find_classifier(nlp, classifier_name(config))
+    held_out = None
+    if not folder.checkpoint.exists():  # A checkpoint holds all that this settles.
+        held_out = _settle_calibration(nlp, component, plan, run)
+    run_loop(nlp, component, plan, folder, run.ranks)
+    return plan, Scorer(folder.best, component.name), held_out
 
 
 def initialize(config: Config, gpu_id: int) -> Language:
     epochs = config["training"]["max_epochs"]
+    streaming = config.copy()
     if epochs == 0 and corpus_callback(config):
-        config["training"]["max_epochs"] = -1  # The callback finds the labels, so spaCy need not read it all.
-    nlp = init_nlp(config, use_gpu=gpu_id)
-    nlp.config["training"]["max_epochs"] = config["training"]["max_epochs"] = epochs
+        streaming["training"]["max_epochs"] = -1  # The callback finds the labels, so spaCy need not read it all.
+    nlp = init_nlp(streaming, use_gpu=gpu_id)
+    nlp.config["training"]["max_epochs"] = epochs
     return nlp
 
 
@@ -43,64 +124,28 @@ def _continue_from_base(config: Config) -> Language:
     nlp.from_disk(config["paths"]["base"], exclude=["config"])
     nlp.meta.pop("performance", None)
     callback = {"epochs": 3, "min_steps": 1000} | corpus_callback(config)
-    read_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], SMALL_CORPUS)
-    *_, shim = find_classifier(nlp, classifier_name(config))
-    settings = shim.settings
-    setup = Setup(
-        nlp.vocab,
-        settings.exclusive_classes,
-        settings.class_weights,
-        shim.corpus,
-        [],
-        [],
-        shim.device,
-        settings.token_type,
-    )
-    shim.module.resume_on(setup)
+    show_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], SMALL_CORPUS)
+    shim = find_classifier(nlp, classifier_name(config)).shim
+    shim.module.resume_on(shim.setup(nlp.vocab, shim.corpus))
     shim.corpus = None
     return nlp
 
 
-def start(folder: RunFolder, gpu_id: int) -> tuple[Language, Component]:
-    """The pipeline before its first step, and its classifier."""
-    config = folder.load_config()
-    continues, fits_schedule = bool(config["paths"].get("base")), not config["training"]["eval_frequency"]
-    nlp = _continue_from_base(config) if continues else initialize(config, gpu_id)
-    nlp.meta["text_columns"] = folder.text_columns()
-    validation = folder.validation(config)
-    if fits_schedule and (
-        validation == "cross-validation" or not validation and (continues or folder.has_only_guesses(config))
-    ):
-        nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]  # Nothing can pick a step.
-    return nlp, find_classifier(nlp, classifier_name(config))
-
-
-def calibrate_by_folds(
-    nlp: Language, component: Component, outside: Sequence[Doc] = ()
-) -> tuple[Decisions, np.ndarray]:
-    """Each row's held-out decision and its targets, in the order of `counted_docs`."""
-    held_out = cross_validate(nlp, component, corpus_callback(nlp.config)["folds"], outside)
-    calibrate_on(component, held_out)
-    return component.classifier.calibration.decide(component.space, held_out.prediction), held_out.targets
-
-
-def train_in(folder: RunFolder, ranks: Ranks, gpu_id: int, precision: float | None = None) -> str:
-    """Returns the classifier's name. A checkpoint holds the mix and the precision, so a resumed run keeps them."""
-    nlp, component = start(folder, gpu_id)
-    validation, classifier = folder.validation(nlp.config), component.classifier
-    if not folder.checkpoint.exists() and not validation:
-        if precision is not None:
-            raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
-        if classifier.calibration.abstention:
-            classifier.calibration = replace(classifier.calibration, abstention=None)
-            warn("The earlier model's threshold no longer holds, and is removed. Give `dev=` to fit it again.")
-    classifier.calibration = classifier.calibration.asking(precision, folder.rules())
-    if ranks.writes and validation == "cross-validation" and not folder.checkpoint.exists():
-        found, targets = calibrate_by_folds(nlp, component, [doc for doc, _ in folder.outside_docs(nlp)])
-        space = component.space
-        metrics = all_metrics(space, found, space.to_hard_labels(targets), classifier.calibration.abstention)
-        write_metrics(folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
-    if folder.rehearsal.exists() and not folder.checkpoint.exists():
-        balance_labels(nlp, component, Rehearsal(**json.loads(folder.rehearsal.read_text("utf-8"))))
-    run_loop(nlp, component, folder, ranks)
-    return component.name
+def _settle_calibration(nlp: Language, component: Component, plan: Plan, run: Run) -> HeldOut | None:
+    """With a dev set, the loop calibrates at each evaluation. Cross-validation does it once, beforehand."""
+    classifier = component.classifier
+    if not plan.validation and classifier.calibration.abstention:
+        classifier.calibration = replace(classifier.calibration, abstention=None)
+        warn("The earlier model's threshold no longer holds, and is removed. Give `dev=` to fit it again.")
+    classifier.calibration = classifier.calibration.asking(plan.precision, plan.rules)
+    if plan.rehearsal:
+        balance_labels(nlp, component, plan.rehearsal)
+    if plan.validation != "cross-validation" or not run.ranks.writes:
+        return None
+    held_out = cross_validate(nlp, component, plan.folds, run.folder.out_of_scope_docs(nlp))
+    calibrate(component, held_out)
+    space = component.space
+    found = classifier.calibration.decide(space, held_out.prediction)
+    metrics = all_metrics(space, found, space.to_hard_labels(held_out.targets), classifier.calibration.abstention)
+    write_metrics(run.folder.outputs, run.folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
+    return held_out

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import spacy
@@ -14,18 +14,17 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 from spacy.vectors import Vectors
 
-from .._util.files import naming_failure, replacing, scratch
-from .._util.lookup import Lookup
+from .._util.files import naming_failure, scratch
+from .._util.hashing import Lookup
 from .._util.progress import progress_bar
 from ..errors import HanError, warn
-from ..io.data import Data, find_files
-from ..io.docbins import holds_docbins
-from ..io.opening import suffix
-from ..io.options import ReadOptions
+from ..io.data import Data
+from ..io.outputs import Outputs
 from ..io.records import make_doc
+from ..io.text_files import suffix
 from ..io.vector_files import read_binary_vectors, read_text_vectors
 from ..nn.skipgram import BOUNDARY, GensimSkipGram, SkipGram
-from ..pipeline.reader import Corpus, sample_docs
+from ..pipeline.reader import DocBinCorpus, sample_docs
 from ..text.tokens import Tokens
 
 # Passes are chosen to read about this many tokens in all.
@@ -36,29 +35,34 @@ _TOKENS_AT_ONCE = 1 << 20
 _TRAINERS: dict[str, Any] = {"builtin": SkipGram, "gensim": GensimSkipGram}
 
 
-def read_docs(nlp: Language, data: Any, options: ReadOptions) -> Iterator[Doc]:
-    """The training texts of any input. Its own dev and test parts are left out."""
-    paths = list(find_files(data, labelled=False))
-    if len(paths) == 1 and holds_docbins(paths[0]):  # A sample of a larger corpus bounds the time.
-        return (doc for doc, _ in sample_docs(nlp, Corpus(paths[0], part="train"), _TOKENS_TO_READ))
-    records = Data(data, options, labelled=False, part="train", role="unlabelled")
+class WordVectors(NamedTuple):
+    words: list[str]
+    table: np.ndarray
+
+
+def docs_of(nlp: Language, records: Data) -> Iterator[Doc]:
     for _ in records:  # Finds any bad row before the long work starts.
         pass
     return (make_doc(nlp, record.text, record.row.tokens) for record in records)
 
 
+def sample_docbins(nlp: Language, path: Path) -> Iterator[Doc]:
+    """Of the training part. A sample of a larger corpus bounds the time."""
+    return (row.doc for row in sample_docs(nlp, DocBinCorpus(path, part="train"), _TOKENS_TO_READ))
+
+
 def train_vectors(
-    nlp: Language,
     docs: Iterable[Doc],
-    out: Path,
+    lang: str,
     token_type: type[Tokens],
+    beside: Path,
     *,
     width: int,
     seed: int,
     workers: int = 1,
     trainer: str = "builtin",
-) -> list[str]:
-    """Skip-gram vectors of the lower-cased tokens, saved as a pipeline. Returns the words.
+) -> WordVectors:
+    """Skip-gram vectors of the lower-cased tokens, which wait in a file `beside` the output.
 
     Only with one worker does a seed give the same vectors every time.
     """
@@ -67,28 +71,29 @@ def train_vectors(
     if trainer == "gensim" and not find_spec("gensim"):
         warn("gensim is not installed, and has no wheels for Python 3.14. `trainer='builtin'` takes its place.")
         trainer = "builtin"
-    _check_target(out)
-    with naming_failure(out), scratch(out, "tokens") as path:
+    with naming_failure(beside), scratch(beside, "tokens") as path:
         keys, counts, spellings = _write_tokens(docs, token_type, path)
         tokens = int(counts.sum())
         kept = min(_MAX_WORDS, int((counts >= (5 if tokens > 50_000 else 1)).sum()))
         if not kept:
             raise HanError("There is too little text to train vectors on: no word is frequent enough. Add more.")
         # Characters are few and all frequent, so they need a wider window, less thinning and fewer passes.
-        window, thinning, budget = (10, 1e-3, _TOKENS_TO_READ / 5) if nlp.lang == "zh" else (5, 1e-4, _TOKENS_TO_READ)
-        passes, size = min(_MAX_PASSES, max(1, round(budget / tokens))), path.stat().st_size // 8
+        window, thinning, budget = (10, 1e-3, _TOKENS_TO_READ / 5) if lang == "zh" else (5, 1e-4, _TOKENS_TO_READ)
+        passes = min(_MAX_PASSES, max(1, round(budget / tokens)))
+        size = path.stat().st_size // 8
         model = _TRAINERS[trainer](counts[:kept], width, window=window, thinning=thinning, seed=seed)
-        rows, done = Lookup(np.append(np.uint64(0), keys[:kept]), spare=1), 0
+        rows = Lookup(np.append(np.uint64(0), keys[:kept]), spare=1)
+        done = 0
         with progress_bar("word2vec", "tokens", total=passes * size, unit_scale=True) as bar:
             for first in passes * list(range(0, size, _TOKENS_AT_ONCE)):
                 found = rows(np.fromfile(path, np.uint64, _TOKENS_AT_ONCE, offset=8 * first))
-                shares = np.array([done, done := done + len(found)]) / (passes * size)
+                shares = np.array([done, done + len(found)]) / (passes * size)
+                done += len(found)
                 model.learn(found[found > 0] - 1 + BOUNDARY, shares[0], shares[1], workers)
                 bar.update(len(found))
     words = [spellings[key] for key in keys[:kept].tolist()]
     # All skip-gram vectors share one large component, which tells no word from another.
-    save_vectors(str(nlp.lang), words, model.vectors - model.vectors.mean(0) * (len(words) > 1), out)
-    return words
+    return WordVectors(words, model.vectors - model.vectors.mean(0) * (len(words) > 1))
 
 
 def _write_tokens(
@@ -110,14 +115,15 @@ def _write_tokens(
     return ranked[:, 0], ranked[:, 1].astype(np.int64), spellings
 
 
-def import_vectors(lang: str, given: Any, out: Path) -> str:
-    """What `initialize.vectors` should be for a spaCy pipeline, a file of vectors, or gensim's own."""
+def read_vectors(given: object) -> WordVectors | str:
+    """From a file or from gensim. For a spaCy pipeline, its name for `initialize.vectors`."""
     if not isinstance(given, str | os.PathLike):
-        if not hasattr(keyed := getattr(given, "wv", given), "index_to_key"):
+        keyed: Any = getattr(given, "wv", given)
+        if not hasattr(keyed, "index_to_key"):
             raise HanError(f"`vectors=` takes a path, a pipeline's name or KeyedVectors, not a {type(given).__name__}.")
-        save_vectors(lang, list(map(str, keyed.index_to_key)), keyed.vectors.astype(np.float32), out)
-        return str(out.resolve())
-    path = Path(name := os.fspath(given))
+        return WordVectors(list(map(str, keyed.index_to_key)), keyed.vectors.astype(np.float32))
+    name = os.fspath(given)
+    path = Path(name)
     if not path.is_file():
         if not (path / "config.cfg").exists() and not spacy.util.is_package(name):
             raise HanError(f"`vectors={name!r}` is neither a file nor a spaCy pipeline. Check its name.")
@@ -126,21 +132,12 @@ def import_vectors(lang: str, given: Any, out: Path) -> str:
         return str(path.resolve()) if path.exists() else name
     if suffix(path) in (".model", ".kv", ".pkl"):
         raise HanError(f"{path} is a pickle, which could run code. Export it with gensim's save_word2vec_format.")
-    words, data = read_binary_vectors(path) if suffix(path) == ".bin" else read_text_vectors(path)
-    save_vectors(lang, words, data, out)
-    return str(out.resolve())
+    return WordVectors(*(read_binary_vectors(path) if suffix(path) == ".bin" else read_text_vectors(path)))
 
 
-def _check_target(out: Path) -> None:
-    held = {path.name for path in out.glob("*")}
-    if out.is_file() or held and held != {"config.cfg", "meta.json", "vocab"} | held & {"tokenizer"}:
-        raise HanError(f"{out} holds other files than vectors, which would be lost. Choose an empty folder.")
-
-
-def save_vectors(lang: str, words: list[str], data: np.ndarray, out: Path) -> None:
-    _check_target(out)
+def save_vectors(lang: str, vectors: WordVectors, out: Path, outputs: Outputs) -> None:
     nlp = spacy.blank(lang, config={"nlp": {"tokenizer": {"@tokenizers": "spacy-han.Tokenizer.v1"}}})
-    keys = [nlp.vocab.strings.add(word) for word in words]
-    nlp.vocab.vectors = Vectors(strings=nlp.vocab.strings, data=data, keys=keys, name=f"{lang}_han.vectors")
-    with replacing(out, folder=True) as draft:
+    keys = [nlp.vocab.strings.add(word) for word in vectors.words]
+    nlp.vocab.vectors = Vectors(strings=nlp.vocab.strings, data=vectors.table, keys=keys, name=f"{lang}_han.vectors")
+    with outputs.writing(out, folder=True) as draft:
         nlp.to_disk(draft)

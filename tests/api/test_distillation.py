@@ -10,10 +10,14 @@ from spacy.language import Language
 
 import spacy_han
 from spacy_han import HanError, distill, predict, train
+from spacy_han.io.data import Data
+from spacy_han.io.options import ReadOptions
 from spacy_han.scoring.scorer import AnyScorer
+from spacy_han.scoring.workers import Workers
 from spacy_han.teachers import teacher as teacher_module
-from spacy_han.teachers.more_text import splice_texts
+from spacy_han.teachers.augmentation import splice_texts
 from spacy_han.teachers.store import Store
+from spacy_han.teachers.teacher import make_teacher
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are only")
 
@@ -111,7 +115,7 @@ def test_an_encoder_teacher_gives_its_vectors_but_not_its_requirements(tiny_enco
     teacher = train(make_rows("en", 100), encoder=tiny_encoder, overrides=FAST)
     nlp = distill(teacher, TEXTS, out=tmp_path, overrides=STEPS)
     assert spacy.load(tmp_path / "vectors").vocab.has_vector("query")  # Only the encoder knows this word.
-    assert accuracy(nlp) > 0.95 and nlp.meta["requirements"] == ["spacy-han>=0.3.0"]
+    assert accuracy(nlp) > 0.95 and nlp.meta["requirements"] == [f"spacy-han>={spacy_han.__version__}"]
 
 
 def test_a_chinese_teacher_gets_the_bilstm(trained):
@@ -121,8 +125,12 @@ def test_a_chinese_teacher_gets_the_bilstm(trained):
 
 @pytest.mark.slow
 def test_the_teacher_runs_in_several_processes(stock):
-    one, two = (distill(stock, TEXTS, n_process=n, overrides=FAST)("a superb film").cats for n in (1, 2))
-    assert one == pytest.approx(two, abs=1e-4)
+    records = Data(TEXTS, ReadOptions(), labelled=False)
+    one, two = (
+        [reply.answer["pos"] for batch in make_teacher(stock, None, Workers(n)).replies(records) for reply in batch]
+        for n in (1, 2)
+    )
+    assert len(one) == len(TEXTS) and one == pytest.approx(two, abs=1e-6)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])

@@ -19,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
+import spacy_han
 from spacy_han import predict
 from spacy_han.labels.space import LabelSpace
 from spacy_han.report.metrics import compute_metrics, wilson_interval
@@ -95,10 +96,14 @@ def test_predict_keeps_given_sentences_and_lists_multi_labels(multi_tickets, tmp
 
 
 def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
-    (tmp_path / "out.csv").write_text("text,predicted,cats\nearlier")
-    monkeypatch.setattr(scorer.Scorer, "score", interrupt)
-    han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.csv", fails=True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["text,predicted,cats\nearlier"]
+    han("predict", model, SAMPLES / "tickets-test.csv", tmp_path / "out.csv")
+    before, score = (tmp_path / "out.csv").read_bytes(), scorer.Scorer.score
+    outcomes = iter([score, interrupt])
+    monkeypatch.setattr(scorer.Scorer, "score", lambda *given, **_: next(outcomes)(*given))
+    (tmp_path / "two-batches.txt").write_text("The parcel is late.\n" * 3000)
+    assert "Interrupted" in han("predict", model, tmp_path / "two-batches.txt", tmp_path / "out.csv", fails=True)
+    assert (tmp_path / "out.csv").read_bytes() == before
+    assert {path.name for path in tmp_path.iterdir()} == {"out.csv", "two-batches.txt", ".spacy-han"}
     assert "replace an input" in han("predict", model, tmp_path / "out.csv", tmp_path / "out.csv", fails=True)
     assert ".jsonl" in han("predict", model, SAMPLES / "tickets.csv", tmp_path / "out.doc", fails=True)
 
@@ -174,6 +179,8 @@ def test_package_builds_a_wheel_that_loads_by_name(model, tmp_path):
     with zipfile.ZipFile(tmp_path / "en_tickets-1.2-py3-none-any.whl") as wheel:
         metadata = wheel.read("en_tickets-1.2.dist-info/METADATA").decode()
         wheel.extractall(tmp_path / "site")
-    assert [line for line in metadata.splitlines() if "Requires-Dist" in line] == ["Requires-Dist: spacy-han>=0.3.0"]
+    assert [line for line in metadata.splitlines() if "Requires-Dist" in line] == [
+        f"Requires-Dist: spacy-han>={spacy_han.__version__}"
+    ]
     code = "import spacy; doc = spacy.load('en_tickets')('Late parcel'); print(len(doc.cats), len(doc._.attention))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site", text=True) == "3 2\n"

@@ -200,7 +200,7 @@ def test_audit_keeps_the_zeros_of_a_vector_of_flags():
 
 
 def test_audit_is_calibrated_just_past_a_small_corpus(monkeypatch):
-    monkeypatch.setattr("spacy_han.training.preparation.SMALL_CORPUS", 100)
+    monkeypatch.setattr("spacy_han.training.plan.SMALL_CORPUS", 100)
     fits, fit = [], Calibration.fit
     monkeypatch.setattr(Calibration, "fit", lambda *given: fits.append(1) or fit(*given))
     audit(make_rows("en", 120), overrides=FAST | {"training.eval_frequency": 30})

@@ -11,8 +11,8 @@ from helpers import CLUES, CNN, HAN, QUICK, add_classifier, han, make_rows, modu
 from spacy_han import explain, explain_many
 from spacy_han.errors import HanError
 from spacy_han.explanation.attribution import _Run
+from spacy_han.explanation.explanations import view_of
 from spacy_han.explanation.faithfulness import measure_faithfulness
-from spacy_han.explanation.results import view_of
 from spacy_han.report.terminal import format_explanation
 
 

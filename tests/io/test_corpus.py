@@ -6,17 +6,20 @@ import numpy as np
 import pytest
 import spacy
 import srsly
-from helpers import INPUTS, SAMPLES, han
+from helpers import FOLDED, INPUTS, SAMPLES, features_of, han
 from hypothesis import given
 from hypothesis import strategies as st
 from spacy.tokens import Doc, DocBin
 
-from spacy_han.decisions.held_out import fingerprint, split
+import spacy_han
+from spacy_han.decisions.splitter import Splitter
 from spacy_han.errors import HanError
-from spacy_han.pipeline.reader import Corpus, survey
+from spacy_han.io.outputs import Outputs
+from spacy_han.pipeline.reader import DocBinCorpus, survey
+from spacy_han.text.near_copies import fingerprint
 from spacy_han.training import convert
-from spacy_han.training.recipes import blank_pipeline, load_recipe
-from spacy_han.training.vectors import import_vectors
+from spacy_han.training.recipes import blank_pipeline, load_config
+from spacy_han.training.vectors import read_vectors, save_vectors
 
 
 def docs_in(path):
@@ -24,7 +27,7 @@ def docs_in(path):
 
 
 def shipped():
-    return blank_pipeline(load_recipe("han", None, {}))
+    return blank_pipeline(load_config("han", None, {}))
 
 
 def test_convert_is_stratified_and_seeded(tmp_path):
@@ -36,7 +39,7 @@ def test_convert_is_stratified_and_seeded(tmp_path):
     a, b, c = ((tmp_path / name / "dev.spacy").read_bytes() for name in "abc")
     assert a == b != c
     han("convert", SAMPLES / "tickets.csv", tmp_path / "a", "--test", 0)
-    assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["dev.spacy", "train.spacy"]
+    assert sorted(path.name for path in (tmp_path / "a").glob("*.spacy")) == ["dev.spacy", "train.spacy"]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcdefghij"), st.booleans()), min_size=10), st.integers(0, 9))
@@ -44,7 +47,7 @@ def test_copies_stay_together_while_every_part_is_filled(copies, seed):
     texts = [f"text {i}" for i in range(20)] + [
         f"TEXT  {ord(c) % 10}" if odd else f"text {ord(c) % 10}" for c, odd in copies
     ]
-    parts = split(list(map(fingerprint, texts)), [["x"]] * len(texts), {"dev": 0.3, "test": 0.2}, seed)
+    parts = Splitter(list(map(fingerprint, texts)), [["x"]] * len(texts)).hold_out({"dev": 0.3, "test": 0.2}, seed)
     places = {(text.split()[1], part) for text, part in zip(texts, parts, strict=True)}
     assert len(places) == 20 and set(parts) == {"train", "dev", "test"}
 
@@ -89,14 +92,17 @@ def test_given_tokens_and_sentences_reach_the_model(tmp_path):
     han("convert", INPUTS / "reviews.txt.ss", tmp_path, "--dev", 0, "--test", 0)
     han("convert", tmp_path / "train.spacy", tmp_path / "again", "--dev", 0, "--test", 0)
     for folder in tmp_path, tmp_path / "again":
-        docs = [example.predicted for example in Corpus(folder / "train.spacy")(shipped())]
+        docs = [example.predicted for example in DocBinCorpus(folder / "train.spacy")(shipped())]
         assert [len(list(doc.sents)) for doc in docs] == [3, 2, 1] and docs[0][8].text == "-lrb-"
         assert list(docs[0].cats) == ["1", "6", "10"]
+    nlp = spacy_han.train(INPUTS / "reviews.txt.ss", config="han-paper", dev=0, overrides=FOLDED)
+    assert [len(nlp(doc)._.attention_sents) for doc in docs] == [3, 2, 1]
+    assert len(set(features_of(nlp, docs[0])["ids"].values.tolist())) == len({token.lower_ for token in docs[0]})
 
 
 def test_other_docbins_are_tokenised_as_the_pipeline_would(tmp_path):
     DocBin(docs=[spacy.blank("en")("thin.<br />The")]).to_disk(tmp_path / "a.spacy")
-    (example,) = Corpus(tmp_path / "a.spacy")(shipped())
+    (example,) = DocBinCorpus(tmp_path / "a.spacy")(shipped())
     assert [token.text for token in example.predicted] == ["thin", ".", "<br />", "The"]
 
 
@@ -112,7 +118,7 @@ def test_shards_mix_a_sorted_file_and_stream_it_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 1000)
     srsly.write_jsonl(tmp_path / "a.jsonl", ({"text": f"text {i}", "label": "abc"[i // 100]} for i in range(300)))
     han("convert", tmp_path / "a.jsonl", tmp_path, "--dev", 0, "--test", 0)
-    corpus, nlp = Corpus(tmp_path / "train.spacy", shuffle=True), shipped()
+    corpus, nlp = DocBinCorpus(tmp_path / "train.spacy", shuffle=True), shipped()
     assert len(corpus.files) == 9 and survey(nlp, corpus).labels == ["a", "b", "c"]
     assert len({max(doc.cats, key=doc.cats.get) for doc in docs_in(corpus.files[0])}) == 3
     first, second = ([example.text for example in corpus(nlp)] for _ in range(2))
@@ -137,9 +143,9 @@ def test_vector_files(tmp_path):
     vectors.save_word2vec_format(str(tmp_path / "w.bin"), binary=True)
     vectors.save_word2vec_format(str(tmp_path / "w.vec.gz"))
     (tmp_path / "glove.txt").write_bytes(b"good 1 2\r\n. . . 5 6\r\nbad 3 4 \r\n")
-    for name in "w.bin", "w.vec.gz", "glove.txt", "out":
-        vocab = spacy.load(import_vectors("en", str(tmp_path / name), tmp_path / "out")).vocab
-        assert vocab["bad"].vector.tolist() == [3, 4]
+    for name in "w.bin", "w.vec.gz", "glove.txt":
+        save_vectors("en", read_vectors(tmp_path / name), tmp_path / "out", Outputs("test", force=False))
+        assert spacy.load(read_vectors(tmp_path / "out")).vocab["bad"].vector.tolist() == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -154,4 +160,4 @@ def test_vector_files(tmp_path):
 def test_bad_vector_files(name, content, message, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(HanError, match=message):
-        import_vectors("en", str(tmp_path / name), tmp_path / "out")
+        read_vectors(tmp_path / name)

@@ -16,8 +16,8 @@ from helpers import INPUTS, QUICK, QUICK_FOLDED, han
 from spacy.tokens import DocBin
 
 from spacy_han import HanError, evaluate
+from spacy_han.api.options import read_options
 from spacy_han.io.data import Data
-from spacy_han.io.label_names import read_options
 from spacy_han.io.options import ReadOptions
 
 FILES = INPUTS / "files"

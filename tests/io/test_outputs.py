@@ -16,8 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from spacy.tokens import DocBin
 
+import spacy_han
 from spacy_han import predict
 from spacy_han._util.files import locked
+from spacy_han.errors import HanError
 
 FILES, TICKETS = INPUTS / "files", SAMPLES / "tickets.csv"
 
@@ -132,3 +134,28 @@ def test_an_earlier_output_is_replaced_unless_it_is_read_only_or_in_use(tickets,
     out.chmod(0o444)
     assert "read-only" in han("predict", model, TICKETS, out, fails=True)
     assert "Wrote 90" in han("predict", model, TICKETS, out, "--force")
+
+
+def test_one_commands_output_is_safe_from_another_and_known_wherever_it_moves(tickets, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.utime", lambda *_, **__: 1 / 0)  # As on a share that refuses it.
+    model, out = tickets / "model-best", tmp_path / "here" / "out.csv"
+    han("predict", model, TICKETS, out)
+    assert "output of `predict`" in han("suggest", model, TICKETS, out, fails=True)
+    with pytest.raises(HanError, match="output of `predict`"):
+        spacy_han.label(["a"], teacher=lambda texts: ["x"], output=out)
+    han("explain", model, "late", "--output", out.with_suffix(".json"))
+    assert "output of `explain`" in han("evaluate", model, TICKETS, "--output", out.with_suffix(".json"), fails=True)
+    out.parent.rename(tmp_path / "there")
+    han("predict", model, TICKETS, tmp_path / "there" / "out.csv")
+
+
+@pytest.mark.parametrize("command, name", [("convert", "dev.spacy"), ("vectors", "meta.json"), ("export", "")])
+def test_an_edited_output_needs_force(command, name, tickets, tmp_path):
+    out = tmp_path / "out.onnx"
+    arguments = command, tickets / "model-best" if command == "export" else TICKETS, out
+    for _ in range(2):
+        han(*arguments)
+    with (out / name).open("ab") as file:
+        file.write(b" ")
+    assert "has been edited" in han(*arguments, fails=True)
+    han(*arguments, "--force")

@@ -13,9 +13,9 @@ from helpers import INPUTS, SAMPLES
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spacy_han.api.options import read_options
 from spacy_han.errors import HanError
 from spacy_han.io.data import Data
-from spacy_han.io.label_names import read_options
 from spacy_han.io.options import ReadOptions
 
 ROWS = [('Late, and "crushed"; sad', "bad"), ("NA", "None"), ("好极了", "good"), ("Fine really", "good")]

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import spacy
-from helpers import FAST, make_rows, scores
+from helpers import FAST, FOLDED, make_rows, scores
 
 from spacy_han import HanError, distill, evaluate, explain, predict, suggest, train
+from spacy_han.api.options import read_options
 from spacy_han.io.data import Data
-from spacy_han.io.label_names import read_options
 from spacy_han.teachers.answers import Answers
 from spacy_han.training import loop
 
@@ -46,12 +46,14 @@ def test_going_on_stores_no_new_text_and_leaves_the_base_alone(coded, tmp_path):
 
 @pytest.mark.parametrize("continues", [False, True])
 def test_a_small_corpus_resumes_to_the_same_model(continues, coded, tmp_path, monkeypatch):
-    settings = {"overrides": FAST, "from_": coded if continues else None}
+    settings = {"overrides": FOLDED, "from_": coded if continues else None}
     whole, save = train(ROWS, **settings), loop.save_checkpoint
+    assert whole.meta["performance"].get("method") == (None if continues else "cross-validation")
 
     def save_and_die(*args):
         save(*args)
-        raise KeyboardInterrupt
+        if args[-1].steps:
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "save_checkpoint", save_and_die)

@@ -13,9 +13,9 @@ import spacy
 from helpers import FAST, INPUTS, SAMPLES, han, make_rows
 
 import spacy_han
+from spacy_han.api.options import read_options
 from spacy_han.errors import HanError, HanWarning
 from spacy_han.io.data import Data
-from spacy_han.io.label_names import read_options
 from spacy_han.labels.spelling import true_labels
 from spacy_han.training.corpus_checks import check_english
 

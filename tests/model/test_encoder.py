@@ -14,7 +14,7 @@ from helpers import train as update
 
 import spacy_han
 from spacy_han import HanError, errors, evaluate, explain, train
-from spacy_han.io.descriptions import describe_label
+from spacy_han.io.label_files import describe_label
 from spacy_han.model.pretrained import download
 from spacy_han.pipeline.thinc_model import predict_docs
 from spacy_han.text.tokens import Tokens

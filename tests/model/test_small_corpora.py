@@ -21,7 +21,7 @@ from spacy_han.nn import svm
 from spacy_han.nn.ridge import KernelRidge, kernel
 from spacy_han.text.ngrams import ngram_keys
 from spacy_han.text.tokens import Tokens
-from spacy_han.training.recipes import blank_pipeline, load_recipe
+from spacy_han.training.recipes import blank_pipeline, load_config
 
 TICKETS = SAMPLES / "tickets.csv"
 
@@ -92,7 +92,7 @@ def test_a_misspelt_word_still_counts(tickets):
 
 def test_a_long_run_of_emoji_is_read_by_new_models_only():
     text = "great " + "😀🎉" * 10 + "!" * 20 + " ok"
-    new, old = blank_pipeline(load_recipe("han", None, {})), spacy.load(ROOT / "tests" / "fixtures" / "v1" / "han")
+    new, old = blank_pipeline(load_config("han", None, {})), spacy.load(ROOT / "tests" / "fixtures" / "v1" / "han")
     assert [token.text for token in new(text)] == ["great", *"😀🎉" * 10, "!" * 20, "ok"] and new(text).text == text
     assert len(old(text)) == 3
 

@@ -4,11 +4,11 @@ import toy_parts  # noqa: F401  Registers them.
 from helpers import accuracy, make_rows, module_of
 
 import spacy_han
-from spacy_han.training.recipes import load_recipe
+from spacy_han.training.recipes import load_config
 
 
 def test_a_toy_embedding_and_a_toy_branch_train_save_and_explain(tmp_path):
-    config = load_recipe("han", None, {"training.max_steps": 100, "initialize.before_init.folds": 2})
+    config = load_config("han", None, {"training.max_steps": 100, "initialize.before_init.folds": 2})
     blocks = {"embed": "toy.Initials.v1", "ngrams": "toy.Counts.v1"}
     config["components"]["textcat"]["model"].update({name: {"@architectures": one} for name, one in blocks.items()})
     spacy_han.train(make_rows("en", 200), config=config, out=tmp_path)

@@ -69,13 +69,14 @@ def test_unfused_recurrence_matches_pytorch(cell, monkeypatch):
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
-def test_both_cudnn_layouts_agree_and_timing_them_leaves_no_gradient(cell):
+def test_both_cudnn_layouts_agree_and_the_batchs_size_chooses(cell):
     layer, segments, inputs = BiRNN(cell, 4, 6), Segments([3, 1, 8, 2]), torch.randn(14, 4)
-    cells = layer.ahead, layer.back
-    for layout in reference.padded, reference.packed, reference.faster_layout(cells, inputs, segments):
-        torch.testing.assert_close(layout(cells, inputs, segments), one_by_one(layer, inputs, [3, 1, 8, 2]))
-    assert all(parameter.grad is None for parameter in layer.parameters())
-    assert reference.faster_layout(cells, torch.randn(1020, 4), Segments([1000] + [1] * 20)) is reference.packed
+    for layout in reference.padded, reference.packed:
+        torch.testing.assert_close(
+            layout((layer.ahead, layer.back), inputs, segments), one_by_one(layer, inputs, [3, 1, 8, 2])
+        )
+    chosen = [reference.choose_layout(Segments(lengths)) for lengths in ([270] * 64, [270] * 512, [1000] + [1] * 20)]
+    assert chosen == [reference.padded, reference.packed, reference.packed]
 
 
 @pytest.mark.parametrize("count", [1, 3, 4])

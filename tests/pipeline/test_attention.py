@@ -9,7 +9,7 @@ from spacy.tokens import Doc, DocBin
 
 from spacy_han import get_attention
 from spacy_han.errors import HanError
-from spacy_han.pipeline.attention import register_extensions
+from spacy_han.pipeline.extensions import register_extensions
 
 TEXT = "The film was superb. It ran on a long night. My friend slept."
 

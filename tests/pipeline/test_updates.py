@@ -29,7 +29,7 @@ from spacy_han.errors import HanError
 from spacy_han.nn.embeddings import Table
 from spacy_han.nn.mode import Mode
 from spacy_han.pipeline import updates
-from spacy_han.pipeline.reader import Corpus
+from spacy_han.pipeline.reader import DocBinCorpus
 from spacy_han.text.feature_cache import get_cache
 
 
@@ -139,7 +139,7 @@ def test_class_weights_lift_a_rare_label(multi):
 def test_features_are_computed_once_a_text_and_go_with_the_corpus(tmp_path, monkeypatch):
     han("convert", SAMPLES / "reviews-zh.csv", tmp_path, "--lang", "zh")
     nlp, computed = build("flat", steps=0), []
-    examples, read = list(Corpus(tmp_path / "train.spacy")(nlp))[:6], module_of(nlp).branches[0].read
+    examples, read = list(DocBinCorpus(tmp_path / "train.spacy")(nlp))[:6], module_of(nlp).branches[0].read
     for example in examples:
         example.reference.cats = {"pos": 1, "neg": 0}
     monkeypatch.setattr(

@@ -1,4 +1,4 @@
-"""Files from earlier releases open whole, and their commands still run. The fixtures are never regenerated."""
+"""Files from earlier releases open whole. The fixtures are never regenerated."""
 
 import gzip
 import pickle
@@ -8,17 +8,16 @@ import numpy as np
 import pytest
 import spacy
 import srsly
-import typer
-from helpers import ROOT, han, make_rows, scores
+from helpers import ROOT, han, make_rows, module_of, scores
 from spacy.tokens import DocBin
 
 import spacy_han
-from spacy_han.cli import app
 from spacy_han.errors import HanError
 from spacy_han.exporting.checking import open_session, run_session
 from spacy_han.io import docbins
 from spacy_han.model import saving
-from spacy_han.pipeline.reader import Corpus
+from spacy_han.pipeline.components import find_classifier
+from spacy_han.pipeline.reader import DocBinCorpus
 from spacy_han.teachers.teacher import PipelineTeacher
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -68,6 +67,46 @@ def test_the_second_releases_pipelines_and_their_stored_decisions(name):
         assert now._.decision == doc._.decision
 
 
+def assert_same_docs(nlp, path):
+    stored = list(DocBin(store_user_data=True).from_disk(path).get_docs(nlp.vocab))
+    for doc, now in zip(stored, nlp.pipe(doc.text for doc in stored), strict=True):
+        np.testing.assert_allclose(*([*scores(d), d._.confidence, *d._.attention] for d in (now, doc)), atol=1e-5)
+        assert now._.decisions == doc._.decisions and [t.text for t in now] == [t.text for t in doc]
+
+
+@pytest.mark.parametrize("name", ["han", "zh", "few"])
+def test_the_third_releases_pipelines_also_once_saved_again(name, tmp_path):
+    folder = FIXTURES / "v3"
+    nlp = (
+        pickle.loads(gzip.decompress((folder / "han.pickle.gz").read_bytes()))
+        if name == "han"
+        else spacy.load(folder / name)
+    )
+    nlp.to_disk(tmp_path)
+    for own in nlp, spacy.load(tmp_path):
+        assert_same_docs(own, folder / f"{name}.spacy")
+
+
+@pytest.mark.parametrize("name", ["run", "run-paper"])
+def test_the_third_releases_runs_end_with_the_model_that_it_would_have_made(name, tmp_path):
+    shutil.copytree(FIXTURES / "v3" / name, tmp_path / name)
+    nlp = spacy_han.train(None, out=tmp_path / name, resume=True)
+    assert nlp.meta["performance"]["method"] == ("dev" if name == "run-paper" else "cross-validation")
+    assert_same_docs(nlp, FIXTURES / "v3" / f"{name}.spacy")
+
+
+def test_a_config_that_leaves_the_reading_settings_open_keeps_a_saved_models(tmp_path):
+    old, text = spacy.load(FIXTURES / "v1" / "han"), "late \n parcel" + "😀" * 20
+    old.to_disk(tmp_path)
+    for nlp in old, spacy.load(tmp_path), pickle.loads(pickle.dumps(old)):
+        assert module_of(nlp).settings.switches() == {"own_tokens": False, "skip_whitespace": False}
+        assert len(nlp(text)) == 4 and nlp(text).cats == old(text).cats
+    new = spacy.util.load_model_from_config(
+        spacy.util.load_config(FIXTURES / "v1" / "han" / "config.cfg"), auto_fill=True
+    )
+    assert all(find_classifier(new).shim.settings.switches().values()) and len(new.make_doc(text)) == 23
+
+
 def test_a_pickled_estimator():
     estimator, expected = unpickle("estimator")
     np.testing.assert_allclose(estimator.predict_proba(["a superb film", "an awful night"]), expected, atol=1e-5)
@@ -104,7 +143,7 @@ def test_answers_kept_in_a_database(tmp_path, monkeypatch):
 
 
 def test_docbins():
-    examples = list(Corpus(FIXTURES / "v1" / "given.spacy")(spacy.blank("en")))
+    examples = list(DocBinCorpus(FIXTURES / "v1" / "given.spacy")(spacy.blank("en")))
     assert [len(list(example.predicted.sents)) for example in examples] == [3, 2, 1]
     assert examples[0].reference.cats == {"1": 0, "6": 0, "10": 1}
 
@@ -114,13 +153,6 @@ def test_checkpoints(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = han("train", "unused.csv", ".", "--resume")
     assert "step      8" in output and "step      4" not in output
-
-
-@pytest.mark.parametrize("release", ["v1", "v2", "v3"])
-def test_every_released_flag_is_still_there(release):
-    commands = typer.main.get_command(app).commands
-    for name, flags in srsly.read_json(FIXTURES / release / "flags.json").items():
-        assert set(flags.split()) <= {flag for parameter in commands[name].params for flag in parameter.opts}
 
 
 def test_newer_formats_are_refused(monkeypatch):

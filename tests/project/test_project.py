@@ -8,24 +8,31 @@ import sys
 import pytest
 import spacy
 import srsly
+import weasel.cli.run
 from helpers import ROOT, SAMPLES, han
 from spacy.cli import project_run
 from spacy.tokens import DocBin
+from typer.testing import CliRunner
 
 from spacy_han.training import convert
 
 
 @pytest.mark.slow
 def test_kernels_are_cached_and_work_with_nowhere_to_cache(tmp_path):
-    code = "from spacy_han._util.hashing import scatter as f; f(1); print(sum(f.stats.cache_hits.values()))"
+    code = "from _util.hashing import scatter as f; f(1); print(sum(f.stats.cache_hits.values()))"
+    shutil.copytree(ROOT / "spacy_han" / "_util", tmp_path / "_util")  # Apart from the package, which loads spaCy.
 
     def cache_hits(folder):
         # With this locator alone, Numba has only that folder, as if the install and the home were read-only.
         env = {"NUMBA_CACHE_DIR": str(folder), "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
-        return int(subprocess.check_output([sys.executable, "-c", code], env=os.environ | env))
+        return int(subprocess.check_output([sys.executable, "-c", code], env=os.environ | env, cwd=tmp_path))
 
     (tmp_path / "file").touch()
-    assert [cache_hits(tmp_path), cache_hits(tmp_path), cache_hits(tmp_path / "file" / "impossible")] == [0, 1, 0]
+    assert [
+        cache_hits(tmp_path / "cache"),
+        cache_hits(tmp_path / "cache"),
+        cache_hits(tmp_path / "file" / "impossible"),
+    ] == [0, 1, 0]
 
 
 @pytest.mark.slow
@@ -35,6 +42,23 @@ def test_a_wrong_checksum_stops_the_download(tmp_path):
     command = [sys.executable, ROOT / "scripts" / "download.py", tmp_path / "downloads" / "imdb.jsonl"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1 and "checksum" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.fixture(autouse=True)
+def spacy_in_this_process(monkeypatch):
+    """Each of a workflow's steps would spend seconds on importing."""
+    run_command = weasel.cli.run.run_command
+
+    def run(command, capture):
+        if command[1:3] == ["-m", "spacy"] or command[1:3] == ["-m", "weasel"]:
+            own = spacy.cli.app if command[2] == "spacy" else weasel.app
+            result = CliRunner().invoke(own, command[3:], catch_exceptions=False)
+            print(result.output)
+            assert result.exit_code == 0
+        else:
+            run_command(command, capture=capture)
+
+    monkeypatch.setattr(weasel.cli.run, "run_command", run)
 
 
 def run_project(folder, step, **variables):

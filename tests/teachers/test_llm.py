@@ -7,17 +7,17 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial, partialmethod
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
+import openai
 import pandas as pd
 import pytest
 from helpers import han, make_rows
 
 import spacy_han
-from spacy_han.io.data import Data
-from spacy_han.io.options import ReadOptions
 from spacy_han.teachers import llm
 
 TEXTS = list(dict.fromkeys(text for text, _ in make_rows("en", 60)))
@@ -62,7 +62,9 @@ def server(tmp_path, monkeypatch):
 def label(url, *flags, **keywords):
     common = "--label-descriptions", "labels.csv", "--llm", "tiny", "--base-url", url
     output = han("label", "pile.csv", "out.csv", *common, *flags, **keywords)
-    assert KEY not in output and not any(KEY.encode() in path.read_bytes() for path in Path().iterdir())
+    assert KEY not in output and not any(
+        KEY.encode() in path.read_bytes() for path in Path().rglob("*.*") if path.is_file()
+    )
     return output
 
 
@@ -142,25 +144,28 @@ def test_several_labels_and_rows_that_have_one_already():
 
 
 @pytest.mark.slow
-def test_a_real_server(tmp_path, request):
+def test_a_real_server(tmp_path, request, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port, name = free.getsockname()[1], "HuggingFaceTB/SmolLM2-135M-Instruct"
-    program = [
-        Path(sys.executable).with_name("transformers"),
-        "serve",
-        name,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    server = subprocess.Popen([*program, "--dtype", "float32"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    program = [Path(sys.executable).with_name("transformers"), "serve", name, "--host", "127.0.0.1"]
+    program += ["--port", str(port), "--dtype", "float32"]
+    server = subprocess.Popen(program, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     request.addfinalizer(server.kill)
     while server.poll() is None:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             break
         time.sleep(0.5)
-    teacher = llm.LanguageModel(name, f"http://127.0.0.1:{port}/v1", {"yes": "", "no": ""}, multi_label=False)
-    teacher._settings = [own | {"max_tokens": 8} for own in teacher._settings]  # So small a model can ramble.
-    replies = [one for batch in teacher.replies(Data(["Yes.", "No."], ReadOptions(), labelled=False)) for one in batch]
-    assert len(replies) == 2 and all(one.is_final for one in replies) and teacher.tokens["completion"] > 0
+    # So small a model cannot follow the real instructions, but it can name a capital.
+    monkeypatch.setattr(llm, "_INSTRUCTIONS", "Answer the question with one word.")
+    create = openai.resources.chat.Completions.create
+    monkeypatch.setattr(openai.resources.chat.Completions, "create", partialmethod(create, max_tokens=24))
+    monkeypatch.setattr(llm, "read_reply", partial(read_first_label, llm.read_reply))
+    (tmp_path / "texts.txt").write_text("What is the capital of France?\nWhat is the capital of Italy?")
+    (tmp_path / "labels.csv").write_text("label\nParis\nRome")
+    flags = "--llm", name, "--base-url", f"http://127.0.0.1:{port}/v1", "--label-descriptions", tmp_path / "labels.csv"
+    output = han("label", tmp_path / "texts.txt", tmp_path / "out.csv", *flags)
+    assert list(pd.read_csv(tmp_path / "out.csv").label) == ["Paris", "Rome"] and "Tokens used" in output
+
+
+def read_first_label(read_reply, content, labels, multi_label, is_cut):
+    return read_reply(next((label for label in labels if label in content), content), labels, multi_label)

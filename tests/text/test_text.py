@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pypinyin.constants import PHRASES_DICT
 from spacy.tokens import Doc
 
-from spacy_han._util.lookup import Lookup
+from spacy_han._util.hashing import Lookup
 from spacy_han.text.characters import read_characters
 from spacy_han.text.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, weigh_ngrams
 from spacy_han.text.pinyin import simplify, syllables

@@ -19,18 +19,19 @@ from helpers import FAST, QUICK, ROOT, SAMPLES, SPACY, han, make_rows
 import spacy_han
 from spacy_han._util.files import locked, replacing
 from spacy_han.io.docbins import load_docbin
+from spacy_han.io.outputs import Outputs
 from spacy_han.labels.space import LabelSpace
-from spacy_han.pipeline.reader import Corpus
+from spacy_han.pipeline.reader import DocBinCorpus
 from spacy_han.report.metrics import compute_metrics, write_metrics
 from spacy_han.training import convert
 from spacy_han.training.folder import RunFolder
-from spacy_han.training.vectors import import_vectors
+from spacy_han.training.vectors import read_vectors
 
 TICKETS = SAMPLES / "tickets.csv"
 
 
 def test_a_second_run_on_one_folder_or_output_is_refused(tickets, tmp_path):
-    with RunFolder(tmp_path / "out").lock():
+    with RunFolder(tmp_path / "out", Outputs("train", force=False)).lock():
         assert "Another training" in han("train", TICKETS, tmp_path / "out", *QUICK, fails=True)
     with locked(tmp_path / "out.csv", ""):
         assert "Another process" in han("predict", tickets / "model-best", TICKETS, tmp_path / "out.csv", fails=True)
@@ -54,7 +55,7 @@ def test_a_killed_predict_leaves_no_worker_and_no_lock(number, tickets, tmp_path
         time.sleep(0.1)
     assert number == signal.SIGKILL or list(tmp_path.iterdir()) == [texts]
     han("predict", tickets / "model-best", TICKETS, tmp_path / "out.csv")
-    assert set(tmp_path.iterdir()) == {texts, tmp_path / "out.csv"}
+    assert set(tmp_path.iterdir()) == {texts, tmp_path / "out.csv", tmp_path / ".spacy-han"}
 
 
 @pytest.mark.slow
@@ -119,9 +120,7 @@ def test_a_models_truncated_file_is_named(name, tickets, tmp_path):
     assert f"{model / name} is cut short" in han("explain", model, "Late.", fails=True)
 
 
-@pytest.mark.parametrize(
-    "name", ["config.cfg", "checkpoint.safetensors", "corpus/train.spacy", "corpus/text-columns.json"]
-)
+@pytest.mark.parametrize("name", ["config.cfg", "checkpoint.safetensors", "corpus/train.spacy", "corpus/plan.json"])
 def test_a_runs_truncated_file_is_named(name, tickets, tmp_path):
     cut((run := shutil.copytree(tickets, tmp_path / "run")) / name)
     assert f"{run / name} is cut short" in han("train", TICKETS, run, "--resume", fails=True)
@@ -136,7 +135,7 @@ def test_very_many_labels_are_stored_without_their_zeros(multi, tmp_path, monkey
         monkeypatch.setattr(convert, "_MAX_DENSE_CATS", limit)
         nlp = spacy_han.train(rows, out=tmp_path / name, dev=0.2, overrides=FAST)
         corpus = tmp_path / name / "corpus"
-        cats.append([nlp("A superb film.").cats, *(example.reference.cats for example in Corpus(corpus)(nlp))])
+        cats.append([nlp("A superb film.").cats, *(example.reference.cats for example in DocBinCorpus(corpus)(nlp))])
     stored = load_docbin(corpus / "train.spacy")
     assert cats[0] == cats[1] and stored.flags[0]["spacy_han"] == 2
     assert sum(0 in own.values() for own in stored.cats) <= multi
@@ -144,12 +143,12 @@ def test_very_many_labels_are_stored_without_their_zeros(multi, tmp_path, monkey
 
 def test_a_large_confusion_matrix_is_written_compactly(tmp_path):
     metrics = compute_metrics(LabelSpace(tuple([f"label {i}" for i in range(300)]), True), np.eye(300), np.eye(300))
-    write_metrics(path := tmp_path / "metrics.json", metrics)
+    write_metrics(Outputs("evaluate", force=False), path := tmp_path / "metrics.json", metrics)
     assert json.loads(path.read_text("utf-8")) == metrics and path.stat().st_size < 4 * 300**2
 
 
 def test_docbins_of_format_2():
-    examples = Corpus(ROOT / "tests" / "fixtures" / "v2" / "sparse.spacy")(spacy.blank("en"))
+    examples = DocBinCorpus(ROOT / "tests" / "fixtures" / "v2" / "sparse.spacy")(spacy.blank("en"))
     assert [example.reference.cats for example in examples] == [{"a": 0, "b": 1, "c": 0}, {"a": 1, "c": 0}]
 
 
@@ -183,11 +182,11 @@ def test_a_label_cannot_drive_the_terminal_or_the_wheels_readme(tmp_path):
 def test_a_vectors_file_that_disagrees_with_itself(text, message, tmp_path):
     (tmp_path / "v.txt").write_text(text)
     with pytest.raises(spacy_han.HanError, match=f"v.txt.*{message}"):
-        import_vectors("en", str(tmp_path / "v.txt"), tmp_path / "out")
+        read_vectors(tmp_path / "v.txt")
 
 
 def test_a_vectors_file_that_ends_within_a_number(tmp_path):
     (tmp_path / "v.txt").write_text("a 0.25 0.75\nb 0.25 0.")
     with pytest.warns(UserWarning, match="may be cut short within line 2"):
-        import_vectors("en", str(tmp_path / "v.txt"), tmp_path / "out")
-    np.testing.assert_allclose(spacy.load(tmp_path / "out").vocab["a"].vector, [0.25, 0.75])
+        vectors = read_vectors(tmp_path / "v.txt")
+    np.testing.assert_allclose(vectors.table[0], [0.25, 0.75])

@@ -12,11 +12,10 @@ from helpers import QUICK, SAMPLES, han, make_examples, make_rows, module_of, we
 from spacy.cli.train import train as spacy_train
 
 from spacy_han.pipeline.components import find_classifier
-from spacy_han.pipeline.reader import Corpus, sample_docs
+from spacy_han.pipeline.reader import DocBinCorpus
 from spacy_han.training import loop
-from spacy_han.training.calibrating import calibrate
-from spacy_han.training.folder import RunFolder
-from spacy_han.training.recipes import blank_pipeline, load_recipe
+from spacy_han.training.recipes import blank_pipeline, load_config
+from spacy_han.training.validation import calibrate, group_docs, predict_held_out
 
 TICKETS = SAMPLES / "tickets.csv"
 WITH_DEV = [*QUICK, "--dev", 0.1]
@@ -25,9 +24,9 @@ WITH_DEV = [*QUICK, "--dev", 0.1]
 def test_the_lowest_dev_loss_is_kept_and_patience_counts_from_it(tmp_path, monkeypatch):
     losses, weights = iter([5, 3, 4, 2, 2, 6, 7, 1]), []
 
-    def scripted(nlp, *arguments):
-        fit = calibrate(nlp, *arguments)
-        weights.append(weights_of(nlp))
+    def scripted(component, held_out):
+        fit = calibrate(component, held_out)
+        weights.append({name: tensor.clone() for name, tensor in component.classifier.state_dict().items()})
         return fit._replace(loss=next(losses))
 
     monkeypatch.setattr(loop, "calibrate", scripted)
@@ -56,7 +55,8 @@ def test_spacy_train_picks_its_model_by_the_calibrated_dev_loss(name, tmp_path):
     han("train", SAMPLES / name, tmp_path, *QUICK, "--dev", 0.2)
     spacy_train(tmp_path / "config.cfg", tmp_path, overrides={"training.dropout": 0})
     nlp = spacy.load(tmp_path / "model-best")
-    fit = calibrate(nlp, find_classifier(nlp), sample_docs(nlp, Corpus(tmp_path / "corpus" / "dev.spacy"), 10**6))
+    component, dev = find_classifier(nlp), list(DocBinCorpus(tmp_path / "corpus" / "dev.spacy").inputs(nlp, 0))
+    fit = calibrate(component, predict_held_out(nlp, component, dev, group_docs(dev)))
     assert nlp.meta["performance"]["cats_likelihood"] == pytest.approx(math.exp(-fit.loss), rel=1e-4)
     assert {key for key, weight in nlp.config["training"]["score_weights"].items() if weight} == {"cats_likelihood"}
 
@@ -80,7 +80,7 @@ def test_the_whole_corpus_is_counted_with_any_reader(reader, tickets):
 
 
 def test_training_reads_the_tokens_of_a_changed_tokenizer(tickets):
-    nlp, corpus = blank_pipeline(load_recipe("han", None, {})), Corpus(tickets / "corpus" / "train.spacy")
+    nlp, corpus = blank_pipeline(load_config("han", None, {})), DocBinCorpus(tickets / "corpus" / "train.spacy")
     assert "cel" not in {token.text for example in corpus(nlp) for token in example.predicted}
     nlp.tokenizer.add_special_case("parcel", [{"ORTH": "par"}, {"ORTH": "cel"}])
     assert "cel" in {token.text for example in corpus(nlp) for token in example.predicted}
@@ -96,12 +96,6 @@ def test_calibrating_on_a_corpus_takes_its_dev_part(tickets, tmp_path):
     assert fitted[0] == fitted[1]
     (tmp_path / "corpus" / "dev.spacy").unlink()
     assert "no dev part" in han("calibrate", tmp_path / "0", tmp_path / "corpus", fails=True)
-
-
-def test_a_second_run_in_one_folder_is_refused(tmp_path):
-    with RunFolder(tmp_path).lock():
-        assert "Another training" in han("train", TICKETS, tmp_path, *QUICK, fails=True)
-    assert not list(tmp_path.iterdir())
 
 
 def test_odd_spaces_in_a_file_give_the_clean_corpus(tmp_path):

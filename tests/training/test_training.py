@@ -24,8 +24,11 @@ import spacy_han
 from spacy_han import evaluate
 from spacy_han._util import files
 from spacy_han.decisions import mixing
+from spacy_han.pipeline.reader import DocBinCorpus
 from spacy_han.pipeline.schedule import Batcher, fit_steps
-from spacy_han.training import convert, loop, stream
+from spacy_han.training import convert, loop
+from spacy_han.training.loop import stream_batches
+from spacy_han.training.ranks import Ranks
 
 TICKETS = SAMPLES / "tickets.csv"
 
@@ -125,11 +128,12 @@ def test_a_failed_run_leaves_the_earlier_model(flags, message, tickets, tmp_path
     torch.testing.assert_close(best_weights(tmp_path), best_weights(tickets), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["config.cfg", "corpus/test.spacy"])
+@pytest.mark.parametrize("name", ["config.cfg", "corpus/dev.spacy", "checkpoint.safetensors", "dev-metrics.json"])
 def test_someone_elses_files_are_not_replaced(name, tmp_path):
     (tmp_path / "corpus").mkdir()
-    (tmp_path / name).touch()
+    (tmp_path / name).write_text("mine")
     assert "did not write" in han("train", TICKETS, tmp_path, fails=True)
+    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_the_text_columns_carry_over_to_other_files(tmp_path):
@@ -176,7 +180,7 @@ def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch
     ]
     han("train", TICKETS, tmp_path / "whole", *flags)
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "stream_batches", lambda *given: stop_after(17, stream.stream_batches(*given)))
+        patch.setattr(loop, "stream_batches", lambda *given: stop_after(17, stream_batches(*given)))
         assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
     (tmp_path / "broken").rename(tmp_path / "moved")
     output = han("train", TICKETS, tmp_path / "moved", "--resume")
@@ -193,7 +197,7 @@ def test_a_forced_run_ends_the_earlier_one_only_once_its_input_is_good(tickets, 
     shutil.copytree(tickets, tmp_path, dirs_exist_ok=True)
     han("train", TICKETS, tmp_path, "--force", "--label-column", "id", fails=True)
     assert "already finished" in han("train", TICKETS, tmp_path, "--resume")
-    monkeypatch.setattr(convert.Converter, "write", interrupt)
+    monkeypatch.setattr(convert, "_write_part", interrupt)
     han("train", TICKETS, tmp_path, "--force", fails=True)
     assert "no checkpoint" in han("train", TICKETS, tmp_path, "--resume", fails=True)
 
@@ -269,12 +273,12 @@ def torchrun(out, *flags):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["plain", "tok2vec"])
-def test_two_ranks_make_the_update_of_one(kind, tmp_path):
+def test_two_ranks_make_the_update_of_one(tmp_path):
+    # This model has every kind of weight: thinc's, dense ones, and the n-grams' table.
     # 81 documents in batches of 16 leave one rank with nothing at the sixth step.
     flags = [*QUICK, "--training.max_steps", 7, "--training.dropout", 0.0, "--training.batcher.size", 16]
     flags += ["--dev", 0.1, "--initialize.before_init.folds", 0]
-    flags += ["--training.optimizer.eps", 1e-3, *(tok2vec_config(tmp_path) if kind == "tok2vec" else [])]
+    flags += ["--training.optimizer.eps", 1e-3, *tok2vec_config(tmp_path)]
     with torchrun(tmp_path / "two", *flags) as process:
         output = process.communicate()[0]
     assert process.returncode == 0 and output.count("The model is in") == 1, output
@@ -297,9 +301,9 @@ def test_ranks_read_different_uneven_shards_in_step(tmp_path, monkeypatch):
     monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 2000)
     monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 1500)
     han("convert", TICKETS, tmp_path, "--dev", 0, "--test", 0)
-    corpus, seen = stream.Corpus(tmp_path / "train.spacy"), []
+    corpus, seen = DocBinCorpus(tmp_path / "train.spacy"), []
     for rank in 0, 1:
-        batches = stream.stream_batches(spacy.blank("en"), corpus, Batcher(20, 9999), 0, stream.Ranks(rank, 2), 0)
+        batches = stream_batches(spacy.blank("en"), corpus, Batcher(20, 9999), 0, Ranks(rank, 2), 0)
         seen.append({example.text for _ in range(12) for example in next(batches)[1]})
     assert list(map(len, seen)) == [60, 30] and not seen[0] & seen[1]
 

@@ -1,6 +1,7 @@
 """Frozen pretrained encoders, each with kernel ridge regression on its vectors and the cosine to each label's name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -15,28 +16,30 @@ from torch import Tensor, nn
 from ..._util.ragged import Ragged, Segments
 from ...decisions.held_out import MOST_TO_FOLD, Prediction
 from ...decisions.mixing import fit_weights
-from ...errors import HanError, log
-from ...io.descriptions import describe_label, read_descriptions
+from ...errors import log
+from ...io.label_files import describe_label, read_descriptions
 from ...nn.mode import Mode
 from ...nn.ridge import KernelRidge, kernel
 from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
 from ...text.own_tokens import OwnTokens
 from ...text.tokens import Tokens
-from ..corpus_stats import CorpusStats
-from ..pretrained import build_transformer, check_available, download, takes_weighted_mask
-from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
+from ..pretrained import build_transformer, check_available
+from ..protocols import Batch, Branch, BranchSettings, CorpusStats, Output, Probe, Setup
 from ..vocabulary import Vocabulary
-from .names import guess_labels
-from .reader import LONGEST_WINDOW, Reader
+from .encoder_cache import load_once
+from .encoder_reader import Reader
+from .zero_shot import guess_labels
 
 # The first is better at sentiment and the second at intents. Together they are as good as the better one.
 ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
 
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
-_PILE_PENALTY, _SMALLEST_PILE = 1.0, 50
-_SMALLEST_SHARE = 0.05  # An encoder with less say than this is not worth running.
+_PRIOR_WEIGHTS = (1, 0.25, 0.25)
+_UNLABELLED_PENALTY = 1.0
+_FEWEST_UNLABELLED = 50
+_SMALLEST_SHARE = 0.05  # An encoder with less weight in the mix is not worth running.
 _LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
 
 
@@ -46,13 +49,25 @@ class EncoderState(NamedTuple):
 
 
 class SentenceEncoderSettings(BranchSettings):
+    """A branch of frozen pretrained encoders, with kernel ridge regression and the labels' names on top.
+
+    name: One or more Hugging Face names or folders. None takes the default for the language. Only training reads it.
+    prompt: What each window starts with. None takes each encoder's own.
+    descriptions: A table of labels and their descriptions, which stand in for the names. Only training reads it.
+    max_centres: The most training documents whose vectors are kept. Fitting takes time cubic in this.
+    max_documents: The most training documents that the branch learns from.
+    bfloat16: When to encode in 16 bits on a processor that has them: "never", "always", or "training", which is
+        within `train`, `distill` and `audit`. It is faster, but a score then depends a little on the machine.
+    unlabelled: A JSON list of texts. What the names say of them is used where it helps. Only training reads it.
+    """
+
     extras: ClassVar[tuple[str, ...]] = ("transformers",)
 
-    name: str | list[str] | None
-    prompt: str | None
-    descriptions: str | None
-    max_centres: PositiveInt
-    max_documents: PositiveInt
+    name: str | list[str] | None = None
+    prompt: str | None = None
+    descriptions: str | None = None
+    max_centres: PositiveInt = 2500
+    max_documents: PositiveInt = 50_000
     bfloat16: Literal["never", "training", "always"] = "never"
     unlabelled: str | None = None
 
@@ -68,29 +83,13 @@ class SentenceEncoderSettings(BranchSettings):
         return EncoderBranch(self, vocabulary, transformers)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "EncoderBranch":
-        encoders = [download(name) for name in self.names(setup.vocab.lang)]
-        changes: dict[str, Any] = {} if self.prompt is None else {"prompt": self.prompt}
+        encoders = [load_once(name) for name in self.names(setup.vocab.lang)]
+        states = []
         for name, one in zip(self.names(setup.vocab.lang), encoders):
-            if not takes_weighted_mask(one.model, min(one.usage.window, LONGEST_WINDOW)):
-                raise HanError(
-                    f"'{name}' is a {one.model.config.model_type} model, whose attention cannot be weighted, "
-                    "as explanations need. Choose another encoder."
-                )
-            prompt = changes.get("prompt", one.usage.prompt)
-            log.info(f"Encoder {name}: prompt {prompt!r}, {one.usage.pooling} pooling, windows of {one.usage.window}")
-        vocabulary.put(
-            EncoderState(
-                [
-                    {
-                        "config": one.config,
-                        "tokenizer": one.tokenizer,
-                        "usage": one.usage._asdict() | changes,
-                        "centres": 0,
-                    }
-                    for one in encoders
-                ]
-            )
-        )
+            usage = one.usage if self.prompt is None else one.usage._replace(prompt=self.prompt)
+            log.info(f"Encoder {name}: prompt {usage.prompt!r}, {usage.pooling} pooling, windows of {usage.window}")
+            states.append({"config": one.config, "tokenizer": one.tokenizer, "usage": usage._asdict(), "centres": 0})
+        vocabulary.put(EncoderState(states))
         branch = EncoderBranch(self, vocabulary, [one.model for one in encoders])
         branch.module.to(setup.device)
         if setup.corpus:
@@ -104,6 +103,21 @@ class SentenceEncoderSettings(BranchSettings):
 class Regression(NamedTuple):
     centres: Tensor
     coefficients: Tensor
+
+
+class Candidate(NamedTuple):
+    """What one encoder says of rows that its regression did not learn from."""
+
+    scores: Tensor
+    """[documents, parts, labels] Its regression, the cosines to the names, and any regression on unlabelled texts."""
+    nearness: Tensor
+
+
+class Weights(NamedTuple):
+    parts: np.ndarray
+    """[encoders, parts]"""
+    bias: float
+    loss: float
 
 
 class Inputs(NamedTuple):
@@ -146,7 +160,8 @@ class EncoderBranch(Branch):
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
         """Familiarity is the cosine to the nearest training text."""
-        logits, nearness = self.module.bias, []
+        logits = self.module.bias
+        nearness = []
         for reader, features in zip(self.readers, inputs.features):
             if inputs.presence is None:
                 vectors = to_device(features["vectors"].values, logits.device)
@@ -176,56 +191,62 @@ class EncoderBranch(Branch):
     def solve(self, setup: Setup, corpus: CorpusStats) -> None:
         """Held-out scores choose each regression's penalty, and then the weights of all the parts."""
         self.encode_names(corpus.space.names, self._descriptions())
-        (batches, targets), most = self._sample(corpus), self.settings.max_centres
-        groups = corpus.groups[: min(len(targets), MOST_TO_FOLD if corpus.small else most)]
-        pile = self._read_pile(setup.exclusive)
-
-        def weigh(scores: list[Tensor], prior: list[float]) -> tuple[np.ndarray, float, float]:
-            stacked, scored = _LOGITS_PER_SCORE * torch.stack(scores, 1).cpu().numpy(), corpus.targets[: len(groups)]
-            return fit_weights(stacked, scored, np.array(prior), setup.exclusive, bias=-_LOGITS_PER_SCORE / 2)
-
-        parts, nearness = dict[Reader, list[Tensor]](), {}
-        for reader in self.readers:
-            vectors = reader.vectors(batches)
-            if not pile:
-                reader.head.centre_on(vectors[:most])
-            z = torch.cat([reader.head.normalise(part) for part in vectors.split(4096)])
-            del vectors
-            ridge, cosines = KernelRidge(z, most, targets), reader.head.name_cosines(z[: len(groups)])
-            held_out = {penalty: ridge.held_out(penalty, groups) for penalty in _PENALTIES}
-            penalty = min(_PENALTIES, key=lambda one: weigh([held_out[one], cosines], [1, 0.25])[2])
-            reader.set_regression(z[:most], ridge.coefficients(penalty))
-            reader.state["penalty"], parts[reader] = penalty, [held_out[penalty], cosines]
-            if pile:  # Its guesses owe nothing to the labels, so they are held out from every row.
-                parts[reader].append(kernel(z[: len(groups)], pile[reader].centres) @ pile[reader].coefficients)
-            if corpus.small:
-                nearness[reader] = reader.nearness(z, to_device(groups[:, None] == groups[:most], z.device))
-
-        def fit(kinds: int) -> tuple[np.ndarray, float, float]:
-            prior = [share / len(parts) for share in (1, 0.25, 0.25)[:kinds]] * len(parts)
-            weights, bias, loss = weigh([part for own in parts.values() for part in own[:kinds]], prior)
-            return weights.reshape(-1, kinds), bias, loss
-
-        kinds = 3 if pile and fit(3)[2] < fit(2)[2] else 2
-        spreads = [[float(part.std(0, correction=0).mean()) for part in own[:kinds]] for own in parts.values()]
-        shares = (fit(kinds)[0] * spreads).sum(1)
-        parts = dict(compress(parts.items(), shares >= min(_SMALLEST_SHARE * shares.sum(), shares.max())))
-        self._keep(list(parts))
-        fitted, bias, _ = fit(kinds)
-        weights = _LOGITS_PER_SCORE * targets.new_tensor(fitted)
-        for reader, own in zip(self.readers, weights):
+        batches, targets = self._sample(corpus)
+        groups = corpus.groups[: min(len(targets), MOST_TO_FOLD if corpus.small else self.settings.max_centres)]
+        weigh = partial(_weigh, targets=corpus.targets[: len(groups)], exclusive=setup.exclusive)
+        unlabelled = self._fit_unlabelled(setup.exclusive)
+        candidates = {
+            reader: self._fit_reader(reader, batches, targets, groups, weigh, unlabelled.get(reader), corpus.small)
+            for reader in self.readers
+        }
+        scores, weights = _choose_parts(candidates, weigh)
+        self._keep(list(scores))
+        parts = _LOGITS_PER_SCORE * targets.new_tensor(weights.parts)
+        for reader, own in zip(self.readers, parts):
             reader.head.weights.copy_(own[:2])
-            if kinds == 3:
-                reader.add_pile(*pile[reader], own[2])
-        self.module.bias.fill_(bias)
+            if len(own) > 2:
+                reader.add_unlabelled(*unlabelled[reader], own[2])
+        self.module.bias.fill_(weights.bias)
         if setup.class_weights:  # Taking the labels' base rates out of the logits does what weighting the loss would.
-            true, false = targets.nansum(0) + 1, (1 - targets).nansum(0) + 1
+            true = targets.nansum(0) + 1
+            false = (1 - targets).nansum(0) + 1
             self.module.bias += (true.mean() / true).log() if setup.exclusive else (false / true).log() / 2
         self.solved = True
         if corpus.small:
-            logits = torch.stack([part for own in parts.values() for part in own[:kinds]], 2) @ weights.flatten()
-            near = torch.stack([nearness[reader] for reader in parts]).mean(0)
-            self.held_out = Prediction((logits + self.module.bias).cpu().numpy(), near.cpu().numpy())
+            logits = torch.einsum("dpl,p->dl", torch.cat(list(scores.values()), 1), parts.flatten()) + self.module.bias
+            nearness = torch.stack([candidates[reader].nearness for reader in scores]).mean(0)
+            self.held_out = partial(Prediction, logits.cpu().numpy(), nearness.cpu().numpy())
+
+    def _fit_reader(
+        self,
+        reader: Reader,
+        batches: Sequence[Tokens],
+        targets: Tensor,
+        groups: np.ndarray,
+        weigh: Callable[[list[Tensor]], Weights],
+        unlabelled: Regression | None,
+        is_small: bool,
+    ) -> Candidate:
+        """Sets its regression. The first rows, which `groups` covers, are scored."""
+        most = self.settings.max_centres
+        vectors = reader.vectors(batches)
+        if unlabelled is None:
+            reader.head.centre_on(vectors[:most])
+        z = torch.cat([reader.head.normalise(part) for part in vectors.split(4096)])
+        del vectors
+        scored = z[: len(groups)]
+        ridge = KernelRidge(z, most, targets)
+        cosines = reader.head.name_cosines(scored)
+        trials = {penalty: torch.stack([ridge.held_out(penalty, groups), cosines], 1) for penalty in _PENALTIES}
+        penalty = min(trials, key=lambda one: weigh([trials[one]]).loss)
+        reader.set_regression(z[:most], ridge.coefficients(penalty))
+        reader.state["penalty"] = penalty
+        scores = trials[penalty]
+        if unlabelled:  # Its guesses owe nothing to the labels, so they are held out from every row.
+            guesses = kernel(scored, unlabelled.centres) @ unlabelled.coefficients
+            scores = torch.cat([scores, guesses[:, None]], 1)
+        same_group = to_device(groups[:, None] == groups[:most], z.device)
+        return Candidate(scores, reader.nearness(scored, same_group) if is_small else scored[:0, 0])
 
     def guess(self, texts: Sequence[str], exclusive: bool) -> tuple[list[Tensor], Tensor]:
         """Centres each encoder on the texts. Returns each one's vectors, and soft labels from the labels' names."""
@@ -235,15 +256,16 @@ class EncoderBranch(Branch):
             reader.head.centre_on(own)
         return vectors, guess_labels(self.readers, vectors, exclusive)
 
-    def _read_pile(self, exclusive: bool) -> dict[Reader, Regression]:
+    def _fit_unlabelled(self, exclusive: bool) -> dict[Reader, Regression]:
         """For each encoder, a regression to what the names say of the unlabelled texts."""
         texts = list(srsly.read_json(self.settings.unlabelled)) if self.settings.unlabelled else []
-        if len(texts) < _SMALLEST_PILE or self.readers[0].head.names.any(1).sum() < 2:
+        if len(texts) < _FEWEST_UNLABELLED or self.readers[0].head.names.any(1).sum() < 2:
             return {}
         vectors, guesses = self.guess(texts[: self.settings.max_centres], exclusive)  # type: ignore[arg-type]
         zs = {reader: reader.head.normalise(own) for reader, own in zip(self.readers, vectors)}
         return {
-            one: Regression(z, KernelRidge(z, len(z), guesses).coefficients(_PILE_PENALTY)) for one, z in zs.items()
+            one: Regression(z, KernelRidge(z, len(z), guesses).coefficients(_UNLABELLED_PENALTY))
+            for one, z in zs.items()
         }
 
     def _keep(self, readers: list[Reader]) -> None:
@@ -258,9 +280,12 @@ class EncoderBranch(Branch):
         if setup.corpus is None or not all(reader.state["centres"] for reader in self.readers):
             return
         self.encode_names(setup.corpus.space.names, self._descriptions())
-        (batches, targets), logits = self._sample(setup.corpus), self.module.bias
+        batches, targets = self._sample(setup.corpus)
+        logits = self.module.bias
         for reader in self.readers:
-            head, new, old = reader.head, reader.head.normalise(reader.vectors(batches)), len(reader.head.centres)
+            head = reader.head
+            new = reader.head.normalise(reader.vectors(batches))
+            old = len(reader.head.centres)
             z = torch.cat([head.centres, new])
             centres = old + self.settings.max_centres
             penalty = reader.state["penalty"]
@@ -273,7 +298,7 @@ class EncoderBranch(Branch):
             coefficients[:old] += head.coefficients
             reader.set_regression(z[:centres], coefficients)
         if setup.corpus.small:
-            self.held_out = Prediction(logits.cpu().numpy(), np.zeros(len(logits)))
+            self.held_out = partial(Prediction, logits.cpu().numpy(), np.zeros(len(logits)))
         self.solved = True
 
     @torch.no_grad()
@@ -295,14 +320,37 @@ class EncoderBranch(Branch):
     def _descriptions(self) -> dict[str, str]:
         return read_descriptions(self.settings.descriptions) if self.settings.descriptions else {}
 
-    def encode_names(self, labels: Sequence[str], descriptions: dict[str, str]) -> None:
+    def encode_names(self, labels: Sequence[str], descriptions: Mapping[str, str]) -> None:
         """A label that already has a vector keeps it, unless it is given a description."""
-        texts, known = [describe_label(label, descriptions) for label in labels], self.readers[0].head.names.any(1)
+        texts = [describe_label(label, descriptions) for label in labels]
+        known = self.readers[0].head.names.any(1)
         if wanted := [i for i, text in enumerate(texts) if text and (text in descriptions.values() or not known[i])]:
             vocab = Vocab()
             tokens = Tokens.of([Doc(vocab, words=[texts[i]], spaces=[False]) for i in wanted])
             for reader in self.readers:
                 reader.head.names[wanted] = reader.encode(reader.split(tokens))[:, -1]
+
+
+def _weigh(scores: list[Tensor], targets: np.ndarray, exclusive: bool) -> Weights:
+    """For each encoder's [documents, parts, labels]."""
+    prior = np.tile(_PRIOR_WEIGHTS[: scores[0].shape[1]], len(scores)) / len(scores)
+    logits = _LOGITS_PER_SCORE * torch.cat(scores, 1).cpu().numpy()
+    weights, bias, loss = fit_weights(logits, targets, prior, exclusive, bias=-_LOGITS_PER_SCORE / 2)
+    return Weights(weights.reshape(len(scores), -1), bias, loss)
+
+
+def _choose_parts(
+    candidates: dict[Reader, Candidate], weigh: Callable[[list[Tensor]], Weights]
+) -> tuple[dict[Reader, Tensor], Weights]:
+    """Leaves out the unlabelled texts unless they lower the loss, and any encoder with little weight."""
+    counts = range(2, next(iter(candidates.values())).scores.shape[1] + 1)
+    fits = {count: weigh([one.scores[:, :count] for one in candidates.values()]) for count in counts}
+    count = min(fits, key=lambda count: fits[count].loss)
+    scores = {reader: one.scores[:, :count] for reader, one in candidates.items()}
+    spreads = np.array([own.std(0, correction=0).mean(1).tolist() for own in scores.values()])
+    shares = (fits[count].parts * spreads).sum(1)
+    kept = dict(compress(scores.items(), shares >= min(_SMALLEST_SHARE * shares.sum(), shares.max())))
+    return kept, fits[count] if len(kept) == len(scores) else weigh(list(kept.values()))
 
 
 def encoder_of(branches: Sequence[Branch]) -> EncoderBranch | None:

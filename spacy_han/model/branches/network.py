@@ -38,15 +38,16 @@ _NEW_LABEL_BIAS = -2.0
 
 
 class NetworkSettings(BranchSettings):
+    """skip_whitespace: Whether the network passes over whitespace tokens. None is yes, unless a saved model did not."""
+
     embed: EmbeddingSettings = Tok2VecSettings()
-    skip_whitespace: bool = False
+    skip_whitespace: bool | None = None
 
     @abstractmethod
     def build(self, width: int, labels: int) -> HAN | BiLSTMAttention: ...
 
     @abstractmethod
-    def find_sentences(self, tokens: Tokens) -> Ragged:
-        """The lengths of the sentences that explanations show."""
+    def find_sentences(self, tokens: Tokens) -> Ragged: ...
 
     def split(self, tokens: Tokens) -> Ragged:
         """The lengths of the sequences that the network reads."""
@@ -72,13 +73,25 @@ class NetworkSettings(BranchSettings):
 
 
 class HANSettings(NetworkSettings):
-    word_hidden: PositiveInt
-    sentence_hidden: PositiveInt
-    cell: Literal["gru", "lstm"]
-    pooling: Literal["attention", "mean", "max"]
-    key_projection: bool
-    sentences: Literal["auto", "rule", "doc"]
-    max_sentence_length: PositiveInt
+    """The Hierarchical Attention Network (Yang et al. 2016), for a textcat pipe.
+
+    embed: An embedding block, or any tok2vec layer or listener. By default, `spacy-han.WordEmbed.v1`.
+    word_hidden: Units in each direction of the word encoder.
+    sentence_hidden: Units in each direction of the sentence encoder.
+    cell: "gru" or "lstm".
+    pooling: "attention", or "mean" and "max" for the paper's HN-AVE and HN-MAX.
+    key_projection: Whether attention scores tanh(W h + b), or h itself.
+    sentences: "doc" for the Doc's boundaries, "rule" for ours, or "auto" for the Doc's if it has any.
+    max_sentence_length: A sentence with more tokens is read in even pieces.
+    """
+
+    word_hidden: PositiveInt = 50
+    sentence_hidden: PositiveInt = 50
+    cell: Literal["gru", "lstm"] = "gru"
+    pooling: Literal["attention", "mean", "max"] = "attention"
+    key_projection: bool = True
+    sentences: Literal["auto", "rule", "doc"] = "auto"
+    max_sentence_length: PositiveInt = 200
 
     def build(self, width: int, labels: int) -> HAN:
         shape = self.model_dump(include={"word_hidden", "sentence_hidden", "cell", "pooling", "key_projection"})
@@ -89,8 +102,15 @@ class HANSettings(NetworkSettings):
 
 
 class BiLSTMSettings(NetworkSettings):
-    hidden: PositiveInt
-    layers: Literal[1, 2]
+    """A bidirectional LSTM with attention over the whole text, for a textcat pipe.
+
+    embed: An embedding block, or any tok2vec layer or listener. By default, `spacy-han.CharPinyinEmbed.v1`.
+    hidden: Units in each direction, and the width of the query and the hidden layer.
+    layers: 1 or 2.
+    """
+
+    hidden: PositiveInt = 128
+    layers: Literal[1, 2] = 2
 
     def build(self, width: int, labels: int) -> BiLSTMAttention:
         return BiLSTMAttention(width, labels, hidden=self.hidden, layers=self.layers)
@@ -117,7 +137,7 @@ class NetworkBranch(Branch):
 
     def read(self, tokens: Tokens) -> Features:
         features = {"sentences": self.settings.split(tokens)}
-        if self.settings.skip_whitespace:
+        if self.settings.skip_whitespace is not False:
             features["kept"] = Ragged(tokens.not_blank(Segments(features["sentences"].values)), tokens.documents)
         sentences = self.settings.find_sentences(tokens) if self.embedding.needs_sentences else features["sentences"]
         return features | self.embedding.read(tokens, sentences)
@@ -125,17 +145,20 @@ class NetworkBranch(Branch):
     def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
         sentences = Segments(features["sentences"].values)
         sequences, tokens = self.embedding.embed(features, batch, sentences, mode)
-        if self.settings.skip_whitespace and not (kept := features["kept"].values[tokens]).all():
-            tokens, rows = tokens[kept], sequences.rows[kept]
+        kept = features["kept"].values[tokens] if "kept" in features else None
+        if kept is not None and not kept.all():
+            tokens = tokens[kept]
+            rows = sequences.rows[kept]
             sequences = replace(sequences, rows=rows, segments=Segments(np.bincount(sentences.owners[tokens])))
         return Inputs(sequences, tokens, features["sentences"])
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
         logits, words, sentences = self.network(inputs.sequences, inputs.sentence_lengths.segments, mode)
-        return Output(logits, Attention(words, inputs.tokens, sentences, inputs.sentence_lengths))
+        return Output(logits, Attention(words, inputs.tokens, sentences, inputs.sentence_lengths, self.settings.split))
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
-        sequences, total = inputs.sequences, inputs.sentence_lengths.values.sum()
+        sequences = inputs.sequences
+        total = inputs.sentence_lengths.values.sum()
         if scale != 1:
             sequences = sequences.compact()
             sequences = replace(sequences, vectors=sequences.vectors * scale)

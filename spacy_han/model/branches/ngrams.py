@@ -1,16 +1,19 @@
 """A linear model over hashed n-grams. A small corpus is solved exactly, and a larger one takes gradient steps."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from ..._util.lookup import NO_KEYS, Lookup
+from ..._util.hashing import NO_KEYS, Lookup
 from ..._util.ragged import Ragged, Segments
-from ..._util.validation import Share
 from ...decisions.held_out import Prediction
 from ...nn.losses import LOGITS_PER_MARGIN, balanced_weights, squared_hinge, target_margins
 from ...nn.mode import Mode
@@ -29,8 +32,8 @@ from ...text.ngrams import (
     weigh_ngrams,
 )
 from ...text.tokens import Tokens
-from ..corpus_stats import CorpusStats
-from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
+from ..protocols import Batch, Branch, BranchSettings, CorpusStats, Output, Probe, Setup
+from ..settings import Share
 from ..vocabulary import Vocabulary
 
 _MAX_NGRAMS = 1_000_000
@@ -50,10 +53,21 @@ class NGramState(NamedTuple):
 
 
 class NGramSettings(BranchSettings):
-    unit: Literal["word", "char"]
-    size: PositiveInt
-    max_weights: PositiveInt
-    learn_rate_scale: PositiveFloat
+    """A linear branch over hashed n-grams.
+
+    unit: "word" or "char".
+    size: The longest n-gram.
+    max_weights: The most n-grams times labels. The most widespread n-grams are kept.
+    learn_rate_scale: Multiplies the table's usual learning rate.
+    ngram_dropout: The share of n-grams left out of each training text.
+    subwords_below: A corpus with fewer tokens also gets the runs of 3 to 5 characters within each word.
+    pinyin: Whether to add n-grams of toneless pinyin syllables.
+    """
+
+    unit: Literal["word", "char"] = "word"
+    size: PositiveInt = 3
+    max_weights: PositiveInt = 8_000_000
+    learn_rate_scale: PositiveFloat = 1.0
     ngram_dropout: Share = 0.0
     subwords_below: NonNegativeInt = 0
     pinyin: bool = False
@@ -61,11 +75,12 @@ class NGramSettings(BranchSettings):
     def capacity(self, labels: int) -> int:
         return max(1, min(_MAX_NGRAMS, self.max_weights // labels))
 
-    def load(self, vocabulary: Vocabulary) -> "NGramBranch":
+    def load(self, vocabulary: Vocabulary) -> NGramBranch:
         return NGramBranch(self, vocabulary)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> "NGramBranch":
-        corpus, most = setup.corpus, self.capacity(vocabulary.labels)
+    def create(self, setup: Setup, vocabulary: Vocabulary) -> NGramBranch:
+        corpus = setup.corpus
+        most = self.capacity(vocabulary.labels)
         subwords = self.unit == "word" and self.subwords_below > sum(map(len, corpus.batches if corpus else ()))
         units = {self.unit: 1.0} | ({"subword": 1.0} if subwords else {})
         units |= {"syllable": _SMALL_SYLLABLE_SHARE if corpus and corpus.small else 1.0} if self.pinyin else {}
@@ -86,8 +101,7 @@ class NGramSettings(BranchSettings):
         vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting)
         branch = self.load(vocabulary)
         if corpus.small:
-            branch.cross_validate(setup, corpus, matrices, weighting)
-            branch.solve(setup, corpus, matrices)
+            branch.solve(setup, corpus, matrices, weighting)
         return branch
 
 
@@ -106,7 +120,9 @@ class NGramBranch(Branch):
     loss = staticmethod(squared_hinge)  # It suits sparse features better than cross-entropy does.
 
     def __init__(self, settings: NGramSettings, vocabulary: Vocabulary) -> None:
-        self.settings, self.vocabulary, self.lookup = settings, vocabulary, vocabulary.lookup("ngrams")
+        self.settings = settings
+        self.vocabulary = vocabulary
+        self.lookup = vocabulary.lookup("ngrams")
         self.units = vocabulary.get(NGramState).ngram_units or {settings.unit: 1.0}
         """Each kind of unit, and its share of a document's squared length."""
         self.scales = np.array(vocabulary.arrays["ngram_scales"])
@@ -130,7 +146,8 @@ class NGramBranch(Branch):
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
         """Familiarity is the share of the words or characters that are known."""
-        logits, (rows, documents) = self.model(inputs.rows, inputs.values, mode), inputs.rows[0]
+        logits = self.model(inputs.rows, inputs.values, mode)
+        rows, documents = inputs.rows[0]
         if mode.learn:
             return Output(logits)
         known = np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64)
@@ -138,7 +155,8 @@ class NGramBranch(Branch):
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
         own = torch.cat([values.flatten() for values in inputs.values])
-        leaf, documents = (own * scale).requires_grad_(), inputs.documents
+        leaf = (own * scale).requires_grad_()
+        documents = inputs.documents
 
         def by_unit(flat: Tensor) -> list[Tensor]:
             parts = flat.split([values.numel() for values in inputs.values])
@@ -174,42 +192,59 @@ class NGramBranch(Branch):
     def resume_on(self, setup: Setup) -> None:
         if (corpus := setup.corpus) and corpus.small:
             matrices = [Counted(corpus.batches, unit, self.settings.size).matrix(self.lookup) for unit in self.units]
-            self.cross_validate(setup, corpus, matrices, None)
-            self.solve(setup, corpus, matrices)
+            self.solve(setup, corpus, matrices, None)
 
-    def solve(self, setup: Setup, corpus: CorpusStats, matrices: list[Any]) -> None:
-        weights, bias = self._fit(setup, unit_vectors(matrices, self.units.values(), self.scales), corpus.targets)
+    def solve(
+        self, setup: Setup, corpus: CorpusStats, matrices: list[scipy.sparse.csr_array], weighting: Weighting | None
+    ) -> None:
+        """With no `weighting`, the scales came from an earlier corpus."""
+        start = self.model.table.weight.detach().cpu().numpy().copy(), self.model.bias.detach().cpu().numpy().copy()
+        fit = partial(_fit, setup, *start)
+        weights, bias = fit(unit_vectors(matrices, self.units.values(), self.scales), corpus.targets)
         self.model.table.weight.data.copy_(torch.from_numpy(weights))
         self.model.bias.data.copy_(torch.from_numpy(bias))
         self.solved = True
+        self.held_out = partial(self._cross_validate, fit, corpus, matrices, weighting)
 
-    def cross_validate(
-        self, setup: Setup, corpus: CorpusStats, matrices: list[Any], weighting: Weighting | None
-    ) -> None:
-        """The scales depend on the labels, so each fold needs its own. With no `weighting`, they came earlier."""
-        self.held_out = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
-        single, counts = np.append(False, self.lookup.keys % 4 == 1), matrices[0].copy()
+    def _cross_validate(
+        self,
+        fit: Callable[..., tuple],
+        corpus: CorpusStats,
+        matrices: list[scipy.sparse.csr_array],
+        weighting: Weighting | None,
+    ) -> Prediction:
+        """The scales depend on the labels, so each fold needs its own."""
+        found = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
+        is_single = np.append(False, self.lookup.keys % 4 == 1)
+        counts = matrices[0].copy()
         counts.data = np.exp(counts.data - 1)
-        lengths = np.maximum(1, counts @ single)
+        lengths = np.maximum(1, counts @ is_single)
         for out in corpus.folds(_FOLDS if weighting else _FOLDS // 2):
-            targets, scales = corpus.targets[~out], self.scales
+            targets = corpus.targets[~out]
+            scales = self.scales
             if weighting:
                 scales = ngram_scales(self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting)
             vectors = unit_vectors(matrices, self.units.values(), scales)
-            weights, bias = self._fit(setup, vectors[~out], targets)
-            self.held_out.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
-            self.held_out.familiarity[out] = counts[out] @ (single & (scales > 0)) / lengths[out]
+            weights, bias = fit(vectors[~out], targets)
+            found.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
+            found.familiarity[out] = counts[out] @ (is_single & (scales > 0)) / lengths[out]
+        return found
 
-    def _fit(self, setup: Setup, vectors: Any, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and biases that fit, starting from the model's own."""
-        known, filled = torch.from_numpy(~np.isnan(targets)).float(), torch.from_numpy(np.nan_to_num(targets))
-        costs = _COST * known
-        if setup.class_weights:
-            counts = torch.stack([(known - filled).sum(0), filled.sum(0)])
-            costs = costs * balanced_weights(counts, filled, setup.exclusive)
-        weights, bias = (one.detach().cpu().numpy().copy() for one in (self.model.table.weight, self.model.bias))
-        fit_svm(vectors, target_margins(filled, setup.exclusive).numpy(), costs.numpy(), weights, bias)
-        return weights, bias
+
+def _fit(
+    setup: Setup, weights: np.ndarray, bias: np.ndarray, vectors: scipy.sparse.csr_array, targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and biases that fit, starting from these."""
+    known = torch.from_numpy(~np.isnan(targets)).float()
+    filled = torch.from_numpy(np.nan_to_num(targets))
+    costs = _COST * known
+    if setup.class_weights:
+        counts = torch.stack([(known - filled).sum(0), filled.sum(0)])
+        costs = costs * balanced_weights(counts, filled, setup.exclusive)
+    weights = weights.copy()
+    bias = bias.copy()
+    fit_svm(vectors, target_margins(filled, setup.exclusive).numpy(), costs.numpy(), weights, bias)
+    return weights, bias
 
 
 def _spread(terms: np.ndarray) -> np.ndarray:

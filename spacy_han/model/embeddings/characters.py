@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from ..._util.lookup import NO_KEYS, count_keys
+from ..._util.hashing import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
-from ..._util.validation import Share
 from ...nn.embeddings import CharPinyinEmbedding
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
@@ -18,6 +17,7 @@ from ...text.characters import all_syllables, homophone_groups, read_characters
 from ...text.feature_cache import Features
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..settings import Share
 from ..vocabulary import Vocabulary
 from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, TableState, initial_table, pipeline_vectors
 
@@ -25,15 +25,28 @@ DEFAULT_WIDTH = 256
 
 
 class CharPinyinSettings(EmbeddingSettings):
-    width: PositiveInt | None
-    pinyin: bool
-    pinyin_width: PositiveInt
-    combine: Literal["features", "sequence"]
-    tones: bool
-    min_count: PositiveInt
-    char_dropout: Share
-    homophone_noise: Share
-    learn_rate_scale: PositiveFloat
+    """Tables of characters and of their pinyin syllables.
+
+    width: None takes the width of the pipeline's character vectors, or 256.
+    pinyin: Whether to read syllables at all.
+    pinyin_width: The syllables' width when `combine` is "features".
+    combine: "features" joins the two vectors at each position. "sequence" reads syllables after characters.
+    tones: Whether a syllable includes its tone.
+    min_count: A rarer character is unknown, but keeps its syllable.
+    char_dropout: The share of characters replaced by the unknown one in training.
+    homophone_noise: The share of characters swapped in training for others that sound the same.
+    learn_rate_scale: Multiplies the tables' usual learning rate.
+    """
+
+    width: PositiveInt | None = None
+    pinyin: bool = True
+    pinyin_width: PositiveInt = 64
+    combine: Literal["features", "sequence"] = "features"
+    tones: bool = False
+    min_count: PositiveInt = 2
+    char_dropout: Share = 0.0
+    homophone_noise: Share = 0.0
+    learn_rate_scale: PositiveFloat = 1.0
 
     def word2vec_width(self) -> int:
         return self.width or DEFAULT_WIDTH
@@ -54,7 +67,8 @@ class CharPinyinSettings(EmbeddingSettings):
         table = initial_table(vocabulary, "characters", seen, spare, given, self.word2vec_width())
         vocabulary.set_lookup("syllables", all_syllables(self.tones), 1)
         embedding = self.load(vocabulary)
-        module, rows = embedding.module, torch.from_numpy(embedding.characters(seen))
+        module = embedding.module
+        rows = torch.from_numpy(embedding.characters(seen))
         module.characters.weight.data = table
         module.syllables.weight.data = INITIAL_STD * torch.randn(module.syllables.weight.shape)
         module.sounds[rows] = torch.from_numpy(homophone_groups(seen).astype(np.int64))
@@ -66,7 +80,9 @@ class Characters(Embedding):
     module: CharPinyinEmbedding
 
     def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
-        self.settings, self.vocabulary, width = settings, vocabulary, vocabulary.get(TableState).width
+        self.settings = settings
+        self.vocabulary = vocabulary
+        width = vocabulary.get(TableState).width
         self.characters, self.syllables = vocabulary.lookup("characters"), vocabulary.lookup("syllables")
         self.module = CharPinyinEmbedding(
             len(self.characters),

@@ -32,11 +32,14 @@ def initial_table(
 ) -> Tensor:
     """Given vectors keep their values. All other rows are drawn with the given vectors' mean and spread."""
     if given is None:
-        keys, table = frequent, INITIAL_STD * torch.randn(spare + len(frequent), width)
+        keys = frequent
+        table = INITIAL_STD * torch.randn(spare + len(frequent), width)
     else:
-        missing, vectors = frequent[~np.isin(frequent, given.keys)], torch.from_numpy(given.vectors).float()
+        missing = frequent[~np.isin(frequent, given.keys)]
+        vectors = torch.from_numpy(given.vectors).float()
         drawn = vectors.mean(0) + vectors.std(0, correction=0) * torch.randn(spare + len(missing), vectors.shape[1])
-        keys, table = np.concatenate([missing, given.keys]), torch.cat([drawn, vectors])
+        keys = np.concatenate([missing, given.keys])
+        table = torch.cat([drawn, vectors])
     vocabulary.set_lookup(name, keys, spare)
     vocabulary.put(TableState(table.shape[1], given is not None))
     return table

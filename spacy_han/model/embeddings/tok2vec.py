@@ -24,7 +24,8 @@ class Tok2VecSettings(EmbeddingSettings):
         return Tok2Vec(vocabulary.get(TableState).width)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Tok2Vec":
-        (layer,), made_up = setup.layers, [Doc(setup.vocab, words=["a", "sample"])]
+        (layer,) = setup.layers
+        made_up = [Doc(setup.vocab, words=["a", "sample"])]
         layer.initialize(X=[doc for doc in setup.sample if len(doc)] or made_up)
         vocabulary.put(TableState(layer.predict(made_up)[0].shape[1]))
         return self.load(vocabulary)
@@ -32,7 +33,8 @@ class Tok2VecSettings(EmbeddingSettings):
 
 class Tok2Vec(Embedding):
     def __init__(self, width: int) -> None:
-        self.width, self.module = width, nn.Module()
+        self.width = width
+        self.module = nn.Module()
         self.module.register_buffer("on_device", torch.zeros(0), persistent=False)  # Moves with the network.
 
     def read(self, tokens: Tokens, sentences: Ragged) -> Features:

@@ -20,18 +20,28 @@ from ..vocabulary import Vocabulary
 class TransformerState(NamedTuple):
     encoder: str
     tokenizer: str
-    prompt: str = ""
+    prompt: str
 
 
 class TransformerSettings(EmbeddingSettings):
+    """A pretrained encoder as the embedding. A token's vector is the mean of its word pieces.
+
+    name: A Hugging Face name or a folder. Only training reads it.
+    window: Word pieces in a window. Whole sentences are packed into windows.
+    windows_at_once: Windows in one pass of the encoder, which bounds its memory.
+    frozen: Whether the encoder stays as it is.
+    learn_rate_scale: The encoder's learning rate, as a share of the optimiser's.
+    prompt: What each window starts with. None takes the encoder's own. A saved model keeps the one it had.
+    """
+
     extras: ClassVar[tuple[str, ...]] = ("transformers",)
 
     name: str
-    window: PositiveInt
-    windows_at_once: PositiveInt
-    frozen: bool
-    learn_rate_scale: PositiveFloat
-    prompt: str | None = ""
+    window: PositiveInt = 128
+    windows_at_once: PositiveInt = 16
+    frozen: bool = False
+    learn_rate_scale: PositiveFloat = 0.05
+    prompt: str | None = None
 
     def check(self, lang: str) -> None:
         check_available(self.name)
@@ -66,6 +76,7 @@ class Transformer(Embedding):
         return self.pieces(tokens, tokens.texts(), sentences)
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
-        owners, windows = batch.documents.to_flat(features["owners"]), Segments(features["windows"].values)
+        owners = batch.documents.to_flat(features["owners"])
+        windows = Segments(features["windows"].values)
         vectors = self.module(features["ids"].values, owners, windows, sentences.total, mode)
         return Sequences.of(mode.drop(vectors), sentences), np.arange(sentences.total)

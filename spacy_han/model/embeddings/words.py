@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from ..._util.lookup import NO_KEYS, count_keys
+from ..._util.hashing import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
-from ..._util.validation import Share
 from ...errors import HanError
 from ...nn.embeddings import WordEmbedding
 from ...nn.mode import Mode
@@ -15,6 +14,7 @@ from ...nn.recurrent import Sequences
 from ...text.feature_cache import Features
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..settings import Share
 from ..vocabulary import Vocabulary
 from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, TableState, initial_table, pipeline_vectors
 
@@ -24,12 +24,22 @@ _PRETRAINED_RATE_SCALE = 0.1
 
 
 class WordSettings(EmbeddingSettings):
-    width: PositiveInt | None
-    min_count: PositiveInt
-    max_vectors: PositiveInt
-    frozen: bool
-    word_dropout: Share
-    learn_rate_scale: PositiveFloat
+    """A table of lower-cased words, which starts from the pipeline's vectors if it has any.
+
+    width: None takes the vectors' width, or 200.
+    min_count: A rarer word is unknown, unless it has a vector.
+    max_vectors: Later vectors are kept only for words in the training text.
+    frozen: Whether the vectors stay as they are.
+    word_dropout: The share of words replaced by the unknown word in training.
+    learn_rate_scale: Multiplies the table's usual learning rate.
+    """
+
+    width: PositiveInt | None = None
+    min_count: PositiveInt = 5
+    max_vectors: PositiveInt = 100_000
+    frozen: bool = False
+    word_dropout: Share = 0.0
+    learn_rate_scale: PositiveFloat = 1.0
 
     def word2vec_width(self) -> int:
         return self.width or DEFAULT_WIDTH
@@ -38,7 +48,8 @@ class WordSettings(EmbeddingSettings):
         return Words(self, vocabulary)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Words":
-        corpus, given = setup.corpus, pipeline_vectors(setup.vocab, self.width, setup.token_type.keys_of)
+        corpus = setup.corpus
+        given = pipeline_vectors(setup.vocab, self.width, setup.token_type.keys_of)
         if self.frozen and given is None:
             raise HanError(
                 "The embedding has frozen = true, but the pipeline has no vectors. Give some, or unfreeze it."
@@ -59,7 +70,8 @@ class Words(Embedding):
 
     def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.lookup, self.width = vocabulary.lookup("words"), vocabulary.get(TableState).width
+        self.lookup = vocabulary.lookup("words")
+        self.width = vocabulary.get(TableState).width
         scale = 0.0 if settings.frozen else _PRETRAINED_RATE_SCALE if vocabulary.get(TableState).pretrained else 1.0
         self.module = WordEmbedding(
             len(self.lookup),

@@ -20,7 +20,8 @@ class Attend(torch.autograd.Function):
     def forward(
         ctx: Any, keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool
     ) -> tuple[Tensor, Tensor]:
-        pooled, weights = empty(len(segments), values.shape[1]), empty(segments.total)
+        pooled = empty(len(segments), values.shape[1])
+        weights = empty(segments.total)
         arrays = as_arrays(keys, queries, values, pooled, weights)
         threads.run(_forward, segments.total, segments.starts, segments.ends, squash, *arrays)
         ctx.save_for_backward(keys, queries, values, pooled, weights)
@@ -37,7 +38,7 @@ class Attend(torch.autograd.Function):
 
 
 @compiled
-def _share(worker: int, workers: int, starts: Any, ends: Any) -> tuple[int, int]:
+def _share(worker: int, workers: int, starts: Any, ends: np.ndarray) -> tuple[int, int]:
     """A run of sequences with about the same number of positions for every worker."""
     first = np.searchsorted(starts, ends[-1] * worker // workers)
     return int(first), int(np.searchsorted(starts, ends[-1] * (worker + 1) // workers))
@@ -45,10 +46,11 @@ def _share(worker: int, workers: int, starts: Any, ends: Any) -> tuple[int, int]
 
 @compiled
 def _forward(
-    worker: int, workers: int, starts: Any, ends: Any, squash: bool,
-    keys: Any, queries: Any, values: Any, pooled: Any, weights: Any,
+    worker: int, workers: int, starts: np.ndarray, ends: np.ndarray, squash: bool,
+    keys: np.ndarray, queries: Any, values: np.ndarray, pooled: Any, weights: np.ndarray,
 ) -> None:  # fmt: skip
-    K, V = keys.shape[1], values.shape[1]
+    K = keys.shape[1]
+    V = values.shape[1]
     first, last = _share(worker, workers, starts, ends)
     for s in range(first, last):
         highest = np.float32(-np.inf)
@@ -77,17 +79,19 @@ def _forward(
 
 @compiled
 def _backward(
-    worker: int, workers: int, starts: Any, ends: Any, squash: bool,
-    keys: Any, queries: Any, values: Any, pooled: Any, weights: Any,
-    d_pooled: Any, d_keys: Any, d_queries: Any, d_values: Any,
+    worker: int, workers: int, starts: np.ndarray, ends: np.ndarray, squash: bool,
+    keys: np.ndarray, queries: Any, values: np.ndarray, pooled: Any, weights: np.ndarray,
+    d_pooled: Any, d_keys: Any, d_queries: np.ndarray, d_values: Any,
 ) -> None:  # fmt: skip
-    K, V = keys.shape[1], values.shape[1]
+    K = keys.shape[1]
+    V = values.shape[1]
     first, last = _share(worker, workers, starts, ends)
     for s in range(first, last):
         d_queries[s] = 0
         for t in range(starts[s], ends[s]):
             # Through the softmax: d_score = weight * d_pooled . (value - pooled).
-            weight, dot = splat(weights[t]), splat(0)
+            weight = splat(weights[t])
+            dot = splat(0)
             for j in range(0, V, LANES):
                 n = V - j
                 d_out = load(d_pooled, s * V + j, n)
@@ -95,8 +99,10 @@ def _backward(
                 store(d_values, t * V + j, n, flush(weight * d_out))
             d_score = flush(weight * splat(total(dot)))
             for j in range(0, K, LANES):
-                n, at = K - j, s * K + j
-                key, d_key = load(keys, t * K + j, n), d_score * load(queries, at, n)
+                n = K - j
+                at = s * K + j
+                key = load(keys, t * K + j, n)
+                d_key = d_score * load(queries, at, n)
                 if squash:
                     key = tanh(key)
                     d_key = d_key * (splat(1) - key * key)

@@ -47,8 +47,10 @@ def resume(
 
     Of one sequence's two jobs, worker `direction` gets just that direction's. The other's arrays stay zero.
     """
-    hidden, state = w_hh.shape[2], state.clone()
-    states, saved = empty(len(rows), 2, hidden).zero_(), empty(len(rows) * keep, 2, 5 * hidden).zero_()
+    hidden = w_hh.shape[2]
+    state = state.clone()
+    states = empty(len(rows), 2, hidden).zero_()
+    saved = empty(len(rows) * keep, 2, 5 * hidden).zero_()
     arrays = as_arrays(gates_in, rows, bias, states, saved, state)
     _forward(direction, 2, True, _packed(w_hh.transpose(1, 2)), *_plan(Segments([len(rows)])), *arrays)
     return states, saved, state
@@ -95,24 +97,28 @@ def _place(start: int, length: int, step: int, direction: int) -> int:
 
 @compiled
 def _forward(
-    worker: int, workers: int, lstm: bool, w_hh: Any, starts: Any, lengths: Any, block: int,
-    gates_in: Any, rows: Any, bias: Any, states: Any, saved: Any, carry: Any,
+    worker: int, workers: int, lstm: bool, w_hh: np.ndarray, starts: np.ndarray, lengths: np.ndarray, block: int,
+    gates_in: np.ndarray, rows: np.ndarray, bias: Any, states: np.ndarray, saved: np.ndarray, carry: np.ndarray,
 ) -> None:  # fmt: skip
     H = states.shape[2]
     h = workspace(BLOCK * H).reshape(BLOCK, -1)
     c = workspace(BLOCK * H).reshape(BLOCK, -1)
     recurrent = workspace(BLOCK * len(w_hh[0]) * PANEL).reshape(BLOCK, -1)
     zeros = np.zeros(recurrent.shape[1], np.float32)
-    keep, carried = len(saved) > 0, len(carry) > 0
+    keep = len(saved) > 0
+    carried = len(carry) > 0
     for job in range(worker, 2 * -(-len(starts) // block), workers):
-        first, direction = job // 2 * block, job % 2
+        first = job // 2 * block
+        direction = job % 2
         live = min(block, len(starts) - first)
-        weights, b = w_hh[direction], direction * 4 * H
+        weights = w_hh[direction]
+        b = direction * 4 * H
         h[:] = 0
         c[:] = 0
         recurrent[:] = 0
         for j in range(H if carried else 0):
-            h[0, j], c[0, j] = carry[0, j], carry[1, j]
+            h[0, j] = carry[0, j]
+            c[0, j] = carry[1, j]
         for step in range(lengths[first]):
             while lengths[first + live - 1] <= step:
                 live -= 1
@@ -129,13 +135,16 @@ def _forward(
                         prefetch(states, after * H + j)
                     for j in range(0, saved.shape[2] if keep else 0, LINE):
                         prefetch(saved, after * saved.shape[2] + j)
-                u, out = s * recurrent.shape[1], place * saved.shape[2]
+                u = s * recurrent.shape[1]
+                out = place * saved.shape[2]
                 for j in range(0, H, LANES):
-                    n, k = H - j, j + 2 * H
+                    n = H - j
+                    k = j + 2 * H
                     g0 = load(gates_in, x + j, n) + load(recurrent, u + j, n) + load(bias, b + j, n)
                     g1 = load(gates_in, x + j + H, n) + load(recurrent, u + j + H, n) + load(bias, b + j + H, n)
                     g0, g1 = sigmoid(g0), sigmoid(g1)
-                    g2, g3 = load(gates_in, x + k, n) + load(bias, b + k, n), load(bias, b + k + H, n)
+                    g2 = load(gates_in, x + k, n) + load(bias, b + k, n)
+                    g3 = load(bias, b + k + H, n)
                     if lstm:  # The gates are input, forget, candidate and output.
                         g2 = tanh(g2 + load(recurrent, u + k, n))
                         g3 = sigmoid(g3 + load(gates_in, x + k + H, n) + load(recurrent, u + k + H, n))
@@ -153,29 +162,36 @@ def _forward(
                     if keep:
                         _store_gates(saved, out + j, H, n, g0, g1, g2, g3)
         for j in range(H if carried else 0):
-            carry[0, j], carry[1, j] = h[0, j], c[0, j]
+            carry[0, j] = h[0, j]
+            carry[1, j] = c[0, j]
 
 
 @compiled
 def _backward(
-    worker: int, workers: int, lstm: bool, w_hh: Any, starts: Any, lengths: Any, block: int,
-    d_states: Any, states: Any, saved: Any, carry: Any,
+    worker: int, workers: int, lstm: bool, w_hh: np.ndarray, starts: np.ndarray, lengths: np.ndarray, block: int,
+    d_states: Any, states: np.ndarray, saved: np.ndarray, carry: np.ndarray,
 ) -> None:  # fmt: skip
     """`carry` is empty, or the gradients of h and c, which are carried through, and then the first cell."""
-    H, slots, carried = states.shape[2], saved.shape[2], len(carry) > 0
+    H = states.shape[2]
+    slots = saved.shape[2]
+    carried = len(carry) > 0
     d_recurrent = workspace(BLOCK * 4 * H).reshape(BLOCK, -1)
     d_through_gates = workspace(BLOCK * len(w_hh[0]) * PANEL).reshape(BLOCK, -1)
     d_direct = workspace(BLOCK * H).reshape(BLOCK, -1)  # Along the LSTM's cell, or past the GRU's update gate.
-    one, zeros = splat(1), np.zeros(d_through_gates.shape[1], np.float32)
+    one = splat(1)
+    zeros = np.zeros(d_through_gates.shape[1], np.float32)
     for job in range(worker, 2 * -(-len(starts) // block), workers):
-        first, direction = job // 2 * block, job % 2
-        size, live = min(block, len(starts) - first), 0
+        first = job // 2 * block
+        direction = job % 2
+        size = min(block, len(starts) - first)
+        live = 0
         weights = w_hh[direction]
         d_recurrent[:] = 0
         d_through_gates[:] = 0
         d_direct[:] = 0
         for j in range(H if carried else 0):
-            d_through_gates[0, j], d_direct[0, j] = carry[0, j], carry[1, j]
+            d_through_gates[0, j] = carry[0, j]
+            d_direct[0, j] = carry[1, j]
         for step in range(lengths[first] - 1, -1, -1):
             while live < size and lengths[first + live] > step:
                 live += 1
@@ -188,9 +204,12 @@ def _backward(
                     prefetch(d_states, before * H + j)
                     prefetch(states, (2 * before - place) * H + j)
                 for j in range(0, H, LANES):
-                    n, at = H - j, place * slots + j
-                    g0, g1 = load(saved, at, n), load(saved, at + H, n)
-                    g2, g3 = load(saved, at + 2 * H, n), load(saved, at + 3 * H, n)
+                    n = H - j
+                    at = place * slots + j
+                    g0 = load(saved, at, n)
+                    g1 = load(saved, at + H, n)
+                    g2 = load(saved, at + 2 * H, n)
+                    g3 = load(saved, at + 3 * H, n)
                     d_h = load(d_states, place * H + j, n)
                     d_h = flush(d_h + load(d_through_gates, s * d_through_gates.shape[1] + j, n))
                     direct = flush(load(d_direct, s * H + j, n))
@@ -220,7 +239,8 @@ def _backward(
             if step or carried:
                 multiply(d_recurrent, live, weights, zeros, d_through_gates)
         for j in range(H if carried else 0):
-            carry[0, j], carry[1, j] = d_through_gates[0, j], d_direct[0, j]
+            carry[0, j] = d_through_gates[0, j]
+            carry[1, j] = d_direct[0, j]
 
 
 @numba.njit(forceinline=True)
@@ -232,7 +252,7 @@ def _store_gates(array: Any, offset: int, H: int, count: int, g0: Any, g1: Any, 
 
 
 @compiled
-def _sum_by_row(worker: int, workers: int, d_gates: Any, rows: Any, sums: Any) -> None:
+def _sum_by_row(worker: int, workers: int, d_gates: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
     width = sums.shape[2]
     for position in range(len(rows)):
         for direction in range(2):
@@ -240,12 +260,15 @@ def _sum_by_row(worker: int, workers: int, d_gates: Any, rows: Any, sums: Any) -
             if target % workers == worker:  # One writer a row keeps the order of additions fixed.
                 source = (2 * position + direction) * d_gates.shape[2]
                 for j in range(0, width, LANES):
-                    n, at = width - j, target * width + j
+                    n = width - j
+                    at = target * width + j
                     store(sums, at, n, load(sums, at, n) + load(d_gates, source + j, n))
 
 
 @compiled
-def _dot_with_row(worker: int, workers: int, d_gates: Any, rows: Any, gates_in: Any, dots: Any) -> None:
+def _dot_with_row(
+    worker: int, workers: int, d_gates: np.ndarray, rows: np.ndarray, gates_in: np.ndarray, dots: np.ndarray
+) -> None:
     width = gates_in.shape[2]
     for position in range(len(rows) * worker // workers, len(rows) * (worker + 1) // workers):
         dot = splat(0)

@@ -50,8 +50,11 @@ def dot_with_row(d_gates: Tensor, rows: Tensor, gates_in: Tensor) -> Tensor:
 
 def try_out(device: torch.device, hidden: int, lstm: bool) -> None:
     """Compile and launch every kernel for this shape."""
-    gates, segments, zeros = (4 if lstm else 3) * hidden, Segments([2]), partial(torch.zeros, device=device)
-    w_hh, rows = zeros(2, gates, hidden), zeros(2, dtype=torch.int64)
+    gates = (4 if lstm else 3) * hidden
+    segments = Segments([2])
+    zeros = partial(torch.zeros, device=device)
+    w_hh = zeros(2, gates, hidden)
+    rows = zeros(2, dtype=torch.int64)
     for keep in False, True:
         states, saved = forward(zeros(1, 2, gates), rows, w_hh, zeros(2, 4 * hidden), segments, keep)
     backward(torch.zeros_like(states), states, saved, w_hh, segments)
@@ -67,10 +70,12 @@ def _shared_memory(device: torch.device) -> int:
 
 
 def _launch(kernel: Any, w_hh: Tensor, segments: Segments, *tensors: Tensor, **flags: bool) -> None:
-    hidden, order = w_hh.shape[2], segments.longest_first
+    hidden = w_hh.shape[2]
+    order = segments.longest_first
     blocks = -(-len(order) // BLOCK)
     plan = np.zeros((blocks * BLOCK, 2), dtype=np.int64)  # Spare sequences have length 0.
-    plan[: len(order), 0], plan[: len(order), 1] = segments.starts[order], segments.lengths[order]
+    plan[: len(order), 0] = segments.starts[order]
+    plan[: len(order), 1] = segments.lengths[order]
     with torch.cuda.device_of(w_hh):
         kernel[blocks, 2](
             to_device(plan, w_hh.device),
@@ -112,20 +117,28 @@ def _forward(  # type: ignore[no-untyped-def]
     G: tl.constexpr = 4 if LSTM else 3
     direction = tl.program_id(1)
     sequences = tl.program_id(0) * B + tl.arange(0, B)
-    starts, lengths = tl.load(plan + 2 * sequences), tl.load(plan + 2 * sequences + 1)
-    unit, source = tl.arange(0, WIDE)[None, :], tl.arange(0, WIDE)[:, None]
-    real, square = unit < H, (unit < H) & (source < H)
+    starts = tl.load(plan + 2 * sequences)
+    lengths = tl.load(plan + 2 * sequences + 1)
+    unit = tl.arange(0, WIDE)[None, :]
+    source = tl.arange(0, WIDE)[:, None]
+    real = unit < H
+    square = (unit < H) & (source < H)
 
     w = w_hh + direction * G * H * H + unit * H + source  # Transposed as it is loaded.
-    w0, w1, w2 = tl.load(w, square, 0.0), tl.load(w + H * H, square, 0.0), tl.load(w + 2 * H * H, square, 0.0)
+    w0 = tl.load(w, square, 0.0)
+    w1 = tl.load(w + H * H, square, 0.0)
+    w2 = tl.load(w + 2 * H * H, square, 0.0)
     if LSTM:
         w3 = tl.load(w + 3 * H * H, square, 0.0)
     b = bias + direction * 4 * H + unit
-    b0, b1 = tl.load(b, real, 0.0), tl.load(b + H, real, 0.0)
-    b2, b3 = tl.load(b + 2 * H, real, 0.0), tl.load(b + 3 * H, real, 0.0)
+    b0 = tl.load(b, real, 0.0)
+    b1 = tl.load(b + H, real, 0.0)
+    b2 = tl.load(b + 2 * H, real, 0.0)
+    b3 = tl.load(b + 3 * H, real, 0.0)
 
     h, c = tl.zeros((B, WIDE), tl.float32), tl.zeros((B, WIDE), tl.float32)
-    step, longest = 0, tl.max(lengths, 0).to(tl.int32)
+    step = 0
+    longest = tl.max(lengths, 0).to(tl.int32)
     while step < longest:
         live = step < lengths
         mask = live[:, None] & real
@@ -160,14 +173,22 @@ def _backward(  # type: ignore[no-untyped-def]
     G: tl.constexpr = 4 if LSTM else 3
     direction = tl.program_id(1)
     sequences = tl.program_id(0) * B + tl.arange(0, B)
-    starts, lengths = tl.load(plan + 2 * sequences), tl.load(plan + 2 * sequences + 1)
-    unit, gate_unit = tl.arange(0, WIDE)[None, :], tl.arange(0, WIDE)[:, None]
-    real, square = unit < H, (unit < H) & (gate_unit < H)
+    starts = tl.load(plan + 2 * sequences)
+    lengths = tl.load(plan + 2 * sequences + 1)
+    unit = tl.arange(0, WIDE)[None, :]
+    gate_unit = tl.arange(0, WIDE)[:, None]
+    real = unit < H
+    square = (unit < H) & (gate_unit < H)
 
     w = w_hh + direction * G * H * H + gate_unit * H + unit
-    w0, w1, w2, w3 = w, w + H * H, w + 2 * H * H, w + (G - 1) * H * H
+    w0 = w
+    w1 = w + H * H
+    w2 = w + 2 * H * H
+    w3 = w + (G - 1) * H * H
     if HOLD:
-        w0, w1, w2 = tl.load(w0, square, 0.0), tl.load(w1, square, 0.0), tl.load(w2, square, 0.0)
+        w0 = tl.load(w0, square, 0.0)
+        w1 = tl.load(w1, square, 0.0)
+        w2 = tl.load(w2, square, 0.0)
         w3 = tl.load(w3, square, 0.0)
 
     # Masked loads give 0, so a sequence's gradients stay 0 until the loop reaches its last step.
@@ -176,10 +197,13 @@ def _backward(  # type: ignore[no-untyped-def]
     while step >= 0:
         mask = (step < lengths)[:, None] & real
         place = (2 * (starts + step + direction * (lengths - 1 - 2 * step)) + direction)[:, None]
-        before, has_before = place + 4 * direction - 2, mask & (tl.minimum(step, lengths) > 0)[:, None]
+        before = place + 4 * direction - 2
+        has_before = mask & (tl.minimum(step, lengths) > 0)[:, None]
         at = saved + place * ((G + 1) * H) + unit
-        g0, g1 = tl.load(at, mask, 0.0), tl.load(at + H, mask, 0.0)
-        g2, g3 = tl.load(at + 2 * H, mask, 0.0), tl.load(at + 3 * H, mask, 0.0)
+        g0 = tl.load(at, mask, 0.0)
+        g1 = tl.load(at + H, mask, 0.0)
+        g2 = tl.load(at + 2 * H, mask, 0.0)
+        g3 = tl.load(at + 3 * H, mask, 0.0)
         d_h += tl.load(d_states + place * H + unit, mask, 0.0)
         if LSTM:
             previous = tl.load(saved + before * (5 * H) + 4 * H + unit, has_before, 0.0)

@@ -69,7 +69,9 @@ class Resumed(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         states, gates, last = kernels.resume(gates_in, rows, w_hh, bias, direction, state, keep=True)
         ctx.save_for_backward(gates, gates_in, w_hh, rows, states, state)  # The gates too, for a checkpoint to drop.
-        ctx.segments, ctx.kernels, ctx.direction = Segments([len(rows)]), kernels, direction
+        ctx.segments = Segments([len(rows)])
+        ctx.kernels = kernels
+        ctx.direction = direction
         return states, last
 
     @staticmethod
@@ -93,7 +95,8 @@ def _gradients(
         d_probe = ctx.kernels.dot_with_row(d_gates, rows, gates_in)
     if wants_input or wants_bias:
         sums = ctx.kernels.sum_by_row(d_gates, rows, len(gates_in), 4 * states.shape[2])
-        d_input, d_bias = sums[:, :, : gates_in.shape[2]], sums.sum(0)
+        d_input = sums[:, :, : gates_in.shape[2]]
+        d_bias = sums.sum(0)
     if wants_weights:
         d_weights = _recurrent_weight_gradient(d_gates, states, ctx.segments, w_hh.shape[1], ctx.kernels)
     return d_input, d_weights, d_bias, d_probe

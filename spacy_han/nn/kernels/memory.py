@@ -1,7 +1,6 @@
 """Memory that PyTorch and the CPU kernels share."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ def empty(*shape: int) -> Tensor:
 
 
 @compiled
-def workspace(size: int) -> Any:
+def workspace(size: int) -> np.ndarray:
     """The same, flat, for compiled code."""
     flat = np.empty(size + LINE, dtype=np.float32)
     start = -np.int64(flat.ctypes.data) // 4 % LINE

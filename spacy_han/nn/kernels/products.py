@@ -24,13 +24,16 @@ _SMALL = 64  # With fewer rows, packing the other matrix costs more than it save
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right + bias, with no gradient."""
-    (rows, depth), width = left.shape, right.shape[1]
+    rows, depth = left.shape
+    width = right.shape[1]
     if rows < _SMALL and depth <= _DEPTH_PER_JOB or not left.numel():
         return left @ right if bias is None else torch.addmm(bias, left, right)
-    a, b = (_flat(left), *left.stride()), (_flat(right), *right.stride())
+    a = (_flat(left), *left.stride())
+    b = (_flat(right), *right.stride())
     parts = -(-depth // _DEPTH_PER_JOB)
     out = empty(parts, rows, width)
-    sums, start = out.numpy(), np.zeros(width, np.float32) if bias is None else bias.detach().numpy()
+    sums = out.numpy()
+    start = np.zeros(width, np.float32) if bias is None else bias.detach().numpy()
 
     def job(number: int) -> None:
         block, part = divmod(number, parts)
@@ -73,7 +76,9 @@ def _flat(matrix: Tensor) -> np.ndarray:
 
 
 @compiled
-def _pack(matrix: Any, row_stride: int, step: int, first: int, depth: int, width: int, panels: Any) -> None:
+def _pack(
+    matrix: np.ndarray, row_stride: int, step: int, first: int, depth: int, width: int, panels: np.ndarray
+) -> None:
     flat = panels.reshape(-1)
     for k in range(depth):
         for n in range(0, len(panels) * PANEL, LANES):
@@ -87,7 +92,7 @@ def _pack(matrix: Any, row_stride: int, step: int, first: int, depth: int, width
 @compiled
 def _product(
     left: Any, left_stride: int, left_step: int, right: Any, right_stride: int, right_step: int,
-    bias: Any, out: Any, first: int, last: int, near: int, far: int,
+    bias: np.ndarray, out: np.ndarray, first: int, last: int, near: int, far: int,
 ) -> None:  # fmt: skip
     width = len(bias)
     panels = workspace(-(-width // PANEL) * _DEPTH_IN_CACHE * PANEL).reshape(-1, _DEPTH_IN_CACHE, PANEL)
@@ -95,7 +100,8 @@ def _product(
         depth = min(_DEPTH_IN_CACHE, far - k)
         _pack(right, right_stride, right_step, k, depth, width, panels)
         for row in range(first, last, _ROWS_IN_CACHE):
-            block, start = out[row : min(last, row + _ROWS_IN_CACHE)], row * left_stride + k * left_step
+            block = out[row : min(last, row + _ROWS_IN_CACHE)]
+            start = row * left_stride + k * left_step
             base, base_stride = (bias, 0) if k == near else (block.reshape(-1), width)
             _multiply(left, start, left_stride, left_step, depth, panels, base, base_stride, block)
 
@@ -113,7 +119,8 @@ def _multiply(
     """out = left @ panels + base. A tile of 4 rows by 3 vectors stays in registers, and a panel stays in cache."""
     rows, width = out.shape
     for panel in range(len(panels)):
-        column, weights = panel * PANEL, panel * panels.shape[1] * PANEL
+        column = panel * PANEL
+        weights = panel * panels.shape[1] * PANEL
         n = width - column
         for row in range(0, rows, 4):
             r1, r2, r3 = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)  # The last repeats.
@@ -132,7 +139,8 @@ def _multiply(
                 c = _load_three(base, r2 * base_stride + column, n)
                 d = _load_three(base, r3 * base_stride + column, n)
                 for k in range(depth):
-                    w, at = _load_three(panels, weights + k * PANEL, PANEL), start + k * step
+                    w = _load_three(panels, weights + k * PANEL, PANEL)
+                    at = start + k * step
                     a = _add_times(a, repeat(left, at + row * stride), w)
                     b = _add_times(b, repeat(left, at + r1 * stride), w)
                     c = _add_times(c, repeat(left, at + r2 * stride), w)

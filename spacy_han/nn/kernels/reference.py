@@ -1,6 +1,5 @@
 """The same operations in plain PyTorch: the tests' reference, and the way to cuDNN on a GPU."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,11 +11,10 @@ from torch.nn.utils.rnn import PackedSequence
 from ..._util.ragged import Segments
 from ..tensors import to_device
 
-# Padding is not tried when it would multiply the positions by more than this.
-_MOST_PADDING = 8
+_PACKED_FROM = 1 << 16  # Positions.
+_MOST_PADDING = 8  # Times the positions.
 # cuDNN refuses more steps in one call, so a longer sequence hands its state from call to call.
 MOST_STEPS = 65_535
-_fastest: dict[tuple[object, ...], Callable[..., Tensor]] = {}
 
 
 def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool) -> tuple[Tensor, Tensor]:
@@ -43,8 +41,10 @@ def packed(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> T
     outputs = []
     for cell, steps in zip(cells, _steps(segments)):
         slots = step_starts[steps] + rank
-        data, stretches = inputs.index_select(0, to_device(np.argsort(slots), inputs.device)), sizes.split(MOST_STEPS)
-        parts, state = [], None
+        data = inputs.index_select(0, to_device(np.argsort(slots), inputs.device))
+        stretches = sizes.split(MOST_STEPS)
+        parts = []
+        state = None
         for part, own in zip(data.split([int(one.sum()) for one in stretches]), stretches):
             states, state = cell(PackedSequence(part, own), _first(state, int(own[0])))
             parts.append(states.data)
@@ -61,12 +61,14 @@ def _first(state: Any, count: int) -> Any:
 
 def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Tensor:
     """The same on a padded grid. Each direction has its padding last, so no real state reads it."""
-    count, longest = len(segments), int(segments.lengths.max())
+    count = len(segments)
+    longest = int(segments.lengths.max())
     outputs = []
     for cell, steps in zip(cells, _steps(segments)):
         slots = to_device(steps * count + segments.owners, inputs.device)
         grid = inputs.new_zeros(longest * count, inputs.shape[1]).index_copy(0, slots, inputs)
-        parts, state = [], None
+        parts = []
+        state = None
         for part in grid.view(longest, count, -1).split(MOST_STEPS):
             states, state = cell(part, state)
             parts.append(states)
@@ -74,28 +76,10 @@ def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> T
     return torch.cat(outputs, 1)
 
 
-def faster_layout(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Callable[..., Tensor]:
-    """`padded` or `packed`, timed once for each order of magnitude of batch. Neither always wins on cuDNN."""
-    waste = len(segments) * int(segments.lengths.max()) // segments.total
-    if waste > _MOST_PADDING:
-        return packed
-    shape = segments.total.bit_length(), len(segments).bit_length(), waste.bit_length()
-    key = (cells[0].mode, cells[0].input_size, cells[0].hidden_size, inputs.device, torch.is_grad_enabled(), shape)
-
-    def seconds(layout: Callable[..., Tensor]) -> float:
-        for _ in range(2):  # The first run pays for allocation.
-            began = time.perf_counter()
-            trial = inputs.detach().requires_grad_(torch.is_grad_enabled())
-            result = layout(cells, trial, segments).sum()
-            if result.requires_grad:
-                result = torch.autograd.grad(result, trial)[0].sum()
-            result.item()
-        return time.perf_counter() - began
-
-    if key not in _fastest:
-        layouts: list[Callable[..., Tensor]] = [packed, padded]
-        _fastest[key] = min(layouts, key=seconds)
-    return _fastest[key]
+def choose_layout(segments: Segments) -> Callable[..., Tensor]:
+    """On cuDNN, `padded` is several times as fast for a small batch, and `packed` is ahead for a large one."""
+    grid = len(segments) * int(segments.lengths.max())
+    return packed if segments.total >= _PACKED_FROM or grid > _MOST_PADDING * segments.total else padded
 
 
 def _steps(segments: Segments) -> tuple[np.ndarray, np.ndarray]:

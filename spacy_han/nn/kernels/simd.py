@@ -126,10 +126,12 @@ def total(_: Any, value: Any) -> Any:
     """The sum of the lanes, by halving, so that its order is fixed."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        partial, half = args[0], LANES // 2
+        partial = args[0]
+        half = LANES // 2
         while half:
             swapped = builder.shuffle_vector(partial, partial, _INTS([i ^ half for i in range(LANES)]))
-            partial, half = builder.fadd(partial, swapped), half // 2
+            partial = builder.fadd(partial, swapped)
+            half = half // 2
         return builder.extract_element(partial, _INT(0))
 
     return types.float32(vector), emit

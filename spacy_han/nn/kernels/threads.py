@@ -42,7 +42,8 @@ def _cpus() -> int:
 @contextmanager
 def sharing(positions: int, *, pytorch: bool) -> Iterator[None]:
     """With `pytorch` its own threads stay at work, as a transformer's large operations deserve."""
-    own, threads = torch.get_num_threads(), usable_threads() if positions >= _WORTH_SHARING else 1
+    own = torch.get_num_threads()
+    threads = usable_threads() if positions >= _WORTH_SHARING else 1
     token = _workers.set(1 if pytorch else threads)
     _set_openmp(threads if pytorch else 1)
     mkl = _set_mkl(threads if pytorch else 1)

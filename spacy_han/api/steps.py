@@ -1,0 +1,142 @@
+"""The work of the commands that stand before and after plain `spacy train`. Only the commands are public."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from ..errors import log
+from ..io.data import read_unlabelled
+from ..io.docbins import holds_docbins
+from ..io.options import ReadOptions
+from ..io.outputs import Outputs
+from ..labels.rules import make_rules
+from ..model.embeddings import characters, words
+from ..scoring.scorer import Scorer
+from ..text.own_tokens import OwnTokens
+from ..text.tokens import Tokens
+from ..training.convert import write_docbins
+from ..training.corpus import read_corpus
+from ..training.corpus_checks import check_labels, check_script, describe_split
+from ..training.packaging import build_wheel
+from ..training.recipes import blank_pipeline, load_config, reads_own_tokens, reads_vectors
+from ..training.split import shares_of, split_corpus
+from ..training.validation import calibrate_saved, set_rules
+from ..training.vectors import docs_of, sample_docbins, save_vectors, train_vectors
+from .calls import public_call
+from .options import (
+    ComponentName,
+    ConfigName,
+    Dev,
+    Force,
+    GpuId,
+    Lang,
+    LevelSeparator,
+    Metric,
+    MultiLabel,
+    Option,
+    OutOfScope,
+    Precision,
+    Seed,
+    Test,
+)
+
+
+@public_call(labels=True)
+def convert(
+    data: list[Path],
+    out: Path,
+    *,
+    lang: Lang = None,
+    dev: Dev = None,
+    test: Test = None,
+    config: ConfigName = None,
+    multi_label: MultiLabel = False,
+    seed: Seed = None,
+    force: Force = False,
+    options: ReadOptions,
+) -> None:
+    nlp = blank_pipeline(load_config(config, lang, {}))
+    parts = {"dev": dev, "test": test}
+    paths = {part: out / f"{part}.spacy" for part in ("train", *parts)}
+    outputs = Outputs("convert", force=force)
+    with read_corpus(data, parts, replace(options, multi_label=multi_label), beside=out) as corpus:
+        check_labels(corpus)
+        check_script(str(nlp.lang), corpus.sample_texts(200))
+        split = split_corpus(corpus, shares_of(corpus, parts), seed or 0)
+        outputs.protect(corpus.paths)
+        for path in paths.values():
+            outputs.claim(path, folder=True)
+        describe_split(corpus, split)
+        write_docbins(corpus, split, nlp, paths, outputs, seed or 0)
+
+
+@public_call(labels=False)
+def make_vectors(
+    data: list[Path],
+    out: Path,
+    *,
+    lang: Lang = None,
+    config: ConfigName = None,
+    width: Annotated[int | None, Option("Default: 200, or 256 for zh.", least=1)] = None,
+    trainer: Annotated[str, Option("builtin, or gensim for its Word2Vec.")] = "builtin",
+    seed: Seed = None,
+    workers: Annotated[int, Option("More is faster, but then a seed no longer fixes the result.", least=1)] = 1,
+    if_needed: Annotated[bool, Option("Train none unless the config reads vectors.")] = False,
+    force: Force = False,
+    options: ReadOptions,
+) -> None:
+    loaded = load_config(config, lang, {})
+    if if_needed and not reads_vectors(loaded):
+        out.mkdir(parents=True, exist_ok=True)
+        return log.info("The config reads no word vectors, so none are trained.")
+    nlp = blank_pipeline(loaded)
+    outputs = Outputs("vectors", force=force)
+    outputs.protect(data)
+    outputs.claim(out, folder=True)
+    if len(data) == 1 and holds_docbins(data[0]):
+        docs = sample_docbins(nlp, data[0])
+    else:
+        docs = docs_of(nlp, read_unlabelled(data, options, None))
+    width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
+    token_type = OwnTokens if reads_own_tokens(loaded) else Tokens
+    vectors = train_vectors(
+        docs, str(nlp.lang), token_type, out, width=width, seed=seed or 0, workers=workers, trainer=trainer
+    )
+    save_vectors(str(nlp.lang), vectors, out, outputs)
+    log.info(f"Wrote {len(vectors.words):,} vectors, {width} wide, to {out}")
+
+
+@public_call(labels=True)
+def recalibrate(
+    model: Path,
+    data: list[Path],
+    *,
+    precision: Precision = None,
+    metric: Metric = None,
+    level_separator: LevelSeparator = None,
+    out_of_scope: OutOfScope = None,
+    component: ComponentName = None,
+    gpu_id: GpuId = -1,
+    options: ReadOptions,
+) -> None:
+    scorer = Scorer(model, component, gpu_id)
+    set_rules(scorer.component, make_rules(metric, level_separator, out_of_scope))
+    records = scorer.read(data, options, labelled=True, part="dev")
+    records.finish_pass(sum(1 for _ in records))
+    fit = calibrate_saved(scorer, model, records, precision)
+    log.info(f"Calibrated {model}: {fit}")
+
+
+@public_call(labels=False)
+def make_wheel(
+    model: Path,
+    out: Path,
+    *,
+    name: Annotated[str, Option("The package is called LANG_NAME.")] = "han",
+    version: Annotated[str | None, Option("Default: the pipeline's own.")] = None,
+    force: Force = False,
+    component: ComponentName = None,
+) -> None:
+    nlp = Scorer(model, component).nlp
+    loads_as, wheel = build_wheel(nlp, model, out, name, version, Outputs("package", force=force))
+    log.info(f'Install it beside spacy-han with: pip install {wheel}\nThen load it with: spacy.load("{loads_as}")')

@@ -1,0 +1,164 @@
+"""Each command's arguments and summary. Its flags are the keywords of the function that does its work."""
+
+from collections.abc import Callable
+from inspect import signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument
+
+from ..api import (
+    auditing,
+    distillation,
+    evaluation,
+    explaining,
+    exporting,
+    labelling,
+    prediction,
+    steps,
+    suggestion,
+    training,
+)
+from ..errors import HanError
+from ..training.plan import make_multi_label
+from ..training.recipes import load_config, recipe_text
+from .console import Command, on_console, say, with_flags
+from .flags import split_overrides, with_flags_of
+
+app = typer.Typer()
+
+Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Data files, patterns or folders.")]
+Texts = Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of texts.")]
+Table = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
+OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write to.")]
+Model = Annotated[str, Argument(help="A pipeline's folder, or an installed pipeline's name.")]
+Folder = Annotated[Path, Argument(help="A pipeline's folder.")]
+
+
+def command(function: Callable[..., object]) -> Callable[[Command], Command]:
+    """If `function` takes overrides, any unknown option is left among the arguments."""
+    settings = {"ignore_unknown_options": "overrides" in signature(function).parameters}
+    return lambda own: app.command(context_settings=settings)(on_console(with_flags_of(function)(own)))
+
+
+@command(training.train)
+def train(
+    paths: Annotated[list[str], Argument(metavar="INPUT... OUT_DIR", help="Labelled files, then a folder.")],
+    **keywords: Any,
+) -> None:
+    """Train a classifier on labelled files, and leave it in OUT_DIR/model-best.
+
+    With no labels yet, leave out INPUT, and give --unlabelled and --label-descriptions.
+
+    Other options override the config, as in: --training.dropout 0.2
+    """
+    least = 1 if keywords["unlabelled"] or keywords["resume"] else 2
+    inputs, out_dir, overrides = split_overrides(paths, "INPUT and OUT_DIR", least)
+    if not inputs and out_dir.is_file():
+        raise HanError("Give INPUT and OUT_DIR.")
+    training.train(inputs or None, out=out_dir, overrides=overrides, **keywords)
+
+
+@command(distillation.distill)
+def distill(
+    teacher: Annotated[str, Argument(help="Any pipeline that sets doc.cats: its folder or its installed name.")],
+    paths: Annotated[list[str], Argument(metavar="UNLABELLED... OUT_DIR", help="Files of texts, then a folder.")],
+    **keywords: Any,
+) -> None:
+    """Train a fast student on a teacher's scores, and leave it in OUT_DIR/model-best.
+
+    Other options override the student's config, as in: --training.dropout 0.2
+    """
+    inputs, out_dir, overrides = split_overrides(paths, "TEACHER, UNLABELLED and OUT_DIR")
+    distillation.distill(teacher, inputs, out=out_dir, overrides=overrides, **keywords)
+
+
+@command(auditing.audit)
+def audit(
+    paths: Annotated[list[str], Argument(metavar="INPUT... OUTPUT", help="Labelled files, then a table to write.")],
+    **keywords: Any,
+) -> None:
+    """Write the rows again with those whose label is most likely wrong first."""
+    inputs, output, overrides = split_overrides(paths, "INPUT and OUTPUT")
+    auditing.audit(inputs, output=output, overrides=overrides, **keywords)
+
+
+@command(labelling.label)
+def label(unlabelled: Texts, output: Table, **keywords: Any) -> None:
+    """Fill in a `label` column with a language model's answers."""
+    labelling.label(unlabelled, output=output, **keywords)
+
+
+@command(evaluation.evaluate)
+def evaluate(model: Model, inputs: Inputs, **keywords: Any) -> None:
+    """Measure a model on a labelled file."""
+    say(with_flags(str(evaluation.evaluate(model, inputs, **keywords))))
+
+
+@command(prediction.predict)
+def predict(model: Model, inputs: Inputs, output: Table, **keywords: Any) -> None:
+    """Write each row again, in order, with `predicted` and `cats` added."""
+    prediction.predict(model, inputs, output=output, **keywords)
+
+
+@command(explaining.explain_texts)
+def explain(
+    model: Model, text: Annotated[str | None, Argument(help="The text to explain.")] = None, **keywords: Any
+) -> None:
+    """Show which sentences and words speak for and against a label."""
+    if shown := explaining.explain_texts(model, text, **keywords):
+        print(shown)  # It has its own colours, and its text is already safe.
+
+
+@command(suggestion.suggest)
+def suggest(model: Model, unlabelled: Texts, output: Table, **keywords: Any) -> None:
+    """Write the rows most worth labelling, with the model's guess and an empty label column."""
+    suggestion.suggest(model, unlabelled, output=output, **keywords)
+
+
+@command(exporting.export)
+def export(
+    model: Model, output: Annotated[Path, Argument(metavar="OUTPUT.onnx", help="The file to write.")], **keywords: Any
+) -> None:
+    """Write one ONNX file that takes UTF-8 and gives scores, decisions and attention, with no spaCy."""
+    exporting.export(model, output, **keywords)
+
+
+@command(steps.make_wheel)
+def package(model: Folder, out_dir: OutDir, **keywords: Any) -> None:
+    """Build an installable wheel with `spacy package`. It accepts later releases of spacy-han."""
+    steps.make_wheel(model, out_dir, **keywords)
+
+
+@command(steps.convert)
+def convert(inputs: Inputs, out_dir: OutDir, **keywords: Any) -> None:
+    """Split and tokenise a labelled file into train.spacy, dev.spacy and test.spacy."""
+    steps.convert(inputs, out_dir, **keywords)
+
+
+@command(steps.make_vectors)
+def vectors(inputs: Inputs, out_dir: OutDir, **keywords: Any) -> None:
+    """Train word2vec on a file's texts, ready for --paths.vectors."""
+    steps.make_vectors(inputs, out_dir, **keywords)
+
+
+@command(steps.recalibrate)
+def calibrate(model: Folder, inputs: Inputs, **keywords: Any) -> None:
+    """Fit a model's mix and thresholds again, in place, on labelled rows that it did not train on."""
+    steps.recalibrate(model, inputs, **keywords)
+
+
+@app.command()
+@on_console
+def config(
+    name: Annotated[str, Argument(help="han, few, few-zh, han-paper, han-zh, han-trf, bilstm or bilstm-classic.")],
+    multi_label: Annotated[bool, typer.Option("--multi-label", help="With the textcat_multilabel pipe.")] = False,
+) -> None:
+    """Print a shipped config."""
+    text = recipe_text(name)
+    if multi_label:
+        loaded = load_config(name, None, {})
+        make_multi_label(loaded)
+        text = loaded.to_str(interpolate=False) + "\n"
+    print(text, end="")

@@ -1,0 +1,62 @@
+"""Which rows are held out together. Every dev set, test set and fold comes from here."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Splitter:
+    """Rows with one key are a group, which is never parted. Each part gets its share of each label.
+
+    A group counts under its rarest label. Groups go in the order of their keys, so the order of a file does not matter.
+    """
+
+    def __init__(self, keys: Sequence[Any], labels: Sequence[Sequence[Any]]) -> None:
+        self.size = len(keys)
+        groups = defaultdict(list)
+        for row, key in enumerate(keys):
+            groups[key].append(row)
+        frequency = Counter(label for own in labels for label in own)
+        strata = defaultdict(list)
+        for key in sorted(groups):
+            names = (label for row in groups[key] for label in labels[row])
+            rarest = min(names, key=lambda label: (frequency[label], label), default="")
+            strata[rarest].append(groups[key])
+        self._strata = [strata[label] for label in sorted(strata, key=lambda label: (len(strata[label]), label))]
+
+    @classmethod
+    def of_texts(cls, fingerprints: Sequence[bytes], groups: np.ndarray, labels: Sequence[Sequence[str]]) -> "Splitter":
+        """A group's key is its lowest fingerprint."""
+        lowest = dict(sorted(zip(groups.tolist(), fingerprints), reverse=True))
+        return cls([lowest[group] for group in groups.tolist()], labels)
+
+    def hold_out(self, shares: Mapping[str, float], seed: int | None) -> list[str]:
+        """Each row's part: a key of `shares`, or "train". With no seed, new rows leave the others in their parts."""
+        parts = ["train"] * self.size
+        rng = random.Random(seed)
+        owed = dict.fromkeys(shares, 0.0)  # Carried from label to label, so that rounding does not add up.
+        for groups in map(list, self._strata):
+            if seed is not None:
+                rng.shuffle(groups)
+            for name, share in shares.items():
+                owed[name] = min(owed[name], 1) + share * sum(map(len, groups))
+            for group in groups[1:]:  # Every label keeps an example to train on.
+                if part := next((name for name in shares if owed[name] >= len(group) - 0.5), None):
+                    owed[part] -= len(group)
+                    for row in group:
+                        parts[row] = part
+        return parts
+
+    def folds(self, count: int) -> list[np.ndarray]:
+        """Masks of the rows to leave out in turn. Groups are dealt out, large ones first, to the smallest fold."""
+        groups = sorted((group for stratum in self._strata for group in stratum), key=len, reverse=True)
+        masks = np.zeros((min(count, len(groups)), self.size), bool)
+        sizes = [0] * len(masks)
+        for group in groups:
+            fold = sizes.index(min(sizes))
+            masks[fold, group] = True
+            sizes[fold] += len(group)
+        return list(masks)

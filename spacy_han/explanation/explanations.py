@@ -1,0 +1,144 @@
+"""`explain` and `explain_many`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from spacy.tokens import Doc, Span
+from spacy.util import minibatch
+
+from ..errors import HanError
+from ..pipeline.components import Component, find_classifier
+from ..pipeline.loading import ModelSource, load_pipeline
+from ..report.pages import View, inline_frame, render_heatmaps
+from ..text.tokens import Tokens
+from .attribution import METHODS, attribute
+
+_MAX_LABELS_PER_PAGE = 12
+
+
+@dataclass(eq=False)
+class Explanation:
+    """Why a text got its score for `label`. A positive score speaks for the label, a negative one against."""
+
+    doc: Doc
+    label: str
+    cats: dict[str, float]
+    token_scores: np.ndarray
+    attention: np.ndarray
+    """Where the network looked: one weight a token, with no sign, the same for every label."""
+    method: str
+    logit: float
+    """log(p / (1 - p)) for the label's probability p."""
+    baseline_logit: float | None
+    """With integrated gradients, the scores add up to `logit - baseline_logit`."""
+    _component: Component = field(repr=False)
+    _sizes: np.ndarray = field(repr=False)
+
+    @property
+    def sentences(self) -> list[Span]:
+        ends = self._sizes.cumsum().tolist()
+        return [self.doc[start:end] for start, end in zip([0, *ends], ends)]
+
+    @property
+    def sentence_scores(self) -> np.ndarray:
+        return self._by_sentence(self.token_scores)
+
+    def _by_sentence(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._sizes.cumsum() - self._sizes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON. `start` and `end` count characters."""
+        tokens = zip(self.doc, self.token_scores.tolist(), self.attention.tolist())
+        sentences = zip(self.sentences, self.sentence_scores.tolist(), self._by_sentence(self.attention).tolist())
+        return {
+            "text": self.doc.text,
+            **{name: getattr(self, name) for name in ("label", "cats", "method", "logit", "baseline_logit")},
+            "tokens": [
+                {"text": t.text, "start": t.idx, "end": t.idx + len(t), "score": score, "attention": weight}
+                for t, score, weight in tokens
+            ],
+            "sentences": [
+                {"text": s.text, "start": s.start_char, "end": s.end_char, "score": score, "attention": weight}
+                for s, score, weight in sentences
+            ],
+        }
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        return render_heatmaps([view_of(self)])
+
+    def _repr_html_(self) -> str:
+        return inline_frame("Explanation", self.to_html(), min(720, 260 + 34 * len(self._sizes) + len(self.doc) // 2))
+
+
+def view_of(explanation: Explanation, truth: list[str] | None = None, labels: int = _MAX_LABELS_PER_PAGE) -> View:
+    """What a page shows: the evidence for the explained label, the true ones and the most probable others."""
+    component, cats = explanation._component, explanation.cats
+    ranked = [explanation.label, *(truth or []), *sorted(cats, key=cats.__getitem__, reverse=True)]
+    scores = {explanation.label: explanation.token_scores}
+    for label in [label for label in dict.fromkeys(ranked) if label in cats][1:labels]:
+        (other,) = attribute(component, [explanation.doc], component.labels.index(label), explanation.method)
+        scores[label] = other.token_scores
+    return View(explanation.doc, explanation.sentences, cats, explanation.attention, scores, truth)
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise HanError(f"There is no method {method!r}. Use one of: {', '.join(METHODS)}.")
+
+
+def explain(
+    nlp: ModelSource,
+    text: str | Doc,
+    label: str | None = None,
+    *,
+    component: str | None = None,
+    method: str = "gradient",
+) -> Explanation:
+    """Score every token and sentence for or against `label`, by default the most probable one.
+
+    A Doc is annotated in place, as `nlp(doc)` would. `component` names the classifier if there are several.
+    `method` is "gradient" (input x gradient, one backward pass) or "integrated" (integrated gradients).
+    """
+    return explain_many(nlp, [text], label, component=component, method=method)[0]
+
+
+def explain_many(
+    nlp: ModelSource,
+    texts: Iterable[str | Doc],
+    label: str | None = None,
+    *,
+    component: str | None = None,
+    method: str = "gradient",
+    batch_size: int = 64,
+) -> list[Explanation]:
+    """`explain` for each of `texts`, in batches."""
+    nlp = load_pipeline(nlp)
+    classifier = find_classifier(nlp, component)
+    labels = classifier.labels
+    if isinstance(texts, str | Doc):
+        raise HanError("explain_many takes a list of texts. For a single one, use explain.")
+    check_method(method)
+    if label is not None and label not in labels:
+        raise HanError(f"The model has no label {label!r}. Its labels are: {', '.join(labels)}.")
+    place = nlp.pipe_names.index(classifier.name)
+    explanations = []
+    for batch in minibatch(texts, batch_size):
+        # The pass that explains also predicts, so the classifier itself is not run again.
+        docs = list(nlp.pipe(batch, disable=nlp.pipe_names[place:], batch_size=batch_size))
+        found = attribute(classifier, docs, None if label is None else labels.index(label), method)
+        for doc, result, sizes in zip(docs, found, _sentence_sizes(classifier, docs)):
+            cats = dict(zip(labels, result.probabilities.tolist()))
+            doc.cats.update(cats)
+            scores = result.token_scores, result.attention, method, result.logit, result.baseline_logit
+            explanations.append(Explanation(doc, labels[result.label], cats, *scores, classifier, sizes))
+        list(nlp.pipe(docs, disable=nlp.pipe_names[: place + 1], batch_size=batch_size))
+    return explanations
+
+
+def _sentence_sizes(component: Component, docs: list[Doc]) -> list[np.ndarray]:
+    filled = [doc for doc in docs if len(doc)]
+    sizes = iter(component.shim.settings.find_sentences(Tokens.of(filled)).split() if filled else [])
+    return [next(sizes) if len(doc) else np.zeros(0, dtype=np.int64) for doc in docs]

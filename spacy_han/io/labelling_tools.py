@@ -1,0 +1,296 @@
+"""What labelling tools export, and our own outputs. Each is known by its columns, and becomes a plain table."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..errors import HanError, warn
+from ..labels.columns import LEVEL_SEPARATOR
+from ..labels.spelling import spelling
+from .options import ReadOptions
+from .schema import column_named, label_names, plain, text_names
+from .tables import Row, Table, table_of
+
+_BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "history"}
+
+
+_NOTHING_CHOSEN = "no label (with `multi_label=True` they are negatives)"
+_PRODIGY_ANSWERS = ("accept", "reject", "ignore")
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+
+
+def read_export(source: str, table: Table, sample: list[Row], options: ReadOptions, *, labelled: bool) -> Table:
+    """Without `labelled`, every row stays as it is, and only gains any column that was nested."""
+    wanted = tuple(column_named(table.columns, name) or name for name in options.label_column)
+    options = replace(options, label_column=wanted)
+    tools = {
+        _is_label_studio: _read_label_studio,
+        _is_argilla: _read_argilla,
+        _is_prodigy: _read_prodigy,
+        _is_doccano: _read_doccano,
+        _is_own_output: _read_own_output,
+    }
+    for recognises, read in tools.items():
+        if recognises(table.columns, sample, options):
+            try:
+                return read(table, options, labelled)
+            except _UnclearQuestion as error:
+                raise HanError(
+                    f"It is unclear which of {error} holds the label in {source}. Use `label_column=`."
+                ) from None
+    return table
+
+
+class _UnclearQuestion(Exception):
+    pass
+
+
+def _is_label_studio(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    nested = isinstance(sample[0].fields.get("data"), dict) and not text_names(names, options)
+    return nested or {"annotationid", "annotator"} <= set(map(plain, names))
+
+
+def _read_label_studio(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    """Label Studio's JSON has a task a row, with its annotations inside. JSON-MIN and CSV have an annotation a row."""
+    if column_named(table.columns, "annotation_id"):
+        texts = text_names(table.columns, options)
+        others = [name for name in table.columns if plain(name) not in _BOOKKEEPING and name not in texts]
+        likely = [name for name in others if plain(name) == "choice" or label_names([name], ReadOptions())] or others
+        # Imported columns stand beside the answers, and nothing tells them apart.
+        if labelled and len(likely) > 1 and not options.label_column:
+            raise _UnclearQuestion(likely[:10])
+        label = likely[0] if len(likely) == 1 else None
+        rows = (_annotation(row, options) for row in table.rows)
+        found = table._replace(rows=rows, label=label, rivals=others, one_row_an_answer=True, blank_is_none=True)
+        return _with_tree(found, options) if labelled else table
+    if not labelled:
+        return table_of(row._replace(fields=_data(row) | row.fields) for row in table.rows)
+    questions: dict[str, None] = {}
+    answers = list(_annotations(table, questions, options))
+    columns = list(dict.fromkeys([*(name for row in answers[:1] for name in row.fields), *questions]))
+    label = next(iter(questions)) if len(questions) == 1 else None
+    return _with_tree(Table(columns, iter(answers), label=label, one_row_an_answer=True, blank_is_none=True), options)
+
+
+class _Path(str):
+    """A choice in a taxonomy, with its levels joined."""
+
+
+def _with_tree(table: Table, options: ReadOptions) -> Table:
+    rows = list(table.rows)
+    wanted = options.label_column or [table.label]
+    cells = (cell for row in rows for name, cell in row.fields.items() if name in wanted and isinstance(cell, list))
+    is_tree = any(isinstance(choice, _Path) for cell in cells for choice in cell)
+    return table._replace(rows=iter(rows), level_separator=options.level_separator or "/" if is_tree else None)
+
+
+def _annotation(row: Row, options: ReadOptions) -> Row:
+    is_made = any(spelling(cell) for name, cell in row.fields.items() if plain(name) == "annotationid")
+    fields = {name: _value(cell, options) for name, cell in row.fields.items()}
+    return row._replace(fields=fields, skipped=None if is_made else "no label")
+
+
+def _data(task: Row) -> dict[str, Any]:
+    return data if isinstance(data := task.fields.get("data"), dict) else {}
+
+
+def _annotations(table: Table, questions: dict[str, None], options: ReadOptions) -> Iterator[Row]:
+    """A task's ground truth, if it has one, stands for all its annotations."""
+    for task in table.rows:
+        made = task.fields.get("annotations") or task.fields.get("completions") or []
+        kept = [
+            one for one in made if isinstance(one, dict) and not one.get("was_cancelled") and not one.get("skipped")
+        ]
+        fields = {"id": task.fields.get("id")} | _data(task)
+        if not kept:
+            yield task._replace(fields=fields, skipped="cancelled in Label Studio" if made else "no label")
+        for annotation in [one for one in kept if one.get("ground_truth")] or kept:
+            results = [one for one in annotation.get("result") or [] if isinstance(one, dict)]
+            found = {
+                str(one.get("from_name")): _value(one["value"], options)
+                for one in results
+                if _is_class(one.get("value"))
+            }
+            questions.update(dict.fromkeys(found))
+            yield task._replace(
+                fields=fields | found, skipped=None if found or options.multi_label else _NOTHING_CHOSEN
+            )
+
+
+def _is_class(value: Any) -> bool:
+    """Not a span, nor a choice about one."""
+    return isinstance(value, dict) and "start" not in value and bool(value.keys() & {"choices", "taxonomy", "rating"})
+
+
+def _value(cell: Any, options: ReadOptions) -> Any:
+    if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
+        with suppress(ValueError, RecursionError):
+            return found if (found := _value(parsed := json.loads(cell), options)) is not parsed else cell
+    value = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+    if not _is_class(value):
+        return cell
+    if "taxonomy" in value:
+        separator = {None: "/", LEVEL_SEPARATOR: " > "}.get(options.level_separator) or str(options.level_separator)
+        return [_Path(separator.join(map(str, path))) for path in value["taxonomy"]]
+    return value.get("choices", value.get("rating"))
+
+
+def _is_argilla(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    nested = isinstance(sample[0].fields.get("fields"), dict) and "responses" in names
+    columns = [name for name in names if name.endswith(".responses") or f"{name}-suggestion-metadata" in names]
+    return nested or any(isinstance(row.fields.get(name), list) for row in sample for name in columns)
+
+
+def _read_argilla(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    """Argilla exports a record a row, with each question's responses.
+
+    Version 2 nests them in JSON, with no status, or has a column QUESTION.responses.
+    Version 1 has QUESTION, beside its suggestions.
+    """
+    if not labelled:
+        return table_of(row._replace(fields=_texts(row) | row.fields) for row in table.rows)
+    questions: dict[str, None] = {}
+    doubtful: list[Any] = []
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows:
+            responses = _responses(row.fields)
+            # A completed record has a submitted response. If it has only one, that is it.
+            most = max(map(len, responses.values()), default=0)
+            if isinstance(row.fields.get("responses"), dict) and most > (row.fields.get("status") == "completed"):
+                doubtful.append(row.place)
+            fields = _texts(row) or {k: v for k, v in row.fields.items() if "." not in k and k not in responses}
+            questions.update(dict.fromkeys(responses))
+            for i in range(max([1, *map(len, responses.values())])):
+                own = {question: values[i] for question, values in responses.items() if i < len(values)}
+                yield row._replace(fields=fields | own, skipped=None if own else "no submitted response")
+
+    answers = list(rows())
+    if doubtful:
+        warn(
+            f"Argilla's JSON does not say which responses are drafts or discarded, so all count, in {len(doubtful):,} "
+            f"records from row {doubtful[0]} on. Its to_datasets() and to_hub() exports do say."
+        )
+    columns = list(dict.fromkeys([*answers[0].fields, *questions]))
+    return Table(
+        columns, iter(answers), label=next(iter(questions)) if len(questions) == 1 else None, one_row_an_answer=True
+    )
+
+
+def _texts(row: Row) -> dict[str, Any]:
+    return fields if isinstance(fields := row.fields.get("fields"), dict) else {}
+
+
+def _responses(fields: dict[str, Any]) -> dict[str, list[Any]]:
+    """Without drafts and discarded ones. Suggestions are a model's guesses, and do not count."""
+    found = {}
+    beside = {name: given for name, given in fields.items() if f"{name}-suggestion-metadata" in fields}
+    for question, given in (fields["responses"] if isinstance(fields.get("responses"), dict) else beside).items():
+        found[question] = [(one.get("value"), one.get("status")) for one in given or []]
+    for name, values in fields.items():
+        if name.endswith(".responses") and values:
+            found[name.removesuffix(".responses")] = list(
+                zip(values, fields.get(f"{name}.status") or [None] * len(values))
+            )
+    return {name: [value for value, status in own if status in (None, "submitted")] for name, own in found.items()}
+
+
+def _is_prodigy(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    answers = [row.fields.get("answer") for row in sample]
+    if not {"label", "accept"} & set(names) or not set(map(plain, options.label_column)) <= {"label", "accept"}:
+        return False
+    return any(answers) and all(answer in (*_PRODIGY_ANSWERS, None, "") for answer in answers)
+
+
+def _is_single(config: object) -> bool:
+    return isinstance(config, dict) and config.get("choice_style") == "single"
+
+
+def _read_prodigy(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    """Prodigy exports one row for each answer: to a choice among labels, or to one `label` with accept or reject."""
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows:
+            fields = row.fields
+            answer = row.fields.get("answer")
+            is_choice = fields.get("accept") not in (None, "")
+            if answer == "ignore" or is_choice and answer == "reject":
+                yield row._replace(skipped="rejected or ignored in Prodigy")
+            elif fields.get("accept") == [] and _is_single(fields.get("config")):
+                yield row._replace(skipped="no label")
+            elif is_choice or fields.get("label") in (None, ""):
+                yield row._replace(answer=fields.get("accept"))
+            else:
+                yield row._replace(answer={str(fields["label"]): answer != "reject"})
+
+    label = "accept" if "accept" in table.columns else "label"
+    return table._replace(rows=rows(), label=label, one_row_an_answer=True) if labelled else table
+
+
+def _is_doccano(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    label = column_named(names, "label")
+    if not label or not column_named(names, "id") or options.label_column not in ((), (label,)):
+        return False
+    if "Comments" in names:  # Always a list, even in CSV.
+        return all(re.fullmatch(r"\[.*\]", str(row.fields.get("Comments")), re.DOTALL) for row in sample)
+    # Before it had comments, only the list under a singular name marks its JSON.
+    return all(isinstance(row.fields.get(label), list) for row in sample)
+
+
+def _read_doccano(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    """doccano exports every row, labelled or not. Its CSV joins labels with #."""
+    label = column_named(table.columns, "label") or "label"
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows:
+            labels = row.fields.get(label)
+            if labels in ([], "", "[]") and not options.multi_label:
+                yield row._replace(skipped="not labelled yet (with `multi_label=True` they are negatives)")
+            elif (
+                isinstance(labels, str) and not options.label_separator and not re.search(r"(^|[\s#])#|#(\s|$)", labels)
+            ):
+                yield row._replace(answer=labels.split("#") if "#" in labels or not labels else labels)
+            else:
+                yield row
+
+    text = "data" if "text" not in table.columns and "data" in table.columns else None
+    return table._replace(rows=rows() if labelled else table.rows, text=text, label=label)
+
+
+def inert(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def _is_own_output(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    return "guess" in names or {"predicted", "cats"} <= set(names) or {"suggested", "doubt"} <= set(names)
+
+
+def _read_own_output(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    """The files that `predict`, `audit` and `suggest` write, when they come back as labelled data."""
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows:
+            fields = {name: _as_written(cell) for name, cell in row.fields.items()} if table.has_header else row.fields
+            yield row._replace(fields=fields | _whole_distribution(fields))
+
+    return table._replace(rows=rows()) if labelled else table
+
+
+def _as_written(cell: Any) -> Any:
+    return cell[1:] if isinstance(cell, str) and cell != cell[1:] and inert(cell[1:]) == cell else cell
+
+
+def _whole_distribution(fields: dict[str, Any]) -> dict[str, Any]:
+    """`top=` leaves part of an exclusive model's scores, which would pass for multi-label ones."""
+    cats = fields.get("cats")
+    with suppress(ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):  # The label reader names it.
+        scores = json.loads(cats) if isinstance(cats, str) else cats
+        scores = {label: value for label, value in scores.items() if value is not None}  # type: ignore[union-attr]
+        if fields.get("predicted") in scores and (total := sum(scores.values())) < 0.99:
+            return {"cats": {label: value / total for label, value in scores.items()}}
+    return {}

@@ -1,0 +1,204 @@
+"""Upgrades what earlier releases stored, as it is loaded. No other module knows of old formats.
+
+Each function takes and returns plain values, so that every part of the package can import this one.
+"""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+Values = dict[str, Any]
+
+
+# A classifier's file, and its tokenizer's
+
+
+def upgrade_model(version: int, facts: Values) -> Values:
+    if version > 1:
+        return facts
+    # These were off unless the config said otherwise.
+    facts = facts | {"switches": {"own_tokens": False, "skip_whitespace": False}}
+    if "encoder" in facts:
+        facts.setdefault("prompt", "")
+    if "reading" in facts:
+        flags = facts.pop("reading")
+        facts["schema"] = None if flags is None else _schema_of_flags(flags)
+    return facts
+
+
+def upgrade_tokenizer(stored: Values) -> Values:
+    return {"split_emoji": False} | stored
+
+
+def schema_of_model(facts: Values, meta: Values, labels: Sequence[str]) -> Values | None:
+    """Before 0.3, the pipeline's meta held the flags that its data was read with."""
+    if "schema" in facts:
+        return facts["schema"]
+    schema = _schema_of_flags({"text_column": meta.get("text_columns")} | meta.get("reading", {}))
+    is_from_first_release = "reading" not in meta and not facts.keys() & {"familiarity", "ngram_units"}
+    if is_from_first_release and all(map(str.isdigit, labels)):  # It ignored a file's own class names.
+        schema["label_names"] = {label: label for label in labels}
+    return schema
+
+
+def _schema_of_flags(flags: Values) -> Values:
+    def names(columns: Sequence[str] | None) -> list[str]:
+        return [f"column {name}" if flags.get("no_header") and name.isdigit() else name for name in columns or ()]
+
+    others = {name: value for name, value in flags.items() if name not in ("text_column", "label_column")}
+    return {"text": names(flags.get("text_column")), "labels": names(flags.get("label_column")), **others}
+
+
+# Docs
+
+
+def upgrade_docbin(first_flags: Values) -> None:
+    if "reading" in first_flags:
+        first_flags["schema"] = _schema_of_flags(first_flags.pop("reading"))
+
+
+def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
+    """Format 1 has the scores of the chosen labels in place of their names."""
+    if record["format"] > 1:
+        return record
+    chosen = record.get("chosen")
+    if isinstance(chosen, float):
+        return record | {"decision": next((label for label, score in cats.items() if score == chosen), None)}
+    return record | {"decision": None if chosen is None else [label for label in cats if cats[label] in chosen]}
+
+
+# A run's folder
+
+
+def plan_of_run(folder: Path, config: Values) -> Values:
+    """Before 0.4 a run had no plan, and its kind showed in its config and in which files it had."""
+    corpus = folder / "corpus"
+    paths = config["paths"]
+    callback = config["initialize"]["before_init"] or {}
+    continues = bool(paths.get("base"))
+    has_dev = (corpus / "dev.spacy").exists()
+    folds = callback.get("folds", 0)
+    can_fold = folds > 1 and not continues and not paths.get("guessed")
+    return {
+        "source": "names" if paths.get("guessed") else "labels",
+        "validation": "dev" if has_dev else "cross-validation" if can_fold else None,
+        "continues": continues,
+        "folds": folds,
+        "is_small": not has_dev and (can_fold or continues or bool(paths.get("guessed"))),
+        "rules": _read_json(corpus / "rules.json") or {},
+        "rehearsal": _read_json(corpus / "rehearsal.json"),
+    }
+
+
+def upgrade_metrics(metrics: Values) -> Values:
+    return {"confused_pairs": [], "never_predicted": [], "metric": None} | metrics
+
+
+def was_asking_a_teacher(folder: Path) -> bool:
+    return (folder / "corpus" / "teacher").exists() or (folder / "corpus" / "teacher.txt").exists()
+
+
+def answers_in_run(folder: Path) -> Iterator[tuple[str, Values, float]]:
+    """Each text, its scores and their seconds, from 0.2's folder of JSON files. Those do not name their teacher."""
+    for file in sorted((folder / "corpus" / "teacher").glob("*.json")):
+        batch = _read_json(file)
+        for row in batch["rows"]:
+            yield row["text"], row["cats"], batch["seconds"] / len(batch["rows"])
+
+
+def upgrade_answers(version: int, database: "Connection") -> None:
+    """In format 2, a pipeline's digest depended on our classes and formats, and an unusable reply was quoted."""
+    if version == 2:
+        database.executescript(
+            """
+            insert or ignore into unclaimed select distinct teacher from answers;
+            update answers set answer = '"a reply that is no label"' where answer like '"a reply that is no label%';
+            vacuum
+            """
+        )
+
+
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_text("utf-8")) if path.exists() else None
+
+
+# Pickles
+
+
+def upgrade_estimator(state: Values) -> Values:
+    added = dict.fromkeys(["precision", "metric", "level_separator", "out_of_scope"])
+    fitted = {"_takes_lists": False, "_columns": None} if "nlp_" in state else {}
+    return added | fitted | state
+
+
+def upgrade_settings(state: Values) -> Values:
+    """0.1 had a field for each branch, and the embedding beside the network."""
+    if "network" not in state:
+        return state
+    network, embed, ngrams = (state.pop(name) for name in ("network", "embed", "ngrams"))
+    network = network.model_copy(update={"embed": embed} if embed else {})
+    return state | {"branches": (network, ngrams) if ngrams else (network,)}
+
+
+# A pickle names each class by its module. These are the modules of earlier releases, and where their classes are now.
+_MOVED_MODULES = {
+    "architectures": ["pipeline.architectures"],
+    "branches": ["model.branches"],
+    "branches.encoder": ["model.branches.encoder"],
+    "branches.network": ["model.branches.network"],
+    "branches.ngrams": ["model.branches.ngrams"],
+    "bridge": ["pipeline"],
+    "bridge.model": ["pipeline.thinc_model"],
+    "bridge.pipes": ["pipeline.components"],
+    "bridge.shim": ["pipeline.shim"],
+    "classifier": ["model.classifier"],
+    "corpus": ["text"],
+    "corpus.japanese": ["text.japanese"],
+    "corpus.tokenizer": ["text.tokenizer"],
+    "embeddings": ["model.embeddings"],
+    "embeddings.characters": ["model.embeddings.characters"],
+    "embeddings.tok2vec": ["model.embeddings.tok2vec"],
+    "embeddings.transformer": ["model.embeddings.transformer"],
+    "embeddings.words": ["model.embeddings.words"],
+    "explanation.api": ["explanation.explanations"],
+    "explanation.results": ["explanation.explanations"],
+    "notes": ["text.feature_cache"],
+    "sentencizer": ["pipeline.sentencizer"],
+    "settings": [
+        "model.classifier",
+        "model.branches.network",
+        "model.branches.ngrams",
+        "model.embeddings.characters",
+        "model.embeddings.transformer",
+        "model.embeddings.words",
+    ],
+    "training.scorer": ["pipeline.cats_scorer"],
+}
+_RENAMED_CLASSES = {"Notes": "FeatureCache", "Settings": "ClassifierSettings"}
+
+
+class _MovedModules(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        package, _, rest = name.partition(".")
+        is_moved = package == __package__ and rest in _MOVED_MODULES
+        return ModuleSpec(name, self, is_package=True) if is_moved else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        names: Values = {}
+        for place in _MOVED_MODULES[module.__name__.partition(".")[2]]:
+            names |= vars(import_module(f".{place}", __package__))
+        names |= {old: names[new] for old, new in _RENAMED_CLASSES.items() if new in names}
+        vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
+
+
+def find_moved_modules() -> None:
+    sys.meta_path.append(_MovedModules())

@@ -1,0 +1,89 @@
+"""One frozen encoder of the encoder branch, from tokens to vectors."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..._util.progress import progress_bar
+from ..._util.ragged import Segments
+from ...nn.precision import has_bfloat16
+from ...nn.sentence_encoder import FrozenEncoder, KernelHead
+from ...nn.tensors import to_device
+from ...text.feature_cache import Features
+from ...text.sentences import sentence_lengths
+from ...text.tokens import Tokens
+from ..pretrained import Usage
+from .encoder_cache import LONGEST_WINDOW, encode_once, is_training
+
+_LINE_BREAK = re.compile(r"<br\s?/?>", re.IGNORECASE)
+
+
+class Reader(nn.Module):
+    def __init__(self, state: dict[str, Any], transformer: Any, labels: int, bfloat16: str) -> None:
+        from ...text.wordpieces import WordPieces
+
+        super().__init__()
+        self.state = state
+        self.usage = Usage(**state["usage"])
+        self._bfloat16 = bfloat16
+        self.pieces = WordPieces(state["tokenizer"], min(self.usage.window, LONGEST_WINDOW), self.usage.prompt)
+        unpooled = 0 if self.usage.pools_prompt or not self.usage.prompt else len(self.pieces.before)
+        self.encoder = FrozenEncoder(transformer, self.usage.pooling, unpooled)
+        self.head = KernelHead(self.encoder.shape, state["centres"], labels)
+
+    def split(self, tokens: Tokens) -> Features:
+        texts = ["\n" if _LINE_BREAK.fullmatch(text) else text for text in tokens.texts()]
+        texts = list(map(str.lower, texts)) if self.usage.lower_case else texts
+        return self.pieces(tokens, np.array(texts, dtype=object), sentence_lengths(tokens, "auto"))
+
+    def encode(self, pieces: Features, presence: Tensor | None = None) -> Tensor:
+        """[documents, layers, width]"""
+        if presence is not None:
+            return self._run(pieces, presence)
+        is_wanted = self._bfloat16 == "always" or self._bfloat16 == "training" and is_training()
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_wanted and has_bfloat16()):
+            flat = encode_once(self._identity, pieces, lambda some: self._run(some, None).cpu().numpy())
+        return to_device(flat, self.head.mean.device).view(-1, *self.encoder.shape)
+
+    def _run(self, pieces: Features, presence: Tensor | None) -> Tensor:
+        lengths, documents = pieces["windows"]
+        return self.encoder(pieces["ids"].values, Segments(lengths), documents, presence)
+
+    @cached_property
+    def _identity(self) -> bytes:
+        samples = torch.cat([weights.flatten()[-64:] for weights in self.encoder.parameters()])
+        return blake2b(samples.cpu().numpy().tobytes() + repr(self.usage).encode(), digest_size=16).digest()
+
+    @torch.no_grad()
+    def vectors(self, batches: Sequence[Tokens]) -> Tensor:
+        parts = []
+        with progress_bar("Encoding", "docs", total=sum(len(tokens.documents) for tokens in batches)) as bar:
+            for tokens in batches:
+                parts.append(self.encode(self.split(tokens)))
+                bar.update(len(tokens.documents))
+        return torch.cat(parts)
+
+    def set_regression(self, centres: Tensor, coefficients: Tensor) -> None:
+        self.head.centres = centres.clone()
+        self.head.coefficients = coefficients
+        self.state["centres"] = len(centres)
+
+    def add_unlabelled(self, centres: Tensor, coefficients: Tensor, weight: Tensor) -> None:
+        """Joins a second regression to the first, with both weights folded into the coefficients."""
+        head = self.head
+        joined = torch.cat([weight * coefficients, head.weights[0] * head.coefficients]) / (
+            head.weights[0] + weight + 1e-9
+        )
+        self.set_regression(torch.cat([centres, head.centres]), joined)
+        head.weights[0] += weight
+        self.state["unlabelled"] = len(centres)
+
+    def nearness(self, z: Tensor, left_out: Tensor | None = None) -> Tensor:
+        """To labelled texts only, since a pile can hold texts that belong to no label."""
+        return self.head.nearness(z, self.state.get("unlabelled", 0), left_out)

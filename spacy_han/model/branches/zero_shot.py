@@ -1,0 +1,43 @@
+"""Soft labels for a pile of texts, from the labels' names alone.
+
+Nothing here assumes that labels are equally common. Methods that do win on benchmarks, and fail on real piles.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .encoder_reader import Reader
+
+_NEIGHBOURS = 10
+_FIRST_ENCODERS_SAY = 1.5
+# Some names are near every text. More centring than this would also flatten the labels' true shares.
+_CENTRING = 0.1
+_LOGITS_PER_SPREAD = 5.0
+_SECOND_LABEL_WITHIN = 0.3  # Spreads from the best label.
+
+
+def guess_labels(readers: Sequence[Reader], vectors: Sequence[Tensor], exclusive: bool) -> Tensor:
+    """[texts, labels] A text's cosines to the names, averaged with those of its nearest texts."""
+    cosines, similarities = [], []
+    for reader, own in zip(readers, vectors):
+        names = F.normalize(reader.head.names)
+        found = F.normalize(own[:, -1]) @ names.T
+        named = names.any(1)
+        cosines.append(_standardised(torch.where(named, found, found[:, named].mean(1, keepdim=True))))
+        z = reader.head.normalise(own)
+        similarities.append(z @ z.T)
+    scores = _standardised(sum(cosines[1:], _FIRST_ENCODERS_SAY * cosines[0]))
+    scores = scores - _CENTRING * scores.mean(0)
+    nearest = torch.stack(similarities).sum(0).fill_diagonal_(-torch.inf).topk(min(_NEIGHBOURS, len(scores) // 10 + 1))
+    scores = (scores + scores[nearest.indices].mean(1)) / 2
+    if exclusive:
+        return (_LOGITS_PER_SPREAD * scores).softmax(1)
+    return (2 * _LOGITS_PER_SPREAD * (scores - scores.amax(1, keepdim=True) + _SECOND_LABEL_WITHIN)).sigmoid()
+
+
+def _standardised(scores: Tensor) -> Tensor:
+    centred = scores - scores.mean(1, keepdim=True)
+    return centred / centred.std().clamp(min=1e-9)

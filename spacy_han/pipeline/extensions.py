@@ -1,0 +1,180 @@
+"""Attention and decisions on the Doc: records in `user_data`, and the extensions that read them.
+
+A record holds only plain values, so it survives every way that spaCy has of saving a Doc. The first pipe to use a key
+keeps it. A later one's record lies beside that, and is found by the pipe's name.
+"""
+
+from typing import Any
+
+import numpy as np
+from spacy.attrs import IDX
+from spacy.tokens import Doc, Span, Token
+
+from .. import migrations
+from ..errors import HanError
+from ..labels.space import Decision
+
+ATTENTION_FORMAT = 1
+DECISION_FORMAT = 2
+_PREFIX = "spacy_han."
+_LEVELS = ("token", "word", "sentence", "spans")
+
+
+def _store_record(doc: Doc, key: str, suffix: str, record: dict[str, Any]) -> None:
+    earlier = doc.user_data.get(_PREFIX + key + suffix, record)
+    pipe = record["pipe"]
+    own = key if earlier.get("pipe", pipe) == pipe else f"{key}.{pipe}"
+    doc.user_data[_PREFIX + own + suffix] = record
+
+
+def _records_by_pipe(doc: Doc, field: str) -> dict[str, dict[str, Any]]:
+    """Those of one kind, which is known by one of its fields."""
+    ours = (record for key, record in doc.user_data.items() if isinstance(key, str) and key.startswith(_PREFIX))
+    return {record["pipe"]: record for record in ours if field in record and "pipe" in record}
+
+
+def _check_format(record: dict[str, Any] | None, newest: int, what: str) -> None:
+    if record and record["format"] > newest:
+        raise HanError(f"This Doc's {what} has format {record['format']}, from a newer spacy-han. Upgrade it.")
+
+
+def store_decision(doc: Doc, key: str, pipe: str, confidence: float, decision: Decision) -> None:
+    record = {"format": DECISION_FORMAT, "pipe": pipe, "confidence": confidence, "decision": decision}
+    _store_record(doc, key, ".decision", record)
+
+
+def _decision_record(doc: Doc, pipe: str | None) -> dict[str, Any] | None:
+    record = _records_by_pipe(doc, "decision").get(pipe) if pipe else doc.user_data.get("spacy_han.attention.decision")
+    _check_format(record, DECISION_FORMAT, "decision")
+    return record and migrations.upgrade_decision(record, doc.cats)
+
+
+def get_confidence(doc: Doc, pipe: str | None = None) -> float | None:
+    if record := _decision_record(doc, pipe):
+        return record["confidence"]
+    return None if len(doc) else 0.0
+
+
+def get_decision(doc: Doc, pipe: str | None = None) -> Decision:
+    decision = (_decision_record(doc, pipe) or {}).get("decision")
+    return decision if isinstance(decision, str | None) else list(decision)  # A DocBin makes it a tuple.
+
+
+def get_decisions(doc: Doc) -> dict[str, Decision]:
+    return {pipe: get_decision(doc, pipe) for pipe in _records_by_pipe(doc, "decision")}
+
+
+def store_attention(
+    doc: Doc, key: str, pipe: str, words: np.ndarray, sentences: np.ndarray, lengths: np.ndarray
+) -> None:
+    """Keep the weights of the words within their sentences, and of the sentences, `lengths` tokens each."""
+    record = {
+        "format": ATTENTION_FORMAT,
+        "pipe": pipe,
+        "words": words.astype("<f4").tobytes(),
+        "sentences": sentences.astype("<f4").tobytes(),
+        "ends": lengths.cumsum().astype("<u4").tobytes(),
+        "offsets": doc.to_array(IDX).astype("<u4").tobytes(),  # Shows later whether the tokens have changed.
+    }
+    _store_record(doc, key, "", record)
+
+
+def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> Any:
+    """The attention that the classifier with this `attention_key` or pipe name left on a Doc, or None.
+
+    level: "token" gives one weight a token, summing to 1. "word" gives weights that sum to 1 in each
+        sentence, "sentence" the sentences' weights, and "spans" those sentences.
+    """
+    if level not in _LEVELS:
+        raise HanError(f"level must be one of {', '.join(_LEVELS)}, but it is {level!r}.")
+    if not len(doc):
+        return [] if level == "spans" else np.zeros(0, dtype=np.float32)
+    record = _read(doc, key, 0, len(doc))
+    if record is None:
+        return None
+    words, sentences, ends = record
+    if level == "spans":
+        return [doc[start:end] for start, end in zip([0, *ends.tolist()], ends.tolist())]
+    if level == "token":
+        return words * np.repeat(sentences, np.diff(ends, prepend=0))
+    return (words if level == "word" else sentences).copy()
+
+
+def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The record, once tokens `start` to `end` are known to be the ones that the model read."""
+    record = doc.user_data.get(f"spacy_han.{key}") or _records_by_pipe(doc, "words").get(key)
+    if record is None:
+        return None
+    _check_format(record, ATTENTION_FORMAT, "attention")
+    offsets = np.frombuffer(record["offsets"], "<u4")
+    if len(offsets) != len(doc):
+        same = False
+    elif end - start == len(doc):
+        same = np.array_equal(offsets, doc.to_array(IDX))
+    else:  # Checking the whole Doc would make a loop over its tokens quadratic.
+        same = offsets[start : end + 1].tolist() == [token.idx for token in doc[start : end + 1]]
+    if not same:
+        raise HanError(
+            "This Doc's tokens have changed since its attention was computed, so the weights no longer fit. "
+            "Run the classifier again after retokenising: nlp(doc)."
+        )
+    words, sentences = np.frombuffer(record["words"], "<f4"), np.frombuffer(record["sentences"], "<f4")
+    return words, sentences, np.frombuffer(record["ends"], "<u4")
+
+
+def _sum(doc: Doc, start: int, end: int) -> float | None:
+    record = _read(doc, "attention", start, end)
+    if record is None:
+        return None
+    words, sentences, ends = record
+    owners = np.searchsorted(ends, np.arange(start, end, dtype=ends.dtype), side="right")
+    return float((words[start:end] * sentences[owners]).sum())
+
+
+# Named functions, because `n_process` pickles the getters.
+def _word_attention(doc: Doc) -> np.ndarray | None:
+    return get_attention(doc, level="word")
+
+
+def _sentence_attention(doc: Doc) -> np.ndarray | None:
+    return get_attention(doc, level="sentence")
+
+
+def _attention_sents(doc: Doc) -> list[Span] | None:
+    return get_attention(doc, level="spans")
+
+
+def _attention_json(doc: Doc) -> dict[str, Any] | None:
+    """Plain values, which `doc.to_json` takes. `start` and `end` count characters."""
+    if (tokens := get_attention(doc)) is None:
+        return None
+    weighed = zip(get_attention(doc, level="spans"), get_attention(doc, level="sentence").tolist())
+    sentences = [{"start": span.start_char, "end": span.end_char, "attention": weight} for span, weight in weighed]
+    return {"tokens": tokens.tolist(), "sentences": sentences}
+
+
+def _span_attention(span: Span) -> float | None:
+    return _sum(span.doc, span.start, span.end)
+
+
+def _token_attention(token: Token) -> float | None:
+    return _sum(token.doc, token.i, token.i + 1)
+
+
+def register_extensions() -> None:
+    """Add each extension, unless another package already has its name."""
+    extensions: list[tuple[Any, str, Any]] = [
+        (Doc, "attention", get_attention),
+        (Doc, "word_attention", _word_attention),
+        (Doc, "sentence_attention", _sentence_attention),
+        (Doc, "attention_sents", _attention_sents),
+        (Doc, "attention_json", _attention_json),
+        (Doc, "confidence", get_confidence),
+        (Doc, "decision", get_decision),
+        (Doc, "decisions", get_decisions),
+        (Span, "attention", _span_attention),
+        (Token, "attention", _token_attention),
+    ]
+    for owner, name, getter in extensions:
+        if not owner.has_extension(name):
+            owner.set_extension(name, getter=getter)

@@ -1,0 +1,55 @@
+"""Three things that the stock textcat pipes keep from their model, and how ours gets them all the same.
+
+A pipe of our own would need none of this, but then no stock config, scorer or recipe would know the model. Each trick
+rests on a detail of spaCy, which `tests/pipeline/test_stock_pipe.py` checks against the installed release.
+"""
+
+from inspect import currentframe
+
+import numpy as np
+from spacy.pipeline import TextCategorizer
+from thinc.api import Model
+
+from ..errors import HanError
+
+# Training scores stay this far from 0 and 1, so that a gradient of exactly 0 means an unknown label.
+SCORE_MARGIN = 1e-6
+
+
+def calling_pipe(model: Model) -> TextCategorizer | None:
+    """A model is told neither its labels nor its pipe's name, so the pipe is found among the callers."""
+    frame = currentframe()
+    while frame:
+        pipe = frame.f_locals.get("self") if frame.f_code.co_name == "predict" else None
+        if pipe is not None and getattr(pipe, "model", None) is model:
+            return pipe
+        frame = frame.f_back
+    return None
+
+
+class SoftLabel(float):
+    """A target between 0 and 1. The stock pipes compute the right gradient for one, but first refuse any value
+    that does not equal 0 or 1. So this compares as the nearer of those."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return other == (self > 0.501)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The pipe hands back only `scores - targets`, with 0 for an unknown label. Also returns what is known."""
+    targets = (scores - d_scores).clip(0, 1)
+    if exclusive:
+        check_exclusive(targets)
+    return targets, ((d_scores != 0) | exclusive).astype(np.float32)
+
+
+def check_exclusive(targets: np.ndarray) -> None:
+    if (np.abs(targets.sum(1) - 1) > 1e-3).any():
+        raise HanError(
+            "The model has exclusive_classes = true, but an example's labels do not add up to 1. "
+            "For multi-label data, use the textcat_multilabel pipe with exclusive_classes = false."
+        )

@@ -1,0 +1,138 @@
+"""The texts that a student learns from, and those that it is measured on."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, compress, islice
+
+import numpy as np
+
+from ..decisions.splitter import Splitter
+from ..errors import HanError, warn
+from ..io.data import Data, read_unlabelled
+from ..io.options import ReadOptions
+from ..io.records import Record, as_pairs
+from ..io.schema import Schema
+from ..labels.spelling import Labels, true_labels
+from ..text.near_copies import fingerprint, near_copy_texts
+from .answers import Answers
+from .augmentation import splice_texts
+from .store import text_key
+
+_MAX_HELD_OUT, _FEW_TEXTS = 2000, 1000
+_ONE_SIDED_SHARE = 0.9
+_ENOUGH_CHARACTERS = 4_000_000  # Past this, made-up text is not worth the teacher's time.
+_ENOUGH_TEXTS, _MOST_EXTRA = 16_000, 12  # With many labels, more made-up texts did harm.
+
+
+@dataclass
+class StudentData:
+    """The user's data. The student learns from no text that it is measured on."""
+
+    unlabelled: Data
+    labelled: Iterable[Record]
+    dev: list[Record]
+    held_out: list[Record]
+    taken: set[bytes]
+    """The fingerprints of all but the unlabelled texts to train on."""
+    schema: Schema
+    """For the student to keep."""
+    made_up: Iterable[Record] = ()
+
+    @classmethod
+    def read(
+        cls, options: ReadOptions, schema: Schema | None, unlabelled: object, labelled: object, dev: object
+    ) -> "StudentData":
+        """`schema` is the teacher's."""
+
+        def labelled_rows(data: object, part: str, role: str) -> list[Record]:
+            if data is None:
+                return []
+            records = Data(data, options, schema, labelled=True, part=part, role=role)
+            found = list(records)
+            records.finish_pass(len(found))
+            return found
+
+        known = labelled_rows(labelled, "train", "labelled")
+        checks = labelled_rows(dev, "dev", "dev")
+        taken = {fingerprint(record.text) for record in known}
+        unseen = [record for record in checks if fingerprint(record.text) not in taken]
+        if checks and not unseen:
+            raise HanError("Every row of `dev=` is also in `labelled=`. Give rows that neither model learns from.")
+        if len(unseen) < len(checks):
+            warn(f"Left out of `dev=`, because they are also in `labelled=`: {len(checks) - len(unseen):,} rows")
+        taken |= {fingerprint(record.text) for record in unseen}
+        if known:
+            schema = known[0].source.schema
+        texts = read_unlabelled(unlabelled, None if known else options, schema)
+        rows = cls(
+            texts, known, unseen, [], taken, schema if schema and known else _with_labels_of(texts.schema, schema)
+        )
+        keys = {fingerprint(record.text) for record in rows.to_train_on()}
+        if len(keys) < 2:
+            raise HanError(f"There are only {len(keys)} new texts in {texts.name}. A student needs thousands.")
+        if len(keys) < _FEW_TEXTS:
+            warn(
+                f"There are only {len(keys):,} different unlabelled texts. A student learns only what the teacher "
+                "shows it on such texts, so it will fall well short. Give several thousand."
+            )
+        rows._hold_out(len(keys))
+        return rows
+
+    def _hold_out(self, count: int) -> None:
+        """The student does not learn from near-copies of the texts that it is measured on, either."""
+        first = len(self.dev)
+        groups = near_copy_texts(lambda: (record.text for record in chain(self.dev, self.to_train_on())))[first:]
+        keys = [fingerprint(record.text) for record in self.to_train_on()]
+        # No seed, so that more texts leave the same ones held out, and the made-up ones keep their answers.
+        splitter = Splitter.of_texts(keys, groups, [()] * len(keys))
+        parts = splitter.hold_out({"dev": min(_MAX_HELD_OUT, max(1, count // 20)) / count}, seed=None)
+        is_near_dev = groups < first
+        is_held_out = np.array(parts) == "dev"
+        self.held_out = list({fingerprint(one.text): one for one in compress(self.to_train_on(), is_held_out)}.values())
+        self.taken.update(compress(keys, is_held_out | is_near_dev if is_near_dev.mean() < 0.5 else is_held_out))
+
+    def to_train_on(self) -> Iterator[Record]:
+        return (record for record in self.unlabelled if record.text and fingerprint(record.text) not in self.taken)
+
+    def ask(self, answers: Answers, extra_text: float | None, is_free: bool, seed: int, *, spaced: bool) -> None:
+        """By default, a teacher that `is_free` to ask makes up for a small pile with more made-up texts."""
+        lengths = [len(record.text) for record in self.to_train_on()]
+        first = self.held_out if len(self.held_out) >= 20 else [*self.held_out, *islice(self.to_train_on(), 20)]
+        answers.ask(lambda: first, "Asking the teacher")
+        _warn_if_one_sided(cats for _, cats in answers.usable(self.held_out))  # Before the long step.
+        answers.ask(self.to_train_on, "Asking the teacher")
+        if extra_text is None:
+            extra_text = float(np.clip(_ENOUGH_TEXTS / len(lengths) - 1, 1, _MOST_EXTRA)) if is_free else 1
+        count = round(len(lengths) * min(extra_text, max(0, _ENOUGH_CHARACTERS / sum(lengths) - 1)))
+        # By their digests, so that a few new texts leave most of the made-up ones, and their answers, as they were.
+        sources = heapq.nsmallest(50_000, (one.text for one in self.to_train_on()), key=text_key) if count else []
+        if made := [
+            text for text in splice_texts(sources, count, seed, spaced=spaced) if fingerprint(text) not in self.taken
+        ]:
+            self.made_up = Data(made, ReadOptions(), labelled=False)
+        answers.ask(lambda: self.made_up, "Asking about more")
+        answers.ask(lambda: self.dev, "Asking about dev")
+        answers.list_unusable(chain(self.held_out, self.to_train_on()), "Skipped")
+
+    def training_rows(self, answers: Answers) -> Iterator[tuple[str, Labels]]:
+        """Without the made-up ones."""
+        yield from answers.as_rows(self.to_train_on())
+        yield from as_pairs(self.labelled, answers.labels)
+
+
+def _warn_if_one_sided(answers: Iterable[Labels]) -> None:
+    decisions = Counter(tuple(true_labels(cats)) for cats in answers)
+    labels, count = max(decisions.items(), key=lambda pair: pair[1], default=((), 0))
+    total = decisions.total()
+    if count >= _ONE_SIDED_SHARE * total and total >= 5:
+        warn(
+            f"The teacher gives {' and '.join(map(repr, labels)) or 'no label'} to {count / total:.0%} of a sample of "
+            "the texts, so the student will learn little of the other labels. Check that they are the right texts."
+        )
+
+
+def _with_labels_of(schema: Schema, teachers: Schema | None) -> Schema:
+    """Later rows will be labelled as the teacher's were."""
+    return teachers._replace(text=schema.text) if teachers else schema

@@ -1,0 +1,208 @@
+"""What a run will do. It is decided here, once, from the request and the corpus, and then gives the config."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+from spacy.tokens import Doc
+from thinc.api import Config
+
+from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS, lacks_most_labels
+from ..errors import HanError, warn
+from ..labels.rules import Rules
+from ..labels.spelling import list_labels
+from .corpus import Corpus, Item
+from .recipes import Recipe, classifier_block, classifier_name, corpus_callback
+from .split import DEFAULT_SHARE, Split, shares_of, split_corpus
+from .vectors import WordVectors
+
+# With no dev set to stop it, a network that trains for longer only learns a small corpus by heart.
+_MIN_STEPS_WITHOUT_DEV = 200
+# A threshold is lower, and so decides more texts, the more rows vouch for it.
+_DEV_ROWS_FOR_DECISIONS = 2000
+_LARGEST_DEV_SHARE = 0.2
+# The counted sample must hold the whole corpus, and a Chinese character is a token.
+_MAX_CHARACTERS_TO_CROSS_VALIDATE = 8_000_000
+_STREAMED_DEV_DOCUMENTS = 4000
+
+LabelSource = Literal["labels", "names", "teacher"]
+Validation = Literal["dev", "cross-validation"] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a user asks of a run, besides its rows."""
+
+    recipe: Recipe
+    source: LabelSource = "labels"
+    dev: object = None
+    """Data, a share, or None for the default."""
+    precision: float | None = None
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    unlabelled: Sequence[str] = ()
+    """A sample of texts, for the encoder branch or for rehearsal."""
+    vectors: WordVectors | str | None = None
+    """Or the name of a pipeline that has them."""
+    more_text: Iterable[Doc] | None = None
+    """For word2vec."""
+    vector_width: int | None = None
+
+
+class Rehearsal(NamedTuple):
+    """What `rehearsal.balance_labels` needs to know."""
+
+    taught: list[str]
+    """The labels that the new rows have, and that got no reminder."""
+    accuracy: float | None
+    """The earlier model's, if it was measured."""
+
+
+class Plan(BaseModel, frozen=True):
+    """It is saved beside the corpus, so a resumed run does the same."""
+
+    source: LabelSource
+    """Where the rows' labels came from: the user, the labels' names, or a teacher."""
+    validation: Validation
+    """Where the held-out scores come from, which calibrate the model and fill the report."""
+    folds: int
+    """Of the network, in cross-validation. Above 1, the branches that can be solved exactly are."""
+    is_small: bool
+    """Whether all rows of a small corpus are trained on. Nothing can then pick a step, so it trains briefly."""
+    continues: bool
+    """Whether it starts from a trained model."""
+    rules: Rules
+    precision: float | None = None
+    rehearsal: Rehearsal | None = None
+
+
+def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> tuple[Split, Plan]:
+    recipe = request.recipe
+    left_out = np.zeros(len(corpus.items), bool) if left_out is None else left_out
+    rows = [item for item, out in zip(corpus.items, left_out) if item.part is None and not out]
+    can_fold = can_cross_validate(request, corpus, rows)
+    trains_on_all = can_fold or request.source == "names" or recipe.base is not None and is_small(rows)
+    shares = shares_of(corpus, {"dev": request.dev}, 0 if trains_on_all else _dev_share(request, corpus, len(rows)))
+    if recipe.base and not _covers_model(request, corpus):
+        shares = {}
+        left_out = left_out | [item.part == "dev" for item in corpus.items]
+    split = split_corpus(corpus, shares, recipe.seed, left_out)
+    has_dev = "dev" in split.parts
+    declines_validation = not has_dev and request.dev is not None
+    validation: Validation = "dev" if has_dev else "cross-validation" if can_fold and not declines_validation else None
+    if validation is None and request.precision is not None:
+        raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
+    plan = Plan(
+        source=request.source,
+        validation=validation,
+        folds=0 if declines_validation else corpus_callback(recipe.config).get("folds", 0),
+        is_small=not has_dev and not declines_validation,
+        continues=recipe.base is not None,
+        rules=corpus.rules,
+        precision=request.precision,
+    )
+    return split, plan
+
+
+def is_small(rows: Sequence[Item], most: int = SMALL_CORPUS) -> bool:
+    return len(rows) <= most and sum(item.characters for item in rows) <= _MAX_CHARACTERS_TO_CROSS_VALIDATE
+
+
+def can_cross_validate(request: Request, corpus: Corpus, rows: Sequence[Item]) -> bool:
+    config = request.recipe.config
+    callback = corpus_callback(config)
+    most = callback.get("small_corpus", MOST_TO_FOLD if _needs_many_held_out(request, corpus) else SMALL_CORPUS)
+    can_fold = callback.get("folds", 0) > 1 and _reads_docbins(config, "train")
+    return (
+        can_fold and request.source == "labels" and not request.recipe.base and is_small(rows, min(most, MOST_TO_FOLD))
+    )
+
+
+def _needs_many_held_out(request: Request, corpus: Corpus) -> bool:
+    return request.precision is not None or corpus.rules.metric == "macro_f1"
+
+
+def _dev_share(request: Request, corpus: Corpus, rows: int) -> float:
+    wanted = _DEV_ROWS_FOR_DECISIONS / max(1, rows) if _needs_many_held_out(request, corpus) else 0
+    return min(max(DEFAULT_SHARE, wanted), _LARGEST_DEV_SHARE)
+
+
+def _covers_model(request: Request, corpus: Corpus) -> bool:
+    """Rows of a few of the model's labels would calibrate it to forget the others, and report that as success."""
+    held_out = [item for item in corpus.items if item.part == "dev"] or corpus.items
+    counts = Counter(label for item in held_out for label in item.true)
+    if not lacks_most_labels([counts[label] for label in corpus.labels]):
+        return True
+    absent = list_labels([label for label in corpus.labels if not counts[label]])
+    problem = f"The rows to hold out lack most of the model's labels: {absent}."
+    cure = "Give `dev=` rows of all labels."
+    if request.precision is not None:
+        raise HanError(f"{problem} They cannot promise a precision. {cure}")
+    if request.dev is not None and not (isinstance(request.dev, Real) and request.dev == 0):
+        warn(f"{problem} They neither calibrate nor measure it. {cure}")
+    return False
+
+
+def make_config(recipe: Recipe, plan: Plan, corpus: Corpus, split: Split, paths: Mapping[str, str]) -> Config:
+    """For our loop and for plain `spacy train` alike. `paths` names the run's files."""
+    config = recipe.config.copy()
+    config["paths"].update(paths)
+    if "vectors" in paths:
+        config["initialize"]["vectors"] = "${paths.vectors}"
+    for name in "descriptions", "unlabelled":
+        if name in paths:
+            classifier_block(config)["encoder"][name] = f"${{paths.{name}}}"
+    callback = corpus_callback(config)
+    if "folds" in callback:
+        callback["folds"] = plan.folds
+    if callback and plan.is_small:
+        rows = len(split.items(corpus, "train"))
+        steps = _MIN_STEPS_WITHOUT_DEV * max(SMALL_CORPUS, rows) // SMALL_CORPUS
+        callback["min_steps"] = min(callback.get("min_steps", steps), steps)
+        if rows > SMALL_CORPUS and plan.validation == "cross-validation":
+            callback["small_corpus"] = rows
+    if corpus.multi_label:
+        make_multi_label(config)
+    bound_memory(config, sharded=Path(paths["train"]).is_dir())
+    return config
+
+
+def _reads_docbins(config: Config, part: str) -> bool:
+    return config["corpora"].get(part, {}).get("@readers") == "spacy-han.Corpus.v1"
+
+
+def make_multi_label(config: Config) -> None:
+    """Turn a recipe's `textcat` into `textcat_multilabel`."""
+    name = classifier_name(config)
+    if config["components"][name].get("factory") != "textcat":
+        return
+    component = config["components"].pop(name)
+    if component.get("scorer", {}).get("@scorers") != "spacy-han.Scorer.v1":
+        component.pop("scorer", None)
+    component.update(factory="textcat_multilabel", threshold=component.get("threshold") or 0.5)
+    component["model"]["exclusive_classes"] = False
+    is_referred_to = f"components.{name}." in str(config) + str(component)
+    new = "textcat_multilabel" if name == "textcat" and not is_referred_to else name
+    config["components"][new] = component
+    config["nlp"]["pipeline"] = [new if pipe == name else pipe for pipe in config["nlp"]["pipeline"]]
+    if settings := config["initialize"]["components"].pop(name, None):
+        config["initialize"]["components"][new] = settings
+
+
+def bound_memory(config: Config, *, sharded: bool) -> None:
+    """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
+    training = config["training"]
+    callback = corpus_callback(config)
+    if not callback:
+        return
+    if training["max_epochs"] > 0 and not training["max_steps"]:
+        callback.update(epochs=training["max_epochs"], min_steps=0)
+        training["max_epochs"] = 0
+    if sharded and _reads_docbins(config, "train") and _reads_docbins(config, "dev") and not training["max_epochs"]:
+        training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.
+        config["corpora"]["train"].update(shuffle=True)
+        config["corpora"]["dev"].update(shuffle=True, limit=_STREAMED_DEV_DOCUMENTS)

@@ -1,0 +1,81 @@
+"""Which of a corpus's rows are held out, and which of them go together."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from ..decisions.splitter import Splitter
+from ..errors import HanError, log
+from .corpus import Corpus, Item, Parts
+
+DEFAULT_SHARE = 0.1
+OUT_OF_SCOPE_PART = "out-of-scope"
+"""The held-out rows that belong to no label."""
+
+
+class Split(NamedTuple):
+    parts: list[str | None]
+    """For each row: "train", "dev", "test" or `OUT_OF_SCOPE_PART`. None leaves it out."""
+    groups: np.ndarray
+    """[rows] A number that the rows of a group share. A group is held out whole, also in cross-validation."""
+
+    def items(self, corpus: Corpus, part: str) -> list[Item]:
+        return [item for item, own in zip(corpus.items, self.parts) if own == part]
+
+
+def splitter_of(corpus: Corpus, rows: Sequence[int]) -> Splitter:
+    items = [corpus.items[i] for i in rows]
+    return Splitter.of_texts(
+        [item.fingerprint for item in items], corpus.groups[list(rows)], [item.true for item in items]
+    )
+
+
+def shares_of(corpus: Corpus, parts: Parts, default: float = DEFAULT_SHARE) -> dict[str, float]:
+    """Of the parts that the data itself does not supply."""
+    supplied = {item.part for item in corpus.items}
+    shares = {}
+    for name, part in parts.items():
+        if isinstance(part, Real) and not 0 <= float(part) < 1:
+            raise HanError(f"`{name}={part:g}` is not a share. Give data, or a number from 0 to below 1.")
+        if name not in supplied:
+            shares[name] = float(part) if isinstance(part, Real) else default
+    if sum(shares.values()) >= 1:
+        raise HanError("The shares of `dev=` and `test=` leave nothing to train on. Keep their sum below 1.")
+    return {name: share for name, share in shares.items() if share}
+
+
+def split_corpus(corpus: Corpus, shares: Mapping[str, float], seed: int, left_out: np.ndarray | None = None) -> Split:
+    """A row keeps any part that its data gave it. `left_out` is a mask of rows that get none."""
+    kept = np.ones(len(corpus.items), bool) if left_out is None else ~left_out
+    parts = [item.part if keep else None for item, keep in zip(corpus.items, kept)]
+    rows = [i for i, item in enumerate(corpus.items) if item.part is None and kept[i]]
+    if not rows:
+        raise HanError(f"There is nothing to train on in {corpus.name}: it holds only dev or test data.")
+    for row, part in zip(rows, splitter_of(corpus, rows).hold_out(shares, seed)):
+        parts[row] = part
+    for part in shares.keys() - set(parts):
+        raise HanError(
+            f"There are too few different texts in {corpus.name} for a {part} set. Add rows, "
+            f"raise `{part}=` or make it 0."
+        )
+    return Split(_set_aside_out_of_scope(corpus, parts, seed), corpus.groups)
+
+
+def _set_aside_out_of_scope(corpus: Corpus, parts: list[str | None], seed: int) -> list[str | None]:
+    """They teach nothing. As many are held out as keep their share of the traffic."""
+    rows = [i for i, item in enumerate(corpus.items) if parts[i] and corpus.is_out_of_scope(item)]
+    if not rows:
+        return parts
+    sizes = Counter(parts) - Counter(parts[i] for i in rows)
+    count = math.ceil(len(rows) * min(1, sizes["dev"] / max(1, sizes["train"]) or 1))
+    held_out = [i for i in rows if parts[i] == "dev"] or random.Random(seed).sample(rows, count)
+    log.info(
+        f"{len(rows):,} rows are out of scope. They are no class, and {len(held_out):,} help to set the threshold."
+    )
+    changes = dict.fromkeys(rows) | dict.fromkeys(held_out, OUT_OF_SCOPE_PART)
+    return [changes.get(i, part) for i, part in enumerate(parts)]

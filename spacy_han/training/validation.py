@@ -1,0 +1,120 @@
+"""What a classifier says of rows that it did not learn from, and calibrating it on those."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.util import minibatch
+
+from .._util.files import replacing
+from ..decisions.confidence import BOUND, NEVER
+from ..decisions.held_out import HeldOut, Prediction, lacks_most_labels
+from ..decisions.mixing import Fit
+from ..errors import HanError, log, warn
+from ..io.data import sample
+from ..io.records import Record, make_doc
+from ..labels.rules import NO_RULES, Rules
+from ..labels.spelling import list_labels
+from ..model.classifier import Classifier
+from ..pipeline.components import Component
+from ..pipeline.reader import LabelledDoc, find_groups
+from ..pipeline.thinc_model import NON_FINITE, predict_docs
+from ..scoring.scorer import Scorer
+from ..text.near_copies import near_copy_texts
+from ..text.own_tokens import OwnTokens
+from ..text.tokens import Tokens
+
+_MAX_ROWS = 20_000
+DEV_TOKENS = 1_500_000
+"""The dev set stays in memory as Docs, so a larger one is sampled."""
+
+
+def predict_held_out(nlp: Language, component: Component, rows: Iterable[LabelledDoc], groups: np.ndarray) -> HeldOut:
+    """No Doc may be empty."""
+    parts = []
+    cats = []
+    for batch in minibatch(rows, 256):
+        parts.append(predict_branches(nlp, component, [row.doc for row in batch]))
+        cats += [row.cats for row in batch]
+    return HeldOut(Prediction.join(parts), component.space.targets(cats), groups)
+
+
+def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
+    def batches() -> Iterator[Tokens]:
+        return (OwnTokens.of([row.doc for row in batch]) for batch in minibatch(rows, 256))
+
+    return find_groups([row.group for row in rows], batches)
+
+
+def calibrate(component: Component, held_out: HeldOut) -> Fit:
+    if not np.isfinite(held_out.prediction.logits).all():
+        raise HanError(NON_FINITE)
+    classifier = component.classifier
+    classifier.calibration, fit = classifier.calibration.fit(component.space, held_out)
+    return fit
+
+
+def predict_branches(nlp: Language, component: Component, docs: list[Doc], *, solved: bool = True) -> Prediction:
+    """The components before the classifier run first, if it can depend on them."""
+    before = nlp.pipe_names[: nlp.pipe_names.index(component.name)]
+    if not component.needs_only_tokens(before):
+        docs = list(nlp.pipe((doc.copy() for doc in docs), disable=set(nlp.pipe_names) - set(before)))
+    return predict_docs(component.pipe.model, docs, solved=solved)
+
+
+def describe_abstention(classifier: Classifier) -> None:
+    if not (found := classifier.calibration.abstention):
+        if classifier.calibration.rules.out_of_scope:
+            warn("The model has no threshold, so it refuses no text, in scope or out. Give `precision=`, such as 0.95.")
+        return
+    wanted = f"{100 * found.precision:g}% precision"
+    if found.threshold < NEVER:
+        log.info(
+            f"For {wanted}, with {BOUND:.0%} confidence, the model decides from a confidence of "
+            f"{max(0, found.threshold):.3f} up. "
+            f"That covers {found.coverage:.0%} of {found.rows:,} held-out rows."
+        )
+        return
+    cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
+    if found.rows_needed:
+        cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough."
+    lower = f" They do support `precision={found.supported:.2g}`." if found.supported else ""
+    warn(
+        f"The {found.rows:,} held-out rows cannot support {wanted}, "
+        f"so the model abstains from every decision. {cure}{lower}"
+    )
+
+
+def calibrate_saved(scorer: Scorer, model: Path, records: Iterable[Record], precision: float | None) -> Fit:
+    nlp = scorer.nlp
+    chosen = sample(records, _MAX_ROWS)
+    space = scorer.space
+    cats = [scorer.targets(record, scorer.labels) for record in chosen]
+    counts = (space.to_hard_labels(space.targets(cats)) == 1).sum(0).tolist()
+    if any(counts) and lacks_most_labels(counts):
+        absent = [label for label, count in zip(space.names, counts) if not count]
+        raise HanError(
+            f"The rows lack most of the model's labels: {list_labels(absent)}. Calibrated on them, it would be wrong "
+            "about those, so it is unchanged. Give rows like the texts that it will see."
+        )
+    rows = (LabelledDoc(make_doc(nlp, one.text, one.row.tokens), own) for one, own in zip(chosen, cats))
+    groups = near_copy_texts(lambda: (one.text for one in chosen))
+    scorer.classifier.calibration = scorer.classifier.calibration.asking(precision, NO_RULES)
+    fit = calibrate(scorer.component, predict_held_out(nlp, scorer.component, rows, groups))
+    with replacing(model, folder=True) as draft:
+        shutil.copytree(model, draft)
+        scorer.component.pipe.to_disk(draft / scorer.component.name, exclude=["vocab"])
+    describe_abstention(scorer.classifier)
+    return fit
+
+
+def set_rules(component: Component, rules: Rules) -> None:
+    """Those that are not given stay."""
+    if own := next(filter(rules.is_out_of_scope, component.labels), None):
+        raise HanError(f"The model learned {own!r} as a class. To make it `out_of_scope=`, train again with that.")
+    calibration = component.classifier.calibration.asking(None, rules)
+    calibration.rules.check(component.labels, component.exclusive)
+    component.classifier.calibration = calibration

@@ -1,18 +1,16 @@
-"""spaCy's tokens, faster, with two cures: `<br />` is one token, and a run of symbols cannot stall it.
+"""spaCy's tokens, with two cures: `<br />` is one token, and a run of symbols cannot stall it."""
 
-spaCy's tokenizer stops filling its cache at a text's first special case, such as "don't", and so runs its
-regular expressions on most words every time. Here each piece of text between spaces is split only once.
-"""
-
+import re
 import zlib
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import srsly
-from spacy.attrs import ORTH
+from spacy.attrs import NORM, ORTH, SPACY
 from spacy.lang.zh import ChineseTokenizer, Segmenter
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
@@ -23,31 +21,75 @@ from spacy.vocab import Vocab
 
 from .. import migrations
 from ..errors import HanError, require_extra
-from .piece_cache import PieceCache
-from .piece_rules import EMOJI_OR_REST, MATCHERS, RuleSplitter, gated, whole_token
 from .zones import ZoneGuard
 
+_MATCHERS = "prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match"
+_BR = r"[bB][rR]\s?/?>"
+_SYMBOL = rf"(?:[^\w\s<]|_|<(?!{_BR}))"
+# `<br />`, or 16 or more symbols. Matching the first character on its own lets the search skip over words.
+_WHOLE = re.compile(rf"([^a-zA-Z0-9\s](?:(?<=<){_BR}|(?<![^\W_]){_SYMBOL}{{15,}}+))")
+# spaCy strips punctuation one mark at a time, searching the whole stretch each time, so a long one is cut.
+_LONGEST = 400
+_AFTER_LONGEST = re.compile(rf"(\S{{{_LONGEST}}})(?=\S)")
+_EMOJI = "\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
+_EMOJI_OR_REST = re.compile(f"[{_EMOJI}]|[^{_EMOJI}]+")
+_CHARACTER = re.compile(rf"(\s+|<{_BR}|.)( ?)", re.DOTALL)
 
-class _Cached(ZoneGuard):
-    pieces: PieceCache
 
-    def __call__(self, text: str) -> Doc:
-        self.check_zone()
-        return self.pieces.doc(self.vocab, text)
+def _check_text(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise HanError(
+            f"Character {error.start:,} of the text is half of a surrogate pair, as when an emoji is cut in two. "
+            "Remove it."
+        ) from None
 
 
-class WordTokenizer(_Cached, Tokenizer):  # type: ignore[misc]
-    """A language's own rules, behind the cache."""
+def _has_long_stretch(text: str) -> bool:
+    return len(text) > _LONGEST and max(map(len, text.split()), default=0) > _LONGEST
+
+
+def _cut(text: str) -> list[str]:
+    if not _has_long_stretch(text):
+        return [text] if text else []
+    ends = [0, *(match.end() for match in _AFTER_LONGEST.finditer(text)), len(text)]
+    return [text[start:end] for start, end in pairwise(ends)]
+
+
+class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
+    """A language's own rules, for all that stands between the tokens that are kept whole."""
 
     split_emoji = False
     follows_its_file = False
     """Whether the config leaves `split_emoji` open."""
 
     @cached_property
-    def pieces(self) -> PieceCache:  # type: ignore[override]
-        matchers = {name: getattr(self, name) for name in MATCHERS}
-        split_run = EMOJI_OR_REST.findall if self.split_emoji else lambda run: [run]
-        return PieceCache(self.vocab, partial(RuleSplitter, self.rules, matchers, split_run), longest=1 << 30)
+    def _by_rules(self) -> Tokenizer:
+        """Made on first use: preparing the special cases takes a tenth of a second, and `predict` makes no Docs."""
+        rules = {text: rule for text, rule in (self.rules or {}).items() if len(text.split()) < 2}  # type: ignore[attr-defined]
+        matchers = {name: getattr(self, name) for name in _MATCHERS}
+        return Tokenizer(self.vocab, rules, **matchers, max_cache_size=100_000)  # type: ignore[call-arg]
+
+    def __call__(self, text: str) -> Doc:
+        self.check_zone()
+        _check_text(text)
+        parts = _WHOLE.split(text)
+        if len(parts) == 1 and not _has_long_stretch(text):
+            return self._by_rules(text)
+        if self.split_emoji:
+            parts = [own for i, part in enumerate(parts) for own in (_EMOJI_OR_REST.findall(part) if i % 2 else [part])]
+        tables: list[np.ndarray] = []
+        for part in parts:
+            if _WHOLE.fullmatch(part):
+                tables.append(np.array([[self.vocab[part].orth, 0, 0]], np.uint64))
+                continue
+            if tables and part.startswith(" "):  # The space belongs to the token before.
+                tables[-1][-1, 1] = 1
+                part = part[1:]
+            tables += [self._by_rules(stretch).to_array([ORTH, SPACY, NORM]) for stretch in _cut(part)]
+        orths, spaces, norms = np.concatenate(tables).T
+        return Doc(self.vocab, words=orths.tolist(), spaces=spaces.astype(bool).tolist()).from_array([NORM], norms)
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
         stored: Any = srsly.msgpack_loads(super().to_bytes(exclude=exclude))
@@ -62,17 +104,17 @@ class WordTokenizer(_Cached, Tokenizer):  # type: ignore[misc]
     def __reduce__(self) -> tuple:
         return EmojiTokenizer if self.split_emoji else WordTokenizer, super().__reduce__()[1]
 
-    # New rules make the cache stale.
+    # New rules make that tokenizer stale.
     def __setattr__(self, name: str, value: Any) -> None:
-        self.__dict__.pop("pieces", None)
+        self.__dict__.pop("_by_rules", None)
         super().__setattr__(name, value)
 
     def add_special_case(self, string: str, substrings: Any) -> None:
-        self.__dict__.pop("pieces", None)
+        self.__dict__.pop("_by_rules", None)
         super().add_special_case(string, substrings)
 
     def _load_special_cases(self, special_cases: Any) -> None:
-        """Only the cache's own tokenizer applies them, and preparing them here too would slow every load."""
+        """Only `_by_rules` applies them, and preparing them here too would slow every load."""
         if special_cases:
             self.rules.update(sorted(special_cases.items()))  # type: ignore[attr-defined]
 
@@ -86,14 +128,14 @@ class EmojiTokenizer(WordTokenizer):
     split_emoji = True
 
 
-class CharacterTokenizer(_Cached, ChineseTokenizer):
-    """spaCy's "char" segmenter, behind the cache."""
+class CharacterTokenizer(ZoneGuard, ChineseTokenizer):
+    """spaCy's "char" segmenter, faster."""
 
-    @cached_property
-    def pieces(self) -> PieceCache:  # type: ignore[override]
-        return PieceCache(
-            self.vocab, lambda vocab: lambda pieces: [whole_token(vocab, one) for one in pieces], longest=1
-        )
+    def __call__(self, text: str) -> Doc:
+        self.check_zone()
+        _check_text(text)
+        pairs = _CHARACTER.findall(text)
+        return Doc(self.vocab, words=[word for word, _ in pairs], spaces=[bool(space) for _, space in pairs])
 
     def __reduce__(self) -> tuple:
         return type(self), (self.vocab,)
@@ -128,7 +170,7 @@ def _worth_aligning(examples: Iterable[Example]) -> list[Example]:
 
 
 def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool | None = None) -> Callable[[Language], Any]:
-    """spaCy's tokens for the pipeline's language, from a cache. A language with its own segmenter keeps it.
+    """spaCy's tokens for the pipeline's language. A language with its own segmenter keeps it.
 
     segmenter: For Chinese, "char" or "jieba".
     split_emoji: Whether emoji are split out of a run of 16 or more symbols, which is otherwise one token.
@@ -151,15 +193,7 @@ def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool | None = None
         # Only its patterns are wanted, and loading special cases takes a tenth of a second.
         defaults = type("Defaults", (nlp.Defaults,), {"tokenizer_exceptions": {}})
         own = create_own(SimpleNamespace(vocab=nlp.vocab, Defaults=defaults))
-        suffixes, infixes = gated(own.suffix_search), gated(own.infix_finditer)
-        rules = (
-            nlp.Defaults.tokenizer_exceptions,
-            own.prefix_search,
-            suffixes,
-            infixes,
-            own.token_match,
-            own.url_match,
-        )
+        rules = nlp.Defaults.tokenizer_exceptions, *(getattr(own, name) for name in _MATCHERS)
         tokenizer = (WordTokenizer if split_emoji is False else EmojiTokenizer)(nlp.vocab, *rules)
         tokenizer.follows_its_file = split_emoji is None
         return tokenizer
@@ -172,7 +206,7 @@ def tokenizer_name(nlp: Language) -> str:
     tokenizer: Any = nlp.tokenizer
     rules = b""
     if isinstance(tokenizer, Tokenizer):
-        patterns = [getattr(getattr(tokenizer, name), "__self__", None) for name in MATCHERS]
+        patterns = [getattr(getattr(tokenizer, name), "__self__", None) for name in _MATCHERS]
         rules = repr([tokenizer.rules, *(getattr(one, "pattern", one) for one in patterns)]).encode()  # type: ignore
     settings = nlp.config["nlp"]["tokenizer"]
     kind = type(tokenizer).__name__.replace("Jieba", "Chinese")

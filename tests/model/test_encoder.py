@@ -148,7 +148,7 @@ def test_e5_gets_its_prompt_and_a_saved_transformer_embedding_keeps_its_own(tiny
     folder = str(shutil.copytree(tiny_encoder, tmp_path / "e5-tiny"))
     assert (download(folder).usage.prompt, download(str(tiny_encoder)).usage.prompt) == ("query: ", "")
     lengths = []
-    for setting in {}, {"prompt": None}:
+    for setting in {"prompt": ""}, {}:
         nlp = spacy.blank("en")
         add_classifier(
             nlp,

@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 import spacy_han
 from spacy_han.nn.kernels import threads
 from spacy_han.scoring import scorer
-from spacy_han.text import piece_cache as pieces
 
 TOKENIZER = {"@tokenizers": "spacy-han.Tokenizer.v1"}
 
@@ -56,13 +55,11 @@ def test_scoring_without_docs_gives_the_scores_of_docs(served, texts):
     np.testing.assert_allclose(found.decisions.confidence, [doc._.confidence for doc in docs], atol=1e-6)
 
 
-def test_predict_leaves_no_word_in_the_pipeline_and_the_tokenizers_cache_is_bounded(served, monkeypatch):
+def test_predict_leaves_no_word_in_the_pipeline(served):
     texts, words = unseen(300, client=9), len(served.vocab.strings)
     expected = matrix(spacy_han.predict(served, texts))
     assert len(served.vocab.strings) == words
-    monkeypatch.setattr(pieces, "_MAX_TOKENS", 20)
     np.testing.assert_allclose(list(map(scores, served.pipe(texts))), expected, atol=1e-6)
-    assert served.tokenizer.pieces._contents.pieces < 150
 
 
 def test_a_pipeline_that_needs_docs_is_safe_in_threads_too(trained, monkeypatch):

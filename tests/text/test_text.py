@@ -20,6 +20,7 @@ from spacy_han.text.characters import read_characters
 from spacy_han.text.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, weigh_ngrams
 from spacy_han.text.pinyin import simplify, syllables
 from spacy_han.text.tokens import Tokens
+from spacy_han.training.recipes import blank_pipeline, load_config
 
 
 def shipped(lang, segmenter="char"):
@@ -112,12 +113,10 @@ def test_the_shortcut_in_the_english_rules_changes_no_match(piece):
     assert matches(OURS["en"].tokenizer) == matches(STOCK["en"].tokenizer)
 
 
-def test_only_spacys_own_rules_take_the_shortcut(monkeypatch):
+def test_a_languages_changed_rules_apply(monkeypatch):
     english = spacy.util.get_lang_class("en").Defaults
     monkeypatch.setattr(english, "suffixes", [*english.suffixes, "ish"])
-    assert [token.text for token in shipped("en")("greenish")] == ["green", "ish"]
-    for name in "suffix_search", "infix_finditer":
-        assert getattr(OURS["en"].tokenizer, name).__self__ != getattr(STOCK["en"].tokenizer, name).__self__
+    assert [token.text for token in blank_pipeline(load_config("han", None, {}))("greenish")] == ["green", "ish"]
 
 
 @given(st.text(st.characters(codec="utf-8")), st.sampled_from(["en", "zh"]))

@@ -13,7 +13,7 @@ from few_tasks import SHORT, TASKS, kept, lang_of, rows_of
 
 import spacy_han
 from spacy_han._util.progress import showing_progress
-from spacy_han.io.label_files import describe_label
+from spacy_han.io.label_files import describe_labels
 
 PILE, BART_PAIRS = 3000, 400
 
@@ -41,7 +41,7 @@ def share_right(guesses: list[str], rows: Rows) -> float:
 
 def measure(data: Path, tested: str, system: str, task: str, order: int) -> float:
     (labels, labelled, pile, test), lang = split(data, task, order, tested), lang_of(task)
-    names = {describe_label(label, {}): label for label in labels}
+    names = dict(zip(describe_labels(labels, {}), labels))
     if system == "cosine":  # With the first encoder, which is the better one at this.
         texts, own = (few_peers.embed(one, lang)[:, :384] for one in ([row["text"] for row in test], list(names)))
         return share_right([labels[i] for i in (texts @ own.T).argmax(1)], test)

@@ -26,7 +26,7 @@ def upgrade_model(version: int, facts: Values) -> Values:
     if version > 1:
         return facts
     # These were off unless the config said otherwise.
-    facts = facts | {"switches": {"own_tokens": False, "skip_whitespace": False}}
+    facts = facts | {"switches": {"own_tokens": False, "skip_whitespace": False, "fold_unicode": False}}
     if "encoder" in facts:
         facts.setdefault("prompt", "")
     if "reading" in facts:
@@ -93,7 +93,7 @@ def plan_of_run(folder: Path, config: Values) -> Values:
         "validation": "dev" if has_dev else "cross-validation" if can_fold else None,
         "continues": continues,
         "folds": folds,
-        "is_small": not has_dev and (can_fold or continues or bool(paths.get("guessed"))),
+        "is_brief": not has_dev and (can_fold or continues or bool(paths.get("guessed"))),
         "rules": _read_json(corpus / "rules.json") or {},
         "rehearsal": _read_json(corpus / "rehearsal.json"),
     }

@@ -43,7 +43,7 @@ from .options import (
     Overrides,
     Seed,
 )
-from .training import describe_labels
+from .training import read_label_descriptions
 
 _FOLDS = 3
 _MIN_CONFUSED_ROWS = 4
@@ -81,7 +81,7 @@ def audit(
     records = list(source)
     source.finish_pass(len(records))
     recipe = make_recipe(config, lang, seed=seed, overrides=overrides, encoder=encoder)
-    request = Request(recipe, descriptions=describe_labels(recipe, label_descriptions, options))
+    request = Request(recipe, descriptions=read_label_descriptions(recipe, label_descriptions, options))
     multi_label = multi_label or bool(options.label_separator) or not recipe.settings.exclusive_classes
     pairs = list(as_pairs(records, {label: None for record in records for label in record.labels}))
     found: dict[int, dict[str, Any]] = {}

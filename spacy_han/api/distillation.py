@@ -17,7 +17,7 @@ from ..errors import HanError, log, warn
 from ..io.data import sample
 from ..io.options import ReadOptions
 from ..io.records import Record, in_batches
-from ..labels.rules import Rules, make_rules
+from ..labels.rules import NO_RULES, Rules, make_rules
 from ..labels.space import LabelSpace
 from ..model.branches.encoder import EncoderBranch, encoder_of
 from ..pipeline.components import classifiers
@@ -36,7 +36,7 @@ from ..training.folder import RunFolder
 from ..training.plan import Request
 from ..training.recipes import classifier_block, corpus_callback, make_recipe
 from ..training.run import Run, open_run, prepare_run, train_run
-from ..training.validation import calibrate_saved
+from ..training.validation import calibrate_on_rows, describe_abstention, save_calibration
 from .calls import public_call
 from .options import (
     ComponentName,
@@ -133,10 +133,19 @@ def distill(
         report = _compare(student, data, answers)
         folder.outputs.write_json(folder.metrics, report)
         log.info(f"\n{format_distillation(report)}\n")
+        precision = precision or (ours.classifier.calibration.precision if ours else None)
         if precision is not None:
-            calibrate_saved(student, folder.best, data.dev, precision)
-        folder.record_performance(student.nlp, report)
-        return student.nlp
+            _keep_promise(student, data.dev, precision)
+            save_calibration(student.component, folder.best)
+        return folder.finish(student.nlp, report)
+
+
+def _keep_promise(student: Scorer, dev: list[Record], precision: float) -> None:
+    """Only true labels can vouch for a threshold. Without them, the student abstains."""
+    student.classifier.calibration = student.classifier.calibration.asking(precision, NO_RULES)
+    if dev:
+        calibrate_on_rows(student, dev, precision)
+    describe_abstention(student.classifier)
 
 
 def _classifier_of(teacher: Teacher, component: str | None) -> Scorer | None:
@@ -235,7 +244,7 @@ def _compare(student: Scorer, rows: StudentData, answers: Answers) -> dict[str, 
         },
     }
     if rows.dev:
-        targets = student.space.targets(student.targets(record, student.labels) for record in rows.dev)
+        targets = student.space.targets_to_judge([student.targets(record, student.labels) for record in rows.dev])
         truths = student.space.to_hard_labels(targets)
         teachers = [{} if isinstance(one, str) else one for one in map(answers.cats, rows.dev)]
         for side, own in ("teacher", teachers), ("student", student_cats(rows.dev)[0]):

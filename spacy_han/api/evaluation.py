@@ -119,7 +119,7 @@ def _measure_other(scorer: Scorer, other: Language, records: Data) -> Measured:
 
 def _explain_mistake(scorer: Scorer, record: Record) -> View:
     """It opens on the label that the model got most wrong."""
-    (doc,) = scorer.nlp.pipe(scorer.docs([record]))
+    (doc,) = scorer.annotate(scorer.docs([record]))
     truth = scorer.truth(record)
     label = None
     if not scorer.exclusive:

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
+from spacy.pipeline import TextCategorizer
+
 from ..errors import HanError, log, require_extra
 from ..io.outputs import Outputs
-from ..pipeline.components import find_classifier
+from ..pipeline.components import find_classifier, later_editors
 from ..pipeline.loading import ModelSource, load_pipeline
 from .calls import public_call
 from .options import ComponentName, FilePath, Force, Option
@@ -47,9 +49,17 @@ def export(
     pipeline = load_pipeline(nlp)
     classifier = find_classifier(pipeline, component)
     check_exportable(classifier)
+    others = [name for name, pipe in pipeline.pipeline if isinstance(pipe, TextCategorizer) and name != classifier.name]
+    others += later_editors(pipeline, classifier.name)
+    if others and component is None:
+        raise HanError(
+            f"The graph would leave out {', '.join(map(repr, others))}, which can change doc.cats too. "
+            "Distil the whole "
+            f"pipeline and export the student, or give `component={classifier.name!r}` to export that classifier alone."
+        )
     with outputs.writing(path) as draft:
         draft.write_bytes(build_model(classifier, small).SerializeToString())
-        texts = sample_texts(pipeline)
+        texts = sample_texts(classifier)
         difference = largest_difference(classifier, open_session(draft), texts)
         if not difference <= (_SMALL_TOLERANCE if small else _TOLERANCE):
             cure = "Leave out `small=True`." if small else "Upgrade onnxruntime, and report it if it stays."

@@ -12,10 +12,12 @@ from ..io.records import Record, in_batches, list_places
 from ..io.results import Result, Results
 from ..io.schema import column_named
 from ..labels.spelling import label_key, spelling
+from ..pipeline.components import classifiers
+from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
 from ..teachers.answers import Answers
 from ..teachers.store import open_store
-from ..teachers.teacher import Teacher, make_teacher
+from ..teachers.teacher import DecidingTeacher, PipelineTeacher, Teacher, make_teacher
 from ..text.clustering import clusters, word_vectors
 from .calls import public_call
 from .options import PYTHON_ONLY, Force, LabelDescriptions, MultiLabel, Option, OutputTable
@@ -54,8 +56,13 @@ def label(
     for batch in in_batches(records):
         results.survey(batch)
 
+    classes = records.sources[0].table.class_names.get(column)
+
+    def has_label(record: Record) -> bool:
+        return spelling(record.row.fields.get(column)) not in ("", "[]", "-1" if classes else "")
+
     def blank() -> Iterator[Record]:
-        return (record for record in records if record.text and not spelling(record.row.fields.get(column)))
+        return (record for record in records if record.text and not has_label(record))
 
     with open_store(results.output, asked, resume=resume) as store:
         answers = Answers(asked, store)
@@ -73,30 +80,38 @@ def label(
             if tokens := getattr(asked, "tokens", None):
                 log.info(f"Tokens used: {tokens['prompt']:,} in prompts and {tokens['completion']:,} in answers")
         answers.list_unusable(wanted(), "Left blank")
-        spellings = {label_key(name): name for name in descriptions}
-        strange = list[Any]()
+        # A column of class codes gets codes.
+        cells: dict[str, object] = {label_key(name): name for name in descriptions}
+        if classes:
+            cells = {label_key(name): code for code, name in enumerate(classes)}
+        strange = []
 
-        def cell(record: Record) -> Any:
-            if spelling(own := record.row.fields.get(column)):
+        def cell(record: Record) -> object:
+            own = record.row.fields.get(column)
+            if has_label(record):
                 return own
-            if not record.text or chosen is not None and record.text not in chosen:
-                return None
-            if isinstance(cats := answers.cats(record), str):
-                return None
-            is_one = answers.names_one
-            names = [max(cats, key=cats.__getitem__)] if is_one else [name for name in cats if cats[name] >= 0.5]
-            if spellings and any(label_key(name) not in spellings for name in names):
+            unanswered = own if classes else None
+            is_asked = record.text and (chosen is None or record.text in chosen)
+            cats = answers.cats(record) if is_asked else ""
+            if isinstance(cats, str):
+                return unanswered
+            names = [name for name in cats if cats[name] >= asked.threshold]
+            if answers.names_one:
+                names = [max(cats, key=cats.__getitem__)]
+            if cells and any(label_key(name) not in cells for name in names):
                 strange.append(record.row.place)
-                return None
-            names = [spellings.get(label_key(name), name) for name in names]
-            return names[0] if is_one else names
+                return unanswered
+            values = [cells.get(label_key(name), name) for name in names]
+            return values[0] if answers.names_one else values
 
-        results.sample[column] = "" if answers.names_one else [""]
+        typical = 0 if classes else ""
+        results.sample[column] = typical if answers.names_one else [typical]
         delivered = results.deliver(
             [Result(one, {column: cell(one)}) for one in batch] for batch in in_batches(records)
         )
     if strange:
-        warn(f"Left blank, because the teacher's answer is not in `label_descriptions=`: {list_places(strange)}")
+        known = f"the classes of {column!r}" if classes else "`label_descriptions=`"
+        warn(f"Left blank, because the teacher's answer is not in {known}: {list_places(strange)}")
     return delivered
 
 
@@ -106,7 +121,10 @@ def _choose_teacher(
     if (teacher is None) == (llm is None):
         raise HanError("Give either `llm=` with `base_url=`, or in Python a teacher.")
     if llm is None:
-        return make_teacher(teacher, None, Workers(), list(descriptions))
+        asked = make_teacher(teacher, None, Workers(), list(descriptions))
+        if isinstance(asked, PipelineTeacher) and classifiers(asked.scorer.nlp):
+            return DecidingTeacher(Scorer(asked.scorer.nlp))
+        return asked
     if not base_url:
         raise HanError(
             "Give `base_url=`, the server's address. There is no default, so that texts go only where you say."

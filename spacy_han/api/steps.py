@@ -1,16 +1,25 @@
 """The work of the commands that stand before and after plain `spacy train`. Only the commands are public."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from ..errors import log
+from spacy.tokens import Doc
+from spacy.training import Example
+
+from ..decisions.confidence import NEVER
+from ..decisions.held_out import HeldOut
+from ..decisions.mixing import Fit
+from ..errors import HanError, log
 from ..io.data import read_unlabelled
 from ..io.docbins import holds_docbins
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..labels.rules import make_rules
 from ..model.embeddings import characters, words
+from ..pipeline.components import classifiers
+from ..report.metrics import main_figures
 from ..scoring.scorer import Scorer
 from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
@@ -20,7 +29,14 @@ from ..training.corpus_checks import check_labels, check_script, describe_split
 from ..training.packaging import build_wheel
 from ..training.recipes import blank_pipeline, load_config, reads_own_tokens, reads_vectors
 from ..training.split import shares_of, split_corpus
-from ..training.validation import calibrate_saved, set_rules
+from ..training.validation import (
+    calibrate_on_rows,
+    describe_abstention,
+    explain_shortfall,
+    measure_held_out,
+    save_calibration,
+    set_rules,
+)
 from ..training.vectors import docs_of, sample_docbins, save_vectors, train_vectors
 from .calls import public_call
 from .options import (
@@ -115,6 +131,7 @@ def recalibrate(
     metric: Metric = None,
     level_separator: LevelSeparator = None,
     out_of_scope: OutOfScope = None,
+    force: Annotated[bool, Option("Save it even if it cannot reach the precision, and so decides nothing.")] = False,
     component: ComponentName = None,
     gpu_id: GpuId = -1,
     options: ReadOptions,
@@ -123,8 +140,33 @@ def recalibrate(
     set_rules(scorer.component, make_rules(metric, level_separator, out_of_scope))
     records = scorer.read(data, options, labelled=True, part="dev")
     records.finish_pass(sum(1 for _ in records))
-    fit = calibrate_saved(scorer, model, records, precision)
+    fit, held_out = calibrate_on_rows(scorer, records, precision)
+    abstention = scorer.classifier.calibration.abstention
+    if abstention and abstention.threshold >= NEVER and not force:
+        problem, cure = explain_shortfall(abstention)
+        raise HanError(f"{problem}, so {model} is unchanged. {cure} `force=True` saves a model that decides nothing.")
+    # A pipeline's meta has room for only its first classifier's figures.
+    is_first = classifiers(scorer.nlp)[0] == scorer.component
+    save_calibration(scorer.component, model, _performance(scorer, held_out, fit) if is_first else None)
+    describe_abstention(scorer.classifier)
     log.info(f"Calibrated {model}: {fit}")
+
+
+def _performance(scorer: Scorer, held_out: HeldOut, fit: Fit) -> dict[str, Any]:
+    """With new values for any that `spacy train` left, too."""
+    earlier = scorer.nlp.meta.get("performance", {})
+    performance = earlier | main_figures(measure_held_out(scorer.component, held_out) | {"method": "dev"})
+    if "cats_score" not in earlier:
+        return performance
+    prediction, targets, _ = held_out.rows(scorer.space.are_exact(held_out.targets))
+    scores = scorer.classifier.calibration.decide(scorer.space, prediction).scores
+    examples = []
+    for own_scores, truths in zip(scores.tolist(), scorer.space.to_hard_labels(targets).clip(0).tolist()):
+        example = Example(Doc(scorer.nlp.vocab), Doc(scorer.nlp.vocab))
+        example.predicted.cats = dict(zip(scorer.labels, own_scores))
+        example.reference.cats = {label: truth for label, truth in zip(scorer.labels, truths) if not math.isnan(truth)}
+        examples.append(example)
+    return performance | scorer.component.pipe.score(examples) | {"cats_likelihood": math.exp(-fit.loss)}
 
 
 @public_call(labels=False)

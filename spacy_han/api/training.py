@@ -1,7 +1,6 @@
 """`train`."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import srsly
@@ -15,7 +14,7 @@ from ..io.label_files import read_descriptions
 from ..io.options import ReadOptions
 from ..labels.rules import Rules, make_rules
 from ..labels.spelling import label_key, list_labels
-from ..report.metrics import write_metrics
+from ..report.metrics import main_figures, write_metrics
 from ..report.terminal import format_guesses, format_metrics
 from ..scoring.measuring import measure
 from ..scoring.scorer import Scorer
@@ -124,21 +123,23 @@ def train(
                 source="names" if data is None else "labels",
                 dev=dev,
                 precision=precision,
-                descriptions=describe_labels(recipe, label_descriptions, options),
+                promised=recipe.component.classifier.calibration.precision if recipe.base else None,
+                descriptions=read_label_descriptions(recipe, label_descriptions, options),
                 vectors=None if vectors is None else read_vectors(vectors),
             )
             options = replace(options, multi_label=multi_label or not recipe.settings.exclusive_classes)
-            prepare = _prepare_from_names if data is None else partial(_prepare_from_labels, data)
-            prepare(run, request, rules, unlabelled, options)
+            if data is None:
+                _prepare_from_names(run, request, rules, unlabelled, options)
+            else:
+                _prepare_from_labels(data, run, request, rules, unlabelled, options)
         plan, model, _ = train_run(run)
-        if run.ranks.writes:
-            run.folder.record_performance(model.nlp, _report(model, plan, run.folder))
-    if resume and precision not in (None, getattr(model.classifier.calibration.abstention, "precision", None)):
+        nlp = run.folder.finish(model.nlp, _report(model, plan, run.folder)) if run.ranks.writes else model.nlp
+    if resume and precision not in (None, model.classifier.calibration.precision):
         warn("A resumed run keeps the precision that it began with, if any. To set another, use `calibrate`.")
-    return model.nlp
+    return nlp
 
 
-def describe_labels(recipe: Recipe, given: object, options: ReadOptions) -> dict[str, str]:
+def read_label_descriptions(recipe: Recipe, given: object, options: ReadOptions) -> dict[str, str]:
     if given is None:
         return {}
     if not recipe.has_encoder:
@@ -158,7 +159,7 @@ def _prepare_from_labels(
         rules = base.space.rules
         labels = base.labels
         schema = base.schema
-    parts = {"dev": request.dev, "test": 0}
+    parts = {"dev": request.dev, "test": 0}  # The data's own test part is not read.
     with read_corpus(
         data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
     ) as corpus:
@@ -222,16 +223,16 @@ def _report(model: Scorer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
         log.info(f"\n{format_guesses(guesses)}")
         return {}
     if not plan.validation:
-        log.info("\nEvery row went into training, so measure the model on other data.")
+        log.info("\nNo row was held out, so measure the model on other data.")
         describe_abstention(model.classifier)
         return {}
     if plan.validation == "dev":
         held_out = [path for part, path in folder.parts.items() if part != "train" and path.exists()]
-        metrics = measure(model, Data(held_out, ReadOptions(), labelled=True)).metrics
+        metrics = measure(model, Data(held_out, ReadOptions(), model.schema, labelled=True)).metrics
         write_metrics(folder.outputs, folder.metrics, metrics | {"method": "dev"})
     with naming_damage(folder.path, "Train again with `force=True`."):
         metrics = migrations.upgrade_metrics(srsly.read_json(folder.metrics))
     rest = "" if folder.temporary else f" Every figure is in {folder.metrics}."
     log.info(f"\n{_HEADINGS[plan.validation]}{rest}\n{format_metrics(metrics, brief=True)}")
     describe_abstention(model.classifier)
-    return {name: metrics[name] for name in ("accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method")}
+    return main_figures(metrics)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import HanError
-from ..labels.rules import Rules
-from ..labels.space import LabelSpace
+from ..labels.rules import NO_RULES, Rules
+from ..labels.space import LACKING, LabelSpace
 from ..labels.spelling import list_labels
 from .confidence import NEVER, Abstention, choose_threshold, confidences, fit_familiarity, lower_bound
 from .held_out import HeldOut, Prediction
@@ -81,6 +81,11 @@ class Calibration:
     """The branch that costs least to run."""
     shortcut: Shortcut | None = None
 
+    @property
+    def precision(self) -> float | None:
+        """The one that it promises."""
+        return self.abstention.precision if self.abstention else None
+
     def mixed(self, logits: np.ndarray) -> np.ndarray:
         return (logits * self.mix[:, None]).sum(1) + self.offsets
 
@@ -111,7 +116,7 @@ class Calibration:
 
     def fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
         """The best mix and offsets, a threshold if there is a precision to keep, and the shortcut."""
-        prediction, targets, _ = held_out.rows(space.are_exact(held_out.targets))
+        prediction, targets, _ = held_out.rows(space.are_exact(held_out.targets) & (held_out.targets[:, 0] != LACKING))
         if (fit := fit_mix(prediction.logits, targets, self.prior, space.exclusive, self.rules.metric)) is None:
             raise HanError(
                 f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."
@@ -154,4 +159,8 @@ class Calibration:
         return replace(self, abstention=abstention, rules=rules.over(self.rules))
 
     def with_more_labels(self, count: int) -> "Calibration":
-        return replace(self, offsets=np.pad(self.offsets, (0, count)), shortcut=None)
+        return replace(self.outdated(), offsets=np.pad(self.offsets, (0, count)))
+
+    def outdated(self) -> "Calibration":
+        """For a model that has changed since. A promise stays, so it abstains until the next fit."""
+        return replace(self.asking(self.precision, NO_RULES), shortcut=None)

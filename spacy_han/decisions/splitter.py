@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_LARGE_GROUP = 10
+
 
 class Splitter:
     """Rows with one key are a group, which is never parted. Each part gets its share of each label.
@@ -34,17 +36,23 @@ class Splitter:
         return cls([lowest[group] for group in groups.tolist()], labels)
 
     def hold_out(self, shares: Mapping[str, float], seed: int | None) -> list[str]:
-        """Each row's part: a key of `shares`, or "train". With no seed, new rows leave the others in their parts."""
+        """Each row's part: a key of `shares`, or "train".
+
+        With no seed, the groups with the lowest keys are held out, so more rows change the parts of few others.
+        """
         parts = ["train"] * self.size
         rng = random.Random(seed)
         owed = dict.fromkeys(shares, 0.0)  # Carried from label to label, so that rounding does not add up.
         for groups in map(list, self._strata):
             if seed is not None:
                 rng.shuffle(groups)
+            # A large group seldom fits what is owed, so it is taken from half of its size, and the debt is carried on.
+            largest = max((len(group) for group in groups if len(group) > _LARGE_GROUP), default=1)
             for name, share in shares.items():
-                owed[name] = min(owed[name], 1) + share * sum(map(len, groups))
+                owed[name] = min(owed[name], largest) + share * sum(map(len, groups))
             for group in groups[1:]:  # Every label keeps an example to train on.
-                if part := next((name for name in shares if owed[name] >= len(group) - 0.5), None):
+                needed = len(group) / 2 if len(group) > _LARGE_GROUP else len(group) - 0.5
+                if part := next((name for name in shares if owed[name] >= needed), None):
                     owed[part] -= len(group)
                     for row in group:
                         parts[row] = part

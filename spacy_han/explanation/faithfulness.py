@@ -11,6 +11,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from .._util.progress import progress_bar
+from ..pipeline.components import later_classifiers
 from .explanations import Explanation
 
 SHARES = (0.01, 0.05, 0.1, 0.2)
@@ -30,8 +31,9 @@ def measure_ranking(
         doc, label = explanation.doc, explanation.label
         ranks = np.argsort(np.argsort(-ranking, kind="stable"))
         tops = [ranks < max(1, round(share * len(doc))) for share in SHARES]
+        rivals = later_classifiers(nlp, explanation._component.name)
         altered = [keep_tokens(doc, ~top) for top in tops] + [keep_tokens(doc, top) for top in tops]
-        falls.append([explanation.cats[label] - result.cats[label] for result in nlp.pipe(altered)])
+        falls.append([explanation.cats[label] - result.cats[label] for result in nlp.pipe(altered, disable=rivals)])
     deleted, kept = np.mean(falls, axis=0).reshape(2, -1).mean(1).tolist()
     return {"comprehensiveness": deleted, "sufficiency": kept}
 

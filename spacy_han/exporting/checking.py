@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from spacy.language import Language
 
 from ..decisions.calibration import Decisions
 from ..pipeline.components import Component
-from ..text.own_tokens import OwnTokens
 
 _AWKWARD = [
     "",
     " \n",
     "It's 6.5 (twice!) <br />Next.\n\nÉté 😀",
     "这家酒店的房間很好。价格 100 元！",
+    "ｆｕｌｌ soft\xadly\u200b 한국어 ½…",
+    "\u200b",
     "हिन्दी ภาษาไทย " * 80,
 ]
 
@@ -37,10 +37,10 @@ def run_session(session: Any, texts: Sequence[str]) -> dict[str, np.ndarray]:
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs)))
 
 
-def sample_texts(nlp: Language) -> list[str]:
+def sample_texts(component: Component) -> list[str]:
     """Awkward ones, and some made of words that the pipeline knows."""
     rng = random.Random(0)
-    words = [word for word in nlp.vocab.strings if word.isalpha()] or ["a"]
+    words = component.classifier.known_words(component.pipe.vocab) or ["a"]
     return _AWKWARD + [" ".join(rng.choices([*rng.choices(words, k=9), "."], k=rng.randint(1, 60))) for _ in range(60)]
 
 
@@ -52,7 +52,7 @@ def largest_difference(component: Component, session: Any, texts: Sequence[str])
     expected = Decisions.none(len(texts), len(component.labels))
     attention = np.zeros(0)
     if filled:
-        outputs = classifier.predict(classifier.read_tokens(OwnTokens.of_texts([texts[i] for i in filled])))
+        outputs = classifier.predict(classifier.read_texts([texts[i] for i in filled]))
         assert outputs.attention is not None
         expected.put(filled, classifier.calibration.decide(component.space, outputs.prediction))
         attention = outputs.attention.by_token()

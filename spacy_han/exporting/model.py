@@ -54,7 +54,7 @@ def build_model(component: Component, small: bool) -> ModelProto:
     graph = Graph()
     labels = len(component.labels)
     utf8, lengths = Value(graph, "utf8", np.uint8), Value(graph, "lengths", np.int64)
-    text = TextGraph(utf8, lengths)
+    text = TextGraph(utf8, lengths, component.shim.settings.fold_unicode is not False, component.classifier.script)
     parts: list[tuple[Value, Value | None]] = []
     for branch in component.classifier.branches:
         if isinstance(branch, NetworkBranch):

@@ -11,7 +11,6 @@ from ..model.embeddings.words import Words
 from ..nn.bilstm import BiLSTMAttention
 from ..nn.han import HAN
 from ..nn.recurrent import BiRNN
-from ..text.characters import syllable_keys
 from .graph import Runs, Value
 from .tables import KeyedTables
 from .text import TextGraph
@@ -24,12 +23,11 @@ def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
 
 
-def simplified(text: TextGraph, tones: bool) -> tuple[Value, Value, np.ndarray]:
+def simplified(text: TextGraph, pinyin: bool, tones: bool = False) -> tuple[Value, Value, np.ndarray]:
     """Each character's plain code point and the number of its syllable, and the syllables' keys by number."""
-    from ..text.pinyin import readings, simplified_codes
-
-    plain = simplified_codes()
-    syllables = readings(tones).usual[plain]
+    plain = text.script.plain
+    keys, usual = text.script.readings(tones) if pinyin else (np.zeros(1, np.uint64), np.zeros(len(plain), np.int16))
+    syllables = usual[plain]
     listed = np.flatnonzero(
         (syllables > 0) | (plain != np.arange(len(plain))) & (plain != 0xFFFD) | (np.arange(len(plain)) == 0)
     )
@@ -37,7 +35,7 @@ def simplified(text: TextGraph, tones: bool) -> tuple[Value, Value, np.ndarray]:
     slots = tables.find(text.codes)
     shifts = tables.take(np.append(0, plain[listed] - listed).astype(np.int32), slots).to(np.int64)
     numbers = tables.take(np.append(0, syllables[listed]).astype(np.int16), slots).to(np.int64)
-    return text.codes + shifts, numbers, syllable_keys(tones)
+    return text.codes + shifts, numbers, keys
 
 
 def network_logits(branch: NetworkBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
@@ -50,7 +48,7 @@ def network_logits(branch: NetworkBranch, text: TextGraph, small: bool) -> tuple
         vectors = tables.take(array(embedding.module.words.weight), tables.find(text.keys))
     else:
         assert isinstance(embedding, Characters)
-        codes, numbers, keys = simplified(text, embedding.settings.tones)
+        codes, numbers, keys = simplified(text, embedding.settings.pinyin, embedding.settings.tones)
         tables = KeyedTables(graph, embedding.characters.keys, small)
         vectors = tables.take(array(embedding.module.characters.weight), tables.find(codes))
         if embedding.settings.pinyin:

@@ -23,7 +23,10 @@ def ngram_logits(branch: NGramBranch, text: TextGraph, small: bool) -> tuple[Val
             keys, documents = _subword_keys(text)
         else:
             documents = text.documents if unit == "word" else text.characters
-            keys = [key + min(n, 3) for n, key in enumerate(_hashes(_units(text, unit), documents, size), 1)]
+            keys = [
+                key + min(n, 3)
+                for n, key in enumerate(_hashes(_units(text, unit, branch.settings.pinyin), documents, size), 1)
+            ]
         slots = tables.find(graph.Max(graph.Concat(*(key.column for key in keys), axis=1), 0))  # [units, sizes]
         known = slots < tables.unknown
         if not familiarity:
@@ -45,10 +48,10 @@ def ngram_logits(branch: NGramBranch, text: TextGraph, small: bool) -> tuple[Val
     return margins * LOGITS_PER_MARGIN, familiarity[0]
 
 
-def _units(text: TextGraph, unit: str) -> Value:
+def _units(text: TextGraph, unit: str, pinyin: bool) -> Value:
     if unit == "word":
         return text.keys & HASH_MASK
-    codes, numbers, keys = simplified(text, tones=False)
+    codes, numbers, keys = simplified(text, pinyin)
     if unit == "char":
         return codes
     syllables = text.graph.constant(keys & np.uint64(HASH_MASK), np.int64)[numbers]

@@ -7,6 +7,7 @@ from ..text.character_kinds import (
     BREAKS,
     CLOSER,
     FACTORS,
+    FOLDED_BELOW,
     JOINS,
     KIND_COUNT,
     KINDS,
@@ -19,24 +20,34 @@ from ..text.character_kinds import (
     SMALL,
     STOP,
     TO_LOWER,
+    folding,
 )
+from ..text.script import Script
 from .graph import Runs, Value
 
 # By a character's number of bytes: the bits that each byte gives, and their weight in the code point.
 _MASKS = np.array([[0] * 4, [0xFF, 0, 0, 0], [0x1F, 0x3F, 0, 0], [0x0F, 0x3F, 0x3F, 0], [0x07, 0x3F, 0x3F, 0x3F]])
 _WEIGHTS = np.array([[64 ** (size - 1 - i) if i < size else 0 for i in range(4)] for size in range(5)])
+_BLOCK = 128
 
 
 class TextGraph:
     """One more text, of one token, follows those given. So no array is ever empty, which some operators refuse."""
 
-    def __init__(self, utf8: Value, lengths: Value) -> None:
+    def __init__(self, utf8: Value, lengths: Value, folds: bool, script: Script) -> None:
+        self.script = script
         graph = self.graph = utf8.graph
         # Lengths that are negative or do not add up make this fail, before anything is allocated by them.
         fits = graph.Min(graph.Max(lengths, 0), utf8.size).equals(lengths).to(np.int64)
         expected = graph.Where(fits.pad(0, 1, 1).reduce("Min") > 0, lengths.pad(0, 1).reduce("Sum"), utf8.size + 1)
         data = utf8.reshape(expected).pad(0, 1, ord("a")).to(np.int64)
         codes, offsets, characters = _decode(data, Runs(graph.Min(lengths, data.size).pad(0, 1, 1)))
+        first_bytes = offsets.starts
+        last_bytes = offsets.ends
+        if folds:
+            codes, origins, characters = _fold(codes, characters)
+            first_bytes = first_bytes[origins]
+            last_bytes = last_bytes[origins]
 
         index = graph.Min(codes, BEYOND)
         lower = codes + graph.constant(TO_LOWER)[index].to(np.int64)
@@ -56,7 +67,7 @@ class TextGraph:
         """Tokens, cut into texts."""
         starts = visible[self.tokens.starts]
         ends = visible[self.tokens.ends - 1] + 1
-        self.spans = graph.Concat(offsets.starts[starts].column, offsets.ends[ends - 1].column, axis=1)
+        self.spans = graph.Concat(first_bytes[starts].column, last_bytes[ends - 1].column, axis=1)
         self._kinds = kinds
         self._starts = starts
         self._ends = ends
@@ -98,6 +109,23 @@ def _decode(data: Value, texts: Runs) -> tuple[Value, Runs, Runs]:
     windows = data.pad(0, 3)[characters.starts[wide].column + np.arange(4)]
     codes = ((windows & graph.constant(_MASKS)[sizes]) * graph.constant(_WEIGHTS)[sizes]).reduce("Sum", 1)
     return data[characters.starts].scatter(wide, codes, "none"), characters, Runs(texts.sum(leads))
+
+
+def _fold(codes: Value, texts: Runs) -> tuple[Value, Value, Runs]:
+    """The folded code points, the character that each came from, and the folded ones cut into texts."""
+    graph = codes.graph
+    forms = folding()
+    entries = np.pad(forms.starts * 32 + forms.lengths, (0, _BLOCK - 1))
+    # Most blocks of code points are alike, so each different one is stored once.
+    blocks, block_of = np.unique(entries.reshape(-1, _BLOCK), axis=0, return_inverse=True)
+    index = graph.Min(codes, FOLDED_BELOW)
+    places = graph.constant(block_of.ravel() * _BLOCK, np.int64)[index // _BLOCK] + index % _BLOCK
+    entry = graph.constant(blocks.ravel())[places].to(np.int64)
+    would_vanish = texts.sum(entry % 32).equals(0) & (texts.lengths > 0)
+    folded = Runs((entry % 32).scatter(texts.starts, would_vanish.to(np.int64), "add"))
+    starts = (entry // 32)[folded.owners]
+    form = graph.constant(forms.codes, np.int32)[starts + folded.places].to(np.int64)
+    return graph.Where(starts > 0, form, codes[folded.owners]), folded.owners, Runs(texts.sum(folded.lengths))
 
 
 def _with_line_breaks(kinds: Value, lower: Value, texts: Runs) -> Value:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from .options import ReadOptions
 from .schema import label_names, plain, text_names
 from .tables import Table
 from .text_files import read_lines, suffix
+
+_CODE = re.compile(r"(label|class|category|cat|topic)( [a-z]|\W*\d[\W\d]*)", re.IGNORECASE)
 
 
 def read_descriptions(data: Any, encoding: str | None = None) -> dict[str, str]:
@@ -54,14 +56,16 @@ def _tables(data: Any, options: ReadOptions) -> list[tuple[str, Table]]:
     return [(name, read())]
 
 
-def describe_label(label: str, descriptions: Mapping[str, str]) -> str:
-    """Its description, or else its name as words. Empty for a mere code, such as 0, B or LABEL_1."""
-    for name, description in descriptions.items():
-        if description and label_key(name) == label_key(label):
-            return description
-    words = " ".join(re.sub(r"[_\-./:#]|(?<=[a-z])(?=[A-Z])", " ", label).split())
-    is_code = re.fullmatch(r"((label|class|category|cat|topic) ?)?[a-z]?[\W\d]*", words, re.IGNORECASE)
-    return "" if is_code else words
+def describe_labels(labels: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:
+    """Each one's description, or else its name as words. Empty for a mere code, such as LABEL_1.
+
+    A number or a letter is a code only if all the names are. Beside "invoice", "1099" says something.
+    """
+    described = {label_key(name): description for name, description in descriptions.items()}
+    names = [" ".join(re.sub(r"[_\-./:]|(?<=[a-z])(?=[A-Z])", " ", label).split()) for label in labels]
+    are_codes = all(re.fullmatch(r"[A-Za-z]|[\W\d]*", name) for name in names)
+    names = ["" if are_codes or _CODE.fullmatch(name) else name for name in names]
+    return [described.get(label_key(label)) or name for label, name in zip(labels, names)]
 
 
 def read_label_names(given: Any, encoding: str | None) -> dict[str, str]:

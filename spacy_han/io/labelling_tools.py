@@ -278,7 +278,8 @@ def _read_own_output(table: Table, options: ReadOptions, labelled: bool) -> Tabl
             fields = {name: _as_written(cell) for name, cell in row.fields.items()} if table.has_header else row.fields
             yield row._replace(fields=fields | _whole_distribution(fields))
 
-    return table._replace(rows=rows()) if labelled else table
+    scores = "cats" if {"predicted", "cats"} <= set(table.columns) else None
+    return table._replace(rows=rows(), scores=scores) if labelled else table
 
 
 def _as_written(cell: Any) -> Any:

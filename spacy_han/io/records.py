@@ -1,7 +1,8 @@
 """A table as a stream of texts and their labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ..labels.cells import LabelReader, vote
 from ..labels.spelling import ErrorCell, Labels, spelling
 from .labelling_tools import read_export
 from .options import ReadOptions
-from .schema import Schema, settle_schema
+from .schema import NoLabelColumn, Schema, settle_schema
 from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
 from .text_files import NOT_TEXT
 
@@ -77,7 +78,19 @@ class Source:
         self.part = part
         self._read = read
         self.table, sample = self._open()
+        self.known = known
+        self._sample = sample
         self.schema = settle_schema(name, self.table, sample, options, known, labelled=labelled)
+        if (
+            labelled
+            and part in ("dev", "test")
+            and self.table.scores in self.schema.labels
+            and not options.label_column
+        ):
+            raise NoLabelColumn(
+                f"The only labels in {name} are a model's own scores, in 'cats'. They cannot measure or calibrate it. "
+                "Add a column of true labels, and name it with `label_column=`."
+            )
         self.labels = self._label_reader(sample)
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
@@ -121,7 +134,7 @@ class Source:
             if not in_part(row.part, self.part):
                 continue
             try:
-                text = self._text(row)
+                text = _text(row, self.schema.text)
                 reason = self._reason_to_skip(row, text) if self.labelled else None
                 labels = self.labels(self._label_cell(row)) if self.labelled and reason is None else ({}, False)
             except ValueError as error:
@@ -149,25 +162,31 @@ class Source:
             else:
                 self.skipped["the answers are tied"].append(first.row.place)
 
-    def _text(self, row: Row) -> str:
-        texts = []
-        for name in self.schema.text:
-            if type(cell := row.fields.get(name)) is not str:
-                if isinstance(cell, list | tuple | dict | bytes):
-                    raise ValueError("the text is a list, an object or raw bytes. Give one string")
-                cell = cell if isinstance(cell, str) and not isinstance(cell, ErrorCell) else spelling(cell)
-            if cell and not cell.isspace():
-                texts.append(cell)
-        text = "\n\n".join(texts)  # A blank line between columns makes a title its own sentence.
-        if len(text) > MAX_CHARACTERS:
-            raise ValueError(too_long(text, MAX_CHARACTERS))
-        if not text.isascii() and NOT_TEXT.search(text):
-            raise ValueError("the text holds half of an escaped character, such as \\ud83d. Remove it")
-        return text
+    def reader_for(self, known: Schema | None) -> Callable[[Row], str]:
+        """Gives a row's text as a model with that schema reads it."""
+        schema = settle_schema(self.name, self.table, self._sample, self.options, known, labelled=False)
+        return partial(_text, columns=schema.text)
 
     def notes(self) -> list[str]:
         """One line for each kind of row that the last pass left out."""
         return [f"Skipped in {self.name}, {kind}: {list_places(places)}" for kind, places in self.skipped.items()]
+
+
+def _text(row: Row, columns: Sequence[str]) -> str:
+    texts = []
+    for name in columns:
+        if type(cell := row.fields.get(name)) is not str:
+            if isinstance(cell, list | tuple | dict | bytes):
+                raise ValueError("the text is a list, an object or raw bytes. Give one string")
+            cell = cell if isinstance(cell, str) and not isinstance(cell, ErrorCell) else spelling(cell)
+        if cell and not cell.isspace():
+            texts.append(cell)
+    text = "\n\n".join(texts)  # A blank line between columns makes a title its own sentence.
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(too_long(text, MAX_CHARACTERS))
+    if not text.isascii() and NOT_TEXT.search(text):
+        raise ValueError("the text holds half of an escaped character, such as \\ud83d. Remove it")
+    return text
 
 
 def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -21,7 +21,7 @@ TEXT_NAMES = (
     "title subject headline summary 标题",
 )
 LABEL_NAMES = (
-    "cats accept",
+    "cats inputcats accept",
     "label labels 标签",
     "category categories class classes target sentiment topic topics tag tags intent polarity "
     "类别 分类 类型 情感 主题 意图",
@@ -168,13 +168,13 @@ class _Columns:
         return text
 
     def choose_labels(self, given: Sequence[str], known: Sequence[str], text: Sequence[str]) -> list[str]:
-        others = [name for name in self.names if name not in text]
+        others = [name for name in self.names if name not in (*text, self.table.scores)]
         usual = [self.table.label] if self.table.label else _usual_labels(others)
-        present = self._present(known, by_position=not usual)
+        present = [name for name in self._present(known, by_position=not usual) if name != "cats"]
         if named := self._given("label", given) or (present if len(present) == len(known) else []):
             return list(dict.fromkeys(twin for name in named for twin in _twins(self.names, name)))
         flags = [name for name in others if _holds_flags(self.cells[name])]
-        labels = usual or (flags if len(flags) > 1 else [])
+        labels = usual or (flags if len(flags) > 1 else []) or list(filter(None, [self.table.scores]))
         if not labels or len({plain(name).rstrip("0123456789") for name in usual}) > 1:
             raise self._unclear("label", usual)
         rivals = self.table.rivals if self.table.label else _rival_labels(others, labels, flags)
@@ -237,9 +237,9 @@ def is_found_unasked(label_column: str) -> bool:
 
 
 def _usual_labels(names: list[str]) -> list[str]:
-    """`cats` without `predicted` is what is left of a model's output, once a person has put labels beside it."""
+    """`cats` beside other labels is what is left of a model's output, once a person has corrected it."""
     found = _tier(names, LABEL_NAMES)
-    if found == ["cats"] and "predicted" not in names:
+    if found == ["cats"]:
         return _tier(names, LABEL_NAMES[1:]) or found
     numbered = [name for name in names if _tier([plain(name).rstrip("0123456789")], LABEL_NAMES[1:3])]
     return found or (numbered if len(numbered) > 1 else [])

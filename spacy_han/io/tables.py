@@ -52,6 +52,8 @@ class Table(NamedTuple):
     """Other columns than `label` that could hold the labels."""
     level_separator: str | None = None
     """Where the format says that the labels form a tree."""
+    scores: str | None = None
+    """The column with a model's own scores, which are labels only if there are no others."""
     sheet: str | None = None
     """Of a workbook that has several."""
     advice: str = ""

@@ -24,6 +24,7 @@ _ITEM = re.compile(
     rf"\s*(?:u?(?P<quoted>{_QUOTED})|(?P<number>{_SCALAR})(?=(?:\s+{_SCALAR})*$)|(?P<bare>[^,;，、'\"\s][^,;，、]*))"
     r"\s*[,;，、]?"
 )
+_ERROR_CELL = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)|Err:\d+", re.IGNORECASE)
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
 
 
@@ -80,6 +81,8 @@ class LabelReader:
 
     def _name(self, value: object, code: bool = True) -> str:
         name = spelling(value)
+        if _ERROR_CELL.fullmatch(name):
+            return ""
         if not name.isascii() and re.search("[\ud800-\udfff]", name):
             raise ValueError("a label holds half of an escaped character, such as \\ud83d. Remove it")
         if name in self.names:

@@ -1,7 +1,7 @@
 """What a model's labels are, and so what its logits and its truths mean."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, repeat
@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .rules import Rules
-from .spelling import as_numbers
+from .spelling import Labels, as_numbers, true_labels
 
 Decision = str | list[str] | None
 OUT_OF_SCOPE = -1.0
 """Every target of a row that belongs to no label. No decision equals it."""
+LACKING = -2.0
+"""Every target of a row with a true label that the model lacks. No decision equals it either."""
 
 
 class Level(NamedTuple):
@@ -97,6 +99,13 @@ class LabelSpace:
 
         return np.array(list(map(row, cats)), dtype=np.float32).reshape(-1, len(self))
 
+    def targets_to_judge(self, cats: Sequence[Labels]) -> np.ndarray:
+        """`targets`, for rows that may have other labels than the model's."""
+        targets = self.targets(cats)
+        is_lacking = [not all(map(self.leaves_of, true_labels(own))) for own in cats]
+        targets[np.array(is_lacking, bool) & ~self.are_out_of_scope(targets)] = LACKING
+        return targets
+
     def are_out_of_scope(self, targets: np.ndarray) -> np.ndarray:
         return targets[:, 0] == OUT_OF_SCOPE
 
@@ -112,7 +121,7 @@ class LabelSpace:
         """Soft targets as 0 and 1. All of a parent's leaves get 1."""
         best = self._one_hot(targets.argmax(1)) if self.exclusive else targets >= 0.5
         hard = (best | self.are_parents(targets)[:, None]) & (targets > 0)
-        return np.where(np.isnan(targets) | (targets == OUT_OF_SCOPE), targets, hard)
+        return np.where(np.isnan(targets) | (targets < 0), targets, hard)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         """True for the labels that the scores speak for. The median has the least absolute error."""
@@ -138,7 +147,7 @@ class LabelSpace:
     def are_right(self, chosen: np.ndarray, truths: np.ndarray) -> np.ndarray:
         """[documents] Whether every label that is known is chosen rightly. A parent is right if it holds the truth."""
         if self.parents:
-            return (chosen >= truths).all(1) & ~self.are_out_of_scope(truths)
+            return (chosen >= truths).all(1) & (truths[:, 0] >= 0)
         return ((chosen == truths) | np.isnan(truths)).all(1)
 
     def to_decisions(self, chosen: np.ndarray, decided: Iterable[bool]) -> list[Decision]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from spacy.tokens import Doc
+from spacy.vocab import Vocab
 from thinc.api import Model
 from torch import Tensor, nn
 
@@ -20,14 +21,15 @@ from ..nn.mode import Mode
 from ..nn.precision import full_precision
 from ..nn.tensors import extend, to_device
 from ..text.feature_cache import Features, cached_features, get_cache
-from ..text.own_tokens import OwnTokens
+from ..text.own_tokens import OwnTokens, UnfoldedTokens
+from ..text.script import Script, tables_to_keep
 from ..text.sentences import sentence_lengths
 from ..text.tokens import Tokens
 from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Setup
 from .settings import Share, Validated
 from .vocabulary import Vocabulary
 
-_SWITCHES = "own_tokens", "skip_whitespace"
+_SWITCHES = "own_tokens", "skip_whitespace", "fold_unicode"
 
 
 class ClassifierSettings(Validated):
@@ -38,6 +40,7 @@ class ClassifierSettings(Validated):
     class_weights: Whether rare labels count for more in the loss.
     attention_key: Where attention is stored on the Doc. None stores none.
     own_tokens: Whether it splits the text itself, as exporting needs. None is yes, unless a saved model did not.
+    fold_unicode: Whether own tokens read every Unicode form of a text alike. None is as for `own_tokens`.
     """
 
     branches: tuple[BranchSettings, ...]
@@ -46,6 +49,7 @@ class ClassifierSettings(Validated):
     class_weights: bool = False
     attention_key: str | None = "attention"
     own_tokens: bool | None = None
+    fold_unicode: bool | None = None
 
     @property
     def needs_docs(self) -> bool:
@@ -54,7 +58,9 @@ class ClassifierSettings(Validated):
     @property
     def token_type(self) -> type[Tokens]:
         """A tok2vec layer's vectors and a Doc's own sentences belong to the Doc's tokens."""
-        return Tokens if self.own_tokens is False or self.needs_docs else OwnTokens
+        if self.own_tokens is False or self.needs_docs:
+            return Tokens
+        return UnfoldedTokens if self.fold_unicode is False else OwnTokens
 
     def switches(self) -> dict[str, bool]:
         """The settings that change how a text is read. A saved model keeps them, for a config that leaves them open."""
@@ -79,7 +85,11 @@ class ClassifierSettings(Validated):
         return next(filter(None, (part.word2vec_width() for part in self.parts())), None)
 
     def create(self, setup: Setup, labels: int) -> "Classifier":
-        vocabulary = Vocabulary(labels, {"schema": setup.corpus.schema if setup.corpus else None})
+        vocabulary = Vocabulary(labels, {"schema": None})
+        if setup.corpus:
+            vocabulary.states.update(schema=setup.corpus.schema, words=setup.corpus.common_words())
+        if tones := [own for part in self.parts() if (own := part.syllable_tones()) is not None]:
+            vocabulary.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
         return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
 
     def load(self, vocabulary: Vocabulary) -> "Classifier":
@@ -111,8 +121,11 @@ class Classifier(nn.Module):
         self.vocabulary = vocabulary
         self.branches = branches
         self.exclusive = settings.exclusive_classes
+        self.script = Script.of(vocabulary.arrays)
         self._cache_key = object()
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
+        self.will_be_calibrated = False
+        """Whether our own loop trains it. Any other update makes its threshold void."""
         self.open_vocabulary = False
         """Whether training adds the words that it meets, as it must to learn a label that was added later."""
         for branch in branches:
@@ -139,7 +152,15 @@ class Classifier(nn.Module):
 
     def read_tokens(self, tokens: Tokens, branches: Sequence[Branch] | None = None) -> Batch:
         """With no Docs, which rules out a thinc layer under the classifier."""
-        return Batch(tokens.documents, {branch: branch.read(tokens) for branch in branches or self.branches}, tokens)
+        tokens.script = self.script
+        with self.running(len(tokens)):
+            features = {branch: branch.read(tokens) for branch in branches or self.branches}
+        return Batch(tokens.documents, features, tokens)
+
+    def read_texts(self, texts: Sequence[str], branches: Sequence[Branch] | None = None) -> Batch:
+        """For a model with own tokens. No text may be empty."""
+        assert issubclass(self.settings.token_type, OwnTokens)
+        return self.read_tokens(self.settings.token_type.of_texts(texts), branches)
 
     def read_docs(
         self, docs: Sequence[Doc], layers: Sequence[Model], branches: Sequence[Branch] | None = None
@@ -163,6 +184,10 @@ class Classifier(nn.Module):
     def unsolved(self) -> list[Branch]:
         """The branches that learn by gradient steps."""
         return [branch for branch in self.branches if not branch.solved]
+
+    def known_words(self, vocab: Vocab) -> list[str]:
+        """Some that it has learned from. A model that was initialised without its corpus lists none of its own."""
+        return self.vocabulary.states.get("words") or sorted({word.lower() for word in vocab.strings if word.isalpha()})
 
     def tokens_of(self, batch: Batch) -> Tokens:
         if batch.tokens is None:
@@ -213,6 +238,8 @@ class Classifier(nn.Module):
         self.open_vocabulary = True
 
     def add_words(self, batches: Sequence[Tokens]) -> None:
+        for tokens in batches:
+            tokens.script = self.script
         grew = [branch.add_words(batches) for branch in self.branches]
         if any(grew):
             self._cache_key = object()  # Features in the Docs' caches hold the old rows.
@@ -220,8 +247,9 @@ class Classifier(nn.Module):
     def resume_on(self, setup: Setup) -> None:
         """Prepare a trained classifier, which already has any new labels, to learn from `setup`'s corpus."""
         assert setup.corpus is not None
-        self.vocabulary.states["schema"] = setup.corpus.schema
-        self.calibration = replace(self.calibration, shortcut=None)
+        words = sorted({*self.vocabulary.states.get("words", ()), *setup.corpus.common_words()})
+        self.vocabulary.states.update(schema=setup.corpus.schema, words=words)
+        self.calibration = self.calibration.outdated()
         self.add_words(setup.corpus.batches)
         self.open_vocabulary = False
         for branch in self.branches:

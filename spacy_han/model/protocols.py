@@ -7,7 +7,6 @@ its input vectors.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,13 +18,12 @@ from torch import Tensor, nn
 
 from .._util.ragged import Ragged, Segments
 from ..decisions.held_out import Prediction
-from ..decisions.splitter import Splitter
-from ..labels.space import LabelSpace
 from ..nn.losses import cross_entropy
 from ..nn.mode import Mode
 from ..nn.recurrent import Sequences
 from ..text.feature_cache import Features
 from ..text.tokens import Tokens
+from .corpus_stats import CorpusStats
 from .settings import Validated
 from .vocabulary import Vocabulary
 
@@ -46,29 +44,6 @@ class Batch:
     """The thinc layers under the classifier."""
     after_backward: list[Callable[[], None]] = field(default_factory=list)
     """These pass PyTorch's gradients on to those layers."""
-
-
-@dataclass
-class CorpusStats:
-    """A sample of the training documents, in random order."""
-
-    batches: Sequence[Tokens]
-    targets: np.ndarray
-    """[documents, labels] NaN where a label is unknown."""
-    space: LabelSpace
-    find_groups: Callable[[], np.ndarray]
-    small: bool = False
-    """Whether the branches that can be solved exactly should be, with a held-out score for each document."""
-    schema: dict[str, Any] | None = None
-
-    @cached_property
-    def groups(self) -> np.ndarray:
-        """[documents] The first document of each one's group. A group is left out whole."""
-        return self.find_groups()
-
-    def folds(self, count: int) -> list[np.ndarray]:
-        labels = np.nan_to_num(self.targets).argmax(1)
-        return Splitter(self.groups.tolist(), labels[:, None].tolist()).folds(count)
 
 
 class Setup(NamedTuple):
@@ -202,6 +177,10 @@ class PartSettings(Validated, ABC):
 
     def parts(self) -> list["PartSettings"]:
         return [self]
+
+    def syllable_tones(self) -> set[bool] | None:
+        """For each way in which it reads syllables, whether they have tones. None if it reads no characters at all."""
+        return None
 
     def word2vec_width(self) -> int | None:
         """The width of the word vectors that it starts from, or None if it reads none."""

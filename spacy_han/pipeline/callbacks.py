@@ -14,8 +14,9 @@ from spacy.vectors import Vectors
 
 from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ..errors import HanError
-from ..model.protocols import CorpusStats
+from ..model.corpus_stats import CorpusStats
 from .components import Component, classifiers, set_requirements, thinc_models
+from .privacy import note_needed_strings
 from .reader import AnyCorpus, DocBinCorpus, LabelledDoc, find_groups, holds_any, sample_docs, survey
 from .schedule import choose_batch_size, count_batches, fit_steps
 
@@ -38,7 +39,9 @@ def create_read_corpus_v1(
 
     def add_reader(nlp: Language) -> Language:
         set_requirements(nlp)
+        note_needed_strings(nlp)
         training = nlp.config["training"]
+        training["before_to_disk"] = training["before_to_disk"] or {"@callbacks": "spacy-han.ForgetCorpus.v1"}
         if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
             training["dropout"] = float(training["dropout"])
         if _READER not in nlp.component_names:
@@ -119,9 +122,9 @@ def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: 
         targets.append(component.space.targets(row.cats for row in rows))
         groups += [row.group for row in rows]
     schema = next(corpus.entries(nlp, None)).schema if isinstance(corpus, DocBinCorpus) else None
-    return CorpusStats(
-        batches, np.concatenate(targets), component.space, partial(find_groups, groups, lambda: batches), small, schema
-    )
+    is_made_up = np.array([group is None for group in groups]) & any(group is not None for group in groups)
+    grouping = partial(find_groups, groups, lambda: batches)
+    return CorpusStats(batches, np.concatenate(targets), component.space, grouping, is_made_up, small, schema)
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from spacy.language import Language
+from spacy.pipeline import TextCategorizer
 from thinc.api import Model
 
 from ..about import __version__
@@ -76,6 +77,23 @@ def find_classifier(nlp: Language, name: str | None = None) -> Component:
         raise HanError(f"The pipeline has no enabled spacy-han classifier. Its components are {nlp.pipe_names}.")
     names = ", ".join(component.name for component in found)
     raise HanError(f"Choose a classifier with `component=`. The pipeline has: {names}.")
+
+
+def later_classifiers(nlp: Language, name: str) -> list[str]:
+    """Ours or not. They would write over the scores of any labels that they share with the pipe `name`."""
+    later = nlp.pipeline[nlp.pipe_names.index(name) + 1 :]
+    return [other for other, pipe in later if isinstance(pipe, TextCategorizer)]
+
+
+def later_editors(nlp: Language, name: str) -> list[str]:
+    """The other components after the pipe `name` that may change `doc.cats`: all but those known not to."""
+    found = []
+    for other, pipe in nlp.pipeline[nlp.pipe_names.index(name) + 1 :]:
+        assigns = nlp.get_pipe_meta(other).assigns
+        is_stock = type(pipe).__module__.partition(".")[0] in ("spacy", "spacy_transformers")
+        if not isinstance(pipe, TextCategorizer) and ("doc.cats" in assigns or not (assigns or is_stock)):
+            found.append(other)
+    return found
 
 
 def get_shim(model: Any) -> ClassifierShim | None:

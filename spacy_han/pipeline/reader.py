@@ -185,10 +185,11 @@ def sample_docs(nlp: Language, corpus: AnyCorpus, tokens: int) -> Iterator[Label
 
 
 def find_groups(stored: Sequence[int | None], batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
-    """[documents] The first document of each one's group: the `stored` one, or else that of its near-copies."""
-    if None in stored:
+    """[documents] The first document of each one's group: the `stored` one, or with none that of its near-copies."""
+    if stored and all(group is None for group in stored):
         return near_copies(batches)
-    _, firsts, groups = np.unique(np.array(stored), return_index=True, return_inverse=True)
+    numbers = [-1 - i if group is None else group for i, group in enumerate(stored)]  # A made-up row stands alone.
+    _, firsts, groups = np.unique(np.array(numbers), return_index=True, return_inverse=True)
     return firsts[groups]
 
 

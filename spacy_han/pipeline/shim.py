@@ -10,10 +10,12 @@ from spacy.tokens import Doc
 from spacy.vocab import Vocab
 from thinc.api import Model, Optimizer, Shim
 
-from ..errors import HanError
+from ..decisions.confidence import NEVER
+from ..errors import HanError, warn
 from ..model import saving
 from ..model.classifier import Classifier, ClassifierSettings
-from ..model.protocols import CorpusStats, Setup
+from ..model.corpus_stats import CorpusStats
+from ..model.protocols import Setup
 from . import updates
 from .devices import current_device
 
@@ -52,6 +54,13 @@ class ClassifierShim(Shim):
         return self._model
 
     def finish_update(self, optimizer: Optimizer) -> None:
+        calibration = self.module.calibration
+        if not self.module.will_be_calibrated and (calibration.shortcut or calibration.abstention):
+            if calibration.abstention and calibration.abstention.threshold < NEVER:
+                warn(
+                    "Training on makes the model's threshold void, so it abstains until `spacy han calibrate` has run."
+                )
+            self.module.calibration = calibration.outdated()
         with self.module.running(tokens=sys.maxsize):  # The step's size does not depend on the batch.
             update = updates.step if isinstance(optimizer, Optimizer) else updates.pass_gradients
             update(self.module, optimizer, self.id)

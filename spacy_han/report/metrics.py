@@ -112,14 +112,19 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
     metrics["confused_pairs"] = [[labels[i], labels[j], pairs[i, j]] for i, j in ranked]
     if not exclusive:
         return metrics | _calibration(np.where(chosen, scores, 1 - scores)[known], (chosen == true)[known])
-    actual = true.argmax(1)
-    predicted = chosen.argmax(1)
+    actual = true[true.any(1)].argmax(1)
+    predicted = chosen[true.any(1)].argmax(1)
     matrix = np.bincount(actual * len(labels) + predicted, minlength=len(labels) ** 2).reshape(len(labels), -1)
     metrics["confusion"] = {"labels": labels, "matrix": matrix.tolist()}
     if numbers := as_numbers(labels):
         errors = np.array(numbers)[predicted] - np.array(numbers)[actual]
         metrics |= {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt((errors**2).mean()))}
     return metrics | _calibration(scores[chosen], right)
+
+
+def main_figures(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Those that a pipeline's meta keeps."""
+    return {name: metrics[name] for name in ("accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method")}
 
 
 def write_metrics(outputs: Outputs, path: Path, metrics: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
+from ..text.script import syllables
 from .metrics import describe_difference, describe_gaps
 from .phrases import summarise
 
@@ -57,8 +58,6 @@ def _document(view: View) -> dict[str, Any]:
     tokens = _cells(view.attention, word_shades(view), scores)
     pinyin = None
     if any("\u3400" <= character <= "\u9fff" for character in text):
-        from ..text.pinyin import syllables
-
         pinyin = syllables(text, tones=True)
     for token, cell in zip(view.doc, tokens):
         sounds = " ".join(filter(None, pinyin[token.idx : token.idx + len(token)])) if pinyin else ""

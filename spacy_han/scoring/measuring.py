@@ -38,7 +38,11 @@ class Measured(NamedTuple):
 
 
 def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Measured:
-    """With `other`, that pipeline's scores for the same labels are measured in place of the scorer's."""
+    """With `other`, that pipeline's scores for the same labels are measured in place of the scorer's.
+
+    The texts come from the columns of the scorer's own model, whichever model's schema read the rows.
+    """
+    readers = {source: source.reader_for(scorer.schema) for source in records.sources if source.known != scorer.schema}
     total, space = _survey(scorer, records)
     space = replace(space, rules=space.rules._replace(metric=None)) if other else space
     labels = space.names
@@ -51,13 +55,14 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
     confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
     with progress_bar("Evaluating", "docs", total=total) as bar:
         for batch in in_batches(records):
+            own = [one._replace(text=readers[one.source](one.row)) for one in batch] if readers else batch
             rows = slice(done, done + len(batch))
-            scored = (other or scorer).score(texts_of(batch))
+            scored = (other or scorer).score(texts_of(own))
             found.put(rows, scored._replace(labels=list(map(scorer.spell, scored.labels))).over(labels))
             true = truths[rows] = space.to_hard_labels(space.targets(scorer.targets(one, labels) for one in batch))
             chosen = space.predict(scores[rows])
             is_exact = space.are_exact(true)
-            predicted += [sys.intern(", ".join(compress(labels, own))) for own in chosen.tolist()]
+            predicted += [sys.intern(", ".join(compress(labels, row))) for row in chosen.tolist()]
             for i, j, k in zip(*(places.tolist() for places in confusions_of(chosen, true * is_exact[:, None]))):
                 examples = confusions[labels[j], labels[k]]
                 examples += [batch[i]] * (len(examples) < _EXAMPLES_PER_PAIR)

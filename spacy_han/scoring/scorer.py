@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from spacy.pipeline import TextCategorizer
 from spacy.tokens import Doc
 
 from .. import migrations
@@ -28,10 +27,9 @@ from ..labels.space import LabelSpace
 from ..labels.spelling import merge_labels, true_labels
 from ..model.batching import split_by_size
 from ..model.protocols import Branch
-from ..pipeline.components import classifiers, find_classifier
+from ..pipeline.components import classifiers, find_classifier, later_classifiers, later_editors
 from ..pipeline.extensions import get_confidence, get_decision
 from ..pipeline.loading import ModelSource, load_pipeline
-from ..text.own_tokens import OwnTokens
 
 Text = tuple[str, GivenTokens | None]
 
@@ -77,12 +75,14 @@ class AnyScorer:
         self.model = model
         self.nlp = load_pipeline(model, gpu_id)
         self._only = None
+        self._rivals: list[str] = []
         if component is not None:
             if component not in self.nlp.pipe_names:
                 raise HanError(
                     f"The pipeline has no `component={component!r}`. It has: {', '.join(self.nlp.pipe_names)}."
                 )
             self._only = getattr(self.nlp.get_pipe(component), "labels", None)
+            self._rivals = later_classifiers(self.nlp, component)
 
     @property
     def schema(self) -> Schema | None:
@@ -100,6 +100,10 @@ class AnyScorer:
     def docs(self, records: Sequence[Record]) -> list[Doc]:
         return [make_doc(self.nlp, record.text, record.row.tokens) for record in records]
 
+    def annotate(self, docs: list[Doc]) -> list[Doc]:
+        """Their `cats` have this classifier's scores, even if a later one has the same labels."""
+        return list(self.nlp.pipe(docs, batch_size=max(1, min(len(docs), self.nlp.batch_size)), disable=self._rivals))
+
     def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
         """Safe in threads, which take turns because of the memory zone."""
         vocab: Any = self.nlp.vocab
@@ -113,7 +117,7 @@ class AnyScorer:
             return Scored(labels, decisions, tops, time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
-        return list(self.nlp.pipe(docs, batch_size=min(len(docs), self.nlp.batch_size))), []
+        return self.annotate(docs), []
 
     def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:
         return Decisions(scores, np.nan_to_num(scores).max(1, initial=0), np.ones(len(docs), bool), scores >= 0.5)
@@ -127,9 +131,9 @@ class Scorer(AnyScorer):
         self.component = find_classifier(self.nlp, component)
         self.classifier = self.component.classifier  # An untrained model raises here, before any data is read.
         self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
-        later = self.nlp.pipe_names[self.nlp.pipe_names.index(self.component.name) + 1 :]
-        is_final = all(isinstance(self.nlp.get_pipe(name), TextCategorizer) for name in later)  # Others may change it.
-        self.reads_text = is_final and self.classifier.settings.token_type.from_text
+        self._rivals = later_classifiers(self.nlp, self.component.name)
+        self.is_final = not later_editors(self.nlp, self.component.name)
+        self.reads_text = self.is_final and self.classifier.settings.token_type.from_text
         self._only = self.labels
         self._known = set(self.labels)
 
@@ -201,14 +205,13 @@ class Scorer(AnyScorer):
         sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text in texts]  # About their tokens.
         parts = []
         for group in split_by_size(sizes, classifier.device):
-            tokens = OwnTokens.of_texts(texts[group[0] : group[-1] + 1])
-            with classifier.running(len(tokens)):
-                parts.append(classifier.predict(classifier.read_tokens(tokens, branches)).prediction)
+            batch = classifier.read_texts(texts[group[0] : group[-1] + 1], branches)
+            parts.append(classifier.predict(batch).prediction)
         return Prediction.join(parts)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         if not top_sentences:
-            return list(self.nlp.pipe(docs, batch_size=len(docs))), []
+            return self.annotate(docs), []
         from ..explanation.explanations import explain_many
 
         tops = []
@@ -216,7 +219,7 @@ class Scorer(AnyScorer):
             sentences = found.sentences
             order = (-found.sentence_scores).argsort()[:top_sentences]
             tops.append([sentences[i].text.strip() for i in order])
-        return docs, tops
+        return self.annotate(docs) if self._rivals else docs, tops
 
     def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:
         name, space = self.component.name, self.space

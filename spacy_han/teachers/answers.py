@@ -37,9 +37,10 @@ class Answers:
     def ask(self, records: Callable[[], Iterable[Record]], title: str) -> None:
         """It stops early if the teacher has never given a usable answer."""
         self.store.claim(lambda: (record.text for record in records()), self.teacher.gives)
+        self.store.forget(record.text for record in self.unanswered(records()))  # Any that are not trusted.
         total = sum(1 for _ in self.unanswered(records()))
         useless = Counter[str]()
-        has_answered = bool(self._forms) or any(self._kept(record) for record in records())
+        has_answered = self.teacher.may_abstain or bool(self._forms) or any(self._kept(record) for record in records())
         with (
             closing(self.teacher.replies(self.unanswered(records()))) as batches,
             progress_bar(title, "texts", total=total) as bar,
@@ -53,7 +54,7 @@ class Answers:
                 if not has_answered and useless.total() >= _HOPELESS_AFTER:
                     break
         if useless and not has_answered:
-            self.store.forget(only_unusable=True)
+            self.store.forget(record.text for record in records())
             raise HanError(
                 f"None of the teacher's first {useless.total():,} answers can be used. The commonest is "
                 f"{useless.most_common(1)[0][0]}. Check the teacher and the labels."

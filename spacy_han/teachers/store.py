@@ -26,19 +26,29 @@ create table if not exists unclaimed (teacher primary key)"""
 
 
 class Store:
-    def __init__(self, database: sqlite3.Connection, teacher: bytes) -> None:
-        self._database, self._teacher = database, teacher
+    def __init__(self, database: sqlite3.Connection, teacher: bytes, *, trusts_earlier: bool = True) -> None:
+        self._database = database
+        self._teacher = teacher
+        self._trusts_earlier = trusts_earlier
+        self._fresh: set[bytes] = set()
 
     def get(self, text: str) -> tuple[Answer, float] | None:
         """The answer, and the seconds that it took."""
+        key = text_key(text)
+        if not self._trusts_earlier and key not in self._fresh:
+            return None
         query = "select answer, seconds from answers where teacher = ? and text = ?"
-        found = self._database.execute(query, (self._teacher, text_key(text))).fetchone()
+        found = self._database.execute(query, (self._teacher, key)).fetchone()
         return found and (json.loads(found[0]), found[1])
 
     def put(self, answers: Iterable[tuple[str, Answer, float]]) -> None:
-        rows = [(self._teacher, text_key(text), json.dumps(answer), seconds) for text, answer, seconds in answers]
+        rows = [
+            (self._teacher, text_key(text), json.dumps(_unquoted(answer)), seconds) for text, answer, seconds in answers
+        ]
         with self._database:
             self._database.executemany("insert or replace into answers values (?, ?, ?, ?)", rows)
+        if not self._trusts_earlier:
+            self._fresh.update(key for _, key, *_ in rows)
 
     def claim(
         self, texts: Callable[[], Iterable[str]], gives: Callable[[list[tuple[str, Answer]]], bool | None]
@@ -54,10 +64,15 @@ class Store:
                     self._database.execute(query, (self._teacher, earlier))
                     self._database.execute("delete from unclaimed where teacher = ?", (earlier,))
 
-    def forget(self, *, only_unusable: bool = False) -> None:
+    def forget(self, texts: Iterable[str]) -> None:
+        keys = [(self._teacher, text_key(text)) for text in texts]
         with self._database:
-            pattern = '"%' if only_unusable else "%"
-            self._database.execute("delete from answers where teacher = ? and answer like ?", (self._teacher, pattern))
+            self._database.executemany("delete from answers where teacher = ? and text = ?", keys)
+
+
+def _unquoted(answer: Answer) -> Answer:
+    """A reply that is of no use may repeat the text."""
+    return answer.partition(", such as")[0] if isinstance(answer, str) else answer
 
 
 def text_key(text: str) -> bytes:
@@ -79,10 +94,8 @@ def open_store(beside: Path | None, teacher: Teacher, *, resume: bool) -> Iterat
             database.executescript(_TABLES)
             migrations.upgrade_answers(version, database)
             database.execute(f"pragma user_version = {FORMAT}")
-            store = Store(database, teacher.identity)
-            if not teacher.is_known and not resume:  # Its code or its data may have been mended since.
-                store.forget()
-            yield store
+            # Someone's own code, or its data, may have been mended since.
+            yield Store(database, teacher.identity, trusts_earlier=teacher.is_known or resume)
     except sqlite3.DatabaseError as error:
         raise HanError(
             f"Cannot keep the teacher's answers in {path}: {error}. If it is damaged, move it away."

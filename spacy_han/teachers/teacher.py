@@ -12,14 +12,16 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from spacy.language import Language
+from spacy.pipeline import MultiLabel_TextCategorizer
 from spacy.util import minibatch
 from thinc.api import to_numpy
 
 from ..errors import HanError
 from ..io.records import Record, in_batches
+from ..labels.space import Decision
 from ..labels.spelling import spelling
 from ..pipeline.components import Component, classifiers
-from ..scoring.scorer import AnyScorer
+from ..scoring.scorer import AnyScorer, Scorer, texts_of
 from ..scoring.workers import Workers
 from ..text.tokenizer import tokenizer_name
 
@@ -44,6 +46,10 @@ class Teacher(ABC):
     is_known: bool
     """Whether nothing else decides them. Someone's own code can read anything."""
     size = 0
+    threshold = 0.5
+    """The score from which it chooses one of several labels."""
+    may_abstain = False
+    """Whether giving no usable answer can be right."""
 
     def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool | None:
         """Whether these are its own answers about these texts. None if it cannot be asked for free."""
@@ -73,6 +79,9 @@ class PipelineTeacher(Teacher):
         foreign = [pipe for pipe in pipes.values() if type(pipe).__module__.partition(".")[0] not in _OWN_LIBRARIES]
         self.size = sum(map(len, stored.values())) + nlp.vocab.vectors.data.nbytes
         self.is_known = not foreign
+        for name, pipe in pipes.items():
+            if isinstance(pipe, MultiLabel_TextCategorizer) and component in (None, name):
+                self.threshold = pipe.cfg["threshold"]
         # Our settings, classes and file format change between releases, while a model's numbers do not.
         configs = {name: block for name, block in nlp.config["components"].items() if name not in ours}
         states = (_numbers_of(ours[name]) if name in ours else state for name, state in stored.items())
@@ -90,6 +99,37 @@ class PipelineTeacher(Teacher):
         with closing(self.workers.score(self.scorer, self.component, _batches(records))) as scored:
             for batch, found in scored:
                 yield [Reply(one, _checked(cats), found.seconds / len(batch)) for one, cats in zip(batch, found.cats)]
+
+
+class DecidingTeacher(PipelineTeacher):
+    """Answers with a classifier's decisions, by its own threshold and rules, where a student would want its scores."""
+
+    may_abstain = True
+
+    def __init__(self, scorer: Scorer) -> None:
+        super().__init__(scorer, scorer.component.name, Workers())
+        self._own = scorer
+        calibration = scorer.classifier.calibration
+        rules = list(calibration.rules), calibration.familiarity, scorer.space.threshold
+        self.identity = digest(self.identity, rules, calibration.abstention and calibration.abstention.threshold)
+
+    def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool:
+        return False  # Only scores were ever kept under another digest.
+
+    def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
+        space = self._own.space
+        for batch in _batches(records):
+            scored = self._own.score(texts_of(batch))
+            found = scored.over(space.names)
+            chosen = found.chosen if self._own.is_final else space.predict(found.scores)
+            answers = map(_as_answer, space.to_decisions(chosen, found.decided))
+            yield [Reply(record, answer, scored.seconds / len(batch)) for record, answer in zip(batch, answers)]
+
+
+def _as_answer(decision: Decision) -> Answer:
+    if decision is None:
+        return "no decision, as it is not sure enough"
+    return {decision: 1.0} if isinstance(decision, str) else decision
 
 
 def _numbers_of(component: Component) -> bytes:

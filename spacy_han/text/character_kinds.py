@@ -3,8 +3,10 @@
 They come from Unicode 3.2, which Python keeps frozen, so that a saved model reads alike under every Python.
 """
 
+from functools import cache
 from hashlib import blake2b
 from itertools import chain
+from typing import NamedTuple
 from unicodedata import ucd_3_2_0
 
 import numpy as np
@@ -54,6 +56,45 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
 
 KINDS, TO_LOWER = _tables()
 """By code point: its kind, and what to add to get its lower case."""
+
+FOLDED_BELOW = 0x2FB00
+# Soft hyphens, zero-width marks, direction marks and variation selectors.
+_INVISIBLE = (
+    (0xAD, 0xAE),
+    (0x34F, 0x350),
+    (0x200B, 0x2010),
+    (0x202A, 0x202F),
+    (0x2060, 0x206A),
+    (0xFE00, 0xFE10),
+    (0xFEFF, 0xFF00),
+)
+_DECOMPOSABLE = (0xA0, 0x3400), (0xAC00, 0xD7A4), (0xF900, BEYOND), (0x1D400, 0x1D800), (0x2F800, 0x2FA20)
+
+
+class Folding(NamedTuple):
+    """Each code point as none, one or several: its NFKD form. That needs no context, as composing would."""
+
+    starts: np.ndarray
+    """[code points] Where its form starts in `codes`. 0 leaves it as it is."""
+    lengths: np.ndarray
+    codes: np.ndarray
+
+
+@cache
+def folding() -> Folding:
+    listed = [chr(code) for first, last in _DECOMPOSABLE for code in range(first, last)]
+    forms = ucd_3_2_0.normalize("NFKD", "\0".join(listed)).split("\0")
+    changed = {ord(character): form for character, form in zip(listed, forms) if form != character}
+    lengths = np.ones(FOLDED_BELOW + 1, np.uint8)
+    starts = np.zeros(FOLDED_BELOW + 1, np.int32)
+    sizes = np.fromiter(map(len, changed.values()), np.int32)
+    lengths[list(changed)] = sizes
+    starts[list(changed)] = 2 + sizes.cumsum() - sizes
+    for first, last in _INVISIBLE:  # They point at a space, which stands for a text of nothing else.
+        lengths[first:last] = 0
+        starts[first:last] = 1
+    return Folding(starts, lengths, np.frombuffer("".join(["\0 ", *changed.values()]).encode("utf-32-le"), "<u4"))
+
 
 JOINS = np.zeros((KIND_COUNT, KIND_COUNT), bool)
 """[the kind before, the kind] Whether a character continues a token."""

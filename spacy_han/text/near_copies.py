@@ -4,9 +4,13 @@ Two texts are near-copies if their weighted Jaccard similarity, over words and p
 A rare feature weighs more, by IDF squared, so "RE:" hardly counts even in a short text. The MinHash libraries
 weigh only dense vectors. Here each feature draws an exponential time for each hash, at the rate of its weight, and
 a signature keeps the earliest (Moulton and Jiang 2018). Texts that share a band of their signatures are compared.
+
+The slots of a template hold rare words, so its mails differ by that measure. They are near-copies too if their plain
+Jaccard similarity is at least 0.75, and they have one label. With several, what they share is just a footer.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
 
@@ -20,24 +24,45 @@ from .ngrams import ngram_keys
 from .own_tokens import OwnTokens
 from .tokens import Tokens
 
-_BANDS, _BAND_WIDTH = 32, 3
-_HASHES = _BANDS * _BAND_WIDTH
+_BAND_WIDTH = 3
+_HASHES = 96
+_PLAIN_HASHES = 30
 _BUCKETS = 1 << 22
-# Templates can chain a large part of a corpus together. Within such a group, the next of these applies.
+_PLAIN_SIMILARITY = 0.75
+_ONE_LABEL_SHARE = 0.9
+# Links can chain a large part of a corpus together. Within such a chain, the next of these applies.
 _SIMILARITIES = (0.6, 0.75, 0.9, 1.0)
 _LARGEST_SHARE = 0.02
 _SMALL_GROUP = 10
+_LEAST_COHESION = 0.45  # The mean similarity of any two texts of a large group that is no chain.
+
+RowLabels = Sequence[Hashable] | None
 
 
-def near_copy_texts(texts: Callable[[], Iterable[str]]) -> np.ndarray:
+def near_copy_texts(texts: Callable[[], Iterable[str]], labels: RowLabels = None) -> np.ndarray:
     def batches() -> Iterator[Tokens]:
         return (OwnTokens.of_texts([text or " " for text in batch]) for batch in minibatch(texts(), 256))
 
-    return near_copies(batches)
+    return near_copies(batches, labels)
 
 
-def near_copies(batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
+def near_copies(batches: Callable[[], Iterable[Tokens]], labels: RowLabels = None) -> np.ndarray:
     """[documents] The index of the first document of each one's group. It reads `batches` twice."""
+    weighted, plain = _signatures(batches)
+    left, right, similarity = _similar_pairs(weighted)
+    kept = np.ones(len(left), bool)
+    is_chained = np.ones(len(weighted), bool)
+    for least in _SIMILARITIES:
+        kept &= (similarity >= least) | ~is_chained[left]
+        is_chained = _are_chained(_components(left[kept], right[kept], len(weighted)), weighted)
+    links = [left[kept], right[kept]]
+    if labels is not None:
+        links = [np.append(*pair) for pair in zip(links, _template_links(plain, labels))]
+    return _components(links[0], links[1], len(weighted))
+
+
+def _signatures(batches: Callable[[], Iterable[Tokens]]) -> tuple[np.ndarray, np.ndarray]:
+    """[documents, hashes] With weights, and without."""
     frequencies = np.zeros(_BUCKETS, np.float32)
     total = 0
     for tokens in batches():
@@ -46,17 +71,38 @@ def near_copies(batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
     # A small corpus says little about which words are common, and so its weights are more even.
     spans = 1 / np.log((total + 100) / np.maximum(frequencies, 1)) ** 2
     times = (_earliest(*_features(tokens), spans, _exponentials()) for tokens in batches())
-    signatures = np.concatenate([own.view(np.uint32).astype(np.uint16) for own in times])
-    left, right, similarity = _similar_pairs(signatures)
-    kept = np.ones(len(left), bool)
-    is_large = np.ones(total, bool)
-    for least in _SIMILARITIES:
-        kept &= (similarity >= least) | ~is_large[left]
-        graph = scipy.sparse.coo_array((np.ones(kept.sum(), bool), (left[kept], right[kept])), (total, total))
-        _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
-        _, firsts, groups, sizes = np.unique(components, True, True, True)
-        is_large = sizes[groups] > max(_SMALL_GROUP, _LARGEST_SHARE * total)
+    both = np.concatenate([own.view(np.uint32).astype(np.uint16) for own in times])
+    return both[:, :_HASHES], both[:, _HASHES:]
+
+
+def _components(left: np.ndarray, right: np.ndarray, total: int) -> np.ndarray:
+    graph = scipy.sparse.coo_array((np.ones(len(left), bool), (left, right)), (total, total))
+    _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
+    _, firsts, groups = np.unique(components, return_index=True, return_inverse=True)
     return firsts[groups]
+
+
+def _are_chained(groups: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+    """[documents] Whether each is in a large group of texts that are not all alike, or in one that leaves no others."""
+    sizes = np.bincount(groups)
+    found = np.zeros(len(groups), bool)
+    for group in np.flatnonzero(sizes > max(_SMALL_GROUP, _LARGEST_SHARE * len(groups))):
+        own = signatures[groups == group]
+        own = own[np.lexsort(own.T)]  # So that the order of the file does not matter.
+        cohesion = (own == np.random.default_rng(0).permutation(own)).mean()
+        found[groups == group] = cohesion < _LEAST_COHESION or sizes[group] > 0.9 * len(groups)
+    return found
+
+
+def _template_links(plain: np.ndarray, labels: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+    left, right, similarity = _similar_pairs(plain)
+    left, right = (side[similarity >= _PLAIN_SIMILARITY] for side in (left, right))
+    groups = _components(left, right, len(plain))
+    commonest = np.zeros(len(groups))
+    for (group, _), count in Counter(zip(groups.tolist(), labels)).items():
+        commonest[group] = max(commonest[group], count)
+    is_template = (commonest[groups] >= _ONE_LABEL_SHARE * np.bincount(groups)[groups]) & ~_are_chained(groups, plain)
+    return left[is_template[left]], right[is_template[left]]
 
 
 def _features(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
@@ -67,14 +113,14 @@ def _features(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
 @cache
 def _exponentials() -> np.ndarray:
     """A feature's draws are a stretch of these."""
-    return np.random.default_rng(0).standard_exponential((1 << 20) + _HASHES, dtype=np.float32)
+    return np.random.default_rng(0).standard_exponential((1 << 20) + _HASHES + _PLAIN_HASHES, dtype=np.float32)
 
 
 def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Only neighbours within a band's bucket, in an order that does not depend on the file's."""
     by_signature = np.lexsort(signatures.T[::-1])
     found = []
-    for band in np.split(signatures, _BANDS, axis=1):
+    for band in np.split(signatures, signatures.shape[1] // _BAND_WIDTH, axis=1):
         keys = (band.astype(np.int64) @ (1 << 16 * np.arange(_BAND_WIDTH)))[by_signature]
         order = np.argsort(keys, kind="stable")
         places = np.flatnonzero(np.diff(keys[order]) == 0)
@@ -94,7 +140,7 @@ def _count(keys: np.ndarray, ends: np.ndarray, frequencies: np.ndarray) -> None:
 
 @compiled
 def _earliest(keys: np.ndarray, ends: np.ndarray, spans: np.ndarray, exponentials: np.ndarray) -> np.ndarray:
-    times = np.full((len(ends), _HASHES), np.inf, np.float32)
+    times = np.full((len(ends), _HASHES + _PLAIN_HASHES), np.inf, np.float32)
     for i in range(len(ends)):
         own = times[i]
         for key in keys[ends[i - 1] if i else 0 : ends[i]]:
@@ -103,6 +149,8 @@ def _earliest(keys: np.ndarray, ends: np.ndarray, spans: np.ndarray, exponential
                 draws = exponentials[scatter(key) >> 11 :]
                 for j in range(_HASHES):
                     own[j] = min(own[j], span * draws[j])
+                for j in range(_HASHES, _HASHES + _PLAIN_HASHES):
+                    own[j] = min(own[j], draws[j])
     return times
 
 

@@ -4,6 +4,7 @@ Whitespace is no token, but a text of whitespace alone gets one. `exporting/text
 """
 
 from collections.abc import Sequence
+from unicodedata import ucd_3_2_0
 
 import numpy as np
 from spacy.tokens import Doc
@@ -16,6 +17,7 @@ from .character_kinds import (
     BREAKS,
     CLOSER,
     FACTORS,
+    FOLDED_BELOW,
     JOINS,
     KINDS,
     LETTER,
@@ -26,6 +28,7 @@ from .character_kinds import (
     SPACE,
     STOP,
     TO_LOWER,
+    folding,
 )
 from .tokens import Tokens, decode, encode
 
@@ -34,9 +37,15 @@ class OwnTokens(Tokens):
     """Of one or more non-empty texts."""
 
     from_text = True
+    folds = True
+    """Whether every Unicode form of a text is read alike."""
 
     def __init__(self, codes: np.ndarray, lengths: np.ndarray, doc_tokens: Tokens | None = None) -> None:
         """`codes` are the texts' code points, end to end."""
+        self._origins = None
+        """[codes] Each one's place among those given, if folding has moved any."""
+        if self.folds and codes.max() >= 0xA0:
+            codes, lengths, self._origins = _fold(codes, lengths, *folding())
         self.codes = codes
         self.doc_tokens = doc_tokens
         self.shared = {}
@@ -70,8 +79,19 @@ class OwnTokens(Tokens):
         return [key if count == 1 else None for key, count in zip(keys, counts)]
 
     def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Composed again, as encoders and files of vectors have them."""
         text = decode(self.codes)
-        return np.array([text[start:end] for start, end in self.bounds[tokens].tolist()], dtype=object)
+        words = [text[start:end] for start, end in self.bounds[tokens].tolist()]
+        if self._origins is not None:
+            words = [ucd_3_2_0.normalize("NFC", word) for word in words]
+        return np.array(words, dtype=object)
+
+    @property
+    def spans(self) -> np.ndarray:
+        """[tokens, 2] Where each starts and ends among the code points that were given."""
+        if self._origins is None:
+            return self.bounds
+        return self._origins[self.bounds - [0, 1]] + [0, 1]
 
     def characters(self, tokens: np.ndarray | slice = slice(None), longest: int | None = None) -> Ragged:
         """The code points of these tokens."""
@@ -92,8 +112,40 @@ class OwnTokens(Tokens):
         """Each value is shared among the Doc's tokens by the characters that they have of it."""
         assert self.doc_tokens is not None
         return Ragged(
-            _share(values.astype(float), self.bounds, self.doc_tokens.shared["ends"]), self.doc_tokens.documents
+            _share(values.astype(float), self.spans, self.doc_tokens.shared["ends"]), self.doc_tokens.documents
         )
+
+
+class UnfoldedTokens(OwnTokens):
+    folds = False
+
+
+@compiled
+def _fold(
+    codes: np.ndarray, lengths: np.ndarray, form_starts: np.ndarray, form_lengths: np.ndarray, forms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The folded code points, each text's number of them, and where each came from."""
+    room = len(lengths)
+    for code in codes:
+        room += form_lengths[min(code, FOLDED_BELOW)]
+    folded = np.empty(room, np.uint32)
+    origins = np.empty(room, np.int64)
+    counts = np.empty(len(lengths), np.int64)
+    n, end = 0, 0
+    for text, length in enumerate(lengths):
+        first = n
+        end += length
+        for i in range(end - length, end):
+            entry = min(codes[i], FOLDED_BELOW)
+            for j in range(form_lengths[entry]):
+                folded[n] = forms[form_starts[entry] + j] if form_starts[entry] else codes[i]
+                origins[n] = i
+                n += 1
+        if n == first:
+            folded[n], origins[n] = 0x20, end - length
+            n += 1
+        counts[text] = n - first
+    return folded[:n], counts, origins[:n]
 
 
 @compiled

@@ -1,18 +1,15 @@
-"""One syllable slot a character, read in context from pypinyin's dictionaries.
-
-pypinyin reads text by longest phrase, left to right, one character at a time in Python. Here arrays give
-each character its usual reading, and Python visits only the places where a phrase can start.
-"""
+"""The installed pypinyin's and OpenCC's dictionaries, as the tables of a `Script`. They change between releases."""
 
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
 from opencc import OpenCC
 from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_normal, to_tone3
+from spacy.strings import hash_string  # type: ignore[attr-defined]
 
-from .._util.hashing import Lookup
 from .tokens import decode, encode
 
 _CODE_POINTS = 0x110000
@@ -53,73 +50,48 @@ def simplify(text: str) -> str:
     return simplified if len(simplified) == len(folded) else folded
 
 
-@cache
-def simplified_codes() -> np.ndarray:
-    """By code point: `simplify` of each character alone, which a graph can look up."""
-    table = _folded().copy()
+def plain_table() -> dict[str, np.ndarray]:
+    """`simplify` of each character alone, where that changes it."""
     han = np.concatenate([np.arange(0x3400, 0xA000), np.arange(0x20000, 0x31400)])
     converted = _converter().convert("\n".join(decode(han))).split("\n")
     simple = np.arange(_CODE_POINTS, dtype=np.uint32)
     simple[han] = [ord(one) if len(one) == 1 else code for one, code in zip(converted, han.tolist())]
-    return simple[table]
-
-
-class Readings:
-    def __init__(self, tones: bool) -> None:
-        marked = {code: readings.partition(",")[0] for code, readings in PINYIN_DICT.items()}
-        in_phrases = {options[0] for phrase in PHRASES_DICT.values() for options in phrase}
-        spelling = {
-            reading: to_tone3(reading, neutral_tone_with_five=True) if tones else to_normal(reading)
-            for reading in {*marked.values(), *in_phrases}
-        }
-        self.syllables = ["", *sorted(set(spelling.values()))]
-        index = {syllable: i for i, syllable in enumerate(self.syllables)}
-        self._numbers = {reading: index[syllable] for reading, syllable in spelling.items()}
-        self.usual = np.zeros(_CODE_POINTS, dtype=np.int16)
-        self.usual[list(marked)] = [self._numbers[reading] for reading in marked.values()]
-
-        lengths: dict[int, set[int]] = {}
-        for phrase in PHRASES_DICT:
-            if len(phrase) > 1:
-                lengths.setdefault(ord(phrase[0]) * _CODE_POINTS + ord(phrase[1]), set()).add(len(phrase))
-        self._openings = Lookup(np.array(list(lengths)), spare=1)
-        self._lengths = [[], *(sorted(found, reverse=True) for found in lengths.values())]
-        self._corrections: dict[str, list[tuple[int, int]]] = {}
-
-    def __call__(self, simplified: str) -> np.ndarray:
-        """[characters] Indexes into `syllables`; 0 where a character has no reading."""
-        codes = encode(simplified).astype(np.uint64)
-        numbers = self.usual[codes]
-        openings = self._openings(codes[:-1] * _CODE_POINTS + codes[1:])
-        places = np.flatnonzero(openings)
-        read_to = 0
-        for place, opening in zip(places.tolist(), openings[places].tolist()):
-            if place < read_to:
-                continue
-            for length in self._lengths[opening]:
-                if (phrase := simplified[place : place + length]) in PHRASES_DICT:
-                    for offset, number in self._correct(phrase):
-                        numbers[place + offset] = number
-                    read_to = place + length
-                    break
-        return numbers
-
-    def _correct(self, phrase: str) -> list[tuple[int, int]]:
-        """Where a phrase departs from its characters' usual readings."""
-        found = self._corrections.get(phrase)
-        if found is None:
-            numbers = (self._numbers[options[0]] for options in PHRASES_DICT[phrase])
-            found = [(i, n) for i, (char, n) in enumerate(zip(phrase, numbers)) if n != self.usual[ord(char)]]
-            self._corrections[phrase] = found
-        return found
+    plain = simple[_folded()]
+    changed = np.flatnonzero(plain != np.arange(_CODE_POINTS))
+    return {"changed": changed.astype(np.int32), "plain": plain[changed].astype(np.int32)}
 
 
 @cache
-def readings(tones: bool) -> Readings:
-    return Readings(tones)
+def _spellings(tones: bool) -> dict[str, str]:
+    """Of each of pypinyin's marked readings."""
+    usual = (readings.partition(",")[0] for readings in PINYIN_DICT.values())
+    marked = {*usual, *(options[0] for phrase in PHRASES_DICT.values() for options in phrase)}
+    return {one: to_tone3(one, neutral_tone_with_five=True) if tones else to_normal(one) for one in marked}
 
 
-def syllables(text: str, tones: bool = False) -> list[str]:
-    """One syllable for each character of `text`, or "" where it has none."""
-    reader = readings(tones)
-    return [reader.syllables[number] for number in reader(simplify(text))]
+def syllable_names(tones: bool) -> list[str]:
+    """By number. 0 is for a character with no reading."""
+    return ["", *sorted(set(_spellings(tones).values()))]
+
+
+def _numbers(readings: Iterable[str], tones: bool) -> np.ndarray:
+    number_of = {name: number for number, name in enumerate(syllable_names(tones))}
+    return np.array([number_of[_spellings(tones)[reading]] for reading in readings], np.int16)
+
+
+def reading_table(tones: bool) -> dict[str, np.ndarray]:
+    """Each character's usual syllable. A model knows a syllable by the hash of its spelling."""
+    return {
+        "keys": np.array(list(map(hash_string, syllable_names(tones))), np.uint64),
+        "characters": np.array(list(PINYIN_DICT), np.int32),
+        "numbers": _numbers((readings.partition(",")[0] for readings in PINYIN_DICT.values()), tones),
+    }
+
+
+def phrase_table(tones: bool) -> dict[str, np.ndarray]:
+    """The phrases, one to a line, and the syllable of each of their characters."""
+    phrases = {phrase: own for phrase, own in PHRASES_DICT.items() if 1 < len(phrase) == len(own)}
+    return {
+        "text": np.frombuffer("\n".join(phrases).encode(), np.uint8).copy(),
+        "numbers": _numbers((options[0] for own in phrases.values() for options in own), tones),
+    }

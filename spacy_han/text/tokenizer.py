@@ -169,15 +169,16 @@ def _worth_aligning(examples: Iterable[Example]) -> list[Example]:
     return examples[:1] if same else examples
 
 
-def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool | None = None) -> Callable[[Language], Any]:
-    """spaCy's tokens for the pipeline's language. A language with its own segmenter keeps it.
+def create_tokenizer_v1(segmenter: str | None = None, split_emoji: bool | None = None) -> Callable[[Language], Any]:
+    """spaCy's tokens for the pipeline's language.
 
-    segmenter: For Chinese, "char" or "jieba".
+    segmenter: For Chinese, "char" or "jieba". For Korean, Thai and Vietnamese, "own" takes the library that spaCy
+        uses. None needs no library: it is "char" for Chinese, and spaces and punctuation for those three.
     split_emoji: Whether emoji are split out of a run of 16 or more symbols, which is otherwise one token.
         None is yes, unless a saved tokenizer did not.
     """
-    if segmenter not in ("char", "jieba"):
-        raise HanError(f"nlp.tokenizer.segmenter must be 'char' or 'jieba', but it is {segmenter!r}.")
+    if segmenter not in (None, "char", "jieba", "own"):
+        raise HanError(f"nlp.tokenizer.segmenter must be null, 'char', 'jieba' or 'own', but it is {segmenter!r}.")
 
     def create(nlp: Language) -> Any:
         if nlp.lang == "zh":
@@ -187,9 +188,9 @@ def create_tokenizer_v1(segmenter: str = "char", split_emoji: bool | None = None
 
             return JapaneseTokenizer(nlp.vocab)
         default = nlp.default_config["nlp"]["tokenizer"]
-        create_own = registry.resolve({"tokenizer": default})["tokenizer"]
-        if default["@tokenizers"] != "spacy.Tokenizer.v1":
-            return create_own(nlp)
+        if default["@tokenizers"] != "spacy.Tokenizer.v1" and segmenter is not None:
+            return registry.resolve({"tokenizer": default})["tokenizer"](nlp)
+        create_own = registry.tokenizers.get("spacy.Tokenizer.v1")()
         # Only its patterns are wanted, and loading special cases takes a tenth of a second.
         defaults = type("Defaults", (nlp.Defaults,), {"tokenizer_exceptions": {}})
         own = create_own(SimpleNamespace(vocab=nlp.vocab, Defaults=defaults))

@@ -20,6 +20,8 @@ class Tokens:
 
     from_text = False
     """Whether these are the classifier's own tokens. All features of those are ones that a graph can compute."""
+    script: Any = None
+    """The `Script` to read characters by, if a model has its own."""
 
     def __init__(self, tokens: Ragged, strings: StringStore) -> None:
         """`tokens` starts with `COLUMNS`."""

@@ -109,11 +109,13 @@ class Corpus:
     def add(self, data: Data, leaving_out: Collection[str] = ()) -> None:
         """`leaving_out` names those of the data's own parts that the user has chosen otherwise."""
         sizes: Counter[Source] = Counter()
+        left_out: Counter[str] = Counter()
         for source, _, row, text, labels, is_complete in progress_bar("Reading", "rows", data):
+            if row.part in leaving_out:
+                left_out[row.part] += 1
+                continue
             sizes[source] += 1
             part = data.part or (None if row.part == "train" else row.part)
-            if row.part in leaving_out and not data.part:
-                continue
             offset = self._store(Content(tidy(text), row.tokens, labels, is_complete))
             true = tuple(map(sys.intern, true_labels(labels)))
             self.items.append(Item(source, row.place, offset, len(text), fingerprint(text), true, part))
@@ -121,6 +123,8 @@ class Corpus:
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in sizes.items():
             log.info(f"Read {count:,} rows from {source.name}: {source.schema}")
+        for part, count in left_out.items():
+            log.info(f"Left out the {count:,} rows of the {part} part of {data.name}.")
         data.finish_pass(sizes.total())
         self.paths += data.paths
 
@@ -175,7 +179,7 @@ class Corpus:
     @cached_property
     def groups(self) -> np.ndarray:
         """[rows] A number that near-copies share. They would flatter a model if only some of them were held out."""
-        return near_copy_texts(self.texts)
+        return near_copy_texts(self.texts, [item.true for item in self.items])
 
     def written_forms(self) -> dict[str, set[str]]:
         """For each label, the ways in which the data writes it."""

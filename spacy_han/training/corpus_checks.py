@@ -18,12 +18,10 @@ from .split import Split
 
 _HAN_SCRIPT = re.compile("[\u4e00-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
-_ERROR_CELL = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|ERROR!)|Err:\d+", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub ?)?totals?|sum|average|count|合计|总计|小计)\W*\d*", re.IGNORECASE)
 _MANY_NUMBERS = 15
 _MOST_IDS = 50
 _LABELS_LISTED = 15
-_MANY_NEAR_COPIES = 0.05
 _LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "cs", "ro", "tr", "id", "ru", "uk", "ar")
 _ID = re.compile(r"^\W*\d[\d\W]*$|\d{4}|[\da-f-]{16}|.{80}")
 
@@ -77,9 +75,7 @@ def check_labels(corpus: Corpus) -> None:
     odd = defaultdict(list)
     for i, item in enumerate(items):
         for label in item.true:
-            if _ERROR_CELL.fullmatch(label):
-                odd["an error cell"].append(item)
-            elif label in once and (kind := _kind_of_stray_row(corpus, i, label, are_words)):
+            if label in once and (kind := _kind_of_stray_row(corpus, i, label, are_words)):
                 odd[kind].append(item)
     for kind, rows in odd.items():
         labels = ", ".join(dict.fromkeys(repr(label) for item in rows for label in item.true))
@@ -120,12 +116,12 @@ def describe_split(corpus: Corpus, split: Split) -> None:
     rows.append(["(documents)", *map(len, parts.values())])
     log.info(f"{len(labels)} labels, {'any number' if corpus.multi_label else 'one'} for each document")
     log.info(format_table(["label", *parts], rows))
-    _describe_copies(corpus, split)
+    _describe_copies(corpus)
     if untrained := [label for label in labels if not counts["train"][label]]:
         warn(f"No training example has these labels: {list_labels(untrained)}")
 
 
-def _describe_copies(corpus: Corpus, split: Split) -> None:
+def _describe_copies(corpus: Corpus) -> None:
     copies = defaultdict(list)
     for item in corpus.items:
         copies[item.fingerprint].append(item)
@@ -133,15 +129,3 @@ def _describe_copies(corpus: Corpus, split: Split) -> None:
     conflicts = [item.place for own in copies.values() if len({one.true for one in own}) > 1 for item in own]
     log.info(f"Duplicates of an earlier text: {list_places(repeats) if repeats else 0}")
     log.info(f"Duplicates with conflicting labels: {list_places(conflicts) if conflicts else 0}")
-    rows = list(zip(corpus.items, split.parts, split.groups.tolist()))
-    trained_texts = {item.fingerprint for item, part, _ in rows if part == "train"}
-    trained_groups = {group for _, part, group in rows if part == "train"}
-    held_out = [(item, group) for item, part, group in rows if part in ("dev", "test")]
-    if leaks := [item.place for item, _ in held_out if item.fingerprint in trained_texts]:
-        warn(f"Dev or test texts that are also in train, and flatter scores: {list_places(leaks)}")
-    near = [item.place for item, group in held_out if group in trained_groups]
-    if len(near) - len(leaks) > max(1, _MANY_NEAR_COPIES * len(held_out)):
-        warn(
-            f"Dev or test texts with a near-copy in train: {list_places(near)}. They flatter the scores and the "
-            "threshold. Remove them, or give all rows as one file and hold out a share, as with `dev=0.1`."
-        )

@@ -1,6 +1,5 @@
 """The folder that a run works in: its files, its lock, and writing all that the run needs before its first step."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -16,6 +15,7 @@ from .. import migrations
 from .._util.files import locked, naming_damage, replacing, write_json
 from ..errors import HanError, log
 from ..io.outputs import Outputs
+from ..pipeline.privacy import forget_corpus
 from ..pipeline.reader import DocBinCorpus, LabelledDoc
 from .convert import write_docbins
 from .corpus import Corpus
@@ -144,21 +144,16 @@ class RunFolder:
         path = self.parts[OUT_OF_SCOPE_PART]
         return list(DocBinCorpus(path).inputs(nlp, None)) if path.exists() else []
 
-    def save_best(self, nlp: Language, strings: list[str] | None) -> None:
-        """`strings`, if given, replace the vocabulary's own."""
+    def save_best(self, nlp: Language) -> None:
         with replacing(self.best, folder=True) as draft:
-            nlp.to_disk(draft)
+            forget_corpus(nlp).to_disk(draft)
             add_readme(draft, nlp.meta)
-            if strings is not None:
-                write_json(draft / "vocab" / "strings.json", strings)
 
-    def record_performance(self, nlp: Language, performance: dict[str, Any]) -> None:
-        """In the meta of the best model, both on disk and as loaded."""
+    def finish(self, nlp: Language, performance: dict[str, Any]) -> Language:
+        """The best model, with its figures in its meta. `nlp` is that model, as loaded to measure it."""
         nlp.meta["performance"] = performance
-        meta = json.loads((self.best / "meta.json").read_text("utf-8"))
-        write_json(self.best / "meta.json", meta | {"performance": performance})
-        if self.temporary:  # The folder is about to go.
-            paths = nlp.config["paths"]
-            paths.update({name: None for name, path in paths.items() if str(path).startswith(str(self.path.resolve()))})
-        else:
+        write_json(self.best / "meta.json", srsly.read_json(self.best / "meta.json") | {"performance": performance})
+        if not self.temporary:
             log.info(f"The model is in {self.best}")
+        # If measuring made Docs, their words would go wherever the user saves it.
+        return spacy.load(self.best) if len(nlp.vocab) else nlp

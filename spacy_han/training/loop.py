@@ -26,7 +26,6 @@ from ..pipeline.thinc_model import NON_FINITE
 from ..text.tokenizer import tokenizer_name
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
-from .packaging import strings_to_keep
 from .plan import Plan
 from .ranks import Ranks
 from .validation import DEV_TOKENS, calibrate, group_docs, predict_held_out
@@ -122,6 +121,7 @@ def run_loop(nlp: Language, component: Component, plan: Plan, folder: RunFolder,
     if progress.finished:
         log.info("The run had already finished. To train again, use `force=True`.")
         return
+    component.classifier.will_be_calibrated = True
     keeper = _Keeper(nlp, component, plan, folder, training) if ranks.writes else None
     if keeper and not progress.steps:  # So that no model of this run is ever without a checkpoint.
         keeper.save_checkpoint(progress)
@@ -153,7 +153,6 @@ class _Keeper:
         if plan.validation == "dev":
             self.dev = [*sample_docs(nlp, training["dev_corpus"], DEV_TOKENS), *folder.out_of_scope_docs(nlp)]
             self.groups = group_docs(self.dev)
-        self.strings = strings_to_keep(nlp, training["train_corpus"])
         self.began = time.monotonic()
 
     def evaluate(self, progress: Progress, epoch: int) -> None:
@@ -177,7 +176,7 @@ class _Keeper:
         if not all(parameter.isfinite().all() for parameter in self.component.classifier.parameters()):
             raise HanError(NON_FINITE)
         before_to_disk = create_before_to_disk_callback(self.training["before_to_disk"])
-        self.folder.save_best(before_to_disk(self.nlp), self.strings)
+        self.folder.save_best(before_to_disk(self.nlp))
 
     def save_checkpoint(self, progress: Progress) -> None:
         if not self.folder.temporary:

@@ -3,39 +3,17 @@
 import json
 import re
 import shutil
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-import srsly
+import spacy
 from spacy.language import Language
 
-from .._util.hashing import count_keys
 from ..errors import HanError
 from ..io.outputs import Outputs
-from ..pipeline.components import classifiers, set_requirements
-from ..pipeline.reader import AnyCorpus, DocBinCorpus
-
-_DOCUMENTS_FOR_WORDS = 20_000
-_MIN_DOCUMENTS_PER_WORD = 3
-
-
-def strings_to_keep(nlp: Language, corpus: AnyCorpus) -> list[str] | None:
-    """spaCy would save every token that it has met, down to a customer's address. Our classifier needs none of them.
-
-    The words of several documents stay, for `rehearsal`. None if another component may need the rest.
-    """
-    ours = {one.name for one in classifiers(nlp) if not one.pipe.model.layers} | {"han_sentencizer"}
-    if not isinstance(corpus, DocBinCorpus) or set(nlp.component_names) - ours or nlp.vocab.vectors.shape[0]:
-        return None
-    entries = islice(corpus.entries(nlp, 0), _DOCUMENTS_FOR_WORDS)
-    orths, _ = count_keys((np.unique(entry.orths) for entry in entries), least=_MIN_DOCUMENTS_PER_WORD)
-    words = {word.lower() for orth in orths.tolist() if (word := nlp.vocab[orth].text).isalpha()}
-    base = nlp.config["paths"].get("base")
-    earlier = srsly.read_json(Path(base, "vocab", "strings.json")) if base else ()
-    return sorted(words.union(filter(str.isalpha, earlier)))
+from ..pipeline.components import set_requirements
+from ..pipeline.privacy import without_paths
 
 
 def add_readme(folder: Path, meta: dict[str, Any]) -> None:
@@ -74,9 +52,9 @@ def build_wheel(
         folder = Path(temporary)
         meta = json.loads((model / "meta.json").read_text("utf-8")) | {"requirements": nlp.meta["requirements"]}
         (folder / "meta.json").write_text(json.dumps(meta), "utf-8")
-        if _escaped_labels(meta) != meta.get("labels", {}):
-            model = shutil.copytree(model, folder / "model")
-            add_readme(model, meta | {"name": name, "version": version})
+        model = shutil.copytree(model, folder / "model")
+        without_paths(spacy.util.load_config(model / "config.cfg", interpolate=False)).to_disk(model / "config.cfg")
+        add_readme(model, meta | {"name": name, "version": version})
         package(model, folder, folder / "meta.json", name=name, version=version, create_sdist=False, create_wheel=True)
         built = next(folder.glob("*/dist/*.whl"))
         outputs.claim(out / built.name)

@@ -26,6 +26,7 @@ _MIN_STEPS_WITHOUT_DEV = 200
 # A threshold is lower, and so decides more texts, the more rows vouch for it.
 _DEV_ROWS_FOR_DECISIONS = 2000
 _LARGEST_DEV_SHARE = 0.2
+_FEWEST_TO_SPLIT = 50
 # The counted sample must hold the whole corpus, and a Chinese character is a token.
 _MAX_CHARACTERS_TO_CROSS_VALIDATE = 8_000_000
 _STREAMED_DEV_DOCUMENTS = 4000
@@ -43,6 +44,8 @@ class Request:
     dev: object = None
     """Data, a share, or None for the default."""
     precision: float | None = None
+    promised: float | None = None
+    """The precision of the model that this one continues or learns from. It holds unless `precision` is given."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     unlabelled: Sequence[str] = ()
     """A sample of texts, for the encoder branch or for rehearsal."""
@@ -71,8 +74,8 @@ class Plan(BaseModel, frozen=True):
     """Where the held-out scores come from, which calibrate the model and fill the report."""
     folds: int
     """Of the network, in cross-validation. Above 1, the branches that can be solved exactly are."""
-    is_small: bool
-    """Whether all rows of a small corpus are trained on. Nothing can then pick a step, so it trains briefly."""
+    is_brief: bool
+    """Whether all rows of a small corpus are trained on. Nothing can then pick a step, so it saves only the last."""
     continues: bool
     """Whether it starts from a trained model."""
     rules: Rules
@@ -85,25 +88,29 @@ def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = Non
     left_out = np.zeros(len(corpus.items), bool) if left_out is None else left_out
     rows = [item for item, out in zip(corpus.items, left_out) if item.part is None and not out]
     can_fold = can_cross_validate(request, corpus, rows)
-    trains_on_all = can_fold or request.source == "names" or recipe.base is not None and is_small(rows)
-    shares = shares_of(corpus, {"dev": request.dev}, 0 if trains_on_all else _dev_share(request, corpus, len(rows)))
-    if recipe.base and not _covers_model(request, corpus):
+    can_measure = not recipe.base or _covers_model(request, corpus)
+    if can_measure:
+        shares = shares_of(corpus, {"dev": request.dev}, 0 if can_fold else _dev_share(request, corpus, rows))
+    else:
         shares = {}
         left_out = left_out | [item.part == "dev" for item in corpus.items]
     split = split_corpus(corpus, shares, recipe.seed, left_out)
-    has_dev = "dev" in split.parts
-    declines_validation = not has_dev and request.dev is not None
-    validation: Validation = "dev" if has_dev else "cross-validation" if can_fold and not declines_validation else None
+    validation: Validation = None
+    if "dev" in split.parts:
+        validation = "dev"
+    elif can_fold and request.dev is None:
+        validation = "cross-validation"
     if validation is None and request.precision is not None:
         raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
+    declines_validation = validation is None and request.dev is not None
     plan = Plan(
         source=request.source,
         validation=validation,
         folds=0 if declines_validation else corpus_callback(recipe.config).get("folds", 0),
-        is_small=not has_dev and not declines_validation,
+        is_brief=validation == "cross-validation" or validation is None and request.dev is None and is_small(rows),
         continues=recipe.base is not None,
         rules=corpus.rules,
-        precision=request.precision,
+        precision=request.precision or request.promised,
     )
     return split, plan
 
@@ -123,11 +130,17 @@ def can_cross_validate(request: Request, corpus: Corpus, rows: Sequence[Item]) -
 
 
 def _needs_many_held_out(request: Request, corpus: Corpus) -> bool:
-    return request.precision is not None or corpus.rules.metric == "macro_f1"
+    return bool(request.precision or request.promised) or corpus.rules.metric == "macro_f1"
 
 
-def _dev_share(request: Request, corpus: Corpus, rows: int) -> float:
-    wanted = _DEV_ROWS_FOR_DECISIONS / max(1, rows) if _needs_many_held_out(request, corpus) else 0
+def _dev_share(request: Request, corpus: Corpus, rows: Sequence[Item]) -> float:
+    """By default, where the corpus is not cross-validated."""
+    if request.source == "names":
+        return 0
+    has_promise = request.precision or request.promised
+    if request.recipe.base and is_small(rows) and not (has_promise and len(rows) >= _FEWEST_TO_SPLIT):
+        return 0
+    wanted = _DEV_ROWS_FOR_DECISIONS / max(1, len(rows)) if _needs_many_held_out(request, corpus) else 0
     return min(max(DEFAULT_SHARE, wanted), _LARGEST_DEV_SHARE)
 
 
@@ -159,7 +172,7 @@ def make_config(recipe: Recipe, plan: Plan, corpus: Corpus, split: Split, paths:
     callback = corpus_callback(config)
     if "folds" in callback:
         callback["folds"] = plan.folds
-    if callback and plan.is_small:
+    if callback and plan.is_brief:
         rows = len(split.items(corpus, "train"))
         steps = _MIN_STEPS_WITHOUT_DEV * max(SMALL_CORPUS, rows) // SMALL_CORPUS
         callback["min_steps"] = min(callback.get("min_steps", steps), steps)

@@ -43,7 +43,10 @@ def add_rehearsal(request: Request, corpus: Corpus, split: Split) -> Rehearsal |
         raise HanError("The data is multi-label, but the model in `from_=` picks exactly one label. Train a new model.")
     counts = Counter(label for item in split.items(corpus, "train") for label in item.true)
     texts = corpus.sample_texts(1000)
-    rows, rehearsal = _rehearsal_rows(recipe.nlp, recipe.component, texts, request.unlabelled, counts, recipe.seed)
+    known = set(recipe.component.classifier.known_words(recipe.nlp.vocab))
+    rows, rehearsal = _rehearsal_rows(
+        recipe.nlp, recipe.component, known, texts, request.unlabelled, counts, recipe.seed
+    )
     if not rows:
         return None
     corpus.add_made_up(rows)
@@ -55,6 +58,7 @@ def add_rehearsal(request: Request, corpus: Corpus, split: Split) -> Rehearsal |
 def _rehearsal_rows(
     nlp: Language,
     component: Component,
+    known: set[str],
     texts: Sequence[str],
     unlabelled: Sequence[str],
     counts: Mapping[str, int],
@@ -67,7 +71,6 @@ def _rehearsal_rows(
     level = min(int(np.clip(max(counts.values(), default=0), *_ROWS_PER_LABEL)), max(5, _MAX_ROWS // len(labels)))
     # A label that the new rows show well enough needs no reminder.
     missing = [level - count if (count := counts.get(label, 0)) < level / 4 else 0 for label in labels]
-    known = {word.lower() for word in nlp.vocab.strings if word.isalpha()}
     words = sorted(known, key=lambda word: (len(word), word))[:_MAX_WORDS_SCORED]
     taught = sorted(counts.keys() - {label for label, count in zip(labels, missing) if count})
     rehearsal = Rehearsal(taught, nlp.meta.get("performance", {}).get("accuracy"))

@@ -4,7 +4,6 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,13 +17,14 @@ from spacy.training.initialize import init_nlp
 from thinc.api import Config
 
 from ..decisions.held_out import SMALL_CORPUS, HeldOut
-from ..errors import HanError, warn
+from ..errors import HanError
 from ..io.outputs import Outputs
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.callbacks import show_corpus
 from ..pipeline.components import Component, find_classifier
 from ..pipeline.devices import use_gpu
-from ..report.metrics import all_metrics, write_metrics
+from ..pipeline.privacy import note_needed_strings
+from ..report.metrics import write_metrics
 from ..scoring.scorer import Scorer
 from .corpus import Corpus
 from .corpus_checks import describe_split
@@ -35,7 +35,7 @@ from .plan import Plan, Request, plan_run
 from .ranks import Ranks, join_ranks
 from .recipes import classifier_name, corpus_callback
 from .rehearsal import add_rehearsal, balance_labels
-from .validation import calibrate
+from .validation import calibrate, measure_held_out
 
 
 class Run(NamedTuple):
@@ -97,7 +97,7 @@ def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
     plan, config = folder.load()
     fits_schedule = not config["training"]["eval_frequency"]
     nlp = _continue_from_base(config) if plan.continues else initialize(config, run.gpu_id)
-    if plan.is_small and fits_schedule:
+    if plan.is_brief and fits_schedule:  # Its only evaluation is the last step.
         nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]
     component = find_classifier(nlp, classifier_name(config))
     held_out = None
@@ -122,6 +122,7 @@ def _continue_from_base(config: Config) -> Language:
     spacy.util.fix_random_seed(config.interpolate()["training"]["seed"] or 0)
     nlp = spacy.util.load_model_from_config(config, auto_fill=True)
     nlp.from_disk(config["paths"]["base"], exclude=["config"])
+    note_needed_strings(nlp)
     nlp.meta.pop("performance", None)
     callback = {"epochs": 3, "min_steps": 1000} | corpus_callback(config)
     show_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], SMALL_CORPUS)
@@ -134,9 +135,6 @@ def _continue_from_base(config: Config) -> Language:
 def _settle_calibration(nlp: Language, component: Component, plan: Plan, run: Run) -> HeldOut | None:
     """With a dev set, the loop calibrates at each evaluation. Cross-validation does it once, beforehand."""
     classifier = component.classifier
-    if not plan.validation and classifier.calibration.abstention:
-        classifier.calibration = replace(classifier.calibration, abstention=None)
-        warn("The earlier model's threshold no longer holds, and is removed. Give `dev=` to fit it again.")
     classifier.calibration = classifier.calibration.asking(plan.precision, plan.rules)
     if plan.rehearsal:
         balance_labels(nlp, component, plan.rehearsal)
@@ -144,8 +142,6 @@ def _settle_calibration(nlp: Language, component: Component, plan: Plan, run: Ru
         return None
     held_out = cross_validate(nlp, component, plan.folds, run.folder.out_of_scope_docs(nlp))
     calibrate(component, held_out)
-    space = component.space
-    found = classifier.calibration.decide(space, held_out.prediction)
-    metrics = all_metrics(space, found, space.to_hard_labels(held_out.targets), classifier.calibration.abstention)
-    write_metrics(run.folder.outputs, run.folder.metrics, metrics | {"unseen_labels": [], "method": "cross-validation"})
+    metrics = measure_held_out(component, held_out) | {"method": "cross-validation"}
+    write_metrics(run.folder.outputs, run.folder.metrics, metrics)
     return held_out

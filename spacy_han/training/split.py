@@ -4,13 +4,15 @@ import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from ..decisions.splitter import Splitter
-from ..errors import HanError, log
+from ..errors import HanError, log, warn
+from ..io.records import list_places
 from .corpus import Corpus, Item, Parts
 
 DEFAULT_SHARE = 0.1
@@ -56,6 +58,7 @@ def split_corpus(corpus: Corpus, shares: Mapping[str, float], seed: int, left_ou
     rows = [i for i, item in enumerate(corpus.items) if item.part is None and kept[i]]
     if not rows:
         raise HanError(f"There is nothing to train on in {corpus.name}: it holds only dev or test data.")
+    rows = _without_copies_of_held_out(corpus, rows, parts)
     for row, part in zip(rows, splitter_of(corpus, rows).hold_out(shares, seed)):
         parts[row] = part
     for part in shares.keys() - set(parts):
@@ -64,6 +67,19 @@ def split_corpus(corpus: Corpus, shares: Mapping[str, float], seed: int, left_ou
             f"raise `{part}=` or make it 0."
         )
     return Split(_set_aside_out_of_scope(corpus, parts, seed), corpus.groups)
+
+
+def _without_copies_of_held_out(corpus: Corpus, rows: list[int], parts: list[str | None]) -> list[int]:
+    """A model that had learned them would be flattered by the rows that the user holds out."""
+    is_copy = np.isin(corpus.groups[rows], corpus.groups[[part is not None for part in parts]])
+    if is_copy.all():
+        # That is no slip: it is how one checks that a model can fit its rows at all.
+        warn(f"The dev or test rows have a near-copy of every row of {corpus.name}. They show the fit, not new rows.")
+        return rows
+    if is_copy.any():
+        places = list_places([corpus.items[i].place for i in compress(rows, is_copy)])
+        warn(f"Left out of training, because the dev or test rows have a near-copy of each: {places}")
+    return list(compress(rows, ~is_copy))
 
 
 def _set_aside_out_of_scope(corpus: Corpus, parts: list[str | None], seed: int) -> list[str | None]:

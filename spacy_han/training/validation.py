@@ -3,14 +3,16 @@
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import srsly
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
 
-from .._util.files import replacing
-from ..decisions.confidence import BOUND, NEVER
+from .._util.files import replacing, write_json
+from ..decisions.confidence import BOUND, NEVER, Abstention
 from ..decisions.held_out import HeldOut, Prediction, lacks_most_labels
 from ..decisions.mixing import Fit
 from ..errors import HanError, log, warn
@@ -22,6 +24,7 @@ from ..model.classifier import Classifier
 from ..pipeline.components import Component
 from ..pipeline.reader import LabelledDoc, find_groups
 from ..pipeline.thinc_model import NON_FINITE, predict_docs
+from ..report.metrics import all_metrics
 from ..scoring.scorer import Scorer
 from ..text.near_copies import near_copy_texts
 from ..text.own_tokens import OwnTokens
@@ -39,7 +42,7 @@ def predict_held_out(nlp: Language, component: Component, rows: Iterable[Labelle
     for batch in minibatch(rows, 256):
         parts.append(predict_branches(nlp, component, [row.doc for row in batch]))
         cats += [row.cats for row in batch]
-    return HeldOut(Prediction.join(parts), component.space.targets(cats), groups)
+    return HeldOut(Prediction.join(parts), component.space.targets_to_judge(cats), groups)
 
 
 def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
@@ -66,29 +69,36 @@ def predict_branches(nlp: Language, component: Component, docs: list[Doc], *, so
 
 
 def describe_abstention(classifier: Classifier) -> None:
-    if not (found := classifier.calibration.abstention):
+    found = classifier.calibration.abstention
+    if found is None:
         if classifier.calibration.rules.out_of_scope:
             warn("The model has no threshold, so it refuses no text, in scope or out. Give `precision=`, such as 0.95.")
-        return
-    wanted = f"{100 * found.precision:g}% precision"
-    if found.threshold < NEVER:
+    elif found.threshold < NEVER:
         log.info(
-            f"For {wanted}, with {BOUND:.0%} confidence, the model decides from a confidence of "
-            f"{max(0, found.threshold):.3f} up. "
+            f"For {100 * found.precision:g}% precision, with {BOUND:.0%} confidence, the model decides from a "
+            f"confidence of {max(0, found.threshold):.3f} up. "
             f"That covers {found.coverage:.0%} of {found.rows:,} held-out rows."
         )
-        return
+    else:
+        problem, cure = explain_shortfall(found)
+        warn(f"{problem}, so the model abstains from every decision. {cure}")
+
+
+def explain_shortfall(found: Abstention) -> tuple[str, str]:
+    """Why there is no threshold, and the cure."""
+    wanted = f"{100 * found.precision:g}% precision"
+    if not found.rows:
+        cure = "Give `spacy han calibrate` labelled rows that it did not learn from, or train with `dev=`."
+        return f"No rows were held out to keep the earlier model's promise of {wanted}", cure
     cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
     if found.rows_needed:
         cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough."
-    lower = f" They do support `precision={found.supported:.2g}`." if found.supported else ""
-    warn(
-        f"The {found.rows:,} held-out rows cannot support {wanted}, "
-        f"so the model abstains from every decision. {cure}{lower}"
-    )
+    if found.supported:
+        cure += f" They do support `precision={found.supported:.2g}`."
+    return f"The {found.rows:,} held-out rows cannot support {wanted}", cure
 
 
-def calibrate_saved(scorer: Scorer, model: Path, records: Iterable[Record], precision: float | None) -> Fit:
+def calibrate_on_rows(scorer: Scorer, records: Iterable[Record], precision: float | None) -> tuple[Fit, HeldOut]:
     nlp = scorer.nlp
     chosen = sample(records, _MAX_ROWS)
     space = scorer.space
@@ -101,14 +111,28 @@ def calibrate_saved(scorer: Scorer, model: Path, records: Iterable[Record], prec
             "about those, so it is unchanged. Give rows like the texts that it will see."
         )
     rows = (LabelledDoc(make_doc(nlp, one.text, one.row.tokens), own) for one, own in zip(chosen, cats))
-    groups = near_copy_texts(lambda: (one.text for one in chosen))
+    groups = near_copy_texts(lambda: (one.text for one in chosen), [tuple(scorer.truth(one)) for one in chosen])
     scorer.classifier.calibration = scorer.classifier.calibration.asking(precision, NO_RULES)
-    fit = calibrate(scorer.component, predict_held_out(nlp, scorer.component, rows, groups))
+    held_out = predict_held_out(nlp, scorer.component, rows, groups)
+    return calibrate(scorer.component, held_out), held_out
+
+
+def save_calibration(component: Component, model: Path, performance: dict[str, Any] | None = None) -> None:
+    """In place, and whole or not at all."""
     with replacing(model, folder=True) as draft:
         shutil.copytree(model, draft)
-        scorer.component.pipe.to_disk(draft / scorer.component.name, exclude=["vocab"])
-    describe_abstention(scorer.classifier)
-    return fit
+        component.pipe.to_disk(draft / component.name, exclude=["vocab"])
+        if performance is not None:
+            write_json(draft / "meta.json", srsly.read_json(draft / "meta.json") | {"performance": performance})
+
+
+def measure_held_out(component: Component, held_out: HeldOut) -> dict[str, Any]:
+    space = component.space
+    calibration = component.classifier.calibration
+    found = calibration.decide(space, held_out.prediction)
+    return all_metrics(space, found, space.to_hard_labels(held_out.targets), calibration.abstention) | {
+        "unseen_labels": []
+    }
 
 
 def set_rules(component: Component, rules: Rules) -> None:

@@ -8,7 +8,7 @@ import torch
 from ..decisions.held_out import SMALL_CORPUS
 from ..errors import HanError, warn
 from ..io.data import Data, sample
-from ..io.label_files import describe_label
+from ..io.label_files import describe_labels
 from ..io.records import Record
 from ..labels.rules import Rules
 from ..labels.spelling import Labels, list_labels
@@ -45,7 +45,7 @@ def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tu
     labels = rules.classes(list(descriptions))
     if len(labels) < 2 or len(texts) < 2:
         raise HanError("A start from names needs two labels in `label_descriptions=`, and more texts in `unlabelled=`.")
-    if codes := [label for label in labels if not describe_label(label, descriptions)]:
+    if codes := [label for label, words in zip(labels, describe_labels(labels, descriptions)) if not words]:
         raise HanError(f"These labels are codes, which say nothing: {list_labels(codes)}. Give each a description.")
     if len(texts) < _FEW_TEXTS:
         warn(f"There are only {len(texts):,} different texts to learn from. A few thousand give a better model.")

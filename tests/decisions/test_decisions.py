@@ -83,8 +83,10 @@ def test_without_a_threshold_every_text_is_decided(tickets, multi_tickets):
 
 def test_calibrate_stores_a_threshold_or_says_what_is_missing(tickets, tmp_path):
     model = shutil.copytree(tickets / "model-best", tmp_path / "model")
-    output = han("calibrate", model, TICKETS, "--precision", 0.99)
+    output = han("calibrate", model, TICKETS, "--precision", 0.99, fails=True)
     assert "cannot support 99%" in output and "About 2" in output and "--precision 0.9" in output
+    assert spacy.load(model)("The parcel is late.")._.decision == "delivery"
+    han("calibrate", model, TICKETS, "--precision", 0.99, "--force")
     assert spacy.load(model)("The parcel is late.")._.decision is None
     assert "covers 100%" in han("calibrate", model, TICKETS, "--precision", 0.95)
     assert "not a share" in han("calibrate", model, TICKETS, "--precision", 95, fails=True)

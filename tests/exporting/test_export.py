@@ -71,7 +71,7 @@ def test_the_graph_gives_what_the_docs_get(exported, texts):
         for (first, last), weight in zip(found["spans"].tolist(), found["attention"]):
             if start <= first < end:
                 a, b = (len(data[start:place].decode()) for place in (first, last))
-                by_character[a:b] = weight / (b - a)
+                by_character[a:b] += weight / (b - a)
         np.testing.assert_allclose(
             np.add.reduceat(by_character, [t.idx for t in doc]) if len(doc) else [], doc._.attention, atol=1e-4
         )

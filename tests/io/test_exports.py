@@ -200,9 +200,7 @@ def test_several_files_and_a_zip(tmp_path):
 
 def test_stray_labels_are_named(convert):
     output = convert(FILES / "stray-labels.csv")[1]
-    assert all(
-        f"{kind}: 1 (row {n})" in output for kind, n in [("second header", 2), ("error cell", 9), ("a total", 10)]
-    )
+    assert all(f"{kind}: 1 (row {n})" in output for kind, n in [("second header", 2), ("a total", 10), ("label", 9)])
 
 
 @pytest.mark.parametrize(

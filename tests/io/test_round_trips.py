@@ -96,9 +96,9 @@ def test_suggestions_go_back_beside_any_first_file(header, options, tmp_path):
 def test_predictions_as_labels(name, tickets, tmp_path):
     rows = [{"text": "- so what", "label": "mine"}]
     predict(tickets / "model-best", rows, output=tmp_path / name, top=1)
-    with pytest.warns(match="not from 'label', 'predicted'"):
-        ((text, labels),) = labelled(tmp_path / name)
-    assert text == "- so what" and list(labels.values()) == [1]
+    assert labelled(tmp_path / name) == [("- so what", {"mine": 1})]
+    ((_, labels),) = labelled(tmp_path / name, label_column=["cats"])
+    assert "mine" not in labels
 
 
 def test_explain_takes_the_folder_that_train_leaves(tickets):

@@ -14,7 +14,7 @@ from helpers import train as update
 
 import spacy_han
 from spacy_han import HanError, errors, evaluate, explain, train
-from spacy_han.io.label_files import describe_label
+from spacy_han.io.label_files import describe_labels
 from spacy_han.model.pretrained import download
 from spacy_han.pipeline.thinc_model import predict_docs
 from spacy_han.text.tokens import Tokens
@@ -169,11 +169,12 @@ def test_e5_gets_its_prompt_and_a_saved_transformer_embedding_keeps_its_own(tiny
         ("体育", "体育"),
         ("好", "好"),
         ("5 stars", "5 stars"),
+        ("w2", "w2"),
     ]
-    + [(code, "") for code in ("0", "-1", "2.5", "B", "LABEL_1", "c12")],
+    + [(code, "") for code in ("0", "-1", "2.5", "B", "LABEL_1")],
 )
 def test_a_name_is_read_as_words_and_a_code_as_nothing(label, words):
-    assert describe_label(label, {}) == words
+    assert describe_labels([label], {}) == [words]
 
 
 def test_a_missing_encoder_or_extra_is_named_before_any_work(tmp_path, monkeypatch):

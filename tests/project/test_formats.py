@@ -7,7 +7,6 @@ import shutil
 import numpy as np
 import pytest
 import spacy
-import srsly
 from helpers import ROOT, han, make_rows, module_of, scores
 from spacy.tokens import DocBin
 
@@ -15,10 +14,16 @@ import spacy_han
 from spacy_han.errors import HanError
 from spacy_han.exporting.checking import open_session, run_session
 from spacy_han.io import docbins
+from spacy_han.io.data import Data
+from spacy_han.io.options import ReadOptions
+from spacy_han.labels.spelling import true_labels
 from spacy_han.model import saving
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.pipeline.reader import DocBinCorpus
-from spacy_han.teachers.teacher import PipelineTeacher
+from spacy_han.scoring.workers import Workers
+from spacy_han.teachers.answers import Answers
+from spacy_han.teachers.store import open_store
+from spacy_han.teachers.teacher import PipelineTeacher, make_teacher
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -99,7 +104,11 @@ def test_a_config_that_leaves_the_reading_settings_open_keeps_a_saved_models(tmp
     old, text = spacy.load(FIXTURES / "v1" / "han"), "late \n parcel" + "😀" * 20
     old.to_disk(tmp_path)
     for nlp in old, spacy.load(tmp_path), pickle.loads(pickle.dumps(old)):
-        assert module_of(nlp).settings.switches() == {"own_tokens": False, "skip_whitespace": False}
+        assert module_of(nlp).settings.switches() == {
+            "own_tokens": False,
+            "skip_whitespace": False,
+            "fold_unicode": False,
+        }
         assert len(nlp(text)) == 4 and nlp(text).cats == old(text).cats
     new = spacy.util.load_model_from_config(
         spacy.util.load_config(FIXTURES / "v1" / "han" / "config.cfg"), auto_fill=True
@@ -138,8 +147,12 @@ def test_the_third_releases_rules_decisions_and_graph(tmp_path):
 def test_answers_kept_in_a_database(tmp_path, monkeypatch):
     shutil.copy(FIXTURES / "v3" / "teacher-answers.sqlite", tmp_path)
     monkeypatch.setattr(PipelineTeacher, "replies", lambda self, records: (1 / 0 for _ in records))
-    spacy_han.label(["the money was back."], teacher=FIXTURES / "v3" / "tree", output=tmp_path / "a.jsonl")
-    assert next(srsly.read_jsonl(tmp_path / "a.jsonl"))["label"] == "bill > refund"
+    records = Data(["the money was back."], ReadOptions(), labelled=False)
+    teacher = make_teacher(FIXTURES / "v3" / "tree", None, Workers())
+    with open_store(tmp_path / "student", teacher, resume=False) as store:
+        answers = Answers(teacher, store)
+        answers.ask(lambda: records, "")
+        assert true_labels(answers.cats(*records)) == ["bill > refund"]
 
 
 def test_docbins():

@@ -169,3 +169,9 @@ def test_a_real_server(tmp_path, request, monkeypatch):
 
 def read_first_label(read_reply, content, labels, multi_label, is_cut):
     return read_reply(next((label for label in labels if label in content), content), labels, multi_label)
+
+
+def test_a_reply_that_quotes_its_text_is_not_kept(server):
+    server.script = lambda request, text: f"I think {text}" if TEXTS[3] in text else None
+    assert "no label: " in label(server.url)
+    assert b"I think" not in next(Path().resolve().glob("*.sqlite")).read_bytes()

@@ -20,9 +20,9 @@ from spacy_han.text.sentences import sentence_lengths
     [
         ("Don't pay $6.5! See example.com.", "Don ' t pay $ 6 . 5 ! | See example . com ."),
         ('"Fine." (Really?) Yes<br /><br />No\nmore\r\n\r\nEnd', '" Fine . " | ( Really ? ) | Yes | No more | End'),
-        ("房间很好。WiFi不行！", "房 间 很 好 。 | WiFi 不 行 ！"),
+        ("房间很好。WiFi不行！", "房 间 很 好 。 | WiFi 不 行 !"),
         ("हिन्दी अच्छी है। 한국어 좋다", "हिन्दी अच्छी है । | 한국어 좋다"),
-        ("ที่นี่ดี ❤️ok", "ที่ นี่ ดี ❤️ ok"),
+        ("ที่นี่ดี ❤️ok", "ที่ นี่ ดี ❤ ok"),
     ],
 )
 def test_tokens_and_sentences(text, expected):

@@ -18,7 +18,8 @@ from spacy.tokens import Doc
 from spacy_han._util.hashing import Lookup
 from spacy_han.text.characters import read_characters
 from spacy_han.text.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, weigh_ngrams
-from spacy_han.text.pinyin import simplify, syllables
+from spacy_han.text.pinyin import simplify
+from spacy_han.text.script import syllables
 from spacy_han.text.tokens import Tokens
 from spacy_han.training.recipes import blank_pipeline, load_config
 

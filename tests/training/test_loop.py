@@ -63,10 +63,10 @@ def test_spacy_train_picks_its_model_by_the_calibrated_dev_loss(name, tmp_path):
 
 @pytest.mark.parametrize("corpus_is_gone", [False, True])
 def test_initialising_again_takes_only_the_new_examples(corpus_is_gone, tickets):
-    config = spacy.load(tickets / "model-best").config
+    config = spacy.util.load_config(tickets / "config.cfg")
     if corpus_is_gone:
         config["paths"]["train"] += ".gone"
-    nlp = spacy.util.load_model_from_config(config)
+    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
     nlp.initialize(lambda: make_examples(nlp, make_rows("en", 4)))
     assert nlp.get_pipe("textcat").labels == ("pos", "neg") and nlp.pipe_names == ["han_sentencizer", "textcat"]
 

@@ -17,15 +17,16 @@ from ..._util.ragged import Ragged, Segments
 from ...decisions.held_out import MOST_TO_FOLD, Prediction
 from ...decisions.mixing import fit_weights
 from ...errors import log
-from ...io.label_files import describe_label, read_descriptions
+from ...io.label_files import describe_labels, read_descriptions
 from ...nn.mode import Mode
 from ...nn.ridge import KernelRidge, kernel
 from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
 from ...text.own_tokens import OwnTokens
 from ...text.tokens import Tokens
+from ..corpus_stats import CorpusStats
 from ..pretrained import build_transformer, check_available
-from ..protocols import Batch, Branch, BranchSettings, CorpusStats, Output, Probe, Setup
+from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
 from ..vocabulary import Vocabulary
 from .encoder_cache import load_once
 from .encoder_reader import Reader
@@ -322,7 +323,7 @@ class EncoderBranch(Branch):
 
     def encode_names(self, labels: Sequence[str], descriptions: Mapping[str, str]) -> None:
         """A label that already has a vector keeps it, unless it is given a description."""
-        texts = [describe_label(label, descriptions) for label in labels]
+        texts = describe_labels(labels, descriptions)
         known = self.readers[0].head.names.any(1)
         if wanted := [i for i, text in enumerate(texts) if text and (text in descriptions.values() or not known[i])]:
             vocab = Vocab()

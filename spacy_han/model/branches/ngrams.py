@@ -32,7 +32,8 @@ from ...text.ngrams import (
     weigh_ngrams,
 )
 from ...text.tokens import Tokens
-from ..protocols import Batch, Branch, BranchSettings, CorpusStats, Output, Probe, Setup
+from ..corpus_stats import CorpusStats
+from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
 from ..settings import Share
 from ..vocabulary import Vocabulary
 
@@ -71,6 +72,11 @@ class NGramSettings(BranchSettings):
     ngram_dropout: Share = 0.0
     subwords_below: NonNegativeInt = 0
     pinyin: bool = False
+
+    def syllable_tones(self) -> set[bool] | None:
+        if self.pinyin:
+            return {False}
+        return set() if self.unit == "char" else None
 
     def capacity(self, labels: int) -> int:
         return max(1, min(_MAX_NGRAMS, self.max_weights // labels))

@@ -13,8 +13,9 @@ from ...nn.embeddings import CharPinyinEmbedding
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...nn.tensors import extend
-from ...text.characters import all_syllables, homophone_groups, read_characters
+from ...text.characters import read_characters
 from ...text.feature_cache import Features
+from ...text.script import INSTALLED
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
 from ..settings import Share
@@ -48,6 +49,9 @@ class CharPinyinSettings(EmbeddingSettings):
     homophone_noise: Share = 0.0
     learn_rate_scale: PositiveFloat = 1.0
 
+    def syllable_tones(self) -> set[bool]:
+        return {self.tones} if self.pinyin else set()
+
     def word2vec_width(self) -> int:
         return self.width or DEFAULT_WIDTH
 
@@ -55,23 +59,23 @@ class CharPinyinSettings(EmbeddingSettings):
         return Characters(self, vocabulary)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> "Characters":
-        from ...text.pinyin import simplify
-
         given = pipeline_vectors(
-            setup.vocab, self.width, lambda words: [ord(simplify(word)) if len(word) == 1 else None for word in words]
+            setup.vocab,
+            self.width,
+            lambda words: [int(INSTALLED.plain[ord(word)]) if len(word) == 1 else None for word in words],
         )
         seen, counts = NO_KEYS, NO_KEYS
         if setup.corpus:
             seen, counts = count_keys((read_characters(batch).codes for batch in setup.corpus.batches), self.min_count)
         spare = 1 if setup.corpus else 16_000
         table = initial_table(vocabulary, "characters", seen, spare, given, self.word2vec_width())
-        vocabulary.set_lookup("syllables", all_syllables(self.tones), 1)
+        vocabulary.set_lookup("syllables", INSTALLED.readings(self.tones).keys[1:], 1)
         embedding = self.load(vocabulary)
         module = embedding.module
         rows = torch.from_numpy(embedding.characters(seen))
         module.characters.weight.data = table
         module.syllables.weight.data = INITIAL_STD * torch.randn(module.syllables.weight.shape)
-        module.sounds[rows] = torch.from_numpy(homophone_groups(seen).astype(np.int64))
+        module.sounds[rows] = torch.from_numpy(INSTALLED.readings(False).usual[seen].astype(np.int64))
         module.frequencies[rows] = torch.from_numpy(counts.astype(np.int64))
         return embedding
 

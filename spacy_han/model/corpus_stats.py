@@ -1,0 +1,58 @@
+"""What a new classifier sees of its corpus."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._util.hashing import distinct
+from .._util.ragged import Segments
+from ..decisions.splitter import Splitter
+from ..labels.space import LabelSpace
+from ..text.tokens import Tokens
+
+_BATCHES_FOR_WORDS = 80
+_FEWEST_GROUPS_PER_WORD = 3
+
+
+@dataclass
+class CorpusStats:
+    """A sample of the training documents, in random order."""
+
+    batches: Sequence[Tokens]
+    targets: np.ndarray
+    """[documents, labels] NaN where a label is unknown."""
+    space: LabelSpace
+    find_groups: Callable[[], np.ndarray]
+    is_made_up: np.ndarray
+    """[documents] Whether it is of our own making."""
+    small: bool = False
+    """Whether the branches that can be solved exactly should be, with a held-out score for each document."""
+    schema: dict[str, Any] | None = None
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """[documents] The first document of each one's group. A group is left out whole."""
+        return self.find_groups()
+
+    def common_words(self) -> list[str]:
+        """The only words that a saved model spells out. A word in fewer groups of rows could be someone's name."""
+        batches = self.batches[:_BATCHES_FOR_WORDS]
+        documents = Segments(np.concatenate([tokens.documents.lengths for tokens in batches]))
+        is_real = ~self.is_made_up[documents.owners]
+        keys, words = distinct(np.concatenate([tokens.lower for tokens in batches])[is_real])
+        pairs, _ = distinct(words * len(documents) + self.groups[documents.owners][is_real])
+        is_common = np.bincount(pairs // len(documents), minlength=len(keys)) >= _FEWEST_GROUPS_PER_WORD
+        wanted = set(keys[is_common].tolist())
+        spellings: list[str] = []
+        for tokens in batches:
+            own, places = np.unique(tokens.lower, return_index=True)
+            spellings += tokens.texts(places[[key in wanted for key in own.tolist()]]).tolist()
+            wanted.difference_update(own.tolist())
+        return sorted({word.lower() for word in spellings if word.isalpha()})
+
+    def folds(self, count: int) -> list[np.ndarray]:
+        labels = np.nan_to_num(self.targets).argmax(1)
+        return Splitter(self.groups.tolist(), labels[:, None].tolist()).folds(count)

@@ -81,7 +81,7 @@ def test_copies_of_a_given_dev_set_are_not_trained_on(tmp_path):
     with pytest.warns(HanWarning, match=r"Left out of training.*10 \(rows 0, 1,"):
         spacy_han.train(rows, dev=[(f"Re: {text}", label) for text, label in rows[:10]], out=tmp_path, overrides=FAST)
     assert len(DocBin().from_disk(tmp_path / "corpus" / "train.spacy")) == 30
-    with pytest.raises(HanError, match="Every row"):
+    with pytest.warns(match="They show the fit"):
         spacy_han.train(rows, dev=rows)
 
 

@@ -21,8 +21,8 @@ from spacy.language import Language
 from spacy.training import Example
 
 import spacy_han
+from spacy_han.training.initialization import initialize
 from spacy_han.training.recipes import load_config
-from spacy_han.training.run import initialize
 
 Rows = list[dict[str, Any]]
 

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,11 +20,14 @@ from ..pipeline.components import classifiers
 from ..pipeline.loading import ModelSource, load_pipeline
 from ..report.metrics import write_metrics
 from ..report.pages import View, inline_frame, render_report
+from ..report.requirements import Requirement
+from ..report.slices import Slices, cut_slices, measure_slices
 from ..report.terminal import format_metrics
-from ..scoring.measuring import Measured, compare_models, measure
+from ..scoring.comparison import compare_models
+from ..scoring.measuring import Measured, measure
 from ..scoring.scorer import AnyScorer, Scorer
 from .calls import public_call
-from .options import ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson
+from .options import Columns, ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson, as_names
 
 _FAITHFULNESS_DOCUMENTS = 1000
 
@@ -38,6 +42,8 @@ class Report:
         self.accuracy: float = self._metrics["accuracy"]
         self.micro_f1: float = self._metrics["micro_f1"]
         self.macro_f1: float = self._metrics["macro_f1"]
+        self.passed: bool = all(one["met"] for one in self._metrics["requirements"])
+        """Whether every requirement is met."""
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, ready for JSON."""
@@ -45,10 +51,12 @@ class Report:
 
     def to_html(self) -> str:
         """One self-contained page, with the most confident mistakes explained."""
+        examples = self._measured.examples
         confusions = {
-            pair: [(r.text, r.origin) for r in records] for pair, records in self._measured.confusions.items()
+            (true, taken): [(record.text, record.origin) for record in examples.confusions(true, taken)]
+            for true, taken, _ in self._metrics["confused_pairs"]
         }
-        mistakes = [_explain_mistake(self._scorer, record) for record in self._measured.mistakes]
+        mistakes = [_explain_mistake(self._scorer, record) for record in examples.mistakes()]
         return render_report(self._metrics, confusions, mistakes)
 
     def _repr_html_(self) -> str:
@@ -69,6 +77,17 @@ def evaluate(
     against: Annotated[
         ModelSource | None, Option("Any other pipeline that sets doc.cats, to compare with.", flag=str, metavar="MODEL")
     ] = None,
+    by: Annotated[
+        Columns, Option("Give the figures for each value of this column too.", flag=list[str], metavar="COLUMN")
+    ] = None,
+    require: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "A condition on a figure of the JSON, such as 'accuracy>=0.9'. A miss exits with 3.",
+            flag=list[str],
+            metavar="CONDITION",
+        ),
+    ] = None,
     output: OutputJson = None,
     html: OutputHtml = None,
     force: Force = False,
@@ -84,22 +103,39 @@ def evaluate(
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of dicts or of (text, label) pairs.
     """
     check_method(method)
+    requirements = list(map(Requirement.parse, as_names(require)))
     scorer = Scorer(nlp, component, gpu_id)
     records = scorer.read(data, options, labelled=True, part="test")
     outputs = Outputs("evaluate", force=force)
     outputs.protect(records.paths)
     for path in filter(None, (output, html)):
         outputs.claim(Path(path))
-    other = None if against is None else load_pipeline(against, -1 if isinstance(against, Language) else gpu_id)
+    slices = _cut(records, as_names(by))
+    rival = None if against is None else _rival(scorer, against, gpu_id)
     measured = measure(scorer, records)
     metrics = measured.metrics
-    if other:
+    metrics |= {"model": scorer.identity, "data": records.name}
+    other = None
+    if rival:
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # They would repeat the first pass's.
-            metrics["against"] = compare_models(measured, _measure_other(scorer, other, records), records, scorer)
+            other = measure(rival, records) if isinstance(rival, Scorer) else measure(scorer, records, rival)
+    metrics["slices"] = {
+        name: measure_slices(own, measured.outcomes, other.outcomes if other else None) for name, own in slices.items()
+    }
+    if rival and other:
+        worse = [
+            {"column": name, **row}
+            for name, rows in metrics["slices"].items()
+            for row in rows
+            if row["worse_than_other"]
+        ]
+        metrics["against"] = compare_models(measured, other, records, scorer)
+        metrics["against"] |= {"model": rival.identity, "worse_slices": worse}
     if faithfulness:
         docs = scorer.docs(sample(records, _FAITHFULNESS_DOCUMENTS))
         explanations = explain_many(scorer.nlp, docs, component=scorer.component.name, method=method)
         metrics["faithfulness"] = measure_faithfulness(scorer.nlp, explanations)
+    metrics["requirements"] = [requirement.check(metrics) for requirement in requirements]
     report = Report(measured, scorer)
     if output:
         write_metrics(outputs, Path(output), metrics)
@@ -108,13 +144,24 @@ def evaluate(
     return report
 
 
-def _measure_other(scorer: Scorer, other: Language, records: Data) -> Measured:
+def _cut(records: Data, names: Sequence[str]) -> dict[str, Slices]:
+    slices = {}
+    for name in names:
+        columns = {source: source.column(name) for source in records.sources}
+        cells = [record.row.fields.get(columns[record.source]) for record in records]
+        if cells:
+            slices[columns[records.sources[0]]] = cut_slices(columns[records.sources[0]], cells)
+    return slices
+
+
+def _rival(scorer: Scorer, model: ModelSource, gpu_id: int) -> AnyScorer:
     """One of ours decides by its own rules."""
+    nlp = load_pipeline(model, -1 if isinstance(model, Language) else gpu_id)
     keys = set(map(label_key, scorer.labels))
-    for component in classifiers(other):
-        if keys & set(map(label_key, component.labels)):
-            return measure(Scorer(other, component.name), records)
-    return measure(scorer, records, AnyScorer(other))
+    ours = next((one for one in classifiers(nlp) if keys & set(map(label_key, one.labels))), None)
+    rival = Scorer(nlp, ours.name) if ours else AnyScorer(nlp)
+    rival.model = model
+    return rival
 
 
 def _explain_mistake(scorer: Scorer, record: Record) -> View:

@@ -17,6 +17,7 @@ from ..io.outputs import Outputs
 from ..io.schema import NoLabelColumn
 from ..io.text_files import NOT_TEXT
 from ..pipeline.loading import ModelSource
+from ..report.findings import describe_model
 from ..report.pages import render_heatmaps
 from ..report.terminal import format_drivers, format_explanation, format_summaries
 from ..scoring.scorer import Scorer
@@ -65,7 +66,8 @@ def explain_texts(
         scorer.nlp, docs, label and scorer.spell(label), component=scorer.component.name, method=method
     )
     if html:
-        outputs.write_text(Path(html), render_heatmaps(list(map(view_of, found, truths)), drivers))
+        subject = [f"Model: {describe_model(scorer.identity)}", *([f"Data: {input}"] if input else [])]
+        outputs.write_text(Path(html), render_heatmaps(list(map(view_of, found, truths)), drivers, subject))
     if output:
         result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
         outputs.write_json(Path(output), result, indent=None)

@@ -39,19 +39,28 @@ def option_of(parameter: Parameter) -> Option | None:
 
 
 FilePath = str | PathLike
-_Columns = str | int | Sequence[str | int] | None
+Columns = str | int | Sequence[str | int] | None
 
 # Reading
-TextColumn = Annotated[_Columns, Option("The column of text. Give several to join title and body.", flag=list[str])]
-LabelColumn = Annotated[
-    _Columns, Option("The column of labels. Give several for tick boxes or levels.", flag=list[str])
-]
+TextColumn = Annotated[Columns, Option("The column of text. Give several to join title and body.", flag=list[str])]
+LabelColumn = Annotated[Columns, Option("The column of labels. Give several for tick boxes or levels.", flag=list[str])]
 LabelSeparator = Annotated[str | None, Option("The text between several labels in one cell, such as '|'.")]
 Separator = Annotated[str | None, Option("The text between columns, if it is no comma, tab, ';' or '|'.")]
 Encoding = Annotated[str | None, Option("Of text files, such as gb18030 or utf-16. Default: utf-8.")]
 Sheet = Annotated[str | None, Option("The sheet of a spreadsheet to read.")]
 NoHeader = Annotated[bool, Option("The first row is data. Columns go by position, from 1.")]
 LabelNames = Annotated[object, Option("A file of codes and their names, or of names one a line.", flag=Path)]
+DateColumn = Annotated[
+    str | int | None,
+    Option(
+        "The dates by which the latest rows are measured, or none. Default: the only such column.",
+        flag=str,
+        metavar="NAME|none",
+    ),
+]
+GroupColumn = Annotated[
+    str | int | None, Option("Hold out the rows of a customer, author or product together.", flag=str, metavar="NAME")
+]
 
 # Models
 Lang = Annotated[str | None, Option("The language's code. Default: the config's or the teacher's, or en.")]
@@ -131,8 +140,8 @@ def read_options(
     separator: Separator = None,
 ) -> ReadOptions:
     return ReadOptions(
-        text_column=_names(text_column),
-        label_column=_names(label_column),
+        text_column=as_names(text_column),
+        label_column=as_names(label_column),
         label_separator=label_separator,
         encoding=encoding,
         sheet=sheet,
@@ -142,5 +151,5 @@ def read_options(
     )
 
 
-def _names(columns: _Columns) -> tuple[str, ...]:
+def as_names(columns: Columns) -> tuple[str, ...]:
     return () if columns is None else tuple(map(str, [columns] if isinstance(columns, str | int) else columns))

@@ -1,5 +1,6 @@
 """Texts to rows of predictions."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..io.writers import Fields
 from ..pipeline.loading import ModelSource
+from ..report.terminal import format_traffic
 from ..scoring.scorer import Scored, Scorer
 from ..scoring.workers import Workers
 from .calls import public_call
@@ -72,12 +74,42 @@ def predict(
 
     def finish(batch: list[Record], found: Scored) -> list[Result]:
         bar.update(len(batch))
+        traffic.add(batch, found)
         return [*map(Result, batch, _columns(scorer, batch, found, top))]
 
+    traffic = _Traffic(scorer)
     batches = kept or in_batches(records)
     scored = workers.score(scorer, scorer.component.name, batches, top_sentences=top_sentences, fast=fast)
     with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
-        return results.deliver(finish(*pair) for pair in scored)
+        delivered = results.deliver(finish(*pair) for pair in scored)
+    traffic.describe()
+    return delivered
+
+
+class _Traffic:
+    """What the model made of all the rows that have a text."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self.rows = 0
+        self.decided = 0
+        self.counts = np.zeros(len(scorer.labels), int)
+
+    def add(self, batch: list[Record], scored: Scored) -> None:
+        found = scored.over(self.scorer.labels)
+        filled = [bool(record.text) for record in batch]
+        self.rows += sum(filled)
+        self.decided += int(found.decided[filled].sum())
+        self.counts += self.scorer.space.predict(found.scores)[filled].sum(0)
+
+    def describe(self) -> None:
+        if not self.rows or not log.isEnabledFor(logging.INFO):
+            return
+        classifier = self.scorer.classifier
+        shares = (classifier.provenance.trained or {}).get("label_shares", {})
+        abstention = classifier.calibration.abstention
+        coverage = [self.decided / self.rows, abstention.coverage] if abstention else []
+        log.info(format_traffic(dict(zip(self.scorer.labels, self.counts.tolist())), self.rows, shares, coverage))
 
 
 def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:

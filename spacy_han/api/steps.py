@@ -23,9 +23,11 @@ from ..report.metrics import main_figures
 from ..scoring.scorer import Scorer
 from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
+from ..training.columns import read_groups, read_row_dates
 from ..training.convert import write_docbins
 from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_labels, check_script, describe_split
+from ..training.hints import suggest_groups
 from ..training.packaging import build_wheel
 from ..training.recipes import blank_pipeline, load_config, reads_own_tokens, reads_vectors
 from ..training.split import shares_of, split_corpus
@@ -42,9 +44,11 @@ from .calls import public_call
 from .options import (
     ComponentName,
     ConfigName,
+    DateColumn,
     Dev,
     Force,
     GpuId,
+    GroupColumn,
     Lang,
     LevelSeparator,
     Metric,
@@ -65,6 +69,8 @@ def convert(
     lang: Lang = None,
     dev: Dev = None,
     test: Test = None,
+    date_column: DateColumn = None,
+    group_column: GroupColumn = None,
     config: ConfigName = None,
     multi_label: MultiLabel = False,
     seed: Seed = None,
@@ -78,7 +84,13 @@ def convert(
     with read_corpus(data, parts, replace(options, multi_label=multi_label), beside=out) as corpus:
         check_labels(corpus)
         check_script(str(nlp.lang), corpus.sample_texts(200))
-        split = split_corpus(corpus, shares_of(corpus, parts), seed or 0)
+        shares = shares_of(corpus, parts)
+        read_groups(corpus, group_column or None)
+        if shares:
+            read_row_dates(corpus, date_column or None)
+        if shares and not group_column:
+            suggest_groups(corpus)
+        split = split_corpus(corpus, shares, seed or 0, by_date=True)
         outputs.protect(corpus.paths)
         for path in paths.values():
             outputs.claim(path, folder=True)
@@ -155,10 +167,14 @@ def recalibrate(
 def _performance(scorer: Scorer, held_out: HeldOut, fit: Fit) -> dict[str, Any]:
     """With new values for any that `spacy train` left, too."""
     earlier = scorer.nlp.meta.get("performance", {})
-    performance = earlier | main_figures(measure_held_out(scorer.component, held_out) | {"method": "dev"})
+    metrics = measure_held_out(scorer.component, held_out) | {
+        "method": "unseen groups" if held_out.by_column else "dev"
+    }
+    performance = {name: value for name, value in earlier.items() if not name.endswith("_accuracy")}
+    performance |= main_figures(metrics)
     if "cats_score" not in earlier:
         return performance
-    prediction, targets, _ = held_out.rows(scorer.space.are_exact(held_out.targets))
+    prediction, targets, *_ = held_out.rows(scorer.space.are_exact(held_out.targets))
     scores = scorer.classifier.calibration.decide(scorer.space, prediction).scores
     examples = []
     for own_scores, truths in zip(scores.tolist(), scorer.space.to_hard_labels(targets).clip(0).tolist()):

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from random import Random
 from typing import Annotated, Any
 
 import numpy as np
 
 from .._util.progress import progress_bar
-from ..errors import HanError, warn
-from ..io.data import Data, find_files, looks_like_paths
+from ..errors import HanError, log, warn
+from ..io.data import Data, find_files, looks_like_paths, sample
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
@@ -20,6 +21,7 @@ from ..io.results import Result, Results
 from ..io.schema import Schema, is_found_unasked
 from ..model.branches.encoder import encoder_of
 from ..pipeline.loading import ModelSource
+from ..report.metrics import wilson_interval
 from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
 from ..text.clustering import clusters, word_vectors
@@ -30,6 +32,9 @@ from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable,
 
 _CANDIDATES_PER_ROW = 4
 
+Chosen = list[tuple[Record, np.ndarray]]
+"""Rows, each with its scores."""
+
 
 @public_call(labels=False)
 def suggest(
@@ -38,6 +43,7 @@ def suggest(
     *,
     n: Annotated[int, Option("How many rows to suggest.", least=1)] = 200,
     exclude: Annotated[object, Option("Texts to leave out, such as those already labelled.", flag=list[Path])] = None,
+    random: Annotated[bool, Option("Draw the rows at random, to measure the model with their labels.")] = False,
     output: OutputTable = None,
     force: Force = False,
     n_process: NProcess = 1,
@@ -59,11 +65,27 @@ def suggest(
     is_named = not schema.no_header and not all(map(is_found_unasked, schema.labels))
     columns = list(schema.labels) if is_named else ["label"]
     separator = schema.label_separator
-    sample = {"guess": "", **dict.fromkeys(columns)}
+    added = {"guess": "", **dict.fromkeys(columns)}
     results = Results(
-        records, output, sample, Outputs("suggest", force=force), reserved=["cats", "accept", *schema.labels]
+        records, output, added, Outputs("suggest", force=force), reserved=["cats", "accept", *schema.labels]
     )
-    seen = set() if exclude is None else set(map(_key, _excluded(scorer, exclude, records)))
+    excluded = set() if exclude is None else set(map(_key, _excluded(scorer, exclude, records)))
+    chosen = (_at_random if random else _least_sure)(scorer, workers, records, excluded, n)
+    if not chosen:
+        raise HanError(f"There is no new text in {records.name}: every row is blank, or in `exclude=`.")
+    if len(chosen) < n:
+        warn(f"There are only {len(chosen):,} {'' if random else 'different '}new texts, so all of them are suggested.")
+    rows = []
+    for record, scores in chosen:
+        (guess,) = scorer.space.to_decisions(scorer.space.predict(scores[None]), [True])
+        if isinstance(guess, list):
+            guess = separator.join(guess) if separator else json.dumps(guess, ensure_ascii=False)
+        rows.append(Result(record, {"guess": guess, **dict.fromkeys(columns)}))
+    results.survey([row.record for row in rows])
+    return results.deliver([rows])
+
+
+def _least_sure(scorer: Scorer, workers: Workers, records: Data, seen: set[bytes], n: int) -> Chosen:
     candidates: list[tuple[float, int, Record, np.ndarray]] = []
     order = count()  # Breaks ties.
 
@@ -80,19 +102,33 @@ def suggest(
             new = zip(_margins(scores, scorer.exclusive).tolist(), order, batch, scores)
             candidates = heapq.nsmallest(_CANDIDATES_PER_ROW * n, [*candidates, *new])
             bar.update(len(batch))
-    if not candidates:
-        raise HanError(f"There is no new text in {records.name}: every row is blank, or in `exclude=`.")
-    if len(candidates) < n:
-        warn(f"There are only {len(candidates):,} different new texts, so all of them are suggested.")
-    chosen = [candidates[i] for i in _spread(scorer, [record for _, _, record, _ in candidates], n)]
-    rows = []
-    for *_, record, scores in chosen:
-        (guess,) = scorer.space.to_decisions(scorer.space.predict(scores[None]), [True])
-        if isinstance(guess, list):
-            guess = separator.join(guess) if separator else json.dumps(guess, ensure_ascii=False)
-        rows.append(Result(record, {"guess": guess, **dict.fromkeys(columns)}))
-    results.survey([row.record for row in rows])
-    return results.deliver([rows])
+    return [candidates[i][2:] for i in _spread(scorer, [record for _, _, record, _ in candidates], n)]
+
+
+def _at_random(scorer: Scorer, workers: Workers, records: Data, excluded: set[bytes], n: int) -> Chosen:
+    """Copies stay, as they are a part of the traffic. The order is random too, so a labeller may stop early."""
+    drawn = sample((record for record in records if record.text and _key(record) not in excluded), n)
+    Random(0).shuffle(drawn)
+    with closing(workers.score(scorer, scorer.component.name, in_batches(drawn))) as scored:
+        parts = [found.over(scorer.labels) for _, found in scored]
+    if drawn:
+        _describe_widths(scorer, len(drawn), sum(int(part.decided.sum()) for part in parts))
+    return list(zip(drawn, (scores for part in parts for scores in part.scores)))
+
+
+def _describe_widths(scorer: Scorer, rows: int, decided: int) -> None:
+    def width(share: float, total: int) -> str:
+        low, high = wilson_interval(share * total, total)
+        return f"{50 * (high - low):.1f} points"
+
+    lines = [f"With these {rows:,} rows labelled, the accuracy's 95% interval will be at most ±{width(0.5, rows)}."]
+    if (accuracy := scorer.nlp.meta.get("performance", {}).get("accuracy")) is not None:
+        lines.append(f"At {accuracy:.0%}, as in training, it is ±{width(accuracy, rows)}.")
+    if (precision := scorer.classifier.calibration.precision) and decided:
+        lines.append(
+            f"The model decides {decided:,} of them, which gives its precision to ±{width(precision, decided)}."
+        )
+    log.info(" ".join([*lines, "Four times the rows halve that."]))
 
 
 def _excluded(scorer: Scorer, exclude: Any, pool: Data) -> Iterator[Record]:

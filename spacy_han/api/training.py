@@ -1,6 +1,7 @@
 """`train`."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import srsly
@@ -18,12 +19,15 @@ from ..report.metrics import main_figures, write_metrics
 from ..report.terminal import format_guesses, format_metrics
 from ..scoring.measuring import measure
 from ..scoring.scorer import Scorer
+from ..training.columns import read_groups, read_row_dates
 from ..training.corpus import Corpus, read_corpus
 from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
 from ..training.folder import RunFolder
+from ..training.hints import suggest_groups
 from ..training.plan import Plan, Request, is_small
 from ..training.recipes import Recipe, make_recipe
 from ..training.run import Run, open_run, prepare_run, train_run
+from ..training.trials import figures_to_expect
 from ..training.validation import describe_abstention, set_rules
 from ..training.vectors import docs_of, read_vectors
 from ..training.zero_shot import describe_guesses, label_by_names, sample_unlabelled
@@ -31,12 +35,14 @@ from .calls import public_call
 from .options import (
     ClassWeights,
     ConfigName,
+    DateColumn,
     Dev,
     Encoders,
     Force,
     From,
     GivenVectors,
     GpuId,
+    GroupColumn,
     LabelDescriptions,
     Lang,
     LevelSeparator,
@@ -55,6 +61,8 @@ _HEADINGS = {
     "dev": "On the dev set, which also chose and calibrated the model:",
     "cross-validation": "By cross-validation: each row was scored by a model that had not learned from it.\n"
     "The saved model learned from every row.",
+    "unseen groups": "On unseen groups: each row was scored by a model that had learned from no row of its group.",
+    "later rows": "On the latest rows, by a model of the earlier ones. The saved model learned from the latest too.",
 }
 
 
@@ -66,6 +74,8 @@ def train(
     lang: Lang = None,
     config: ConfigName = None,
     dev: Dev = None,
+    date_column: DateColumn = None,
+    group_column: GroupColumn = None,
     seed: Seed = None,
     overrides: Overrides = None,
     encoder: Encoders = None,
@@ -107,8 +117,11 @@ def train(
             run.folder.claim()
             if data is None and not uses_names:
                 raise HanError("Give labelled data, or for a new model both `unlabelled=` and `label_descriptions=`.")
-            if data is None and (precision is not None or dev is not None):
-                raise HanError("`precision=` and `dev=` need labelled rows to train on. Label some first.")
+            if data is None and any(one is not None for one in (precision, dev, date_column, group_column)):
+                raise HanError(
+                    "`precision=`, `dev=`, `date_column=` and `group_column=` need labelled rows to train on. "
+                    "Label some first."
+                )
             recipe = make_recipe(
                 config or ("few" if uses_names else None),
                 lang,
@@ -122,6 +135,8 @@ def train(
                 recipe,
                 source="names" if data is None else "labels",
                 dev=dev,
+                date_column=date_column,
+                group_column=group_column,
                 precision=precision,
                 promised=recipe.component.classifier.calibration.precision if recipe.base else None,
                 descriptions=read_label_descriptions(recipe, label_descriptions, options),
@@ -165,8 +180,15 @@ def _prepare_from_labels(
     ) as corpus:
         check_labels(corpus)
         _check_language(recipe, corpus)
+        read_groups(corpus, request.group_column, schema)
+        # Dev rows of the user's own choosing stand for new rows already.
+        chose_dev = request.dev == 0 if isinstance(request.dev, Real) else any(item.part for item in corpus.items)
+        if request.date_column is not None or not chose_dev:
+            read_row_dates(corpus, request.date_column, schema)
         if not recipe.base:
             suggest_rules(corpus)
+        if request.group_column is None and not corpus.schema.group and not chose_dev:
+            suggest_groups(corpus)
         if unlabelled is not None:
             request = _with_unlabelled(request, read_unlabelled(unlabelled, None, corpus.schema))
         keys = set(map(label_key, corpus.labels))
@@ -229,10 +251,14 @@ def _report(model: Scorer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
     if plan.validation == "dev":
         held_out = [path for part, path in folder.parts.items() if part != "train" and path.exists()]
         metrics = measure(model, Data(held_out, ReadOptions(), model.schema, labelled=True)).metrics
-        write_metrics(folder.outputs, folder.metrics, metrics | {"method": "dev"})
-    with naming_damage(folder.path, "Train again with `force=True`."):
-        metrics = migrations.upgrade_metrics(srsly.read_json(folder.metrics))
+        metrics = figures_to_expect(model.component, plan, metrics, folder.load_trials(plan))
+    else:
+        with naming_damage(folder.path, "Train again with `force=True`."):
+            metrics = migrations.upgrade_metrics(srsly.read_json(folder.metrics))
+    name = "the new model" if folder.temporary else str(folder.best)
+    metrics |= {"model": model.identity | {"name": name}, "data": plan.data, "measured_on_training_rows": False}
+    write_metrics(folder.outputs, folder.metrics, metrics)
     rest = "" if folder.temporary else f" Every figure is in {folder.metrics}."
-    log.info(f"\n{_HEADINGS[plan.validation]}{rest}\n{format_metrics(metrics, brief=True)}")
+    log.info(f"\n{_HEADINGS[metrics['method']]}{rest}\n{format_metrics(metrics, brief=True)}")
     describe_abstention(model.classifier)
     return main_figures(metrics)

@@ -28,6 +28,8 @@ from .flags import split_overrides, with_flags_of
 
 app = typer.Typer()
 
+_REQUIREMENT_MISSED = 3  # An error exits with 1, and a wrong flag with 2.
+
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Data files, patterns or folders.")]
 Texts = Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of texts.")]
 Table = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
@@ -93,7 +95,10 @@ def label(unlabelled: Texts, output: Table, **keywords: Any) -> None:
 @command(evaluation.evaluate)
 def evaluate(model: Model, inputs: Inputs, **keywords: Any) -> None:
     """Measure a model on a labelled file."""
-    say(with_flags(str(evaluation.evaluate(model, inputs, **keywords))))
+    report = evaluation.evaluate(model, inputs, **keywords)
+    say(with_flags(str(report)))
+    if not report.passed:
+        raise typer.Exit(_REQUIREMENT_MISSED)
 
 
 @command(prediction.predict)

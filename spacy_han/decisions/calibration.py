@@ -14,6 +14,7 @@ from .held_out import HeldOut, Prediction
 from .mixing import Fit, fit_mix, fit_weights
 
 AGREEMENT = 0.995
+_SMALLEST_SCALE = 0.05
 
 
 class Shortcut(NamedTuple):
@@ -116,7 +117,7 @@ class Calibration:
 
     def fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
         """The best mix and offsets, a threshold if there is a precision to keep, and the shortcut."""
-        prediction, targets, _ = held_out.rows(space.are_exact(held_out.targets) & (held_out.targets[:, 0] != LACKING))
+        prediction, targets, *_ = _with_one_answer(space, held_out)
         if (fit := fit_mix(prediction.logits, targets, self.prior, space.exclusive, self.rules.metric)) is None:
             raise HanError(
                 f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."
@@ -124,14 +125,28 @@ class Calibration:
         mix = fit.mix.astype(np.float32)
         offsets = fit.offsets.astype(np.float32)
         fitted = replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(prediction.familiarity))
+        return fitted._with_thresholds(space, held_out), fit
+
+    def refit(self, space: LabelSpace, harder: HeldOut) -> "Calibration":
+        """For rows on which it is too sure. Only the temperature moves, so that it picks the same labels."""
+        prediction, targets, *_ = _with_one_answer(space, harder)
+        (scale,), _, _ = fit_weights(
+            self.mixed(prediction.logits)[:, None], targets, np.ones(1), space.exclusive, smallest=_SMALLEST_SCALE
+        )
+        tempered = replace(self, mix=self.mix * np.float32(scale), offsets=self.offsets * np.float32(scale))
+        return tempered._with_thresholds(space, harder)
+
+    def _with_thresholds(self, space: LabelSpace, held_out: HeldOut) -> "Calibration":
         # A row that names only a parent cannot say whether a leaf is right.
-        prediction, targets, _ = held_out.rows(~space.are_parents(held_out.targets)).independent()
-        truths = space.to_hard_labels(targets)
+        held_out = held_out.rows(~space.are_parents(held_out.targets)).without_copies()
+        truths = space.to_hard_labels(held_out.targets)
+        fitted = self
         if self.abstention:
-            _, chosen, confidence = fitted._options(space, prediction)
+            _, chosen, confidence = self._options(space, held_out.prediction)
             right = np.array([space.are_right(one, truths) for one in chosen])
-            fitted = replace(fitted, abstention=choose_threshold(confidence, right, self.abstention.precision))
-        return replace(fitted, shortcut=fitted._fit_shortcut(space, prediction, truths)), fit
+            found = choose_threshold(confidence, right, self.abstention.precision, held_out.column_groups)
+            fitted = replace(self, abstention=found)
+        return replace(fitted, shortcut=fitted._fit_shortcut(space, held_out.prediction, truths))
 
     def _fit_shortcut(self, space: LabelSpace, prediction: Prediction, truths: np.ndarray) -> Shortcut | None:
         """The cheap branch is fitted to the whole model's probabilities, which are less noisy than the labels."""
@@ -164,3 +179,7 @@ class Calibration:
     def outdated(self) -> "Calibration":
         """For a model that has changed since. A promise stays, so it abstains until the next fit."""
         return replace(self.asking(self.precision, NO_RULES), shortcut=None)
+
+
+def _with_one_answer(space: LabelSpace, held_out: HeldOut) -> HeldOut:
+    return held_out.rows(space.are_exact(held_out.targets) & (held_out.targets[:, 0] != LACKING))

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from .groups import effective_rows
+
 BOUND = 0.95
 """The one-sided confidence with which a threshold's precision is at least the one asked for."""
 NEVER = 2.0
@@ -68,17 +70,23 @@ def lower_bound(right: Any, total: Any, risk: float = 1 - BOUND) -> np.ndarray:
     return np.where(right > 0, scipy.special.betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0)
 
 
-def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float) -> Abstention:
+def choose_threshold(
+    confidence: np.ndarray, right: np.ndarray, precision: float, groups: np.ndarray | None = None
+) -> Abstention:
     """The lowest threshold that keeps `precision`. For a tree, both arrays are [levels, documents], deepest first."""
-    confidence, right, rows = np.atleast_2d(confidence), np.atleast_2d(right), confidence.shape[-1]
+    confidence = np.atleast_2d(confidence)
+    right = np.atleast_2d(right)
+    rows = confidence.shape[1]
     ranked = np.sort(confidence, axis=None)
     thresholds = np.unique(ranked[np.linspace(0, len(ranked), _STEPS * len(confidence), False).astype(int)])[::-1]
     passes = confidence[:, None] >= thresholds[:, None]  # [levels, thresholds, documents]
-    decided = passes.any(0)
+    decided = passes.sum(0) > 0
     deepest = passes.argmax(0)
     claimed, correct = (np.take_along_axis(array, deepest, 0) * decided for array in (confidence, right))
     totals = decided.sum(1)
-    rights = correct.sum(1)
+    answers = np.take_along_axis(right, deepest, 0)
+    evidence = np.array([effective_rows(own, groups, among) for own, among in zip(answers, decided)])
+    rights = correct.sum(1) * evidence / totals
 
     def last_passing(wanted: float) -> int | None:
         """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021) with several starts.
@@ -95,7 +103,7 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         risk = 0.0
         last = None
         for i, share in enumerate(shares):
-            if (risk := risk + share * (1 - BOUND)) and lower_bound(rights[i], totals[i], risk) >= wanted:
+            if (risk := risk + share * (1 - BOUND)) and lower_bound(rights[i], evidence[i], risk) >= wanted:
                 last = i
             else:
                 risk = 0.0
@@ -108,10 +116,10 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         return Abstention(precision, threshold, rows, float(totals[i] / rows))
     worthwhile = totals >= rows / 10
     factors = (
-        f for f in 1.1 ** np.arange(4, 75) if (lower_bound(f * rights, f * totals)[worthwhile] >= precision).any()
+        f for f in 1.1 ** np.arange(4, 75) if (lower_bound(f * rights, f * evidence)[worthwhile] >= precision).any()
     )
     needed = next((int(np.ceil(factor * rows)) for factor in factors), None)
     # This is a search of all thresholds, so they share the risk. Asking for the result must then succeed.
-    bound = min(lower_bound(rights, totals, (1 - BOUND) / len(totals)).max(), precision)
+    bound = min(lower_bound(rights, evidence, (1 - BOUND) / len(totals)).max(), precision)
     lower = (percent / 100 for percent in range(int(100 * bound), 0, -1))
     return Abstention(precision, NEVER, rows, 0.0, needed, next((p for p in lower if last_passing(p) is not None), 0.0))

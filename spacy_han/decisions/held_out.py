@@ -33,14 +33,22 @@ class HeldOut(NamedTuple):
     """[documents, labels] NaN where a label is unknown."""
     groups: np.ndarray | None = None
     """[documents] A number that near-copies share."""
+    by_column: bool = False
+    """Whether the groups are also those of a column, such as the customer."""
 
     def rows(self, chosen: np.ndarray) -> "HeldOut":
         groups = None if self.groups is None else self.groups[chosen]
-        return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups)
+        return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups, self.by_column)
 
-    def independent(self) -> "HeldOut":
-        """One row of each group. A bound on a share would take copies for more evidence."""
-        return self if self.groups is None else self.rows(np.unique(self.groups, return_index=True)[1])
+    @property
+    def column_groups(self) -> np.ndarray | None:
+        return self.groups if self.by_column else None
+
+    def without_copies(self) -> "HeldOut":
+        """A bound on a share would take them for more evidence. For a column's groups, it weighs the rows instead."""
+        if self.groups is None or self.by_column:
+            return self
+        return self.rows(np.unique(self.groups, return_index=True)[1])
 
 
 def lacks_most_labels(counts: Sequence[int]) -> bool:
@@ -50,3 +58,18 @@ def lacks_most_labels(counts: Sequence[int]) -> bool:
     """
     present = sum(map(bool, counts))
     return bool(2 * present <= len(counts) and 5 * list(counts).count(1) <= max(present, 5))
+
+
+class Trial(NamedTuple):
+    """What another model, trained like the one at hand, said of rows that it did not learn from."""
+
+    held_out: HeldOut
+    mix: np.ndarray | None
+    """[branches] Its own, if a dev set gave it one."""
+
+    def as_of(self, mix: np.ndarray) -> HeldOut:
+        """With logits on the scale of a model that has this mix."""
+        if self.mix is None:
+            return self.held_out
+        logits, familiarity = self.held_out.prediction
+        return self.held_out._replace(prediction=Prediction(logits * (self.mix / mix)[:, None], familiarity))

@@ -68,3 +68,21 @@ class Splitter:
             masks[fold, group] = True
             sizes[fold] += len(group)
         return list(masks)
+
+
+def latest_rows(dates: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
+    """A mask of about that share of the rows. A group is as old as its first row, and no moment is parted.
+
+    A group with no date is never among them.
+    """
+    seconds = np.where(np.isnat(dates), np.inf, dates.astype(np.int64))
+    _, codes = np.unique(groups, return_inverse=True)
+    starts = np.full(codes.max() + 1, np.inf)
+    np.minimum.at(starts, codes, seconds)
+    is_dated = np.isfinite(starts[codes])
+    moments, counts = np.unique(starts[codes][is_dated], return_counts=True)
+    if len(moments) < 2:
+        return np.zeros(len(dates), bool)
+    from_then = counts[::-1].cumsum()[::-1]
+    cut = 1 + np.abs(from_then[1:] - share * is_dated.sum()).argmin()
+    return is_dated & (starts[codes] >= moments[cut])

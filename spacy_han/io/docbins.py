@@ -1,8 +1,9 @@
 """DocBins, written fast and read without building a Doc until it is needed.
 
 Ours are spaCy's own format, with flags that spaCy ignores. Each Doc has `spacy_han`, the format number, and
-`tokenizer`, which names what made the tokens. It can have `group`, a number for the Docs that are held out together.
-The first Doc's flags also have the `schema` that its file was read by.
+`tokenizer`, which names what made the tokens. It can have `group`, a number for the Docs that are held out together,
+and its text's `fingerprint`, which is empty for a made-up text. The first Doc's flags also have the `schema` that its
+file was read by.
 
 Format 2 is for very many labels. The first Doc's flags list them as `labels`, and a Doc with the flag `sparse`
 leaves out those that are 0.
@@ -130,6 +131,10 @@ class Entry:
     @property
     def group(self) -> int | None:
         return self.docbin.flags[self.index].get("group")
+
+    @property
+    def fingerprint(self) -> bytes | None:
+        return self.docbin.flags[self.index].get("fingerprint")
 
     @property
     def schema(self) -> dict[str, Any] | None:

@@ -134,5 +134,6 @@ def _docbins(path: Path, part: str | None) -> Iterator[Row]:
         vocab = Vocab()
         for entry in read_entries(file, vocab):
             doc = entry.doc(vocab)
-            number = number + 1
-            yield Row(number, {"text": doc.text, "cats": doc.cats}, given_tokens(doc), own_part)
+            number += 1
+            group = entry.group if (entry.schema or {}).get("group") else None
+            yield Row(number, {"text": doc.text, "cats": doc.cats}, given_tokens(doc), own_part, group=group)

@@ -1,7 +1,7 @@
 """A table as a stream of texts and their labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from ..labels.cells import LabelReader, vote
 from ..labels.spelling import ErrorCell, Labels, spelling
 from .labelling_tools import read_export
 from .options import ReadOptions
-from .schema import NoLabelColumn, Schema, settle_schema
+from .schema import NoLabelColumn, Schema, column_named, list_columns, settle_schema
 from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
 from .text_files import NOT_TEXT
 
@@ -42,6 +42,12 @@ class Record(NamedTuple):
         return locate(self.source.name, self.row.place)
 
     @property
+    def group(self) -> Hashable | None:
+        """Its customer, say, if the model was trained with a column of such groups."""
+        column = self.source.schema.group
+        return (group_key(self.row.fields.get(column)) or None) if column else self.row.group
+
+    @property
     def as_written(self) -> str:
         """Its text, even if that is only whitespace."""
         cell = self.text or self.row.fields.get(self.source.schema.text[0])
@@ -51,6 +57,10 @@ class Record(NamedTuple):
     def complete(self) -> bool:
         """Whether the labels that the row leaves out are false, rather than unknown. It needs a whole pass first."""
         return self.is_complete or not self.source.has_zeros
+
+
+def group_key(cell: object) -> str:
+    return spelling(cell).casefold()
 
 
 def make_doc(nlp: Language, text: str, tokens: GivenTokens | None) -> Doc:
@@ -166,6 +176,17 @@ class Source:
         """Gives a row's text as a model with that schema reads it."""
         schema = settle_schema(self.name, self.table, self._sample, self.options, known, labelled=False)
         return partial(_text, columns=schema.text)
+
+    def column(self, name: str) -> str:
+        """Its own spelling of a name that the user gave."""
+        if found := column_named(self.table.columns, name):
+            return found
+        raise HanError(f"No single column of {self.name} is named {name!r}. {list_columns(self.table.columns)}")
+
+    def other_columns(self) -> dict[str, list[Any]]:
+        """The first cells of those that hold neither the text nor the labels."""
+        names = (name for name in self.table.columns if name not in (*self.schema.text, *self.schema.labels))
+        return {name: [row.fields.get(name) for row in self._sample] for name in names}
 
     def notes(self) -> list[str]:
         """One line for each kind of row that the last pass left out."""

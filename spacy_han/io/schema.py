@@ -50,6 +50,9 @@ class Schema(NamedTuple):
     separator: str | None = None
     """Between columns, if the user had to name it."""
     no_header: bool = False
+    date: str | None = None
+    group: str | None = None
+    """These two are the columns by which rows were held out."""
 
     def __str__(self) -> str:
         return f"text from {_quoted(self.text)}, labels from {_quoted(self.labels)}" + (
@@ -76,6 +79,11 @@ class Schema(NamedTuple):
 def plain(name: Any) -> str:
     """A column's name without case, spacing, or the number that tells its twins apart."""
     return re.sub(r" \(\d+\)$|[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def words_of_name(name: str) -> list[str]:
+    """Those of `createdAt`, `created_at` and `Created at` are the same."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def _tier(names: Sequence[Any], tiers: Sequence[str]) -> list[Any]:
@@ -111,6 +119,10 @@ def _quoted(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:40])
 
 
+def list_columns(names: Sequence[str]) -> str:
+    return f"Its columns are: {_quoted(names)}."
+
+
 def settle_schema(
     source: str, table: Table, sample: list[Row], options: ReadOptions, known: Schema | None, *, labelled: bool
 ) -> Schema:
@@ -136,6 +148,7 @@ def settle_schema(
         sheet=table.sheet,
         separator=options.separator,
         no_header=options.no_header,
+        group=known.group and column_named(table.columns, known.group, by_position=False),
     )
 
 
@@ -147,7 +160,7 @@ class _Columns:
         self.labelled = labelled
         self.names = table.columns
         self.cells = {name: [row.fields.get(name) for row in sample] for name in self.names}
-        self.listing = f"Its columns are: {_quoted(self.names)}."
+        self.listing = list_columns(self.names)
 
     def choose_text(self, given: Sequence[str], known: Sequence[str]) -> list[str]:
         usual = self.names if self.names == ["column 1"] else _tier(self.names, TEXT_NAMES)

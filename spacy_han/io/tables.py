@@ -31,6 +31,8 @@ class Row(NamedTuple):
     """What to read in place of the label column's cell."""
     skipped: str | None = None
     """Why the row is no example, if a labelling tool says so."""
+    group: int | None = None
+    """The number of its group, in a DocBin that was split by a column of groups."""
 
 
 class Table(NamedTuple):

@@ -26,6 +26,7 @@ from ..text.script import Script, tables_to_keep
 from ..text.sentences import sentence_lengths
 from ..text.tokens import Tokens
 from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Setup
+from .provenance import Provenance
 from .settings import Share, Validated
 from .vocabulary import Vocabulary
 
@@ -88,6 +89,7 @@ class ClassifierSettings(Validated):
         vocabulary = Vocabulary(labels, {"schema": None})
         if setup.corpus:
             vocabulary.states.update(schema=setup.corpus.schema, words=setup.corpus.common_words())
+            setup.corpus.provenance.store(vocabulary)
         if tones := [own for part in self.parts() if (own := part.syllable_tones()) is not None]:
             vocabulary.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
         return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
@@ -136,6 +138,10 @@ class Classifier(nn.Module):
         offsets = np.zeros(vocabulary.labels, np.float32)
         self.calibration = Calibration(prior, prior.astype(np.float32), offsets, cheap=cheap)
         self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance.of(self.vocabulary)
 
     @property
     def device(self) -> torch.device:
@@ -249,6 +255,7 @@ class Classifier(nn.Module):
         assert setup.corpus is not None
         words = sorted({*self.vocabulary.states.get("words", ()), *setup.corpus.common_words()})
         self.vocabulary.states.update(schema=setup.corpus.schema, words=words)
+        setup.corpus.provenance.store(self.vocabulary)
         self.calibration = self.calibration.outdated()
         self.add_words(setup.corpus.batches)
         self.open_vocabulary = False

@@ -12,6 +12,7 @@ from .._util.ragged import Segments
 from ..decisions.splitter import Splitter
 from ..labels.space import LabelSpace
 from ..text.tokens import Tokens
+from .provenance import Provenance
 
 _BATCHES_FOR_WORDS = 80
 _FEWEST_GROUPS_PER_WORD = 3
@@ -31,6 +32,8 @@ class CorpusStats:
     small: bool = False
     """Whether the branches that can be solved exactly should be, with a held-out score for each document."""
     schema: dict[str, Any] | None = None
+    provenance: Provenance = Provenance()
+    """Of the whole corpus."""
 
     @cached_property
     def groups(self) -> np.ndarray:

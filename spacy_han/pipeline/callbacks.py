@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from itertools import islice
 
@@ -15,9 +16,10 @@ from spacy.vectors import Vectors
 from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ..errors import HanError
 from ..model.corpus_stats import CorpusStats
+from ..model.provenance import Provenance
 from .components import Component, classifiers, set_requirements, thinc_models
 from .privacy import note_needed_strings
-from .reader import AnyCorpus, DocBinCorpus, LabelledDoc, find_groups, holds_any, sample_docs, survey
+from .reader import AnyCorpus, DocBinCorpus, LabelledDoc, find_groups, holds_any, real_rows, sample_docs, survey
 from .schedule import choose_batch_size, count_batches, fit_steps
 
 # Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
@@ -75,8 +77,18 @@ class CorpusReader:
             show_corpus(nlp, corpus, self.epochs, self.min_steps, self.small_corpus)
 
 
-def show_corpus(nlp: Language, corpus: AnyCorpus, epochs: float, min_steps: int, small_corpus: int) -> None:
-    """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule."""
+def show_corpus(
+    nlp: Language,
+    corpus: AnyCorpus,
+    epochs: float,
+    min_steps: int,
+    small_corpus: int,
+    earlier: Provenance | None = None,
+) -> None:
+    """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule.
+
+    `earlier` is that of a trained model, which learns on.
+    """
     config = nlp.config.interpolate()
     labels, lengths = survey(nlp, corpus)
     if not lengths:
@@ -86,7 +98,10 @@ def show_corpus(nlp: Language, corpus: AnyCorpus, epochs: float, min_steps: int,
         given = config["initialize"]["components"].get(component.name, {}).get("labels")
         for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
             component.pipe.add_label(label)
-        component.shim.corpus = count_corpus(nlp, corpus, component, small)
+        stats = count_corpus(nlp, corpus, component, small)
+        stats.provenance = (earlier or Provenance()).then(real_rows(nlp, corpus), component.labels)
+        component.shim.corpus = stats
+        nlp.meta["trained"] = {"date": date.today().isoformat(), **(stats.provenance.trained or {})}
 
     training, batcher = nlp.config["training"], config["training"]["batcher"]
     if batcher.get("size", 0) is None:

@@ -17,7 +17,7 @@ from ..errors import HanError
 from ..io.docbins import GIVEN, Entry, docbin_files, read_entries
 from ..io.records import make_doc
 from ..io.tables import given_tokens, locate, too_long
-from ..text.near_copies import near_copies
+from ..text.near_copies import fingerprint, near_copies
 from ..text.tokenizer import tokenizer_name
 from ..text.tokens import Tokens
 from .stock_pipe import SoftLabel
@@ -157,6 +157,16 @@ def survey(nlp: Language, corpus: AnyCorpus) -> Survey:
         labels.update(cats)
         lengths.append(length)
     return Survey(list(labels), lengths)
+
+
+def real_rows(nlp: Language, corpus: AnyCorpus) -> Iterator[tuple[bytes, dict[str, float]]]:
+    """The fingerprint and the cats of each document that is not of our own making."""
+    if not isinstance(corpus, DocBinCorpus):
+        yield from ((fingerprint(example.text), example.reference.cats) for example in corpus(nlp))
+        return
+    for entry in corpus.entries(nlp, None):
+        if entry.fingerprint != b"":
+            yield entry.fingerprint or fingerprint(entry.doc(nlp.vocab).text), entry.cats
 
 
 def holds_any(nlp: Language, corpus: AnyCorpus, docs: Iterable[Doc]) -> bool:

@@ -1,24 +1,32 @@
 """Figures for a classifier's scores against the true labels. Shares run from 0 to 1."""
 
+import math
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..decisions.calibration import Decisions
 from ..decisions.confidence import Abstention, precision_curve
+from ..decisions.groups import effective_rows
 from ..errors import HanError
 from ..io.outputs import Outputs
 from ..labels.space import LabelSpace
-from ..labels.spelling import as_numbers, list_labels
+from ..labels.spelling import as_numbers
 
-_BINS, _PAIRS_KEPT = 15, 15
+Metrics = dict[str, Any]
+
+_BINS = 15
+_PAIRS_KEPT = 15
 _CURVE_POINTS = 100
 _MOST_LABELS_TO_INDENT = 100
+# A model of four fifths of the rows makes about this share more mistakes, even where time changes nothing.
+_COST_OF_FEWER_ROWS = 0.1
+_MAIN_FIGURES = "accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method"
 
 
-def wilson_interval(right: int, total: int) -> list[float]:
+def wilson_interval(right: float, total: float) -> list[float]:
     """95%. Unlike the normal approximation, it holds for few documents and near 0 or 1."""
     z = 1.959964
     centre = right + z**2 / 2
@@ -26,16 +34,70 @@ def wilson_interval(right: int, total: int) -> list[float]:
     return [max(0.0, (centre - half) / (total + z**2)), min(1.0, (centre + half) / (total + z**2))]
 
 
-def all_metrics(space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None) -> dict[str, Any]:
+def share_interval(right: np.ndarray, groups: np.ndarray | None, among: np.ndarray) -> list[float] | None:
+    """Of the share that is right `among` some rows. Rows of one group count for less."""
+    if not among.any():
+        return None
+    rows = effective_rows(right, groups, among)
+    return wilson_interval(float(right[among].mean()) * rows, rows)
+
+
+class Outcomes(NamedTuple):
+    """[documents] each."""
+
+    right: np.ndarray
+    """Whether the label with the best score is, for a row that `is_exact`."""
+    is_exact: np.ndarray
+    decided: np.ndarray
+    """Of the rows that `can_judge` a decision."""
+    acted_right: np.ndarray
+    """Whether the decision is right, or would have been."""
+    can_judge: np.ndarray
+    groups: np.ndarray | None
+
+    @classmethod
+    def of(cls, space: LabelSpace, found: Decisions, truths: np.ndarray, groups: np.ndarray | None) -> "Outcomes":
+        predicted = space.predict(found.scores)
+        acted = np.where(found.decided[:, None], found.chosen, predicted)
+        can_judge = ~space.are_parents(truths)
+        right = space.are_right(predicted, truths)
+        return cls(
+            right, space.are_exact(truths), found.decided & can_judge, space.are_right(acted, truths), can_judge, groups
+        )
+
+    def decisions(self, among: np.ndarray | bool = True) -> Metrics:
+        decided = self.decided & among
+        judged = int((self.can_judge & among).sum())
+        return {
+            "coverage": int(decided.sum()) / judged if judged else None,
+            "precision": float(self.acted_right[decided].mean()) if decided.any() else None,
+            "wrong_decisions": int((~self.acted_right[decided]).sum()),
+        }
+
+
+def all_metrics(
+    space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None, groups: np.ndarray | None = None
+) -> Metrics:
     """A row that is out of scope counts only where it is decided, and one that names a parent only at its levels."""
-    is_exact = space.are_exact(truths)
+    outcomes = Outcomes.of(space, found, truths, groups)
+    is_exact = outcomes.is_exact
     is_out_of_scope = space.are_out_of_scope(truths)
-    can_judge = ~space.are_parents(truths)
     if not is_exact.any():
         raise HanError("Every row is out of scope, or names only a parent. Add rows that have the model's labels.")
-    right = space.are_right(np.where(found.decided[:, None], found.chosen, space.predict(found.scores)), truths)
     metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact])
-    metrics |= abstention_metrics(found.confidence[can_judge], right[can_judge], stored)
+    metrics["accuracy_interval"] = share_interval(outcomes.right, groups, is_exact)
+    metrics |= outcomes.decisions()
+    metrics["coverage_curve"] = coverage_curve(
+        found.confidence[outcomes.can_judge], outcomes.acted_right[outcomes.can_judge]
+    )
+    if stored:
+        metrics["abstention"] = {
+            "asked_precision": stored.precision,
+            "threshold": stored.threshold,
+            "coverage": metrics["coverage"],
+            "precision": metrics["precision"],
+            "precision_interval": share_interval(outcomes.acted_right, groups, outcomes.decided),
+        }
     if space.parents:
         metrics["levels"] = _levels(
             space, Decisions(*(array[~is_out_of_scope] for array in found)), truths[~is_out_of_scope]
@@ -50,7 +112,7 @@ def all_metrics(space: LabelSpace, found: Decisions, truths: np.ndarray, stored:
     return metrics
 
 
-def _levels(space: LabelSpace, found: Decisions, truths: np.ndarray) -> list[dict[str, Any]]:
+def _levels(space: LabelSpace, found: Decisions, truths: np.ndarray) -> list[Metrics]:
     """From the top of a tree: the accuracy of the best node, and how many rows were decided at that depth."""
     depths = Counter(len(space.rules.path(str(one))) for one in space.to_decisions(found.chosen, found.decided) if one)
     options = [chosen for chosen, *_ in space.options(found.scores)]
@@ -73,7 +135,7 @@ def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, n
     return rows[pairs], true[pairs], taken
 
 
-def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -> dict[str, Any]:
+def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -> Metrics:
     """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing."""
     labels = list(space.names)
     exclusive = space.exclusive
@@ -86,11 +148,10 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
     support = true.sum(0)
     f1 = 2 * hits / np.maximum(1, calls + support)
     in_play = calls + support > 0
-    metrics: dict[str, Any] = {
+    metrics: Metrics = {
         "documents": len(scores),
         "multi_label": not exclusive,
         "accuracy": float(right.mean()),
-        "accuracy_interval": wilson_interval(int(right.sum()), len(right)),
         "micro_f1": float(2 * hits.sum() / max(1, calls.sum() + support.sum())),
         "macro_f1": float(f1[in_play].mean()) if in_play.any() else 0.0,
         "never_predicted": [label for label, made, due in zip(labels, calls, support) if due and not made],
@@ -122,17 +183,17 @@ def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -
     return metrics | _calibration(scores[chosen], right)
 
 
-def main_figures(metrics: dict[str, Any]) -> dict[str, Any]:
+def main_figures(metrics: Metrics) -> Metrics:
     """Those that a pipeline's meta keeps."""
-    return {name: metrics[name] for name in ("accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method")}
+    return {name: value for name, value in metrics.items() if name in _MAIN_FIGURES or name.endswith("_accuracy")}
 
 
-def write_metrics(outputs: Outputs, path: Path, metrics: dict[str, Any]) -> None:
+def write_metrics(outputs: Outputs, path: Path, metrics: Metrics) -> None:
     """Indenting gives each cell of the confusion matrix a line, which for 5,000 labels takes gigabytes."""
     outputs.write_json(path, metrics, indent=2 if len(metrics["labels"]) <= _MOST_LABELS_TO_INDENT else None)
 
 
-def _calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
+def _calibration(confidence: np.ndarray, right: np.ndarray) -> Metrics:
     """Expected calibration error: the mean gap between confidence and accuracy, over bins of equal width."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     counts, sure, correct = (np.bincount(bins, weights, _BINS) for weights in (None, confidence, right))
@@ -146,69 +207,20 @@ def _calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
     }
 
 
-def abstention_metrics(confidence: np.ndarray, right: np.ndarray, stored: Abstention | None) -> dict[str, Any]:
-    """Precision against coverage as the threshold falls, and both at the model's own threshold if it has one."""
+def coverage_curve(confidence: np.ndarray, right: np.ndarray) -> list[dict[str, float]]:
+    """Precision against coverage as the threshold falls."""
     _, totals, rights = precision_curve(confidence, right)
     shown = np.unique(np.searchsorted(totals, np.linspace(0, len(right), _CURVE_POINTS + 1)[1:]))
-    curve = [{"coverage": float(totals[i] / len(right)), "precision": float(rights[i] / totals[i])} for i in shown]
-    if not stored:
-        return {"coverage_curve": curve}
-    decided = right[confidence >= stored.threshold]
-    at_threshold = {
-        "asked_precision": stored.precision,
-        "threshold": stored.threshold,
-        "coverage": len(decided) / len(right),
-        "precision": float(decided.mean()) if len(decided) else None,
-        "precision_interval": wilson_interval(int(decided.sum()), len(decided)) if len(decided) else None,
-    }
-    return {"coverage_curve": curve, "abstention": at_threshold}
+    return [{"coverage": float(totals[i] / len(right)), "precision": float(rights[i] / totals[i])} for i in shown]
 
 
-def paired_difference(right: np.ndarray, other_right: np.ndarray) -> dict[str, Any]:
-    """The gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval."""
-    gained = int((right & ~other_right).sum())
-    lost = int((~right & other_right).sum())
-    total = len(right) + 2
-    centre = (gained - lost) / total
-    half = 1.959964 * ((gained + lost + 1) - (gained - lost) ** 2 / total) ** 0.5 / total
-    low = max(-1.0, centre - half)
-    high = min(1.0, centre + half)
-    verdict = "better" if low > 0 else "worse" if high < 0 else "noise"
-    return {
-        "accuracy": float(other_right.mean()),
-        "difference": (gained - lost) / len(right),
-        "interval": [low, high],
-        "verdict": verdict,
-        "only_this_right": gained,
-        "only_other_right": lost,
-    }
+def breaks_promise(metrics: Metrics) -> bool:
+    """By more than noise."""
+    found = metrics.get("abstention")
+    return bool(found and found["precision_interval"] and found["precision_interval"][1] < found["asked_precision"])
 
 
-def describe_difference(metrics: dict[str, Any]) -> str:
-    other = metrics["against"]
-    low, high = (100 * end for end in other["interval"])
-    verdict = {
-        "better": "This model is better, by more than noise.",
-        "worse": "This model is worse, by more than noise.",
-        "noise": "The difference is within the noise, so these rows cannot tell the models apart.",
-    }[other["verdict"]]
-    return (
-        f"{verdict} It scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "
-        f"{100 * other['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
-        f"It alone is right on {other['only_this_right']:,} rows, and the other alone on {other['only_other_right']:,}."
-    )
-
-
-def describe_gaps(metrics: dict[str, Any]) -> list[str]:
-    """The labels that the figures leave out, or that the model does."""
-    cure = "Label more rows of each" + ", or use `metric='macro_f1'`" * (metrics["metric"] != "macro_f1")
-    gaps = {
-        "No row has these labels, so the figures say nothing of their recall: {}": [
-            label for label, row in metrics["labels"].items() if not row["support"]
-        ],
-        "Labels that the model never saw, counted as mistakes: {}": metrics["unseen_labels"],
-        f"Labels that are never predicted: {{}}. {cure}.": [
-            label for label in metrics["never_predicted"] if label not in metrics["unseen_labels"]
-        ],
-    }
-    return [line.format(list_labels(labels)) for line, labels in gaps.items() if labels]
+def is_worse(later: Metrics, usual: Metrics) -> bool:
+    """Whether the accuracy on later rows is lower by more than the noise in both figures."""
+    noise = math.hypot(*((high - low) / 2 for low, high in (later["accuracy_interval"], usual["accuracy_interval"])))
+    return usual["accuracy"] - later["accuracy"] > max(noise, _COST_OF_FEWER_ROWS * (1 - usual["accuracy"]))

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
 from ..text.script import syllables
-from .metrics import describe_difference, describe_gaps
+from . import findings
 from .phrases import summarise
 
 _SMALLEST = 1e-12
@@ -85,8 +85,12 @@ def _templates() -> Environment:
     return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
-def render_heatmaps(views: Sequence[View], drivers: dict[str, list[dict[str, Any]]] | None = None) -> str:
-    return _templates().get_template("explanation.html").render(documents=list(map(_document, views)), drivers=drivers)
+def render_heatmaps(
+    views: Sequence[View], drivers: dict[str, list[dict[str, Any]]] | None = None, subject: Sequence[str] = ()
+) -> str:
+    """`subject` has lines that name the model and the data."""
+    template = _templates().get_template("explanation.html")
+    return template.render(documents=list(map(_document, views)), drivers=drivers, subject=subject)
 
 
 def render_report(
@@ -94,13 +98,9 @@ def render_report(
 ) -> str:
     """`confusions` holds the text and origin of some examples for each true and predicted label."""
     pairs = [(*pair, confusions[pair[0], pair[1]]) for pair in metrics["confused_pairs"][:_PAIRS_SHOWN]]
-    verdict = describe_difference(metrics) if "against" in metrics else None
     documents = list(map(_document, mistakes))
-    return (
-        _templates()
-        .get_template("report.html")
-        .render(m=metrics, gaps=describe_gaps(metrics), pairs=pairs, verdict=verdict, documents=documents)
-    )
+    template = _templates().get_template("report.html")
+    return template.render(m=metrics, findings=findings, pairs=pairs, documents=documents)
 
 
 def inline_frame(title: str, page: str, height: int) -> str:

@@ -1,16 +1,28 @@
 """Reports and explanations as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wasabi import table
 
 from ..errors import printable
 from ..labels.spelling import list_labels
-from .metrics import describe_difference, describe_gaps
+from .findings import (
+    describe_alarms,
+    describe_comparison,
+    describe_gaps,
+    describe_outlook,
+    describe_requirements,
+    describe_subject,
+    describe_weak_slices,
+)
+from .metrics import Metrics
 from .pages import View, signed_shades, summary_of, word_shades
 
-_WIDEST_MATRIX, _BRIEFLY = 15, 4
+_WIDEST_MATRIX = 15
+_BRIEFLY = 4
+_SLICES_LISTED = 25
+_SHARES_LISTED = 6
 _LABELS_LISTED = 20
 # Backgrounds from xterm's 256 colours, weak to strong.
 _BLUES = (195, 153, 117, 75)
@@ -26,10 +38,12 @@ def format_table(header: list[str], rows: list[list[Any]]) -> str:
 
 def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
     """The result comes last, where it stays on the screen. `brief` lists only the weakest of many labels."""
-    labels, heading, is_cut = m["labels"], "label", brief and len(m["labels"]) > _WIDEST_MATRIX
-    if is_cut:
+    labels = m["labels"]
+    heading = "label"
+    if brief and len(labels) > _WIDEST_MATRIX:
         weakest = sorted(labels, key=lambda label: (not labels[label]["support"], labels[label]["f1"]))[:_BRIEFLY]
-        labels, heading = {label: labels[label] for label in weakest}, f"weakest of {len(labels):,} labels"
+        heading = f"weakest of {len(labels):,} labels"
+        labels = {label: labels[label] for label in weakest}
     rows = [
         [label, *(f"{row[key]:.1%}" for key in ("precision", "recall", "f1"))]
         + [row[key] for key in ("support", "false_positives", "false_negatives")]
@@ -44,8 +58,27 @@ def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
     if m.get("faithfulness"):
         rows = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in m["faithfulness"].items()]
         parts.append(format_table(["ranking", "comprehensiveness (high is good)", "sufficiency (low is good)"], rows))
-    changes, verdict = (_comparison(m), [describe_difference(m)]) if "against" in m else ([], [])
-    return printable("\n\n".join([*parts, *changes, "\n".join(describe_gaps(m) + _results(m)), *verdict]))
+    parts += [_slice_table(name, rows) for name, rows in m.get("slices", {}).items()]
+    parts += _comparison(m) if "against" in m else []
+    head = [*describe_alarms(m), *describe_subject(m)]
+    results = [*describe_gaps(m), *describe_weak_slices(m), *_results(m), *describe_outlook(m)]
+    blocks = ["\n".join(head), *parts, *map("\n".join, (results, describe_comparison(m), describe_requirements(m)))]
+    return printable("\n\n".join(filter(None, blocks)))
+
+
+def _slice_table(name: str, slices: list[Metrics]) -> str:
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.1%}"
+
+    is_compared = "other_accuracy" in slices[0]
+    keys = ["precision", "coverage", *["other_accuracy"] * is_compared]
+    rows = [
+        [row["value"], row["rows"], share(row["accuracy"]), " to ".join(map(share, row["accuracy_interval"] or ()))]
+        + [share(row[key]) for key in keys]
+        for row in slices[:_SLICES_LISTED]
+    ]
+    header = [name, "rows", "accuracy", "95% interval", "precision", "coverage", *["other's accuracy"] * is_compared]
+    return format_table(header, rows) + f"\nand {len(slices) - len(rows):,} more" * (len(slices) > len(rows))
 
 
 def _results(m: dict[str, Any]) -> list[str]:
@@ -88,6 +121,26 @@ def _comparison(m: dict[str, Any]) -> list[str]:
     ]
     changes = [format_table(["changed most", "F1", "other's F1", "support"], labels)] if labels else []
     return [*changes, *filter(None, ["\n".join(rows)])]
+
+
+def format_traffic(
+    counts: Mapping[str, int], rows: int, trained: Mapping[str, float], coverage: Sequence[float]
+) -> str:
+    """The predicted labels' shares, beside those in training. `coverage` is empty, or has one for each side."""
+    shares = {label: count / rows for label, count in counts.items()}
+    moved = sorted(shares, key=lambda label: -abs(shares[label] - trained.get(label, 0)))[:_SHARES_LISTED]
+    lines = [
+        [label, f"{shares[label]:.1%}", f"{trained[label]:.1%}" if label in trained else ""]
+        for label in shares
+        if label in moved
+    ]
+    heading = "label" if len(moved) == len(shares) else f"{len(moved)} of {len(shares):,} labels"
+    lines += [["(coverage)", *(f"{share:.1%}" for share in coverage)]] if coverage else []
+    table = format_table([heading, f"of these {rows:,}", "in training"], lines)
+    return printable(
+        f"{table}\nShares cannot show how often it is right. To measure that, "
+        "label the rows of `spacy han suggest --random`."
+    )
 
 
 def format_guesses(report: dict[str, Any]) -> str:

@@ -3,38 +3,76 @@
 import heapq
 import sys
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from .._util.progress import progress_bar
 from ..decisions.calibration import Decisions
+from ..decisions.groups import number_groups
 from ..errors import HanError
 from ..io.data import Data
 from ..io.records import Record, in_batches
 from ..labels.space import LabelSpace
 from ..labels.spelling import label_key, sort_labels
-from ..report.metrics import all_metrics, confusions_of, paired_difference
+from ..model.provenance import as_hashes
+from ..report.examples import spread
+from ..report.metrics import Metrics, Outcomes, all_metrics, confusions_of
+from ..text.near_copies import fingerprint
 from .scorer import AnyScorer, Scorer, texts_of
 
-_MISTAKES_SHOWN, _CHANGES_SHOWN, _EXAMPLES_PER_PAIR = 20, 10, 3
+_MISTAKES_SHOWN = 20
+_EXAMPLES_PER_PAIR = 3
+_CANDIDATES = 60  # For either, since many can be near-copies.
 
 
 class Measured(NamedTuple):
-    metrics: dict[str, Any]
-    right: np.ndarray
-    """[documents] Whether each decision was right."""
+    metrics: Metrics
+    outcomes: Outcomes
     predicted: list[str]
-    mistakes: list[Record]
-    """The most confident ones first."""
-    confusions: dict[tuple[str, str], list[Record]]
-    """The first examples of each true label that was taken for another."""
+    labels_right: dict[str, np.ndarray]
+    """[documents] for each label: whether it was rightly given or left out."""
     true_scores: np.ndarray
     """[documents] 1 minus the largest error in a score."""
-    is_exact: np.ndarray
-    """[documents] Whether a row counts in the accuracy."""
+    examples: "Examples"
+
+
+class Examples:
+    """Mistakes to show."""
+
+    def __init__(self) -> None:
+        self._surest: dict[int, list[tuple[float, int, Record]]] = defaultdict(list)
+        self._confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        self._rows = 0
+
+    def add(self, space: LabelSpace, batch: list[Record], found: Decisions, true: np.ndarray) -> None:
+        chosen = space.predict(found.scores)
+        confused = confusions_of(chosen, true * space.are_exact(true)[:, None])
+        for row, missed, taken in zip(*(places.tolist() for places in confused)):
+            examples = self._confusions[space.names[missed], space.names[taken]]
+            if len(examples) < _CANDIDATES:
+                examples.append(batch[row])
+        errors = np.where(chosen & (true <= 0), found.scores, 0)
+        errors += 0 if space.exclusive else np.where(~chosen & (true == 1), 1 - found.scores, 0)
+        sureness = errors.max(1) * (found.decided | ~space.are_out_of_scope(true))  # A refusal can be right.
+        labels = (true if space.exclusive else errors).argmax(1)
+        for row in np.flatnonzero(sureness).tolist():
+            heap = self._surest[labels[row]]
+            push = heapq.heappush if len(heap) < _CANDIDATES else heapq.heappushpop
+            push(heap, (sureness[row], -self._rows - row, batch[row]))
+        self._rows += len(batch)
+
+    def mistakes(self) -> list[Record]:
+        """Each label's most confident ones."""
+        labels = sorted((sorted(heap, reverse=True) for heap in self._surest.values()), reverse=True)
+        return spread(([record for *_, record in own] for own in labels), _MISTAKES_SHOWN, attrgetter("text"))
+
+    def confusions(self, true: str, taken: str) -> list[Record]:
+        return spread([self._confusions[true, taken]], _EXAMPLES_PER_PAIR, attrgetter("text"))
 
 
 def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Measured:
@@ -43,58 +81,49 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
     The texts come from the columns of the scorer's own model, whichever model's schema read the rows.
     """
     readers = {source: source.reader_for(scorer.schema) for source in records.sources if source.known != scorer.schema}
-    total, space = _survey(scorer, records)
+    space, groups = _survey(scorer, records)
     space = replace(space, rules=space.rules._replace(metric=None)) if other else space
-    labels = space.names
-    found = Decisions.none(total, len(space))
-    scores = found.scores
+    found = Decisions.none(len(groups), len(space))
     truths = np.zeros_like(found.scores)
-    predicted = list[str]()
-    done = 0
-    worst: list[tuple[float, int, Record]] = []
-    confusions: dict[tuple[str, str], list[Record]] = defaultdict(list)
-    with progress_bar("Evaluating", "docs", total=total) as bar:
+    fingerprints: list[bytes] = []
+    examples = Examples()
+    with progress_bar("Evaluating", "docs", total=len(groups)) as bar:
         for batch in in_batches(records):
             own = [one._replace(text=readers[one.source](one.row)) for one in batch] if readers else batch
-            rows = slice(done, done + len(batch))
+            rows = slice(len(fingerprints), len(fingerprints) + len(batch))
             scored = (other or scorer).score(texts_of(own))
-            found.put(rows, scored._replace(labels=list(map(scorer.spell, scored.labels))).over(labels))
-            true = truths[rows] = space.to_hard_labels(space.targets(scorer.targets(one, labels) for one in batch))
-            chosen = space.predict(scores[rows])
-            is_exact = space.are_exact(true)
-            predicted += [sys.intern(", ".join(compress(labels, row))) for row in chosen.tolist()]
-            for i, j, k in zip(*(places.tolist() for places in confusions_of(chosen, true * is_exact[:, None]))):
-                examples = confusions[labels[j], labels[k]]
-                examples += [batch[i]] * (len(examples) < _EXAMPLES_PER_PAIR)
-            errors = np.where(chosen & (true <= 0), scores[rows], 0)
-            errors += 0 if space.exclusive else np.where(~chosen & (true == 1), 1 - scores[rows], 0)
-            sureness = errors.max(1) * (found.decided[rows] | ~space.are_out_of_scope(true))  # A refusal can be right.
-            new = [(sureness[i], -done - i, batch[i]) for i in np.flatnonzero(sureness).tolist()]
-            worst = heapq.nlargest(_MISTAKES_SHOWN, worst + new)
-            done += len(batch)
+            decisions = scored._replace(labels=list(map(scorer.spell, scored.labels))).over(space.names)
+            if other:
+                decisions = decisions._replace(chosen=space.predict(decisions.scores))
+            found.put(rows, decisions)
+            truths[rows] = space.to_hard_labels(space.targets(scorer.targets(one, space.names) for one in batch))
+            examples.add(space, batch, decisions, truths[rows])
+            fingerprints += [fingerprint(record.text) for record in own]
             bar.update(len(batch))
-    if other and not scores.any():
+    if other and not found.scores.any():
         raise HanError(
             "The model in `against=` gives none of this model's labels a score in doc.cats. Check its labels."
         )
-    metrics = all_metrics(space, found, truths, None if other else scorer.classifier.calibration.abstention)
-    metrics["unseen_labels"] = [label for label in labels if label not in scorer.labels]
-    right = space.are_right(space.predict(scores), truths)
-    mistakes = [record for *_, record in worst]
+    numbers = number_groups(groups) if any(group is not None for group in groups) else None
+    metrics = all_metrics(space, found, truths, None if other else scorer.classifier.calibration.abstention, numbers)
+    metrics["unseen_labels"] = [label for label in space.names if label not in scorer.labels]
+    overlap = None if other else scorer.classifier.provenance.overlap(as_hashes(fingerprints))
+    metrics["overlap"] = overlap and overlap.share
+    metrics["measured_on_training_rows"] = bool(overlap and overlap.is_real)
+    chosen = space.predict(found.scores)
     return Measured(
         metrics,
-        right,
-        predicted,
-        mistakes,
-        confusions,
-        1 - np.nan_to_num(np.abs(scores - truths)).max(1),
-        space.are_exact(truths),
+        Outcomes.of(space, found, truths, numbers),
+        [sys.intern(", ".join(compress(space.names, row))) for row in chosen],
+        dict(zip(map(label_key, space.names), ((chosen == (truths == 1)) | np.isnan(truths)).T)),
+        1 - np.nan_to_num(np.abs(found.scores - truths)).max(1),
+        examples,
     )
 
 
-def _survey(scorer: Scorer, records: Data) -> tuple[int, LabelSpace]:
-    """A first pass finds any bad row, and the labels that the model lacks."""
-    total = 0
+def _survey(scorer: Scorer, records: Data) -> tuple[LabelSpace, Sequence[Hashable | None]]:
+    """A first pass finds any bad row, the labels that the model lacks, and each row's group."""
+    groups = []
     names = set[str]()
     space = scorer.space
     for record in records:
@@ -105,36 +134,7 @@ def _survey(scorer: Scorer, records: Data) -> tuple[int, LabelSpace]:
                 "Correct the row, or train on multi-label data."
             )
         names.update(truth)
-        total += 1
-    records.finish_pass(total)
+        groups.append(record.group)
+    records.finish_pass(len(groups))
     unseen = [name for name in names if not space.leaves_of(name) and not space.rules.is_out_of_scope(name)]
-    return total, replace(space, names=tuple(sort_labels([*space.names, *unseen])))
-
-
-def compare_models(this: Measured, other: Measured, records: Data, scorer: Scorer) -> dict[str, Any]:
-    """The paired difference, and the labels and rows that changed most."""
-    others = {label_key(label): row["f1"] for label, row in other.metrics["labels"].items()}
-    labels = [
-        {"label": label, "f1": row["f1"], "other_f1": others.get(label_key(label), 0.0), "support": row["support"]}
-        for label, row in this.metrics["labels"].items()
-    ]
-    # By rows won or lost, since a rare label's F1 swings by chance.
-    labels.sort(key=lambda row: -abs(row["f1"] - row["other_f1"]) * row["support"])
-    shifts = np.where(this.right != other.right, np.abs(this.true_scores - other.true_scores) + 1e-9, 0)
-    ranks = {int(i): rank for rank, i in enumerate(np.argsort(-shifts, kind="stable")[:_CHANGES_SHOWN]) if shifts[i]}
-    rows = {
-        ranks[i]: {
-            "origin": record.origin,
-            "text": record.text[:300],
-            "true": ", ".join(scorer.truth(record)),
-            "predicted": this.predicted[i],
-            "other_predicted": other.predicted[i],
-        }
-        for i, record in enumerate(records)
-        if i in ranks
-    }
-    changed = [row for row in labels if row["f1"] != row["other_f1"]][:_CHANGES_SHOWN]
-    return paired_difference(this.right[this.is_exact], other.right[this.is_exact]) | {
-        "labels": changed,
-        "rows": [rows[i] for i in sorted(rows)],
-    }
+    return replace(space, names=tuple(sort_labels([*space.names, *unseen]))), groups

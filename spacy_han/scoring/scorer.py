@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from spacy.language import Language
 from spacy.tokens import Doc
 
 from .. import migrations
@@ -89,6 +90,12 @@ class AnyScorer:
         """That of the model's training data."""
         return None
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Its name as the user gave it, and what it learned from if that is known."""
+        name = f"{self.nlp.lang}_{self.nlp.meta['name']}" if isinstance(self.model, Language) else str(self.model)
+        return {"name": name, "trained": self.nlp.meta.get("trained")}
+
     def read(
         self, data: object, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
     ) -> Data:
@@ -151,6 +158,14 @@ class Scorer(AnyScorer):
         meta = self.nlp.meta if classifiers(self.nlp)[0] == self.component else {}
         stored = migrations.schema_of_model(self.classifier.vocabulary.states, meta, self.labels)
         return Schema(**stored) if stored else None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The meta, which has the date, may be that of another classifier of the pipeline."""
+        own = self.classifier.provenance.trained
+        identity = super().identity
+        is_own = own and own["data_digest"] == (identity["trained"] or {}).get("data_digest")
+        return identity if is_own else identity | {"trained": own}
 
     def for_task(self, options: ReadOptions) -> ReadOptions:
         return replace(options, multi_label=not self.exclusive, level_separator=self.space.rules.level_separator)

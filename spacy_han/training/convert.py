@@ -66,6 +66,7 @@ def _write_part(
             content = corpus.load(item)
             doc = make_doc(nlp, content.text, content.tokens)
             doc.cats = corpus.cats(item, content)
-            writer.append(doc, {"tokenizer": GIVEN if content.tokens else tokenizer, "group": group})
+            flags = {"group": group, "fingerprint": item.fingerprint}
+            writer.append(doc, {"tokenizer": GIVEN if content.tokens else tokenizer, **flags})
             yield len(doc)
         writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)

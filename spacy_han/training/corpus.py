@@ -7,21 +7,24 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
-from numbers import Real
+from numbers import Number, Real
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
 from .._util.files import naming_failure
 from .._util.progress import progress_bar
+from ..decisions.groups import join_groups
 from ..errors import HanError, log
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.records import Source
-from ..io.schema import Schema
+from ..io.schema import Schema, column_named
 from ..io.tables import GivenTokens, Place, locate
 from ..labels.rules import NO_RULES, Rules
 from ..labels.space import LabelSpace
@@ -61,6 +64,8 @@ class Content(NamedTuple):
     tokens: GivenTokens | None
     labels: Labels
     is_complete: bool
+    fields: Mapping[str, object] = {}
+    """The row's other columns."""
 
 
 @contextmanager
@@ -102,6 +107,10 @@ class Corpus:
         """Rows of our own making. They are only trained on, and no summary counts them."""
         self.labels: list[str] = []
         self.paths: list[Path] = []
+        self.dates: np.ndarray | None = None
+        """[rows] NaT for a row that has none."""
+        self.column_groups: list[str] | None = None
+        """Each row's cell in the column of groups."""
         self._spool = spool
         self._counts: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
@@ -116,7 +125,8 @@ class Corpus:
                 continue
             sizes[source] += 1
             part = data.part or (None if row.part == "train" else row.part)
-            offset = self._store(Content(tidy(text), row.tokens, labels, is_complete))
+            fields = {name: cell for name, cell in row.fields.items() if _is_other_cell(source.schema, name, cell)}
+            offset = self._store(Content(tidy(text), row.tokens, labels, is_complete, fields))
             true = tuple(map(sys.intern, true_labels(labels)))
             self.items.append(Item(source, row.place, offset, len(text), fingerprint(text), true, part))
             self._counts.update(labels.keys())
@@ -145,6 +155,15 @@ class Corpus:
 
     def texts(self) -> Iterator[str]:
         return (self.load(item).text for item in self.items)
+
+    @property
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys(item.source for item in self.items))
+
+    def column(self, name: str, items: Sequence[Item] | None = None) -> list[object]:
+        """None for the rows of a file that lacks it."""
+        own = {source: column_named(source.table.columns, name, by_position=False) for source in self.sources}
+        return [self.load(item).fields.get(own[item.source] or "") for item in items or self.items]
 
     def sample_texts(self, count: int) -> list[str]:
         return [self.load(item).text for item in self.items[:: len(self.items) // count + 1]]
@@ -177,9 +196,14 @@ class Corpus:
             )
 
     @cached_property
-    def groups(self) -> np.ndarray:
+    def near_copies(self) -> np.ndarray:
         """[rows] A number that near-copies share. They would flatter a model if only some of them were held out."""
         return near_copy_texts(self.texts, [item.true for item in self.items])
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """[rows] A number for the rows that are held out together: near-copies, and those of one customer, say."""
+        return self.near_copies if self.column_groups is None else join_groups(self.near_copies, self.column_groups)
 
     def written_forms(self) -> dict[str, set[str]]:
         """For each label, the ways in which the data writes it."""
@@ -214,6 +238,10 @@ class Corpus:
         elif item.source.has_zeros and not content.is_complete:
             return {label: named[label] for label in self.labels if label in named}
         return dict.fromkeys(self.labels, 0.0) | named
+
+
+def _is_other_cell(schema: Schema, name: str, cell: object) -> bool:
+    return name not in schema.text and isinstance(cell, str | Number | date | UUID)
 
 
 def tidy(text: str) -> str:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
+import safetensors.numpy
 import spacy
 import srsly
 from spacy.language import Language
@@ -13,6 +15,7 @@ from thinc.api import Config
 
 from .. import migrations
 from .._util.files import locked, naming_damage, replacing, write_json
+from ..decisions.held_out import HeldOut, Prediction, Trial
 from ..errors import HanError, log
 from ..io.outputs import Outputs
 from ..pipeline.privacy import forget_corpus
@@ -20,7 +23,7 @@ from ..pipeline.reader import DocBinCorpus, LabelledDoc
 from .convert import write_docbins
 from .corpus import Corpus
 from .packaging import add_readme
-from .plan import Plan, Request, make_config
+from .plan import Plan, Request, TrialName, make_config
 from .split import OUT_OF_SCOPE_PART, Split
 from .vectors import WordVectors, sample_docbins, save_vectors, train_vectors
 
@@ -44,6 +47,7 @@ class RunFolder:
         self.vectors = path / "vectors"
         self.corpus = path / "corpus"
         self.plan = self.corpus / "plan.json"
+        self.trials = {name: self.corpus / f"{name}.safetensors" for name in get_args(TrialName)}
         self.teacher = self.corpus / "teacher.json"
         self.base = self.corpus / "base-model"
         self.parts = {part: self.corpus / f"{part}.spacy" for part in ("train", "dev", OUT_OF_SCOPE_PART)}
@@ -67,7 +71,7 @@ class RunFolder:
         """For a new run, before its data is read. A trained model may have come from rows that are gone."""
         resuming = "`resume=True` would continue" if self.checkpoint.exists() else "has no checkpoint to continue"
         self.outputs.claim(self.best, folder=True, precious=f"is from an earlier run, which {resuming}")
-        for path in self.config, self.checkpoint, self.metrics, self.plan:
+        for path in self.config, self.checkpoint, self.metrics, self.plan, *self.trials.values():
             self.outputs.claim(path)
 
     def prepare(self, request: Request, corpus: Corpus, split: Split, plan: Plan) -> None:
@@ -92,7 +96,8 @@ class RunFolder:
         if plan.source == "names":
             self.outputs.claim(self.guesses)
 
-        for path in self.checkpoint, self.metrics:  # First, so that a resumed run cannot mix two corpora.
+        # First, so that a resumed run cannot mix two corpora.
+        for path in self.checkpoint, self.metrics, *self.trials.values():
             self.outputs.remove(path)
         self.outputs.remove_if_ours(self.guesses)
         write_docbins(corpus, split, recipe.nlp, self.parts, self.outputs, recipe.seed)
@@ -139,6 +144,21 @@ class RunFolder:
             if paths.get(name) and Path(paths[name]).is_relative_to(old):
                 paths[name] = str(self.path.resolve() / Path(paths[name]).relative_to(old))
         return Plan(**stored), config
+
+    def save_trial(self, name: TrialName, trial: Trial) -> None:
+        prediction, targets, groups, _ = trial.held_out
+        arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "mix": trial.mix}
+        with self.outputs.writing(self.trials[name]) as draft:
+            safetensors.numpy.save_file({key: np.array(one) for key, one in arrays.items() if one is not None}, draft)
+
+    def load_trials(self, plan: Plan) -> dict[TrialName, Trial]:
+        trials = {}
+        for name in plan.trials:
+            with naming_damage(self.trials[name], _CURE):
+                arrays = safetensors.numpy.load(self.trials[name].read_bytes())
+            held_out = HeldOut(Prediction(arrays["logits"], arrays["familiarity"]), arrays["targets"], arrays["groups"])
+            trials[name] = Trial(held_out, arrays.get("mix"))
+        return trials
 
     def out_of_scope_docs(self, nlp: Language) -> list[LabelledDoc]:
         path = self.parts[OUT_OF_SCOPE_PART]

@@ -153,13 +153,16 @@ class _Keeper:
         if plan.validation == "dev":
             self.dev = [*sample_docs(nlp, training["dev_corpus"], DEV_TOKENS), *folder.out_of_scope_docs(nlp)]
             self.groups = group_docs(self.dev)
+        self.by_column = plan.group_column is not None
+        self.later = folder.load_trials(plan).get("later")
         self.began = time.monotonic()
 
     def evaluate(self, progress: Progress, epoch: int) -> None:
         with self.nlp.use_params(self.training["optimizer"].averages):
             fit = None
             if self.dev:
-                fit = calibrate(self.component, predict_held_out(self.nlp, self.component, self.dev, self.groups))
+                held_out = predict_held_out(self.nlp, self.component, self.dev, self.groups)
+                fit = calibrate(self.component, held_out._replace(by_column=self.by_column), self.later)
             is_best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
             if is_best:
                 progress.best_loss = fit.loss if fit else None

@@ -16,6 +16,7 @@ from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS, lacks_most_labels
 from ..errors import HanError, warn
 from ..labels.rules import Rules
 from ..labels.spelling import list_labels
+from ..model.provenance import as_hashes
 from .corpus import Corpus, Item
 from .recipes import Recipe, classifier_block, classifier_name, corpus_callback
 from .split import DEFAULT_SHARE, Split, shares_of, split_corpus
@@ -32,6 +33,7 @@ _MAX_CHARACTERS_TO_CROSS_VALIDATE = 8_000_000
 _STREAMED_DEV_DOCUMENTS = 4000
 
 LabelSource = Literal["labels", "names", "teacher"]
+TrialName = Literal["later", "shuffled"]
 Validation = Literal["dev", "cross-validation"] | None
 
 
@@ -43,6 +45,8 @@ class Request:
     source: LabelSource = "labels"
     dev: object = None
     """Data, a share, or None for the default."""
+    date_column: str | int | None = None
+    group_column: str | int | None = None
     precision: float | None = None
     promised: float | None = None
     """The precision of the model that this one continues or learns from. It holds unless `precision` is given."""
@@ -81,6 +85,12 @@ class Plan(BaseModel, frozen=True):
     rules: Rules
     precision: float | None = None
     rehearsal: Rehearsal | None = None
+    data: str = "its training data"
+    """What the user gave, for the report."""
+    group_column: str | None = None
+    """If there is one, the held-out rows are of groups that the model has not seen."""
+    trials: tuple[TrialName, ...] = ()
+    """Other ways to hold rows out, each with a model of its own."""
 
 
 def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> tuple[Split, Plan]:
@@ -89,12 +99,15 @@ def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = Non
     rows = [item for item, out in zip(corpus.items, left_out) if item.part is None and not out]
     can_fold = can_cross_validate(request, corpus, rows)
     can_measure = not recipe.base or _covers_model(request, corpus)
+    learned = already_learned(recipe, corpus)
     if can_measure:
-        shares = shares_of(corpus, {"dev": request.dev}, 0 if can_fold else _dev_share(request, corpus, rows))
+        has_new_rows = not learned.any() or (~learned).sum() >= _FEWEST_TO_SPLIT
+        default = _dev_share(request, corpus, rows) if has_new_rows and not can_fold else 0
+        shares = shares_of(corpus, {"dev": request.dev}, default)
     else:
         shares = {}
         left_out = left_out | [item.part == "dev" for item in corpus.items]
-    split = split_corpus(corpus, shares, recipe.seed, left_out)
+    split = split_corpus(corpus, shares, recipe.seed, left_out=left_out, learned=learned)
     validation: Validation = None
     if "dev" in split.parts:
         validation = "dev"
@@ -111,8 +124,18 @@ def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = Non
         continues=recipe.base is not None,
         rules=corpus.rules,
         precision=request.precision or request.promised,
+        data=corpus.name,
+        group_column=corpus.schema.group,
     )
     return split, plan
+
+
+def already_learned(recipe: Recipe, corpus: Corpus) -> np.ndarray:
+    """[rows] Whether the model to continue may have learned from each one, as from last month's table."""
+    if not recipe.base:
+        return np.zeros(len(corpus.items), bool)
+    seen = recipe.component.classifier.provenance.may_have_seen(as_hashes(item.fingerprint for item in corpus.items))
+    return np.isin(corpus.near_copies, corpus.near_copies[seen])
 
 
 def is_small(rows: Sequence[Item], most: int = SMALL_CORPUS) -> bool:

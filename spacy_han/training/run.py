@@ -10,31 +10,28 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-import spacy
 import torch
 from spacy.language import Language
-from spacy.training.initialize import init_nlp
-from thinc.api import Config
 
-from ..decisions.held_out import SMALL_CORPUS, HeldOut
-from ..errors import HanError
+from ..decisions.held_out import HeldOut
+from ..errors import HanError, log
 from ..io.outputs import Outputs
 from ..model.branches.encoder_cache import while_training
-from ..pipeline.callbacks import show_corpus
 from ..pipeline.components import Component, find_classifier
 from ..pipeline.devices import use_gpu
-from ..pipeline.privacy import note_needed_strings
 from ..report.metrics import write_metrics
 from ..scoring.scorer import Scorer
 from .corpus import Corpus
 from .corpus_checks import describe_split
 from .cross_validation import cross_validate
 from .folder import RunFolder
-from .loop import resolve_training, run_loop
+from .initialization import continue_from_base, initialize
+from .loop import run_loop
 from .plan import Plan, Request, plan_run
 from .ranks import Ranks, join_ranks
-from .recipes import classifier_name, corpus_callback
+from .recipes import classifier_name
 from .rehearsal import add_rehearsal, balance_labels
+from .trials import choose_trials, figures_to_expect, run_trial
 from .validation import calibrate, measure_held_out
 
 
@@ -87,7 +84,12 @@ def prepare_run(run: Run, request: Request, corpus: Corpus, left_out: np.ndarray
         describe_split(corpus, split)
     if plan.continues:
         plan = plan.model_copy(update={"rehearsal": add_rehearsal(request, corpus, split)})
-    run.folder.prepare(request, corpus, split, plan)
+    trials = choose_trials(request, corpus) if plan.validation else {}
+    if corpus.dates is not None and not plan.validation:
+        log.info("No row is held out, so the dates are not used.")
+    run.folder.prepare(request, corpus, split, plan.model_copy(update={"trials": tuple(trials)}))
+    for name, rows in trials.items():
+        run_trial(name, rows, request.recipe, corpus, split, run.folder, run.gpu_id)
 
 
 def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
@@ -96,7 +98,7 @@ def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
     run.ranks.from_writer()
     plan, config = folder.load()
     fits_schedule = not config["training"]["eval_frequency"]
-    nlp = _continue_from_base(config) if plan.continues else initialize(config, run.gpu_id)
+    nlp = continue_from_base(config) if plan.continues else initialize(config, run.gpu_id)
     if plan.is_brief and fits_schedule:  # Its only evaluation is the last step.
         nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]
     component = find_classifier(nlp, classifier_name(config))
@@ -105,31 +107,6 @@ def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
         held_out = _settle_calibration(nlp, component, plan, run)
     run_loop(nlp, component, plan, folder, run.ranks)
     return plan, Scorer(folder.best, component.name), held_out
-
-
-def initialize(config: Config, gpu_id: int) -> Language:
-    epochs = config["training"]["max_epochs"]
-    streaming = config.copy()
-    if epochs == 0 and corpus_callback(config):
-        streaming["training"]["max_epochs"] = -1  # The callback finds the labels, so spaCy need not read it all.
-    nlp = init_nlp(streaming, use_gpu=gpu_id)
-    nlp.config["training"]["max_epochs"] = epochs
-    return nlp
-
-
-def _continue_from_base(config: Config) -> Language:
-    """The trained pipeline, under this run's config, with the corpus's new labels and words."""
-    spacy.util.fix_random_seed(config.interpolate()["training"]["seed"] or 0)
-    nlp = spacy.util.load_model_from_config(config, auto_fill=True)
-    nlp.from_disk(config["paths"]["base"], exclude=["config"])
-    note_needed_strings(nlp)
-    nlp.meta.pop("performance", None)
-    callback = {"epochs": 3, "min_steps": 1000} | corpus_callback(config)
-    show_corpus(nlp, resolve_training(nlp)["train_corpus"], callback["epochs"], callback["min_steps"], SMALL_CORPUS)
-    shim = find_classifier(nlp, classifier_name(config)).shim
-    shim.module.resume_on(shim.setup(nlp.vocab, shim.corpus))
-    shim.corpus = None
-    return nlp
 
 
 def _settle_calibration(nlp: Language, component: Component, plan: Plan, run: Run) -> HeldOut | None:
@@ -141,7 +118,9 @@ def _settle_calibration(nlp: Language, component: Component, plan: Plan, run: Ru
     if plan.validation != "cross-validation" or not run.ranks.writes:
         return None
     held_out = cross_validate(nlp, component, plan.folds, run.folder.out_of_scope_docs(nlp))
-    calibrate(component, held_out)
-    metrics = measure_held_out(component, held_out) | {"method": "cross-validation"}
+    held_out = held_out._replace(by_column=plan.group_column is not None)
+    trials = run.folder.load_trials(plan)
+    calibrate(component, held_out, trials.get("later"))
+    metrics = figures_to_expect(component, plan, measure_held_out(component, held_out), trials)
     write_metrics(run.folder.outputs, run.folder.metrics, metrics)
     return held_out

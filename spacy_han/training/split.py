@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..decisions.splitter import Splitter
+from ..decisions.splitter import Splitter, latest_rows
 from ..errors import HanError, log, warn
 from ..io.records import list_places
 from .corpus import Corpus, Item, Parts
 
 DEFAULT_SHARE = 0.1
+_MOST_OF_NEW_ROWS = 1 / 3
 OUT_OF_SCOPE_PART = "out-of-scope"
 """The held-out rows that belong to no label."""
 
@@ -30,11 +31,10 @@ class Split(NamedTuple):
         return [item for item, own in zip(corpus.items, self.parts) if own == part]
 
 
-def splitter_of(corpus: Corpus, rows: Sequence[int]) -> Splitter:
+def splitter_of(corpus: Corpus, rows: Sequence[int], groups: np.ndarray | None = None) -> Splitter:
     items = [corpus.items[i] for i in rows]
-    return Splitter.of_texts(
-        [item.fingerprint for item in items], corpus.groups[list(rows)], [item.true for item in items]
-    )
+    groups = corpus.groups if groups is None else groups
+    return Splitter.of_texts([item.fingerprint for item in items], groups[list(rows)], [item.true for item in items])
 
 
 def shares_of(corpus: Corpus, parts: Parts, default: float = DEFAULT_SHARE) -> dict[str, float]:
@@ -51,34 +51,68 @@ def shares_of(corpus: Corpus, parts: Parts, default: float = DEFAULT_SHARE) -> d
     return {name: share for name, share in shares.items() if share}
 
 
-def split_corpus(corpus: Corpus, shares: Mapping[str, float], seed: int, left_out: np.ndarray | None = None) -> Split:
-    """A row keeps any part that its data gave it. `left_out` is a mask of rows that get none."""
+def split_corpus(
+    corpus: Corpus,
+    shares: Mapping[str, float],
+    seed: int,
+    *,
+    left_out: np.ndarray | None = None,
+    learned: np.ndarray | None = None,
+    by_date: bool = False,
+) -> Split:
+    """A row keeps any part that its data gave it. The others are drawn at random, or `by_date` from the latest.
+
+    `left_out` is a mask of rows that get no part, and `learned` of rows that cannot be held out.
+    """
     kept = np.ones(len(corpus.items), bool) if left_out is None else ~left_out
     parts = [item.part if keep else None for item, keep in zip(corpus.items, kept)]
     rows = [i for i, item in enumerate(corpus.items) if item.part is None and kept[i]]
     if not rows:
         raise HanError(f"There is nothing to train on in {corpus.name}: it holds only dev or test data.")
     rows = _without_copies_of_held_out(corpus, rows, parts)
-    for row, part in zip(rows, splitter_of(corpus, rows).hold_out(shares, seed)):
-        parts[row] = part
+    free = rows if learned is None else [row for row in rows if not learned[row]]
+    if len(free) < len(rows):
+        shares = {part: min(share * len(rows) / max(1, len(free)), _MOST_OF_NEW_ROWS) for part, share in shares.items()}
+    drawn = _latest_parts(corpus, free, shares) if by_date else None
+    chosen = dict(zip(free, drawn or splitter_of(corpus, free).hold_out(shares, seed)))
+    for row in rows:
+        parts[row] = chosen.get(row, "train")
     for part in shares.keys() - set(parts):
+        kind = "groups" if corpus.schema.group else "different texts"
         raise HanError(
-            f"There are too few different texts in {corpus.name} for a {part} set. Add rows, "
-            f"raise `{part}=` or make it 0."
+            f"There are too few {kind} in {corpus.name} for a {part} set. Add rows, raise `{part}=` or make it 0."
         )
     return Split(_set_aside_out_of_scope(corpus, parts, seed), corpus.groups)
+
+
+def _latest_parts(corpus: Corpus, rows: list[int], shares: Mapping[str, float]) -> list[str] | None:
+    """The test set is the latest, and the dev set comes before it. None if the dates cannot part the rows so."""
+    if corpus.dates is None or not shares:
+        return None
+    parts = np.full(len(rows), "train", object)
+    total = sum(shares.values())
+    for part, share in shares.items():
+        parts[latest_rows(corpus.dates[rows], corpus.groups[rows], total)] = part
+        total -= share
+    if all(0 < np.mean(parts == part) <= 3 * share for part, share in shares.items()):
+        log.info(f"The latest rows are held out, as the {' and then the '.join(shares)} set.")
+        return parts.tolist()
+    warn(f"The rows of {corpus.name} have too few different dates to hold out the latest, so they are drawn at random.")
+    corpus.schema = corpus.schema._replace(date=None)
+    return None
 
 
 def _without_copies_of_held_out(corpus: Corpus, rows: list[int], parts: list[str | None]) -> list[int]:
     """A model that had learned them would be flattered by the rows that the user holds out."""
     is_copy = np.isin(corpus.groups[rows], corpus.groups[[part is not None for part in parts]])
+    likeness = "a near-copy or the group" if corpus.schema.group else "a near-copy"
     if is_copy.all():
         # That is no slip: it is how one checks that a model can fit its rows at all.
-        warn(f"The dev or test rows have a near-copy of every row of {corpus.name}. They show the fit, not new rows.")
+        warn(f"The dev or test rows have {likeness} of every row of {corpus.name}. They show the fit, not new rows.")
         return rows
     if is_copy.any():
         places = list_places([corpus.items[i].place for i in compress(rows, is_copy)])
-        warn(f"Left out of training, because the dev or test rows have a near-copy of each: {places}")
+        warn(f"Left out of training, because the dev or test rows have {likeness} of each: {places}")
     return list(compress(rows, ~is_copy))
 
 

@@ -13,7 +13,8 @@ from spacy.util import minibatch
 
 from .._util.files import replacing, write_json
 from ..decisions.confidence import BOUND, NEVER, Abstention
-from ..decisions.held_out import HeldOut, Prediction, lacks_most_labels
+from ..decisions.groups import join_groups
+from ..decisions.held_out import HeldOut, Prediction, Trial, lacks_most_labels
 from ..decisions.mixing import Fit
 from ..errors import HanError, log, warn
 from ..io.data import sample
@@ -24,7 +25,7 @@ from ..model.classifier import Classifier
 from ..pipeline.components import Component
 from ..pipeline.reader import LabelledDoc, find_groups
 from ..pipeline.thinc_model import NON_FINITE, predict_docs
-from ..report.metrics import all_metrics
+from ..report.metrics import all_metrics, breaks_promise, is_worse
 from ..scoring.scorer import Scorer
 from ..text.near_copies import near_copy_texts
 from ..text.own_tokens import OwnTokens
@@ -52,11 +53,17 @@ def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
     return find_groups([row.group for row in rows], batches)
 
 
-def calibrate(component: Component, held_out: HeldOut) -> Fit:
+def calibrate(component: Component, held_out: HeldOut, later: Trial | None = None) -> Fit:
+    """If `later` rows show the model to be worse than that, or to break its promise, they set the threshold."""
     if not np.isfinite(held_out.prediction.logits).all():
         raise HanError(NON_FINITE)
     classifier = component.classifier
     classifier.calibration, fit = classifier.calibration.fit(component.space, held_out)
+    if later:
+        rows = later.as_of(classifier.calibration.mix)
+        metrics = measure_held_out(component, rows)
+        if is_worse(metrics, measure_held_out(component, held_out)) or breaks_promise(metrics):
+            classifier.calibration = classifier.calibration.refit(component.space, rows)
     return fit
 
 
@@ -114,6 +121,8 @@ def calibrate_on_rows(scorer: Scorer, records: Iterable[Record], precision: floa
     groups = near_copy_texts(lambda: (one.text for one in chosen), [tuple(scorer.truth(one)) for one in chosen])
     scorer.classifier.calibration = scorer.classifier.calibration.asking(precision, NO_RULES)
     held_out = predict_held_out(nlp, scorer.component, rows, groups)
+    if any(record.group is not None for record in chosen):
+        held_out = held_out._replace(groups=join_groups(groups, [one.group for one in chosen]), by_column=True)
     return calibrate(scorer.component, held_out), held_out
 
 
@@ -130,9 +139,8 @@ def measure_held_out(component: Component, held_out: HeldOut) -> dict[str, Any]:
     space = component.space
     calibration = component.classifier.calibration
     found = calibration.decide(space, held_out.prediction)
-    return all_metrics(space, found, space.to_hard_labels(held_out.targets), calibration.abstention) | {
-        "unseen_labels": []
-    }
+    truths = space.to_hard_labels(held_out.targets)
+    return all_metrics(space, found, truths, calibration.abstention, held_out.column_groups) | {"unseen_labels": []}
 
 
 def set_rules(component: Component, rules: Rules) -> None:

@@ -18,8 +18,8 @@ from spacy.tokens import DocBin
 from spacy_han import HanError, audit, evaluate, predict, suggest, train
 from spacy_han.decisions.calibration import Calibration
 from spacy_han.decisions.confidence import NEVER, choose_threshold
-from spacy_han.report.metrics import paired_difference
 from spacy_han.report.phrases import summarise
+from spacy_han.report.significance import paired_difference
 
 TICKETS = SAMPLES / "tickets.csv"
 VAGUE = "the film was on a long night."

@@ -1,0 +1,128 @@
+"""What a report's figures mean, in sentences that the terminal and the page share."""
+
+from typing import Any
+
+from ..labels.spelling import list_labels
+from .metrics import Metrics, breaks_promise
+
+_SLICES_NAMED = 5
+
+
+def describe_alarms(metrics: Metrics) -> list[str]:
+    """What a reader must not miss. It stands first."""
+    lines = []
+    if breaks_promise(metrics):
+        found = metrics["abstention"]
+        low, high = found["precision_interval"]
+        lines.append(
+            f"Broken promise: the precision is {found['precision']:.1%} ({low:.1%} to {high:.1%}), where "
+            f"{100 * found['asked_precision']:g}% was promised. Train or calibrate on rows like these."
+        )
+    if missed := [one["requirement"] for one in metrics.get("requirements", ()) if not one["met"]]:
+        lines.append(f"Requirements missed: {', '.join(missed)}")
+    for name, own in ("The model", metrics), ("The other model", metrics.get("against", {})):
+        if own.get("measured_on_training_rows"):
+            lines.append(f"{name} trained on about {own['overlap']:.0%} of these texts, so its figures are too good.")
+    return lines
+
+
+def describe_model(model: dict[str, Any]) -> str:
+    trained = model["trained"]
+    if not trained:
+        return model["name"]
+    when = f" on {trained['date']}" if trained.get("date") else ""
+    return f"{model['name']} (trained{when} from {trained['rows']:,} rows, data digest {trained['data_digest']})"
+
+
+def describe_subject(metrics: Metrics) -> list[str]:
+    if "model" not in metrics:
+        return []
+    other = [f"Against: {describe_model(metrics['against']['model'])}"] if "against" in metrics else []
+    return [f"Model: {describe_model(metrics['model'])}", *other, f"Data: {metrics['data']}"]
+
+
+def describe_outlook(metrics: Metrics) -> list[str]:
+    """What the accuracies of rows that were held out in different ways say."""
+    shuffled = metrics.get("shuffled_accuracy")
+    later = metrics.get("later_accuracy")
+    groups = metrics["accuracy"] if metrics.get("method") == "unseen groups" else metrics.get("groups_accuracy")
+    lines = []
+    if shuffled is not None and groups is not None:
+        is_lower = metrics["method"] != "unseen groups" or metrics["accuracy_interval"][1] < shuffled
+        meaning = (
+            "the model has partly learned the groups" if is_lower and groups < shuffled else "that is within noise"
+        )
+        lines.append(f"Unseen groups score {groups:.1%}, and shuffled rows {shuffled:.1%}: {meaning}.")
+    if later is not None:
+        usual = f"shuffled rows {shuffled:.1%}" if groups is None else f"unseen groups {groups:.1%}"
+        meaning = "time does no harm that shows beyond noise"
+        if metrics["method"] == "later rows":
+            meaning = "the data changes over time, so expect the lower figure, and train again often"
+        lines.append(f"The latest rows score {later:.1%}, and {usual}: {meaning}.")
+    return lines
+
+
+def describe_requirements(metrics: Metrics) -> list[str]:
+    return [
+        f"{'Met' if one['met'] else 'Missed'}: {one['requirement']} "
+        + ("(it has no value)" if one["value"] is None else f"(it is {one['value']:.6g})")
+        for one in metrics.get("requirements", ())
+    ]
+
+
+def describe_weak_slices(metrics: Metrics) -> list[str]:
+    weak = [(name, row) for name, rows in metrics.get("slices", {}).items() for row in rows if row["worse_than_rest"]]
+    weak.sort(key=lambda pair: pair[1]["accuracy"])
+    if not weak:
+        return ["No slice is worse than the rest by more than noise."] if metrics.get("slices") else []
+    named = [f"{name} {row['value']} ({row['accuracy']:.1%} of {row['rows']:,} rows)" for name, row in weak]
+    return [f"Worse than the rest, by more than noise: {list_labels(named, _SLICES_NAMED)}"]
+
+
+def describe_comparison(metrics: Metrics) -> list[str]:
+    """The verdict comes last."""
+    if "against" not in metrics:
+        return []
+    other = metrics["against"]
+    sides = (
+        f"{name} decides {own['coverage']:.1%} of the rows, "
+        + ("" if own["precision"] is None else f"with {own['precision']:.1%} precision and ")
+        + f"{own['wrong_decisions']:,} wrong decisions"
+        for name, own in (("This model", metrics), ("The other", other))
+    )
+    lines = [". ".join(sides) + "."]
+    if other["worse_labels"]:
+        lines.append(f"Labels that got worse, by more than noise: {list_labels(other['worse_labels'])}")
+    if slices := [f"{row['column']} {row['value']}" for row in other["worse_slices"]]:
+        lines.append(f"Slices that got worse, by more than noise: {list_labels(slices)}")
+    return [*lines, _describe_difference(metrics)]
+
+
+def _describe_difference(metrics: Metrics) -> str:
+    other = metrics["against"]
+    low, high = (100 * end for end in other["interval"])
+    verdict = {
+        "better": "This model is better, by more than noise.",
+        "worse": "This model is worse, by more than noise.",
+        "noise": "The difference is within the noise, so these rows cannot tell the models apart.",
+    }[other["verdict"]]
+    return (
+        f"{verdict} It scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "
+        f"{100 * other['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
+        f"It alone is right on {other['only_this_right']:,} rows, and the other alone on {other['only_other_right']:,}."
+    )
+
+
+def describe_gaps(metrics: Metrics) -> list[str]:
+    """The labels that the figures leave out, or that the model does."""
+    cure = "Label more rows of each" + ", or use `metric='macro_f1'`" * (metrics["metric"] != "macro_f1")
+    gaps = {
+        "No row has these labels, so the figures say nothing of their recall: {}": [
+            label for label, row in metrics["labels"].items() if not row["support"]
+        ],
+        "Labels that the model never saw, counted as mistakes: {}": metrics["unseen_labels"],
+        f"Labels that are never predicted: {{}}. {cure}.": [
+            label for label in metrics["never_predicted"] if label not in metrics["unseen_labels"]
+        ],
+    }
+    return [line.format(list_labels(labels)) for line, labels in gaps.items() if labels]

@@ -1,0 +1,132 @@
+"""The figures for each value of a column: periods of its dates, ranges of its numbers, or its categories."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from ..io.dates import holds_dates, read_dates
+from ..io.numbers import read_numbers
+from ..io.tables import SAMPLE_ROWS
+from ..labels.spelling import spelling
+from .metrics import Metrics, Outcomes, share_interval
+from .significance import are_findings, chance_of_loss, chance_of_shortfall
+
+_MISSING = "(missing)"
+_RARE = "(rare values)"
+_FEWEST_ROWS = 10
+_MOST_NUMBERS_LISTED = 10
+_RANGES = 5
+_ROWS_PER_PERIOD = 30
+_FEWEST_PERIODS = 4
+_MOST_PERIODS = 24
+
+
+class Slices(NamedTuple):
+    rows: dict[str, np.ndarray]
+    """The indexes of each one's rows."""
+    are_periods: bool = False
+
+
+def cut_slices(name: str, cells: Sequence[object]) -> Slices:
+    if holds_dates(name, cells[:: len(cells) // SAMPLE_ROWS + 1]):
+        return Slices(_in_order(*_periods(read_dates(name, cells))), are_periods=True)
+    numbers = read_numbers(name, cells)
+    if numbers is not None:
+        return Slices(_in_order(*_ranges(numbers)))
+    return Slices(_categories(cells))
+
+
+def _in_order(codes: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """A code of -1 is missing."""
+    slices = {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
+    slices[_MISSING] = np.flatnonzero(codes < 0)
+    return {name: rows for name, rows in slices.items() if len(rows)}
+
+
+def _periods(dates: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The shortest that give few enough periods, with enough rows in each."""
+    known = dates[~np.isnat(dates)]
+    most = np.clip(len(known) // _ROWS_PER_PERIOD, _FEWEST_PERIODS, _MOST_PERIODS)
+    days = known.astype("datetime64[D]")
+    months = known.astype("datetime64[M]")
+    years = known.astype("datetime64[Y]")
+    units: list[tuple[np.ndarray, Callable[[datetime], str]]] = [
+        (known.astype("datetime64[h]"), "{:%Y-%m-%d %H}:00".format),
+        (days, "{:%Y-%m-%d}".format),
+        (days - (days.astype(int) + 3) % 7, "week of {:%Y-%m-%d}".format),  # From Monday.
+        (months, "{:%Y-%m}".format),
+        (months - months.astype(int) % 3, lambda start: f"{start.year} Q{start.month // 3 + 1}"),
+        (years, "{:%Y}".format),
+        (years - years.astype(int) % 10, "{:%Y}s".format),
+    ]
+    units = units[len(np.unique(days)) > 2 or (known == days).all() :]
+    is_whole = [(starts == known).all() for starts, _ in units]
+    units = units[max((i for i, whole in enumerate(is_whole) if whole), default=0) :]  # Months are named as months.
+    starts, name = next((unit for unit in units if len(np.unique(unit[0])) <= most), units[-1])
+    periods, own = np.unique(starts, return_inverse=True)
+    codes = np.full(len(dates), -1)
+    codes[~np.isnat(dates)] = own
+    return codes, [name(start) for start in periods.astype("datetime64[s]").tolist()]
+
+
+def _ranges(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """With about as many rows in each. A few different numbers, such as stars, each stand alone."""
+    known = numbers[~np.isnan(numbers)]
+    starts = np.unique(known)
+    if len(starts) > _MOST_NUMBERS_LISTED:
+        edges = np.quantile(known, np.arange(_RANGES) / _RANGES, method="higher")
+        starts = np.unique([*edges, *starts[1 : 1 + (edges[0] == edges[1])]])  # Mostly zeros, say, and the rest.
+    codes = np.where(np.isnan(numbers), -1, np.searchsorted(starts, numbers, side="right") - 1)
+    ends = [numbers[codes == code].max() for code in range(len(starts))]
+    return codes, [f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}" for low, high in zip(starts, ends)]
+
+
+def _categories(cells: Sequence[object]) -> dict[str, np.ndarray]:
+    """The largest first. A row with a list of tags is in the slice of each."""
+    rows = defaultdict(list)
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for i, cell in enumerate(cells):
+        values = filter(None, map(spelling, cell if isinstance(cell, list | tuple | np.ndarray) else [cell]))
+        for key, value in ({value.casefold(): value for value in values} or {_MISSING: _MISSING}).items():
+            rows[key].append(i)
+            spellings[key][value] += 1
+    fewest = np.clip(len(cells) // 50, 2, _FEWEST_ROWS)
+    rare = {key for key in rows if len(rows[key]) < fewest and key != _MISSING}
+    rare = rare if len(rare) > 1 else set()
+    largest = sorted(rows.keys() - rare, key=lambda key: (-len(rows[key]), key))
+    slices = {spellings[key].most_common(1)[0][0]: np.array(rows[key]) for key in largest}
+    return slices | ({_RARE: np.unique([i for key in rare for i in rows[key]])} if rare else {})
+
+
+def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = None) -> list[Metrics]:
+    """Those that are worse than the rest by more than noise come first, except that periods stay in order."""
+    figures = []
+    shortfalls = []
+    losses = []
+    for value, rows in slices.rows.items():
+        among = np.zeros(len(outcomes.right), bool)
+        among[rows] = True
+        exact = among & outcomes.is_exact
+        own = {
+            "value": value,
+            "rows": len(rows),
+            "accuracy": float(outcomes.right[exact].mean()) if exact.any() else None,
+            "accuracy_interval": share_interval(outcomes.right, None, exact),
+            **outcomes.decisions(among),
+            "is_period": slices.are_periods and value != _MISSING,
+        }
+        shortfalls.append(chance_of_shortfall(outcomes.right[outcomes.is_exact], among[outcomes.is_exact]))
+        if other:
+            own["other_accuracy"] = float(other.right[exact].mean()) if exact.any() else None
+            losses.append(chance_of_loss(outcomes.right[exact], other.right[exact]))
+        figures.append(own)
+    for own, is_finding in zip(figures, are_findings(shortfalls)):
+        own["worse_than_rest"] = is_finding
+    for own, is_finding in zip(figures, are_findings(losses)):
+        own["worse_than_other"] = is_finding
+    if slices.are_periods:
+        return figures
+    return sorted(figures, key=lambda own: own["accuracy"] if own["worse_than_rest"] else 2)

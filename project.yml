@@ -16,6 +16,9 @@ vars:
   data: assets/downloads/imdb.jsonl
   config: configs/han.cfg
   lang: en
+  # Columns to split by. With no name, the only column of dates is used; `none` uses none.
+  date_column: ""
+  group_column: ""
 
   # Workflow `zh`
   zh_name: bilstm
@@ -24,6 +27,7 @@ vars:
   as_zh: >-
     --vars.name=${vars.zh_name} --vars.data='${vars.zh_data}' --vars.config='${vars.zh_config}' --vars.lang=zh
     --vars.version=${vars.version} --vars.gpu=${vars.gpu} --vars.workers=${vars.workers}
+    --vars.date_column='${vars.date_column}' --vars.group_column='${vars.group_column}'
 
   # Workflow `paper`, for the .txt.ss files of Tang et al. 2015. The samples only show the format.
   paper_name: paper
@@ -69,6 +73,7 @@ commands:
       - >-
         python -m spacy han convert "${vars.data}" corpus/${vars.name}
         --lang ${vars.lang} --config "${vars.config}"
+        --date-column "${vars.date_column}" --group-column "${vars.group_column}"
     # Without the slash, spaCy would join a list of two variables into one string.
     deps: ["${vars.data}/", "${vars.config}"]
     outputs: ["corpus/${vars.name}"]
@@ -107,11 +112,11 @@ commands:
     outputs: ["metrics/${vars.name}.json"]
 
   - name: package
-    help: Build the model's wheel with `spacy package`
+    help: Build the model's wheel with `spacy package`. If the latest rows were held out, train on them too
     script:
       - >-
-        python -m spacy han package training/${vars.name}/model-best packages
-        --name ${vars.name} --version ${vars.version}
+        python scripts/package.py training/${vars.name} "${vars.data}" "${vars.config}"
+        ${vars.name} ${vars.version} ${vars.gpu}
     deps: ["training/${vars.name}/model-best"]
     outputs: ["packages/${vars.lang}_${vars.name}-${vars.version}-py3-none-any.whl"]
 

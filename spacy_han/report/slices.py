@@ -62,7 +62,10 @@ def _periods(dates: np.ndarray) -> tuple[np.ndarray, list[str]]:
         (years, "{:%Y}".format),
         (years - years.astype(int) % 10, "{:%Y}s".format),
     ]
-    units = units[len(np.unique(days)) > 2 or (known == days).all() :]
+    if len(np.unique(days)) > 2:
+        del units[0]
+    if len(np.unique(years)) <= _MOST_PERIODS:
+        del units[-1]
     is_whole = [(starts == known).all() for starts, _ in units]
     units = units[max((i for i, whole in enumerate(is_whole) if whole), default=0) :]  # Months are named as months.
     starts, name = next((unit for unit in units if len(np.unique(unit[0])) <= most), units[-1])

@@ -100,7 +100,7 @@ def explain_shortfall(found: Abstention) -> tuple[str, str]:
     cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
     if found.rows_needed:
         cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough."
-    if found.supported:
+    if found.supported >= 0.5:
         cure += f" They do support `precision={found.supported:.2g}`."
     return f"The {found.rows:,} held-out rows cannot support {wanted}", cure
 

@@ -1,9 +1,12 @@
 """The install and the project's workflows."""
 
+import csv
+import json
 import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import spacy
@@ -12,6 +15,7 @@ import weasel.cli.run
 from helpers import ROOT, SAMPLES, han
 from spacy.cli import project_run
 from spacy.tokens import DocBin
+from spacy.vocab import Vocab
 from typer.testing import CliRunner
 
 from spacy_han.training import convert
@@ -95,3 +99,17 @@ def test_a_config_decides_whether_steps_run_again_and_vectors_are_trained(tmp_pa
     (tmp_path / "my own.cfg").write_text(han("config", "bilstm-classic").replace('"char"', '"jieba"'))
     run_project(tmp_path, "convert-zh", **variables)
     assert "jieba" in DocBin().from_disk(tmp_path / "corpus" / "bilstm" / "train.spacy").flags[0]["tokenizer"]
+
+
+@pytest.mark.slow
+def test_a_dated_table_is_measured_on_its_latest_rows_and_its_wheel_learns_them_too(tmp_path):
+    config = han("config", "han").replace("max_steps = 0", "max_steps = 20").replace("folds = 3", "folds = 2")
+    (tmp_path / "quick.cfg").write_text(config)
+    variables = {"data": "assets/samples/tickets-2025.csv", "config": "quick.cfg", "workers": 1}
+    for step in "convert", "vectors", "train", "package":
+        run_project(tmp_path, step, **variables)
+    rows = list(csv.DictReader((SAMPLES / "tickets-2025.csv").open()))
+    test = [doc.text for doc in DocBin().from_disk(tmp_path / "corpus/han/test.spacy").get_docs(Vocab())]
+    assert test and set(test) <= {row["text"] for row in rows[-30:]}
+    with zipfile.ZipFile(next((tmp_path / "packages").glob("*.whl"))) as wheel:
+        assert json.loads(wheel.read("en_han/meta.json"))["trained"]["rows"] == len(rows)

@@ -27,6 +27,10 @@ class Lookup:
         return self.spare + len(self.keys)
 
     def __call__(self, keys: np.ndarray) -> np.ndarray:
+        return self.small_rows(keys).astype(np.int64)
+
+    def small_rows(self, keys: np.ndarray) -> np.ndarray:
+        """As int32."""
         flat = np.ascontiguousarray(keys, dtype=np.uint64).ravel()
         return _find(flat, self.keys, self._slots, self.spare).reshape(keys.shape)
 
@@ -52,7 +56,7 @@ def _insert(keys: np.ndarray, slots: np.ndarray) -> None:
 
 @compiled
 def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -> np.ndarray:
-    rows = np.empty(len(wanted), np.int64)
+    rows = np.empty(len(wanted), np.int32)
     mask = len(slots) - 1
     for i in range(len(wanted)):  # A loop with no branches lets the cache misses overlap.
         rows[i] = slots[scatter(wanted[i]) & mask]

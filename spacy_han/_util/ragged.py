@@ -11,10 +11,10 @@ class Segments:
     """Where consecutive sequences start and end. It stays on the host, so reading it never waits for a GPU."""
 
     def __init__(self, lengths: np.ndarray | Sequence[int]) -> None:
-        self.lengths = np.array(lengths, dtype=np.int64)
-        self.ends = self.lengths.cumsum()
+        self.lengths = np.array(lengths, np.int64)
+        self.ends = np.add.accumulate(self.lengths)
         self.starts = self.ends - self.lengths
-        self.total = int(self.ends[-1]) if len(self.ends) else 0
+        self.total = self.ends.item(-1) if len(self.ends) else 0
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -22,11 +22,11 @@ class Segments:
     @cached_property
     def owners(self) -> np.ndarray:
         """[positions] The sequence that each position belongs to."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self.lengths)).repeat(self.lengths)
 
     @cached_property
     def longest_first(self) -> np.ndarray:
-        return np.argsort(-self.lengths, kind="stable")
+        return (-self.lengths).argsort(kind="stable")
 
     def bounds(self) -> Iterator[tuple[int, int]]:
         return zip(self.starts.tolist(), self.ends.tolist())
@@ -36,8 +36,8 @@ class Segments:
 
     def to_local(self, positions: np.ndarray) -> "Ragged":
         """Ascending positions in the flat array, as positions within their sequences."""
-        counts = np.diff(np.searchsorted(positions, self.starts), append=len(positions))
-        return Ragged(positions - np.repeat(self.starts, counts), Segments(counts))
+        counts = positions.searchsorted(self.ends) - positions.searchsorted(self.starts)
+        return Ragged(positions - self.starts.repeat(counts), Segments(counts))
 
     def to_flat(self, local: "Ragged") -> np.ndarray:
         """The inverse of `to_local`. A position of -1 stays -1."""
@@ -45,6 +45,9 @@ class Segments:
 
     def groups(self, limit: int) -> Iterator[tuple[slice, "Segments"]]:
         """Runs of whole sequences of at most `limit` positions. A longer sequence stands alone."""
+        if self.total <= limit:
+            yield slice(None), self
+            return
         first = 0
         while first < len(self):
             last = max(first + 1, int(np.searchsorted(self.ends, self.starts[first] + limit, side="right")))
@@ -63,4 +66,4 @@ class Ragged(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence[np.ndarray]) -> "Ragged":
-        return cls(np.concatenate(parts), Segments([len(part) for part in parts]))
+        return cls(parts[0] if len(parts) == 1 else np.concatenate(parts), Segments([len(part) for part in parts]))

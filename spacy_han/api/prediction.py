@@ -1,7 +1,7 @@
 """Texts to rows of predictions."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Annotated, Any
@@ -9,7 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from .._util.progress import progress_bar
+from ..decisions.calibration import Decisions
 from ..errors import log, warn
+from ..io.data import few_plain_texts
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
@@ -24,6 +26,7 @@ from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable,
 
 _MANY_LABELS = 20
 _WORTHWHILE_SHARE = 0.2
+_NO_OPTIONS = ReadOptions()
 
 
 @public_call(labels=False)
@@ -53,31 +56,36 @@ def predict(
     workers = Workers(n_process, scheduler, gpu_id)
     workers.check(nlp)
     scorer = Scorer(nlp, component, workers.own_gpu)
-    records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
-    labels = scorer.labels
-    sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
-    sample |= {"decision": sample["predicted"]} if scorer.classifier.calibration.abstention else {}
-    sample |= {"confidence": 0.0} if top or scorer.classifier.calibration.abstention else {}
-    sample |= {"expected": 0.0} if scorer.space.rules.metric == "mae" else {}
-    sample |= {"top_sentences": [""]} if top_sentences else {}
+    sample = _sample_columns(scorer, top, top_sentences)
     if fast and (obstacle := _why_not_fast(scorer, top_sentences)):
         fast = False
         warn(f"With `fast=True`, the whole model still runs, because {obstacle}.")
+    traffic = _Traffic(scorer)
+
+    def added(texts: list[str], scored: Scored) -> list[Fields]:
+        found = scored.over(scorer.labels)
+        filled = [bool(text) and not text.isspace() for text in texts]
+        traffic.add(found, filled)
+        return _columns(scorer, found, filled, scored.top_sentences, sample, top)
+
+    if output is None and workers == Workers() and options == _NO_OPTIONS and (texts := few_plain_texts(data)):
+        rows = added(texts, scorer.score([(text, None) for text in texts], top_sentences, fast))
+        traffic.describe()
+        return [{"text": text, **row} for text, row in zip(texts, rows)]
+    records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
     results = Results(records, output, sample, Outputs("predict", force=force))
     total = 0
     kept = [] if output else list(in_batches(records))  # Rows that are returned are all in memory anyway.
     for batch in kept or in_batches(records):  # A first pass finds any bad row before the long work starts.
         results.survey(batch)
         total += len(batch)
-    if not top and len(labels) > _MANY_LABELS:
-        log.info(f"Each row gets {len(labels):,} scores. `top=3` keeps the best three, in a far smaller file.")
+    if not top and len(scorer.labels) > _MANY_LABELS:
+        log.info(f"Each row gets {len(scorer.labels):,} scores. `top=3` keeps the best three, in a far smaller file.")
 
     def finish(batch: list[Record], found: Scored) -> list[Result]:
         bar.update(len(batch))
-        traffic.add(batch, found)
-        return [*map(Result, batch, _columns(scorer, batch, found, top))]
+        return [*map(Result, batch, added([record.text for record in batch], found))]
 
-    traffic = _Traffic(scorer)
     batches = kept or in_batches(records)
     scored = workers.score(scorer, scorer.component.name, batches, top_sentences=top_sentences, fast=fast)
     with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
@@ -95,15 +103,15 @@ class _Traffic:
         self.decided = 0
         self.counts = np.zeros(len(scorer.labels), int)
 
-    def add(self, batch: list[Record], scored: Scored) -> None:
-        found = scored.over(self.scorer.labels)
-        filled = [bool(record.text) for record in batch]
+    def add(self, found: Decisions, filled: list[bool]) -> None:
+        if not log.isEnabledFor(logging.INFO):
+            return
         self.rows += sum(filled)
         self.decided += int(found.decided[filled].sum())
         self.counts += self.scorer.space.predict(found.scores)[filled].sum(0)
 
     def describe(self) -> None:
-        if not self.rows or not log.isEnabledFor(logging.INFO):
+        if not self.rows:
             return
         classifier = self.scorer.classifier
         shares = (classifier.provenance.trained or {}).get("label_shares", {})
@@ -131,22 +139,38 @@ def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:
     return None
 
 
-def _columns(scorer: Scorer, batch: list[Record], scored: Scored, top: int | None) -> Iterator[Fields]:
+def _sample_columns(scorer: Scorer, top: int | None, top_sentences: int) -> Fields:
+    """A typical value of each column that is added."""
+    labels = scorer.labels
+    abstains = scorer.classifier.calibration.abstention is not None
+    sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
+    sample |= {"decision": sample["predicted"]} if abstains else {}
+    sample |= {"confidence": 0.0} if top or abstains else {}
+    sample |= {"expected": 0.0} if scorer.space.rules.metric == "mae" else {}
+    return sample | ({"top_sentences": [""]} if top_sentences else {})
+
+
+def _columns(
+    scorer: Scorer, found: Decisions, filled: list[bool], sentences: list[list[str]], wanted: Fields, top: int | None
+) -> list[Fields]:
     space = scorer.space
-    found = scored.over(scorer.labels)
-    filled = np.array([bool(one.text) for one in batch])
     predicted = space.to_decisions(space.predict(found.scores), filled)
-    decisions = space.to_decisions(found.chosen, found.decided & filled)
     rounded = found.scores.astype(float).round(7).tolist()
-    confidence = found.confidence.round(7).tolist()
-    expected = [] if space.numbers is None else (found.scores @ space.numbers).round(5).tolist()
-    for i, row in enumerate(rounded):
-        kept = np.argsort(-found.scores[i], kind="stable")[:top].tolist() if top else None
-        yield {
-            "predicted": predicted[i] if space.exclusive else predicted[i] or [],
-            "cats": {space.names[j]: row[j] for j in kept} if kept else dict(zip(space.names, row)),
-            "decision": decisions[i],
-            "confidence": confidence[i],
-            "expected": expected[i] if expected and filled[i] else None,
-            "top_sentences": scored.top_sentences[i] if scored.top_sentences else None,
-        }
+    columns: dict[str, Sequence[Any]] = {
+        "predicted": predicted if space.exclusive else [one or [] for one in predicted]
+    }
+    if top:
+        best = np.argsort(-found.scores, kind="stable")[:, :top].tolist()
+        columns["cats"] = [{space.names[i]: row[i] for i in kept} for row, kept in zip(rounded, best)]
+    else:
+        columns["cats"] = [dict(zip(space.names, row)) for row in rounded]
+    if "decision" in wanted:
+        columns["decision"] = space.to_decisions(found.chosen, found.decided & filled)
+    if "confidence" in wanted:
+        columns["confidence"] = found.confidence.round(7).tolist()
+    if "expected" in wanted:
+        means = (found.scores @ space.numbers).round(5).tolist()
+        columns["expected"] = [mean if has_text else None for mean, has_text in zip(means, filled)]
+    if "top_sentences" in wanted:
+        columns["top_sentences"] = sentences
+    return [dict(zip(columns, cells)) for cells in zip(*columns.values())]

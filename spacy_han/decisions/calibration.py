@@ -88,24 +88,29 @@ class Calibration:
         return self.abstention.precision if self.abstention else None
 
     def mixed(self, logits: np.ndarray) -> np.ndarray:
-        return (logits * self.mix[:, None]).sum(1) + self.offsets
+        return np.add.reduce(logits * self.mix[:, None], 1) + self.offsets
 
-    def _options(self, space: LabelSpace, prediction: Prediction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _options(
+        self, space: LabelSpace, prediction: Prediction
+    ) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """The scores, and for each level from the leaves up, the labels chosen and the confidence."""
         scores = space.probabilities(self.mixed(prediction.logits).astype(np.float64))
         levels = [
             (chosen, confidences(probability, prediction.familiarity, self.familiarity, self.prior, among))
             for chosen, probability, among in space.options(scores)
         ]
-        return scores, np.array([one for one, _ in levels]), np.array([one for _, one in levels])
+        return scores, levels
 
     def decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
         """The deepest level that is sure enough decides."""
-        scores, chosen, confidence = self._options(space, prediction)
-        passes = confidence >= (self.abstention.threshold if self.abstention else 0)
-        deepest = (passes.argmax(0), np.arange(len(scores)))
-        decided = passes.sum(0) > 0
-        return Decisions(scores.astype(np.float32), confidence[deepest], decided, chosen[deepest] & decided[:, None])
+        scores, ((chosen, confidence), *parents) = self._options(space, prediction)
+        threshold = self.abstention.threshold if self.abstention else 0
+        for nodes, own in parents:
+            takes_over = (confidence < threshold) & (own >= threshold)
+            chosen = np.where(takes_over[:, None], nodes, chosen)
+            confidence = np.where(takes_over, own, confidence)
+        decided = confidence >= threshold
+        return Decisions(scores.astype(np.float32), confidence, decided, chosen & decided[:, None])
 
     def decide_cheaply(self, space: LabelSpace, prediction: Prediction) -> tuple[Decisions, np.ndarray]:
         """From the cheap branch alone, with the probability of each decision. The others count as usual."""
@@ -142,8 +147,9 @@ class Calibration:
         truths = space.to_hard_labels(held_out.targets)
         fitted = self
         if self.abstention:
-            _, chosen, confidence = self._options(space, held_out.prediction)
-            right = np.array([space.are_right(one, truths) for one in chosen])
+            _, levels = self._options(space, held_out.prediction)
+            confidence = np.array([own for _, own in levels])
+            right = np.array([space.are_right(chosen, truths) for chosen, _ in levels])
             found = choose_threshold(confidence, right, self.abstention.precision, held_out.column_groups)
             fitted = replace(self, abstention=found)
         return replace(fitted, shortcut=fitted._fit_shortcut(space, held_out.prediction, truths))

@@ -5,11 +5,13 @@ by the share of its words that are known, or the cosine to the nearest training 
 subtract the held-out median, and divide by the distance from there to the 10th percentile.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
+from .._util.jit import compiled
 from .groups import effective_rows
 
 BOUND = 0.95
@@ -50,12 +52,25 @@ def confidences(
     """`usual` is from `fit_familiarity`, or None. `trust` is each branch's share of the say."""
     if usual is None:
         return probability
-    spreads = (familiarity - usual[0]) / usual[1]
-    shift = LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * np.minimum(spreads, 1) @ trust
-    shift += FOREIGN_LOG_ODDS_PER_SPREAD * np.minimum(0, spreads + FOREIGN_FROM).sum(1)
-    with np.errstate(divide="ignore"):
-        log_odds = np.log(probability / np.maximum(1 - probability, 0)).clip(*LOG_ODDS_RANGE)
-    return np.exp(-np.logaddexp(0, -log_odds - shift))
+    medians, spreads = np.array(usual)
+    per_spread = LOG_ODDS_PER_SPREAD * math.log(max(2, labels))
+    return _shifted(probability.astype(float, copy=False), familiarity, medians, spreads, per_spread * trust)
+
+
+@compiled
+def _shifted(
+    probability: np.ndarray, familiarity: np.ndarray, medians: np.ndarray, spreads: np.ndarray, per_spread: np.ndarray
+) -> np.ndarray:
+    confidence = np.empty(len(probability))
+    for i in range(len(probability)):
+        log_odds = np.log(probability[i] / max(1 - probability[i], 0.0))
+        log_odds = min(max(log_odds, LOG_ODDS_RANGE[0]), LOG_ODDS_RANGE[1])
+        for branch in range(len(medians)):
+            distance = (familiarity[i, branch] - medians[branch]) / spreads[branch]
+            log_odds += per_spread[branch] * min(distance, 1.0)
+            log_odds += FOREIGN_LOG_ODDS_PER_SPREAD * min(0.0, distance + FOREIGN_FROM)
+        confidence[i] = 1 / (1 + np.exp(-log_odds))
+    return confidence
 
 
 def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ class Prediction(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Prediction"]) -> "Prediction":
-        return cls(*map(np.concatenate, zip(*parts)))
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts)))
 
     def rows(self, chosen: np.ndarray) -> "Prediction":
         return Prediction(self.logits[chosen], self.familiarity[chosen])

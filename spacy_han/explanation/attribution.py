@@ -44,7 +44,9 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
     for group in split_docs(docs, classifier.device):
         run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
         logits, scores, outputs = run.at(1.0)
-        attention = annotate_attention(component, run.batch, outputs.attention)
+        annotate_attention(component, run.batch, outputs.attention)
+        assert outputs.attention is not None
+        attention = [one.astype(np.float32) for one in run.by_doc(outputs.attention.weights)]
         cats = annotate_decisions(component, run.batch.docs, outputs.prediction)
         per_doc = [one.astype(np.float32) for one in run.by_doc(scores)], attention
         for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist()):
@@ -99,7 +101,7 @@ class _Run:
         self.power = max(branch.path_power for branch in self.inputs)
 
     def by_doc(self, scores: np.ndarray) -> list[np.ndarray]:
-        return self.classifier.tokens_of(self.batch).to_doc_tokens(scores).split()
+        return self.classifier.tokens_of(self.batch).to_doc_tokens(scores, self.batch.docs)
 
     def at(self, scale: float) -> tuple[np.ndarray, np.ndarray, BranchOutputs]:
         """The logits with the inputs at `scale` times their size, and each token's input x gradient there."""

@@ -52,10 +52,10 @@ def largest_difference(component: Component, session: Any, texts: Sequence[str])
     expected = Decisions.none(len(texts), len(component.labels))
     attention = np.zeros(0)
     if filled:
-        outputs = classifier.predict(classifier.read_texts([texts[i] for i in filled]))
-        assert outputs.attention is not None
-        expected.put(filled, classifier.calibration.decide(component.space, outputs.prediction))
-        attention = outputs.attention.by_token()
+        prediction, own = classifier.predict(classifier.read_texts([texts[i] for i in filled]))
+        assert own is not None
+        expected.put(filled, classifier.calibration.decide(component.space, prediction))
+        attention = own.weights
     pairs = (
         (found["scores"], expected.scores),
         (found["confidence"], expected.confidence),

@@ -19,10 +19,10 @@ from .docbins import docbin_files, holds_docbins
 from .formats import TABLE_SUFFIXES, read_table, tables_in
 from .frames import open_values, rows_by_label
 from .options import ReadOptions
-from .records import NoRows, Record, Source
+from .records import CHARACTERS_PER_BATCH, CHARACTERS_PER_ROW, NoRows, Record, Source
 from .schema import Schema, column_named
 from .tables import PART_NAMES, Table
-from .text_files import check_packed
+from .text_files import NOT_TEXT, check_packed
 
 
 class Data:
@@ -143,6 +143,15 @@ def looks_like_paths(data: Any) -> bool:
     return bool(isinstance(data, list | tuple) and data) and all(
         isinstance(one, str) and one.endswith(endings) for one in data
     )
+
+
+def few_plain_texts(data: object) -> list[str] | None:
+    """`data`, if it is one batch of texts about which a reader would have nothing to say."""
+    if type(data) is not list or not all(type(text) is str for text in data) or looks_like_paths(data):
+        return None
+    if sum(map(len, data)) + CHARACTERS_PER_ROW * len(data) > CHARACTERS_PER_BATCH:
+        return None
+    return data if all(text.isascii() or not NOT_TEXT.search(text) for text in data) else None
 
 
 def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:

@@ -20,6 +20,9 @@ from .text_files import NOT_TEXT
 
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
+CHARACTERS_PER_BATCH = 400_000
+CHARACTERS_PER_ROW = 200
+"""What a row costs besides its text."""
 
 
 class NoRows(HanError):
@@ -216,8 +219,8 @@ def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     characters = 0
     for record in records:
         batch.append(record)
-        characters += len(record.text) + 200
-        if characters >= 400_000:
+        characters += len(record.text) + CHARACTERS_PER_ROW
+        if characters >= CHARACTERS_PER_BATCH:
             yield batch
             batch = []
             characters = 0

@@ -85,8 +85,8 @@ class LabelSpace:
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         if not self.exclusive:
             return np.exp(-np.logaddexp(0, -logits))
-        masses = np.exp(logits - logits.max(1, keepdims=True))
-        return masses / masses.sum(1, keepdims=True)
+        masses = np.exp(logits - np.maximum.reduce(logits, 1, keepdims=True))
+        return masses / np.add.reduce(masses, 1, keepdims=True)
 
     def targets(self, cats: Iterable[Mapping[str, float]]) -> np.ndarray:
         missing = 0 if self.exclusive else np.nan
@@ -154,6 +154,8 @@ class LabelSpace:
         if not self.exclusive:
             return [list(compress(self.names, row)) if on else None for row, on in zip(chosen.tolist(), decided)]
         firsts = chosen.argmax(1)
+        if not self.parents:
+            return [self.names[first] if on else None for first, on in zip(firsts.tolist(), decided)]
         sizes = chosen.sum(1)
         names = np.array(self.names, dtype=object)[firsts]
         for nodes, members in reversed(self.parents):  # Of nodes with the same leaves, the deepest stands.

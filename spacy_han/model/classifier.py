@@ -1,7 +1,7 @@
 """Branches, mixed into one set of logits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from ..text.own_tokens import OwnTokens, UnfoldedTokens
 from ..text.script import Script, tables_to_keep
 from ..text.sentences import sentence_lengths
 from ..text.tokens import Tokens
-from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Setup
+from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Predicted, Setup
 from .provenance import Provenance
 from .settings import Share, Validated
 from .vocabulary import Vocabulary
@@ -159,7 +159,7 @@ class Classifier(nn.Module):
     def read_tokens(self, tokens: Tokens, branches: Sequence[Branch] | None = None) -> Batch:
         """With no Docs, which rules out a thinc layer under the classifier."""
         tokens.script = self.script
-        with self.running(len(tokens)):
+        with self._running_transformers(len(tokens)):
             features = {branch: branch.read(tokens) for branch in branches or self.branches}
         return Batch(tokens.documents, features, tokens)
 
@@ -215,10 +215,29 @@ class Classifier(nn.Module):
         attention = next((output.attention for output in outputs if output.attention is not None), None)
         return BranchOutputs(torch.stack([output.logits for output in outputs], 1), attention, familiarity)
 
+    def predict(self, batch: Batch) -> tuple[Prediction, Attention | None]:
+        """A branch that has not read the batch has logits of 0. The attention is the first that any branch has."""
+        logits = np.zeros((len(batch.documents), len(self.branches), self.vocabulary.labels), np.float32)
+        familiarity = np.zeros(logits.shape[:2])
+        attention = None
+        with self._running_transformers(batch.documents.total):
+            for i, branch in enumerate(self.branches):
+                if (features := batch.features.get(branch)) is not None:
+                    found = branch.predict(features, batch) or self._predict_with_tensors(branch, features, batch)
+                    logits[:, i] = found.logits
+                    familiarity[:, i] = 0 if found.familiarity is None else found.familiarity
+                    attention = attention or found.attention
+        return Prediction(logits, familiarity), attention
+
     @torch.no_grad()
-    def predict(self, batch: Batch) -> BranchOutputs:
+    def _predict_with_tensors(self, branch: Branch, features: Features, batch: Batch) -> Predicted:
         with self.running(batch.documents.total):
-            return self(self.embed(batch, Mode()), Mode())
+            logits, attention, familiarity = branch.forward(branch.embed(features, batch, Mode()), Mode())
+        return Predicted(logits.cpu().numpy(), attention, familiarity)
+
+    def _running_transformers(self, tokens: int) -> AbstractContextManager[None]:
+        """They can run while a branch reads or embeds."""
+        return self.running(tokens) if self._has_transformer else nullcontext()
 
     def mixed(self, logits: Tensor) -> Tensor:
         """`Calibration.mixed`, with a gradient."""

@@ -22,6 +22,7 @@ from ..nn.losses import cross_entropy
 from ..nn.mode import Mode
 from ..nn.recurrent import Sequences
 from ..text.feature_cache import Features
+from ..text.sentences import SentenceRule
 from ..text.tokens import Tokens
 from .corpus_stats import CorpusStats
 from .settings import Validated
@@ -61,20 +62,10 @@ class Setup(NamedTuple):
 
 
 class Attention(NamedTuple):
-    words: Tensor
-    """[positions] Sums to 1 in each sentence. `tokens` gives each position's token."""
-    tokens: np.ndarray
-    sentences: Tensor
-    sentence_lengths: Ragged
-    split: Callable[[Tokens], Ragged]
+    weights: np.ndarray
+    """[tokens] Sums to 1 in each document."""
+    rule: SentenceRule
     """Cuts other tokens, such as a Doc's, into the same kind of sentences."""
-
-    def by_token(self) -> np.ndarray:
-        """Sums to 1 in each document."""
-        weights = torch.cat([self.words, self.sentences]).detach().cpu().numpy()
-        spans = Segments(self.sentence_lengths.values)
-        words, sentences = np.split(weights, [len(self.tokens)])
-        return np.bincount(self.tokens, words, spans.total) * sentences[spans.owners]
 
 
 class Output(NamedTuple):
@@ -83,6 +74,14 @@ class Output(NamedTuple):
     attention: Attention | None = None
     familiarity: np.ndarray | None = None
     """[documents] From 0 to 1: how like the training texts each one is. Only prediction needs it."""
+
+
+class Predicted(NamedTuple):
+    """An `Output`, in the host's memory."""
+
+    logits: np.ndarray
+    attention: Attention | None = None
+    familiarity: np.ndarray | None = None
 
 
 class Probe(NamedTuple):
@@ -120,6 +119,10 @@ class Branch(ABC):
     def forward(self, inputs: Any, mode: Mode) -> Output:
         """One row of logits for each document. `mode` says whether this is training, and applies dropout."""
 
+    def predict(self, features: Features, batch: Batch) -> Predicted | None:
+        """`embed` and `forward` with no tensors. None leaves it to them."""
+        return None
+
     @abstractmethod
     def probe(self, inputs: Any, scale: float) -> Probe:
         """At scale 0 the inputs are the explanation's baseline, and at 1 they are the text's own."""
@@ -140,6 +143,10 @@ class Branch(ABC):
         """Before a trained model learns from a new corpus. A branch that can be solved takes in the corpus here."""
 
 
+Lookups = tuple[list[np.ndarray], Segments, np.ndarray]
+"""Each position's row of each table, the positions cut into sentences, and each position's token."""
+
+
 class Embedding(ABC):
     module: nn.Module
     width: int
@@ -152,6 +159,14 @@ class Embedding(ABC):
     @abstractmethod
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         """The vectors of each sentence, and the token of each position. A token can have several."""
+
+    def tables(self) -> list[Tensor]:
+        """If a position's vector is just a row of each of some tables, side by side: those. Prediction is faster so."""
+        return []
+
+    def look_up(self, features: Features, batch: Batch, sentences: Segments) -> Lookups:
+        """`embed`, for an embedding that has `tables`."""
+        raise NotImplementedError
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
         """See `Branch.add_words`."""

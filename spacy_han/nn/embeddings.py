@@ -56,8 +56,6 @@ class WordEmbedding(nn.Module):
 
     def forward(self, ids: np.ndarray, segments: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         sources = np.arange(len(ids))
-        if not mode.learn:
-            return Sequences(self.words.weight.detach(), ids, segments, constant=True), sources
         ids = np.where(_chosen(len(ids), self.word_dropout, mode), UNKNOWN, ids)
         used, rows = distinct(ids)
         return Sequences(mode.drop(self.words(used, mode)), rows, segments), sources
@@ -105,18 +103,27 @@ class CharPinyinEmbedding(nn.Module):
             pairs, rows = distinct(characters * base + syllables)
             lookups = [(self.characters, pairs // base), (self.syllables, pairs % base)]
             vectors = torch.cat([table(own, mode) for table, own in lookups], 1)
-            parts = () if mode.learn else tuple((table.weight.detach(), own) for table, own in lookups)
-            return Sequences(mode.drop(vectors), rows, segments, parts=parts), sources
+            return Sequences(mode.drop(vectors), rows, segments), sources
         used, rows = distinct(characters)
         vectors = self.characters(used, mode)
         if self.combine == "sequence":
             used, syllable_rows = distinct(syllables)
-            order = np.argsort(np.tile(segments.owners, 2), kind="stable")
-            rows = np.concatenate([rows, syllable_rows + len(vectors)])[order]
-            sources = order % len(ids)
+            rows, segments, sources = _one_after_the_other(rows, syllable_rows + len(vectors), segments)
             vectors = torch.cat([vectors, self.syllables(used, mode)])
-            segments = Segments(2 * segments.lengths)
         return Sequences(mode.drop(vectors), rows, segments), sources
+
+    def tables(self) -> list[Tensor]:
+        """Those whose rows, side by side, make a position's vector."""
+        both = [self.characters.weight.detach(), self.syllables.weight.detach()]
+        return [torch.cat(both)] if self.combine == "sequence" else both[: 2 if self.combine else 1]
+
+    def look_up(self, ids: np.ndarray, segments: Segments) -> tuple[list[np.ndarray], Segments, np.ndarray]:
+        """`forward`, with each position's row of each of the `tables` in place of its vector."""
+        characters, syllables = ids.T
+        if self.combine != "sequence":
+            return [characters, syllables][: 2 if self.combine else 1], segments, np.arange(len(ids))
+        rows, segments, sources = _one_after_the_other(characters, syllables + len(self.characters.weight), segments)
+        return [rows], segments, sources
 
     def _mistype(self, characters: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Redraw the chosen characters from those that sound the same, by frequency."""
@@ -132,3 +139,11 @@ class CharPinyinEmbedding(nn.Module):
         characters = characters.copy()
         characters[places] = order[np.searchsorted(cumulative, draws, side="right")]
         return characters
+
+
+def _one_after_the_other(
+    first: np.ndarray, second: np.ndarray, segments: Segments
+) -> tuple[np.ndarray, Segments, np.ndarray]:
+    """Each sequence has its part of `first`, and then of `second`. Also returns each position's place in either."""
+    order = np.argsort(np.tile(segments.owners, 2), kind="stable")
+    return np.concatenate([first, second])[order], Segments(2 * segments.lengths), order % len(first)

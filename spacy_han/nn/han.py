@@ -8,7 +8,7 @@ from .mode import Mode
 from .pooling import make_pooling
 from .recurrent import BiRNN, Sequences
 
-# Prediction reads this many positions at a time, which bounds its memory on a long document.
+# On a GPU, prediction reads this many positions at a time, which bounds its memory on a long document.
 POSITIONS_AT_ONCE = 1 << 16
 
 

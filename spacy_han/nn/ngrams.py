@@ -31,15 +31,19 @@ class NGramModel(nn.Module):
         sums = [self._sum(*own_rows, own_values, mode) for own_rows, own_values in zip(rows, values)]
         return LOGITS_PER_MARGIN * sum(sums, self.bias)
 
+    def predict(self, rows: Sequence[Ragged], values: Sequence[np.ndarray]) -> np.ndarray:
+        """`forward` on a CPU, with no gradient."""
+        weight = self.table.weight.detach().numpy()
+        margins = self.bias.detach().numpy()
+        for (own, documents), shares in zip(rows, values):
+            margins = margins + _sum_rows(weight, own.ravel(), shares.ravel(), documents.ends * own.shape[1])
+        return LOGITS_PER_MARGIN * margins
+
     def _sum(self, rows: np.ndarray, documents: Segments, values: Tensor, mode: Mode) -> Tensor:
         weight = self.table.weight.detach()
         flat = rows.ravel()
         if mode.dropout:
             values = Mode(dropout=self.dropout).drop(values)
-        if weight.is_cpu and not torch.is_grad_enabled():
-            return torch.from_numpy(
-                _sum_rows(weight.numpy(), flat, values.numpy().ravel(), documents.ends * rows.shape[1])
-            )
         if mode.learn:
             used, flat = distinct(flat)
             weight = self.table(used, mode)

@@ -1,8 +1,6 @@
 """One bidirectional recurrent layer over ragged sequences."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 import torch
@@ -12,9 +10,6 @@ from .._util.ragged import Segments
 from .kernels import cpu_recurrence, fused, linear, recurrence_kernels, reference
 from .mode import Mode
 from .tensors import to_device
-
-# A larger embedding table is projected batch by batch, as its projection would take too much memory.
-_MAX_CACHED_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -26,12 +21,8 @@ class Sequences:
     rows: np.ndarray
     """[T] Each position's row of `vectors`."""
     segments: Segments
-    constant: bool = False
-    """Whether `vectors` is a whole embedding table, the same for every batch until weights change."""
     probe: Tensor | None = None
     """[T] Ones that multiply the positions' vectors. Their gradient is input x gradient."""
-    parts: tuple[tuple[Tensor, np.ndarray], ...] = ()
-    """Constant tables, each with [R] rows of it that, side by side, make `vectors`."""
 
     @classmethod
     def of(cls, vectors: Tensor, segments: Segments) -> "Sequences":
@@ -41,12 +32,11 @@ class Sequences:
         """Without the vectors that no position uses."""
         used, rows = np.unique(self.rows, return_inverse=True)
         vectors = self.vectors[to_device(used, self.vectors.device)]
-        return replace(self, vectors=vectors, rows=rows, constant=False, parts=())
+        return replace(self, vectors=vectors, rows=rows)
 
     def select(self, positions: slice, segments: Segments) -> "Sequences":
         probe = None if self.probe is None else self.probe[positions]
-        part = replace(self, rows=self.rows[positions], segments=segments, probe=probe)
-        return part if self.constant else part.compact()
+        return replace(self, rows=self.rows[positions], segments=segments, probe=probe).compact()
 
     def dense(self) -> Tensor:
         """[T, D]"""
@@ -63,7 +53,6 @@ class BiRNN(nn.Module):
         self.ahead: nn.RNNBase = kind(width, hidden)
         self.back: nn.RNNBase = kind(width, hidden)
         self.hidden = hidden
-        self._cached: tuple[list[tuple[int, int]], list[Tensor], list[Tensor]] | None = None
 
     def forward(self, inputs: Sequences, mode: Mode) -> Tensor:
         """Returns [T, 2 * hidden]."""
@@ -94,10 +83,13 @@ class BiRNN(nn.Module):
 
     def _operands(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """`gates_in`, `rows`, `w_hh` and `bias`, as `fused.py` describes them."""
-        if inputs.constant and len(inputs.vectors) > _MAX_CACHED_ROWS:
-            inputs = inputs.compact()
+        w_ih, w_hh, bias = self.weights(mode)
         rows = to_device(inputs.rows, inputs.vectors.device)
-        return self._project(inputs, mode), rows, self._both("weight_hh", mode), self._bias(mode)
+        return linear(inputs.vectors, w_ih).unflatten(1, (2, -1)), rows, w_hh, bias
+
+    def weights(self, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
+        """`w_ih`, with one direction's gates after the other's, and then `w_hh` and `bias`."""
+        return self._both("weight_ih", mode).flatten(0, 1), self._both("weight_hh", mode), self._bias(mode)
 
     def _both(self, name: str, mode: Mode) -> Tensor:
         return torch.stack([mode.weight(getattr(cell, f"{name}_l0")) for cell in (self.ahead, self.back)])
@@ -109,27 +101,3 @@ class BiRNN(nn.Module):
         if isinstance(self.ahead, nn.LSTM):
             return b_ih + b_hh
         return torch.cat([(b_ih + b_hh)[:, :split], b_ih[:, split:], b_hh[:, split:]], 1)
-
-    def _project(self, inputs: Sequences, mode: Mode) -> Tensor:
-        """W_ih x for each vector. Since W [a; b] = W_a a + W_b b, each part can be looked up and added."""
-        if inputs.constant:
-            return self._project_tables([inputs.vectors], mode)[0]
-        if inputs.parts:
-            tables, rows = zip(*inputs.parts)
-            pairs = zip(self._project_tables(tables, mode), rows)
-            return reduce(Tensor.add_, (table.index_select(0, to_device(own, table.device)) for table, own in pairs))
-        return self._project_each([inputs.vectors], mode)[0]
-
-    def _project_each(self, parts: Sequence[Tensor], mode: Mode) -> list[Tensor]:
-        weights = self._both("weight_ih", mode).flatten(0, 1).split([part.shape[1] for part in parts], 1)
-        return [linear(part, weight).unflatten(1, (2, -1)) for part, weight in zip(parts, weights)]
-
-    def _project_tables(self, tables: Sequence[Tensor], mode: Mode) -> list[Tensor]:
-        """Reused until a table or W_ih changes."""
-        sources = [*tables, *(cell.get_parameter("weight_ih_l0").detach() for cell in (self.ahead, self.back))]
-        state = [(source.data_ptr(), source._version) for source in sources]
-        cached = self._cached
-        if cached is None or cached[0] != state:
-            # Holding the sources keeps any other tensor from taking their addresses.
-            cached = self._cached = state, sources, self._project_each(tables, mode)
-        return cached[2]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from spacy.tokens import Doc
 
-from .._util.ragged import Segments
 from ..decisions.held_out import Prediction
 from ..model.protocols import Attention, Batch
 from ..text.feature_cache import get_cache
@@ -29,21 +28,13 @@ def annotate_decisions(component: Component, docs: Sequence[Doc], prediction: Pr
     return found.scores
 
 
-def annotate_attention(component: Component, batch: Batch, attention: Attention | None) -> list[np.ndarray]:
-    """Leave attention on the Docs, and return each one's token weights. Nothing stored refers to a device."""
+def annotate_attention(component: Component, batch: Batch, attention: Attention | None) -> None:
+    """Nothing stored refers to a device or a model."""
     assert attention is not None
-    settings = component.shim.settings
+    if (key := component.shim.settings.attention_key) is None:
+        return
     tokens = component.classifier.tokens_of(batch)
-    weights, doc_tokens = tokens.to_doc_tokens(attention.by_token())
-    lengths, documents = attention.sentence_lengths
-    if isinstance(tokens, OwnTokens) and tokens.doc_tokens is not None:
-        lengths, documents = attention.split(tokens.doc_tokens)
-    if (key := settings.attention_key) is not None:
-        spans = Segments(lengths)
-        sentences = np.add.reduceat(weights, spans.starts)
-        totals = sentences[spans.owners]  # A sentence of whitespace has no weight to share out.
-        words = np.divide(weights, totals, out=1 / spans.lengths[spans.owners], where=totals > 0)
-        per_doc = doc_tokens.split(words), *map(documents.split, (sentences, lengths))
-        for doc, *arrays in zip(batch.docs, *per_doc):
-            store_attention(doc, key, component.name, *arrays)
-    return doc_tokens.split(weights.astype(np.float32))
+    spans = tokens.spans_in_texts() if isinstance(tokens, OwnTokens) else None
+    for doc, (first, last) in zip(batch.docs, tokens.documents.bounds()):
+        own = None if spans is None else spans[first:last]
+        store_attention(doc, key, component.name, attention.weights[first:last], own, attention.rule)

@@ -7,14 +7,14 @@ keeps it. A later one's record lies beside that, and is found by the pipe's name
 from typing import Any
 
 import numpy as np
-from spacy.attrs import IDX
+from spacy.attrs import IDX, SENT_START
 from spacy.tokens import Doc, Span, Token
 
 from .. import migrations
 from ..errors import HanError
 from ..labels.space import Decision
 
-ATTENTION_FORMAT = 1
+ATTENTION_FORMAT = 2
 DECISION_FORMAT = 2
 _PREFIX = "spacy_han."
 _LEVELS = ("token", "word", "sentence", "spans")
@@ -64,16 +64,15 @@ def get_decisions(doc: Doc) -> dict[str, Decision]:
     return {pipe: get_decision(doc, pipe) for pipe in _records_by_pipe(doc, "decision")}
 
 
-def store_attention(
-    doc: Doc, key: str, pipe: str, words: np.ndarray, sentences: np.ndarray, lengths: np.ndarray
-) -> None:
-    """Keep the weights of the words within their sentences, and of the sentences, `lengths` tokens each."""
+def store_attention(doc: Doc, key: str, pipe: str, weights: np.ndarray, spans: np.ndarray | None, rule: tuple) -> None:
+    """Keep the `weights` of the Doc's tokens, or of these `spans` of its text. Most are never read, so that is all."""
     record = {
         "format": ATTENTION_FORMAT,
         "pipe": pipe,
-        "words": words.astype("<f4").tobytes(),
-        "sentences": sentences.astype("<f4").tobytes(),
-        "ends": lengths.cumsum().astype("<u4").tobytes(),
+        "weights": weights.astype("<f4").tobytes(),
+        "spans": None if spans is None else spans.astype("<u4").tobytes(),
+        "rule": tuple(rule),
+        "starts": doc.to_array(SENT_START).astype(np.int8).tobytes(),  # A later component may set others.
         "offsets": doc.to_array(IDX).astype("<u4").tobytes(),  # Shows later whether the tokens have changed.
     }
     _store_record(doc, key, "", record)
@@ -102,7 +101,7 @@ def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> 
 
 def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The record, once tokens `start` to `end` are known to be the ones that the model read."""
-    record = doc.user_data.get(f"spacy_han.{key}") or _records_by_pipe(doc, "words").get(key)
+    record = doc.user_data.get(f"spacy_han.{key}") or _records_by_pipe(doc, "offsets").get(key)
     if record is None:
         return None
     _check_format(record, ATTENTION_FORMAT, "attention")
@@ -118,7 +117,12 @@ def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndar
             "This Doc's tokens have changed since its attention was computed, so the weights no longer fit. "
             "Run the classifier again after retokenising: nlp(doc)."
         )
-    words, sentences = np.frombuffer(record["words"], "<f4"), np.frombuffer(record["sentences"], "<f4")
+    if "words" not in record:
+        from .doc_attention import share_to_doc  # spaCy imports this module in every process, and that loads Numba.
+
+        record.update(share_to_doc(doc, record))
+    words = np.frombuffer(record["words"], "<f4")
+    sentences = np.frombuffer(record["sentences"], "<f4")
     return words, sentences, np.frombuffer(record["ends"], "<u4")
 
 

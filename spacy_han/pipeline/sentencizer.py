@@ -1,10 +1,10 @@
 """The `han_sentencizer` component, which makes `doc.sents` follow the classifier's sentence rule."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-from spacy.attrs import SENT_START
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import minibatch
@@ -14,20 +14,26 @@ class Sentencizer:
     """Sets every boundary that is still open. Those from a file or an earlier component stay."""
 
     def __call__(self, doc: Doc) -> Doc:
-        return next(self.pipe([doc]))
+        _set_boundaries([doc])
+        return doc
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128, **_: Any) -> Iterator[Doc]:
-        # spaCy imports this module in every process, and these load Numba.
-        from ..text.sentences import rule_starts
-        from ..text.tokens import Tokens
-
         for batch in minibatch(stream, batch_size):
-            if docs := [doc for doc in batch if len(doc)]:
-                tokens = Tokens.of(docs)
-                starts = np.where(tokens.given_starts, tokens.given_starts, np.where(rule_starts(tokens), 1, -1))
-                for doc, values in zip(docs, tokens.documents.split(starts.astype(np.uint64))):
-                    doc.from_array([SENT_START], values)
+            _set_boundaries(batch)
             yield from batch
+
+
+def _set_boundaries(docs: list[Doc]) -> None:
+    if filled := [doc for doc in docs if len(doc)]:
+        _rule().set_boundaries(filled)
+
+
+@cache
+def _rule() -> ModuleType:
+    """spaCy imports this module in every process, and that one loads Numba."""
+    from ..text import sentences
+
+    return sentences
 
 
 @Language.factory("han_sentencizer", assigns=["token.is_sent_start", "doc.sents"])

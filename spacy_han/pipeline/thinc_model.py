@@ -12,8 +12,8 @@ from thinc.util import convert_recursive, is_xp_array
 from ..decisions.held_out import Prediction
 from ..errors import DamagedFile, HanError
 from ..model.batching import split_docs
-from ..model.classifier import BranchOutputs, Classifier, ClassifierSettings
-from ..model.protocols import Batch, PartSettings
+from ..model.classifier import Classifier, ClassifierSettings
+from ..model.protocols import Attention, Batch, PartSettings
 from ..model.saving import DAMAGED
 from ..nn.losses import probabilities
 from ..nn.mode import Mode
@@ -96,10 +96,12 @@ def _resize_output(model: Model, labels: int) -> Model:
 
 
 def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndarray, Callable]:
+    if not is_train or not any(map(len, docs)):
+        return _predict(model, docs), lambda d_scores: []
     classifier = _classifier(model)
     tokens = sum(map(len, docs))
     with classifier.running(tokens):
-        scores, backward = _score(model, docs, is_train)
+        scores, backward = _learn(model, docs)
 
     def backprop(d_scores: np.ndarray) -> list[Doc]:
         with classifier.running(tokens):
@@ -108,18 +110,20 @@ def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndar
     return scores, backprop
 
 
-def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndarray, Callable]:
+def _predict(model: Model, docs: Sequence[Doc]) -> np.ndarray:
+    scores = np.zeros((len(docs), _classifier(model).vocabulary.labels), dtype=np.float32)
+    pipe = calling_pipe(model)
+    component = Component(pipe.name if pipe else "", pipe, model.shims[0])  # type: ignore[arg-type]
+    for group, batch, prediction, attention in _predict_groups(model, docs, solved=True):
+        scores[group] = annotate_decisions(component, batch.docs, prediction)
+        annotate_attention(component, batch, attention)
+    return scores
+
+
+def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
     classifier = _classifier(model)
     scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
-    if not is_train or not filled:
-        pipe = calling_pipe(model)
-        component = Component(pipe.name if pipe else "", pipe, model.shims[0])  # type: ignore[arg-type]
-        for group, batch, outputs in _predict_groups(model, docs, solved=True):
-            scores[group] = annotate_decisions(component, batch.docs, outputs.prediction)
-            annotate_attention(component, batch, outputs.attention)
-        return scores, lambda d_scores: []
-
     if classifier.open_vocabulary:
         classifier.add_words([classifier.settings.token_type.of([docs[i] for i in filled])])
     dropout = classifier.settings.dropout
@@ -145,15 +149,14 @@ def _score(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndarra
 
 def _predict_groups(
     model: Model, docs: Sequence[Doc], solved: bool
-) -> Iterator[tuple[list[int], Batch, BranchOutputs]]:
+) -> Iterator[tuple[list[int], Batch, Prediction, Attention | None]]:
     classifier = _classifier(model)
     branches = classifier.branches if solved else classifier.unsolved
     for group in split_docs(docs, classifier.device):
         batch = classifier.read_docs([docs[i] for i in group], model.layers, branches)
-        yield group, batch, classifier.predict(batch)
+        yield group, batch, *classifier.predict(batch)
 
 
 def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> Prediction:
     """Of the non-empty Docs. Without `solved`, the branches that were solved get logits of 0."""
-    with _classifier(model).running(sum(map(len, docs))):
-        return Prediction.join([outputs.prediction for *_, outputs in _predict_groups(model, docs, solved)])
+    return Prediction.join([prediction for _, _, prediction, _ in _predict_groups(model, docs, solved)])

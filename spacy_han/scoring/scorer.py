@@ -56,8 +56,10 @@ class Scored(NamedTuple):
 
     def over(self, labels: Sequence[str]) -> Decisions:
         """With these labels as the columns, and 0 where there is no score."""
-        own = {label: i for i, label in enumerate(self.labels)}
         found = self.decisions
+        if labels is self.labels and found.scores.dtype == np.float32:  # As one of our classifiers gave them.
+            return found
+        own = {label: i for i, label in enumerate(self.labels)}
         columns = [own.get(label, -1) for label in labels]
         scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (found.scores, found.chosen))
         return found._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
@@ -191,12 +193,13 @@ class Scorer(AnyScorer):
             return super().score(texts, top_sentences)
         began = time.perf_counter()
         plain = [text for text, _ in texts]
-        found = Decisions.none(len(texts), len(self.labels))
-        rows = np.flatnonzero(list(map(bool, plain)))
-        calibration = self.classifier.calibration
-        if len(rows):
-            decide = self._decide_cheaply if fast and calibration.shortcut else self._decide
-            found.put(rows, decide([plain[i] for i in rows.tolist()]))
+        decide = self._decide_cheaply if fast and self.classifier.calibration.shortcut else self._decide
+        if plain and all(plain):
+            found = decide(plain)
+        else:
+            found = Decisions.none(len(texts), len(self.labels))
+            if rows := [i for i, text in enumerate(plain) if text]:
+                found.put(rows, decide([plain[i] for i in rows]))
         return Scored(self.labels, found, [], time.perf_counter() - began)
 
     def _decide(self, texts: list[str]) -> Decisions:
@@ -221,7 +224,7 @@ class Scorer(AnyScorer):
         parts = []
         for group in split_by_size(sizes, classifier.device):
             batch = classifier.read_texts(texts[group[0] : group[-1] + 1], branches)
-            parts.append(classifier.predict(batch).prediction)
+            parts.append(classifier.predict(batch)[0])
         return Prediction.join(parts)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:

@@ -26,6 +26,7 @@ LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
 # The hash of own tokens' n-grams is a polynomial, which fits a graph's signed 64 bits at every step.
 HASH_FACTOR = 3_635_633
 HASH_MASK = 2**41 - 1
+_EVERY_TOKEN = np.zeros(0, bool)
 
 
 class Weighting(NamedTuple):
@@ -37,39 +38,33 @@ class Weighting(NamedTuple):
 
 
 def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged]:
-    """[units, size] The keys of the n-grams that start at each unit, and the units' tokens.
+    """[units, size] The keys of the n-grams that start at each unit, and the units' tokens within their documents.
 
     A unit is a "word", a "char", a "syllable", or a "subword", which makes no longer n-grams.
     """
-    wanted = tokens.not_blank(tokens.documents)  # Line breaks must not part a phrase.
+    # Line breaks must not part a phrase. Own tokens have none.
+    wanted = _EVERY_TOKEN if tokens.from_text else tokens.not_blank(tokens.documents)
+    documents = tokens.documents.lengths
     if unit == "subword":
-        return _subword_keys(tokens, np.flatnonzero(wanted))
-    if unit == "word":
-        units = tokens.lower
-        owners = np.arange(len(tokens))
+        # A word in lower case can be longer, and then counts whole.
+        longest = LONGEST_WORD if tokens.from_text else 3 * LONGEST_WORD
+        words = tokens.lower_case_words(LONGEST_WORD)
+        keys, owners, counts = _subwords(*words, longest, wanted, documents, tokens.from_text)
+    elif unit == "word":
+        keys, owners, counts = _ngrams(tokens.lower, np.arange(len(tokens)), wanted, documents, size, tokens.from_text)
     else:
         units, owners, syllables = read_characters(tokens, pinyin=unit == "syllable")
         if unit == "syllable":  # A character with no reading stands for itself, under another key than its own.
             units = np.where(syllables > 0, syllables, ~units)
-    kept = wanted[owners]
-    local = tokens.documents.to_local(owners[kept])
-    return _hash(units[kept], local.segments.lengths, size, tokens.from_text), local
+        keys, owners, counts = _ngrams(
+            units, owners.astype(np.int64, copy=False), wanted, documents, size, tokens.from_text
+        )
+    return keys, Ragged(owners, Segments(counts))
 
 
-def _subword_keys(tokens: Tokens, wanted: np.ndarray) -> tuple[np.ndarray, Ragged]:
-    """Every run of 3 to 5 characters within a lower-cased word that has a space at each end."""
-    (codes, words), indexes = tokens.padded_words(LONGEST_WORD)
-    runs = _hash(codes, words.lengths, 5, tokens.from_text)[:, 2:]
-    per_word = Segments(np.add.reduceat((runs != ABSENT).sum(1), words.starts))
-    per_token = Segments(per_word.lengths[indexes[wanted]])
-    places = np.arange(per_token.total) + (per_word.starts[indexes[wanted]] - per_token.starts)[per_token.owners]
-    keys = runs[runs != ABSENT] >> np.uint64(2) << np.uint64(2)  # Their length bits are 0.
-    return keys[places, None], tokens.documents.to_local(wanted[per_token.owners])
-
-
-def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments) -> np.ndarray:
-    """[units, size] Each occurrence's share of its n-gram's weight in its document."""
-    return _weigh(rows.ravel(), scales, documents.lengths * rows.shape[1]).reshape(rows.shape)
+def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments, share: float) -> np.ndarray:
+    """[units, size] Each occurrence's part of its n-gram's weight. A document's squared weights add up to `share`."""
+    return _weigh(rows, scales, documents.lengths, share)
 
 
 class Counted:
@@ -150,22 +145,70 @@ def _log_ratio(counts: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _hash(units: np.ndarray, counts: np.ndarray, size: int, polynomial: bool) -> np.ndarray:
-    """A key's two lowest bits hold the n-gram's length, up to 3."""
+def _mix(mixed: Any, unit: Any, polynomial: bool) -> Any:
+    """The hash of an n-gram, from that of the one before its last unit."""
+    if polynomial:
+        return (mixed * np.uint64(HASH_FACTOR) + np.uint64(unit) + np.uint64(1)) & np.uint64(HASH_MASK)
+    mixed = (mixed + np.uint64(unit) + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
+    return mixed ^ mixed >> np.uint64(32)
+
+
+@compiled
+def _ngrams(
+    units: np.ndarray, tokens: np.ndarray, wanted: np.ndarray, documents: np.ndarray, size: int, polynomial: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The keys, the units' tokens, and each document's units. A key's two lowest bits hold its length, up to 3."""
+    kept = np.empty(len(units), np.uint64)
+    owners = np.empty(len(units), np.int32)
     keys = np.zeros((len(units), size), np.uint64)
+    counts = np.empty(len(documents), np.int64)
+    read = 0
     end = 0
-    for count in counts:
-        end += count
-        for i in range(end - count, end):
+    first_token = 0
+    for document in range(len(documents)):
+        start = end
+        while read < len(units) and tokens[read] < first_token + documents[document]:
+            if not len(wanted) or wanted[tokens[read]]:
+                kept[end] = units[read]
+                owners[end] = tokens[read] - first_token
+                end += 1
+            read += 1
+        for i in range(start, end):
             mixed = np.uint64(0)
             for n in range(min(size, end - i)):
-                if polynomial:
-                    mixed = (mixed * np.uint64(HASH_FACTOR) + units[i + n] + np.uint64(1)) & np.uint64(HASH_MASK)
-                else:
-                    mixed = (mixed + units[i + n] + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
-                    mixed ^= mixed >> np.uint64(32)
+                mixed = _mix(mixed, kept[i + n], polynomial)
                 keys[i, n] = mixed << np.uint64(2) | np.uint64(min(n + 1, 3))
-    return keys
+        counts[document] = end - start
+        first_token += documents[document]
+    return keys[:end], owners[:end], counts
+
+
+@compiled
+def _subwords(
+    codes: np.ndarray, bounds: np.ndarray, longest: int, wanted: np.ndarray, documents: np.ndarray, polynomial: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`_ngrams`, for every run of 3 to 5 characters within a word that has a space at each end. Length bits are 0."""
+    room = 3 * np.minimum(bounds[:, 1] - bounds[:, 0], longest).sum()
+    keys = np.empty((room, 1), np.uint64)
+    owners = np.empty(room, np.int32)
+    counts = np.empty(len(documents), np.int64)
+    end = 0
+    first_token = 0
+    for document in range(len(documents)):
+        start = end
+        for token in range(first_token, first_token + documents[document]):
+            length = min(bounds[token, 1] - bounds[token, 0], longest) if not len(wanted) or wanted[token] else 0
+            for i in range(-1, length - 1):
+                mixed = np.uint64(0)
+                for j in range(i, min(i + 5, length + 1)):
+                    mixed = _mix(mixed, codes[bounds[token, 0] + j] if 0 <= j < length else 0x20, polynomial)
+                    if j >= i + 2:
+                        keys[end, 0] = mixed << np.uint64(2)
+                        owners[end] = token - first_token
+                        end += 1
+        counts[document] = end - start
+        first_token += documents[document]
+    return keys[:end], owners[:end], counts
 
 
 @compiled
@@ -187,8 +230,10 @@ def _repeats(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @compiled
-def _weigh(rows: np.ndarray, scales: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _weigh(table: np.ndarray, scales: np.ndarray, units: np.ndarray, share: float) -> np.ndarray:
     """Each document's rows are tallied in one small hash table, which stays in the cache."""
+    rows = table.reshape(-1)
+    counts = units * table.shape[1]
     values = np.empty(len(rows), np.float32)
     longest = max(counts.max(), 16)
     owners, tallies = np.empty(8 * longest, np.int32), np.empty(8 * longest, np.int32)
@@ -215,6 +260,6 @@ def _weigh(rows: np.ndarray, scales: np.ndarray, counts: np.ndarray) -> np.ndarr
             tally = tallies[slots[i]]
             shares[i] *= _SHARES[tally] if tally < len(_SHARES) else (1 + np.log(tally)) / tally
             squares += tally * shares[i] * shares[i]
-        shares *= np.float32(1 / np.sqrt(squares))
+        shares *= np.float32(np.sqrt(share / squares))
         start += count
-    return values
+    return values.reshape(table.shape)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from unicodedata import ucd_3_2_0
 
 import numpy as np
+from spacy.attrs import IDX
 from spacy.tokens import Doc
 
-from .._util.hashing import distinct
 from .._util.jit import compiled
 from .._util.ragged import Ragged, Segments
 from .character_kinds import (
@@ -40,22 +40,23 @@ class OwnTokens(Tokens):
     folds = True
     """Whether every Unicode form of a text is read alike."""
 
-    def __init__(self, codes: np.ndarray, lengths: np.ndarray, doc_tokens: Tokens | None = None) -> None:
+    def __init__(self, codes: np.ndarray, lengths: np.ndarray, is_ascii: bool = False) -> None:
         """`codes` are the texts' code points, end to end."""
+        self._given_lengths = lengths
         self._origins = None
         """[codes] Each one's place among those given, if folding has moved any."""
-        if self.folds and codes.max() >= 0xA0:
+        if self.folds and not is_ascii:
             codes, lengths, self._origins = _fold(codes, lengths, *folding())
         self.codes = codes
-        self.doc_tokens = doc_tokens
         self.shared = {}
         self.lower, self.bounds, self.spaces, self.given_starts, counts = _scan(codes, lengths, KINDS, TO_LOWER)
         self.documents = Segments(counts)
-        self.blank = np.zeros(len(self.lower), bool)
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> "OwnTokens":
-        return cls(encode("".join(texts)), np.fromiter(map(len, texts), np.int64, len(texts)))
+        return cls(
+            encode("".join(texts)), np.array([len(text) for text in texts], np.int64), all(map(str.isascii, texts))
+        )
 
     @classmethod
     def in_batches(cls, texts: Sequence[str]) -> list["OwnTokens"]:
@@ -63,13 +64,7 @@ class OwnTokens(Tokens):
 
     @classmethod
     def of(cls, docs: Sequence[Doc]) -> "OwnTokens":
-        """`doc.text` would make an object of every token."""
-        tokens = Tokens.of(docs)
-        orths, indexes = tokens.distinct
-        words = list(map(tokens.strings.__getitem__, orths))
-        ends = np.fromiter(map(len, words), np.int64, len(words)).cumsum()
-        codes, tokens.shared["ends"] = _spell(encode("".join(words)), ends, indexes, tokens.spaces)
-        return cls(codes, np.diff(tokens.shared["ends"][tokens.documents.ends - 1], prepend=0), tokens)
+        return cls.of_texts([doc.text for doc in docs])
 
     @classmethod
     def keys_of(cls, words: Sequence[str]) -> list[int | None]:
@@ -93,27 +88,29 @@ class OwnTokens(Tokens):
             return self.bounds
         return self._origins[self.bounds - [0, 1]] + [0, 1]
 
+    def spans_in_texts(self) -> np.ndarray:
+        """`spans`, counted from the start of each one's own text."""
+        lengths = self._given_lengths
+        return (
+            self.spans if len(lengths) == 1 else self.spans - (lengths.cumsum() - lengths)[self.documents.owners, None]
+        )
+
+    @property
+    def blank(self) -> np.ndarray:  # type: ignore[override]
+        return np.zeros(len(self), bool)
+
     def characters(self, tokens: np.ndarray | slice = slice(None), longest: int | None = None) -> Ragged:
         """The code points of these tokens."""
         starts, ends = self.bounds[tokens].T
         segments = Segments((ends - starts).clip(max=longest))
         return Ragged(self.codes[np.arange(segments.total) + (starts - segments.starts)[segments.owners]], segments)
 
-    def padded_words(self, longest: int) -> tuple[Ragged, np.ndarray]:
-        keys, indexes = distinct(self.lower)
-        examples = np.empty(len(keys), np.int64)
-        examples[indexes] = np.arange(len(indexes))
-        codes, words = self.characters(examples, longest)
-        padded = np.full(words.total + 2 * len(words), ord(" "), np.uint64)
-        padded[np.arange(words.total) + 2 * words.owners + 1] = codes + TO_LOWER[codes.clip(max=BEYOND)]
-        return Ragged(padded, Segments(words.lengths + 2)), indexes
+    def lower_case_words(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
+        return _lower_case(self.codes, TO_LOWER), self.bounds
 
-    def to_doc_tokens(self, values: np.ndarray) -> Ragged:
-        """Each value is shared among the Doc's tokens by the characters that they have of it."""
-        assert self.doc_tokens is not None
-        return Ragged(
-            _share(values.astype(float), self.spans, self.doc_tokens.shared["ends"]), self.doc_tokens.documents
-        )
+    def to_doc_tokens(self, values: np.ndarray, docs: Sequence[Doc]) -> list[np.ndarray]:
+        pairs = zip(self.documents.split(values), self.documents.split(self.spans_in_texts()))
+        return [share_out(own, spans, doc.to_array(IDX)) for (own, spans), doc in zip(pairs, docs)]
 
 
 class UnfoldedTokens(OwnTokens):
@@ -228,21 +225,17 @@ def _scan(
 
 
 @compiled
-def _spell(
-    words: np.ndarray, word_ends: np.ndarray, indexes: np.ndarray, spaces: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The code points of the tokens, which are `indexes` into `words`, and where each ends, after its space."""
-    ends = np.empty(len(indexes), np.int64)
-    total = 0
-    for i, index in enumerate(indexes):
-        total += word_ends[index] - (word_ends[index - 1] if index else 0) + spaces[i]
-        ends[i] = total
-    codes = np.full(total, 0x20, np.uint32)
-    for i, index in enumerate(indexes):
-        shift = ends[i] - spaces[i] - word_ends[index]
-        for j in range(word_ends[index - 1] if index else 0, word_ends[index]):
-            codes[j + shift] = words[j]
-    return codes, ends
+def _lower_case(codes: np.ndarray, to_lower: np.ndarray) -> np.ndarray:
+    lower = np.empty(len(codes), np.uint32)
+    for i in range(len(codes)):
+        lower[i] = codes[i] + to_lower[min(codes[i], BEYOND)]
+    return lower
+
+
+def share_out(values: np.ndarray, spans: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each span's value goes to the tokens that start at `offsets`, by the characters that they have of it."""
+    ends = np.append(offsets[1:].astype(np.int64), spans[-1, 1])
+    return _share(values.astype(float), spans.astype(np.int64), ends)
 
 
 @compiled

@@ -7,9 +7,12 @@ Each token becomes one letter, and a sentence is `w[^TB]*(T[TC]*|B)[SB]*` over t
 """
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from spacy.attrs import SENT_START
+from spacy.tokens import Doc
 
 from .._util.jit import compiled
 from .._util.ragged import Ragged, Segments
@@ -49,6 +52,14 @@ def _kinds(tokens: Tokens) -> np.ndarray:
 
     orths, places = tokens.distinct
     return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.uint8)[places]
+
+
+def set_boundaries(docs: Sequence[Doc]) -> None:
+    """Those that are still open. No Doc may be empty."""
+    tokens = Tokens.of(docs)
+    starts = np.where(tokens.given_starts, tokens.given_starts, 2 * rule_starts(tokens).view(np.int8) - 1)
+    for doc, values in zip(docs, tokens.documents.split(starts.astype(np.uint64))):
+        doc.from_array([SENT_START], values)  # type: ignore[arg-type]
 
 
 def rule_starts(tokens: Tokens) -> np.ndarray:
@@ -97,23 +108,54 @@ def _letter(kinds: np.ndarray, spaces: np.ndarray, i: int, first: int, end: int,
     return _C if kind == _QUOTE and glued_left and (even_quotes or not glued_right) else _W
 
 
+class SentenceRule(NamedTuple):
+    source: str
+    """"doc" for the given boundaries, "rule" for ours, "auto" for the given ones if any, or "whole" for none."""
+    longest: int | None = None
+
+    def split(self, tokens: Tokens) -> Ragged:
+        if self.source == "whole":
+            return Ragged(tokens.documents.lengths, Segments(np.ones(len(tokens.documents), np.int64)))
+        return sentence_lengths(tokens, self.source, self.longest)
+
+
 def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) -> Ragged:
     """Tokens in each sentence. One of more than `longest` tokens is cut into even pieces."""
+    starts = tokens.given_starts == 1 if tokens.from_text else _chosen_starts(tokens, source)
+    lengths, counts = _cut(starts, tokens.documents.lengths, longest or len(starts))
+    return Ragged(lengths, Segments(counts))
+
+
+def _chosen_starts(tokens: Tokens, source: str) -> np.ndarray:
     marked = tokens.given_starts != 0
     marked[tokens.documents.starts] = tokens.documents.lengths == 1
-    annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule" or tokens.from_text)
-    if source == "doc" and not annotated.all():
+    annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule")
+    if annotated.all():
+        return tokens.given_starts == 1
+    if source == "doc":
         raise HanError(
             'The model has sentences = "doc", but a Doc has no sentence boundaries. Put a component that '
             "sets them before the classifier and in training.annotating_components, or use "
             'sentences = "auto".'
         )
-    starts = tokens.given_starts == 1
-    if not annotated.all():
-        starts = np.where(np.repeat(annotated, tokens.documents.lengths), starts, rule_starts(tokens))
-    starts[tokens.documents.starts] = True
-    lengths = np.diff(np.flatnonzero(starts), append=len(tokens))
-    pieces = -(-lengths // (longest or len(tokens)))
-    place = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
-    lengths = (np.repeat(lengths, pieces) + place) // np.repeat(pieces, pieces)
-    return Ragged(lengths, tokens.documents.to_local(Segments(lengths).starts).segments)
+    return np.where(np.repeat(annotated, tokens.documents.lengths), tokens.given_starts == 1, rule_starts(tokens))
+
+
+@compiled
+def _cut(starts: np.ndarray, documents: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each sentence's tokens, and each document's sentences."""
+    lengths = np.empty(len(starts), np.int64)
+    counts = np.zeros(len(documents), np.int64)
+    total = 0
+    first = 0
+    for document in range(len(documents)):
+        end = first + documents[document]
+        for i in range(first + 1, end + 1):
+            if i == end or starts[i]:
+                pieces = -((first - i) // longest)
+                for piece in range(pieces):
+                    lengths[total] = (i - first + piece) // pieces
+                    total += 1
+                counts[document] += pieces
+                first = i
+    return lengths[:total].copy(), counts

@@ -25,7 +25,8 @@ class Tokens:
 
     def __init__(self, tokens: Ragged, strings: StringStore) -> None:
         """`tokens` starts with `COLUMNS`."""
-        (table, self.documents), self.strings = tokens, strings
+        table, self.documents = tokens
+        self.strings = strings
         self.lower = table[:, 1].copy()
         self.spaces = table[:, 2].astype(bool)
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
@@ -58,15 +59,16 @@ class Tokens:
         orths, indexes = self.distinct
         return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes[tokens]]
 
-    def padded_words(self, longest: int) -> tuple[Ragged, np.ndarray]:
-        """The code points of the distinct words, in lower case and between spaces, and each token's word."""
+    def lower_case_words(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
+        """Code points, and [tokens, 2] where each token's start and end among them. Only `longest` will be read."""
         orths, indexes = self.distinct
-        words = [f" {self.strings[orth][:longest].lower()} " for orth in orths]
-        return Ragged(encode("".join(words)).astype(np.uint64), Segments(list(map(len, words)))), indexes
+        words = [self.strings[orth][:longest].lower() for orth in orths]
+        places = Segments(list(map(len, words)))
+        return encode("".join(words)), np.column_stack([places.starts, places.ends])[indexes]
 
-    def to_doc_tokens(self, values: np.ndarray) -> Ragged:
-        """From one value for each of these tokens."""
-        return Ragged(values, self.documents)
+    def to_doc_tokens(self, values: np.ndarray, docs: Sequence[Doc]) -> list[np.ndarray]:
+        """From one value for each of these tokens, which are of these Docs."""
+        return self.documents.split(values)
 
     def not_blank(self, segments: Segments) -> np.ndarray:
         """[tokens] False for whitespace. A segment of whitespace alone keeps its first token, so none is empty."""

@@ -8,15 +8,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from pydantic import PositiveInt
+from torch import Tensor
 
 from ..._util.ragged import Ragged, Segments
+from ...nn import prediction
 from ...nn.bilstm import BiLSTMAttention
 from ...nn.han import HAN
+from ...nn.kernels import is_compiled
 from ...nn.mode import Mode
+from ...nn.prediction import BiLSTMPredictor, HANPredictor, ProjectedTable, predictor_of
 from ...nn.recurrent import Sequences
 from ...nn.tensors import extend
 from ...text.feature_cache import Features
-from ...text.sentences import sentence_lengths
+from ...text.sentences import SentenceRule, sentence_lengths
 from ...text.tokens import Tokens
 from ..embeddings.tok2vec import Tok2VecSettings
 from ..protocols import (
@@ -26,8 +30,10 @@ from ..protocols import (
     BranchSettings,
     Embedding,
     EmbeddingSettings,
+    Lookups,
     Output,
     PartSettings,
+    Predicted,
     Probe,
     Setup,
 )
@@ -49,9 +55,10 @@ class NetworkSettings(BranchSettings):
     @abstractmethod
     def find_sentences(self, tokens: Tokens) -> Ragged: ...
 
-    def split(self, tokens: Tokens) -> Ragged:
-        """The lengths of the sequences that the network reads."""
-        return self.find_sentences(tokens)
+    @property
+    @abstractmethod
+    def rule(self) -> SentenceRule:
+        """Cuts a text into the sequences that the network reads."""
 
     @property
     def needs_docs(self) -> bool:
@@ -98,7 +105,11 @@ class HANSettings(NetworkSettings):
         return HAN(width, labels, **shape)
 
     def find_sentences(self, tokens: Tokens) -> Ragged:
-        return sentence_lengths(tokens, self.sentences, self.max_sentence_length)
+        return self.rule.split(tokens)
+
+    @property
+    def rule(self) -> SentenceRule:
+        return SentenceRule(self.sentences, self.max_sentence_length)
 
 
 class BiLSTMSettings(NetworkSettings):
@@ -118,8 +129,9 @@ class BiLSTMSettings(NetworkSettings):
     def find_sentences(self, tokens: Tokens) -> Ragged:
         return sentence_lengths(tokens, "auto")
 
-    def split(self, tokens: Tokens) -> Ragged:
-        return Ragged(tokens.documents.lengths, Segments(np.ones_like(tokens.documents.lengths)))
+    @property
+    def rule(self) -> SentenceRule:
+        return SentenceRule("whole")
 
 
 class Inputs(NamedTuple):
@@ -129,15 +141,29 @@ class Inputs(NamedTuple):
     sentence_lengths: Ragged
 
 
+class _Prepared(NamedTuple):
+    """The weights as prediction reads them."""
+
+    versions: list[tuple[int, int]]
+    sources: list[Tensor]
+    """Holding these keeps any other tensor from taking their addresses."""
+    predictor: HANPredictor | BiLSTMPredictor
+    tables: list[ProjectedTable]
+
+
 class NetworkBranch(Branch):
     def __init__(self, settings: NetworkSettings, embedding: Embedding, labels: int) -> None:
-        self.settings, self.embedding = settings, embedding
+        self.settings = settings
+        self.rule = settings.rule
+        self.embedding = embedding
         self.network = settings.build(embedding.width, labels)
         self.modules = {"embedding": embedding.module, "network": self.network}
+        self._watched = [*self.network.modules(), *(embedding.module.modules() if embedding.tables() else ())]
+        self._prepared: _Prepared | None = None
 
     def read(self, tokens: Tokens) -> Features:
-        features = {"sentences": self.settings.split(tokens)}
-        if self.settings.skip_whitespace is not False:
+        features = {"sentences": self.rule.split(tokens)}
+        if self.settings.skip_whitespace is not False and not tokens.from_text:  # Own tokens hold no whitespace.
             features["kept"] = Ragged(tokens.not_blank(Segments(features["sentences"].values)), tokens.documents)
         sentences = self.settings.find_sentences(tokens) if self.embedding.needs_sentences else features["sentences"]
         return features | self.embedding.read(tokens, sentences)
@@ -145,16 +171,50 @@ class NetworkBranch(Branch):
     def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
         sentences = Segments(features["sentences"].values)
         sequences, tokens = self.embedding.embed(features, batch, sentences, mode)
-        kept = features["kept"].values[tokens] if "kept" in features else None
-        if kept is not None and not kept.all():
-            tokens = tokens[kept]
-            rows = sequences.rows[kept]
-            sequences = replace(sequences, rows=rows, segments=Segments(np.bincount(sentences.owners[tokens])))
-        return Inputs(sequences, tokens, features["sentences"])
+        (rows,), segments, tokens = _without_blanks(([sequences.rows], sequences.segments, tokens), features, sentences)
+        return Inputs(replace(sequences, rows=rows, segments=segments), tokens, features["sentences"])
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
-        logits, words, sentences = self.network(inputs.sequences, inputs.sentence_lengths.segments, mode)
-        return Output(logits, Attention(words, inputs.tokens, sentences, inputs.sentence_lengths, self.settings.split))
+        lengths, documents = inputs.sentence_lengths
+        logits, *weights = self.network(inputs.sequences, documents, mode)
+        if mode.learn:
+            return Output(logits)
+        words, sentences = (own.detach().cpu().numpy() for own in weights)
+        return Output(logits, self._attention(words, sentences, inputs.tokens, Segments(lengths)))
+
+    def predict(self, features: Features, batch: Batch) -> Predicted | None:
+        if not (prepared := self._prepare()):
+            return None
+        lengths, documents = features["sentences"]
+        sentences = Segments(lengths)
+        if tables := prepared.tables:
+            lookups = self.embedding.look_up(features, batch, sentences)
+        else:
+            with torch.no_grad():
+                sequences, tokens = self.embedding.embed(features, batch, sentences, Mode())
+            tables = prepared.predictor.first_layer.project_tables([sequences.vectors])
+            lookups = [sequences.rows], sequences.segments, tokens
+        rows, segments, tokens = _without_blanks(lookups, features, sentences)
+        if segments.total > prepared.predictor.longest < segments.lengths.max():
+            return None
+        logits, *weights = prepared.predictor(prediction.Inputs(tables, rows, segments), documents)
+        return Predicted(logits, self._attention(weights[0], weights[1], tokens, sentences))
+
+    def _prepare(self) -> _Prepared | None:
+        """Reused until a weight changes. None off the CPU."""
+        sources = [one for module in self._watched for one in module._parameters.values() if one is not None]
+        if not is_compiled(sources[0]):
+            return None
+        versions = [(source.data_ptr(), source._version) for source in sources]
+        prepared = self._prepared
+        if prepared is None or prepared.versions != versions:
+            predictor = predictor_of(self.network)
+            tables = predictor.first_layer.project_tables(self.embedding.tables())
+            prepared = self._prepared = _Prepared(versions, [one.detach() for one in sources], predictor, tables)
+        return prepared
+
+    def _attention(self, words: np.ndarray, weights: np.ndarray, tokens: np.ndarray, sentences: Segments) -> Attention:
+        return Attention(np.bincount(tokens, words, sentences.total) * weights.repeat(sentences.lengths), self.rule)
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
         sequences = inputs.sequences
@@ -176,3 +236,10 @@ class NetworkBranch(Branch):
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
         return self.embedding.add_words(batches)
+
+
+def _without_blanks(lookups: Lookups, features: Features, sentences: Segments) -> Lookups:
+    rows, _, tokens = lookups
+    if "kept" not in features or (kept := features["kept"].values[tokens]).all():
+        return lookups
+    return [own[kept] for own in rows], Segments(np.bincount(sentences.owners[tokens[kept]])), tokens[kept]

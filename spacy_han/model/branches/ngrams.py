@@ -15,6 +15,7 @@ from torch import Tensor
 from ..._util.hashing import NO_KEYS, Lookup
 from ..._util.ragged import Ragged, Segments
 from ...decisions.held_out import Prediction
+from ...nn.kernels import is_compiled
 from ...nn.losses import LOGITS_PER_MARGIN, balanced_weights, squared_hinge, target_margins
 from ...nn.mode import Mode
 from ...nn.ngrams import NGramModel
@@ -33,7 +34,7 @@ from ...text.ngrams import (
 )
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
-from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
+from ..protocols import Batch, Branch, BranchSettings, Output, Predicted, Probe, Setup
 from ..settings import Share
 from ..vocabulary import Vocabulary
 
@@ -139,11 +140,12 @@ class NGramBranch(Branch):
     def read(self, tokens: Tokens) -> Features:
         features: Features = {}
         for unit, share in self.units.items():
-            keys, (owners, documents) = ngram_keys(tokens, unit, self.settings.size)
-            rows = self.lookup(keys)  # An absent n-gram gets row 0, whose scale is 0.
-            values = weigh_ngrams(rows, self.scales, documents) * np.float32(share**0.5)
-            arrays = {"rows": rows.astype(np.int32), "values": values, "tokens": owners.astype(np.int32)}
-            features |= {f"{unit} {name}": Ragged(array, documents) for name, array in arrays.items()}
+            keys, owners = ngram_keys(tokens, unit, self.settings.size)
+            documents = owners.segments
+            rows = self.lookup.small_rows(keys)  # An absent n-gram gets row 0, whose scale is 0.
+            features[f"{unit} rows"] = Ragged(rows, documents)
+            features[f"{unit} values"] = Ragged(weigh_ngrams(rows, self.scales, documents, share), documents)
+            features[f"{unit} tokens"] = owners
         return features
 
     def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
@@ -151,13 +153,15 @@ class NGramBranch(Branch):
         return Inputs(rows, [to_device(one.values, self.model.bias.device) for one in values], tokens, batch.documents)
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
-        """Familiarity is the share of the words or characters that are known."""
         logits = self.model(inputs.rows, inputs.values, mode)
-        rows, documents = inputs.rows[0]
-        if mode.learn:
-            return Output(logits)
-        known = np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64)
-        return Output(logits, familiarity=known / documents.lengths)
+        return Output(logits, familiarity=None if mode.learn else _known_share(inputs.rows[0]))
+
+    def predict(self, features: Features, batch: Batch) -> Predicted | None:
+        if not is_compiled(self.model.bias):
+            return None
+        rows = [features[f"{unit} rows"] for unit in self.units]
+        values = [features[f"{unit} values"].values for unit in self.units]
+        return Predicted(self.model.predict(rows, values), familiarity=_known_share(rows[0]))
 
     def probe(self, inputs: Inputs, scale: float) -> Probe:
         own = torch.cat([values.flatten() for values in inputs.values])
@@ -235,6 +239,12 @@ class NGramBranch(Branch):
             found.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
             found.familiarity[out] = counts[out] @ (is_single & (scales > 0)) / lengths[out]
         return found
+
+
+def _known_share(ngrams: Ragged) -> np.ndarray:
+    """Of each document's words or characters. It is this branch's familiarity."""
+    rows, documents = ngrams
+    return np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64) / documents.lengths
 
 
 def _fit(

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
 
 from ..._util.hashing import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
@@ -17,7 +18,7 @@ from ...text.characters import read_characters
 from ...text.feature_cache import Features
 from ...text.script import INSTALLED
 from ...text.tokens import Tokens
-from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..protocols import Batch, Embedding, EmbeddingSettings, Lookups, Setup
 from ..settings import Share
 from ..vocabulary import Vocabulary
 from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, TableState, initial_table, pipeline_vectors
@@ -108,9 +109,16 @@ class Characters(Embedding):
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         owners = batch.documents.to_flat(features["owners"])
-        characters = Segments(np.bincount(sentences.owners[owners]))
-        sequences, sources = self.module(features["ids"].values, characters, mode)
+        sequences, sources = self.module(features["ids"].values, _characters(sentences, owners), mode)
         return sequences, owners[sources]
+
+    def tables(self) -> list[Tensor]:
+        return self.module.tables()
+
+    def look_up(self, features: Features, batch: Batch, sentences: Segments) -> Lookups:
+        owners = batch.documents.to_flat(features["owners"])
+        rows, segments, sources = self.module.look_up(features["ids"].values, _characters(sentences, owners))
+        return rows, segments, owners[sources]
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
         rows = self.vocabulary.add_keys("characters", (read_characters(one).codes for one in batches), MAX_NEW_ROWS)
@@ -120,3 +128,7 @@ class Characters(Embedding):
             for name in "sounds", "frequencies":  # So homophone noise leaves them alone.
                 extend(self.module, name, 0, len(rows), 0)
         return bool(len(rows))
+
+
+def _characters(sentences: Segments, owners: np.ndarray) -> Segments:
+    return Segments(np.bincount(sentences.owners[owners]))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
 
 from ..._util.hashing import NO_KEYS, count_keys
 from ..._util.ragged import Ragged, Segments
@@ -13,7 +14,7 @@ from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...text.feature_cache import Features
 from ...text.tokens import Tokens
-from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
+from ..protocols import Batch, Embedding, EmbeddingSettings, Lookups, Setup
 from ..settings import Share
 from ..vocabulary import Vocabulary
 from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, TableState, initial_table, pipeline_vectors
@@ -85,6 +86,12 @@ class Words(Embedding):
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         return self.module(features["ids"].values, sentences, mode)
+
+    def tables(self) -> list[Tensor]:
+        return [self.module.words.weight]
+
+    def look_up(self, features: Features, batch: Batch, sentences: Segments) -> Lookups:
+        return [features["ids"].values], sentences, np.arange(sentences.total)
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
         rows = self.vocabulary.add_keys("words", (tokens.lower for tokens in batches), MAX_NEW_ROWS)

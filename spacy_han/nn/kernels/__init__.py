@@ -49,15 +49,16 @@ def _triton_kernels(device: torch.device, hidden: int, lstm: bool) -> ModuleType
 
 def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, *, squash: bool) -> tuple[Tensor, Tensor]:
     """See `reference.attend`."""
-    return (cpu_attention.Attend.apply if _compiled(keys) else reference.attend)(
+    return (cpu_attention.Attend.apply if is_compiled(keys) else reference.attend)(
         keys, queries, values, segments, squash
     )
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, for a row at each position."""
-    return (products.Linear.apply if _compiled(inputs) else torch.nn.functional.linear)(inputs, weight, bias)
+    return (products.Linear.apply if is_compiled(inputs) else torch.nn.functional.linear)(inputs, weight, bias)
 
 
-def _compiled(inputs: Tensor) -> bool:
+def is_compiled(inputs: Tensor) -> bool:
+    """Whether our CPU kernels take such a tensor."""
     return _choice() != "torch" and inputs.is_cpu and inputs.dtype == torch.float32

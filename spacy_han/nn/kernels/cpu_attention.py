@@ -37,6 +37,17 @@ class Attend(torch.autograd.Function):
         return *gradients, None, None
 
 
+def predict(
+    keys: np.ndarray, queries: np.ndarray, values: np.ndarray, segments: Segments, squash: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Attend.forward`, for contiguous arrays."""
+    pooled = np.empty((len(segments), values.shape[1]), np.float32)
+    weights = np.empty(segments.total, np.float32)
+    arrays = keys, queries, values, pooled, weights
+    threads.run(_forward, segments.total, segments.starts, segments.ends, squash, *arrays)
+    return pooled, weights
+
+
 @compiled
 def _share(worker: int, workers: int, starts: Any, ends: np.ndarray) -> tuple[int, int]:
     """A run of sequences with about the same number of positions for every worker."""

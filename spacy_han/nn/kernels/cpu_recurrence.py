@@ -20,6 +20,8 @@ from .simd import LANES, flush, fma, load, sigmoid, splat, store, tanh, total
 
 BLOCK = 32
 matmul = product
+_NOT_KEPT = np.empty((0, 2, 0), np.float32)
+_NOT_CARRIED = np.empty((0, 0), np.float32)
 
 
 def forward(
@@ -30,8 +32,24 @@ def forward(
     states = empty(segments.total, 2, hidden)
     saved = empty(segments.total if keep else 0, 2, (5 if lstm else 4) * hidden)
     arrays = as_arrays(gates_in, rows, bias, states, saved, empty(0, hidden))
-    threads.run(_forward, segments.total, lstm, _packed(w_hh.transpose(1, 2)), *_plan(segments), *arrays)
+    threads.run(_forward, segments.total, lstm, packed_weights(w_hh), *_plan(segments), *arrays)
     return states, saved
+
+
+def predict(
+    gates_in: np.ndarray, rows: np.ndarray, w_hh: tuple[np.ndarray, np.ndarray], bias: np.ndarray, segments: Segments
+) -> np.ndarray:
+    """`forward`'s states, from arrays. `w_hh` is from `packed_weights`."""
+    hidden = bias.shape[1] // 4
+    lstm = gates_in.shape[2] == 4 * hidden
+    states = workspace(segments.total * 2 * hidden).reshape(-1, 2, hidden)
+    arrays = gates_in, rows, bias, states, _NOT_KEPT, _NOT_CARRIED
+    threads.run(_forward, segments.total, lstm, w_hh, *_plan(segments), *arrays)
+    return states
+
+
+def packed_weights(w_hh: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return _packed(w_hh.transpose(1, 2))
 
 
 def backward(d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, segments: Segments) -> None:
@@ -52,7 +70,7 @@ def resume(
     states = empty(len(rows), 2, hidden).zero_()
     saved = empty(len(rows) * keep, 2, 5 * hidden).zero_()
     arrays = as_arrays(gates_in, rows, bias, states, saved, state)
-    _forward(direction, 2, True, _packed(w_hh.transpose(1, 2)), *_plan(Segments([len(rows)])), *arrays)
+    _forward(direction, 2, True, packed_weights(w_hh), *_plan(Segments([len(rows)])), *arrays)
     return states, saved, state
 
 
@@ -83,6 +101,8 @@ def _packed(matrices: Tensor) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _plan(segments: Segments) -> tuple[np.ndarray, np.ndarray, int]:
+    if len(segments) == 1:
+        return segments.starts, segments.lengths, 4
     order = segments.longest_first
     blocks_wanted = max(1, threads.count() // 2)
     block = min(BLOCK, 4 * -(-len(order) // (4 * blocks_wanted)))

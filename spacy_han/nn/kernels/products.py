@@ -45,6 +45,19 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     return out[0] if parts == 1 else out.sum(0)
 
 
+def matmul(left: np.ndarray, right: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """`product`, for contiguous arrays. A row's result does not depend on the other rows."""
+    rows, depth = left.shape
+    out = workspace(rows * len(bias)).reshape(rows, -1)
+    operands = left.reshape(-1), depth, 1, right.reshape(-1), len(bias), 1, bias, out
+
+    def job(block: int) -> None:
+        _product(*operands, block * _ROWS_PER_JOB, min(rows, (block + 1) * _ROWS_PER_JOB), 0, depth)
+
+    threads.each(job, -(-rows // _ROWS_PER_JOB))
+    return out
+
+
 class Linear(torch.autograd.Function):
     """`F.linear`, from `product`."""
 

@@ -61,19 +61,23 @@ def count() -> int:
 
 def run(kernel: Callable[..., None], positions: int, *args: Any) -> None:
     """Call `kernel(worker, workers, *args)` once for each worker. Workers must write to separate places."""
-    workers = count() if positions >= _WORTH_SHARING else 1
+    if positions < _WORTH_SHARING:
+        return kernel(0, 1, *args)
+    workers = count()
     each(lambda worker: kernel(worker, workers, *args), workers)
 
 
 def each(job: Callable[[int], Any], jobs: int) -> None:
     """Run jobs 0 to `jobs` - 1. The caller takes them too, so it never waits for a helper to wake."""
+    if jobs == 1:
+        return job(0)
     waiting = iter(range(jobs))
 
     def work() -> None:
         for number in waiting:
             job(number)
 
-    helpers = [_pool().submit(work) for _ in range(min(jobs, count()) - 1 if jobs > 1 else 0)]
+    helpers = [_pool().submit(work) for _ in range(min(jobs, count()) - 1)]
     try:
         work()
     finally:

@@ -1,0 +1,176 @@
+"""Both networks on a CPU, with no gradient: the kernels that train them, over arrays that are laid out once.
+
+One short text costs less arithmetic than a few dozen PyTorch calls do, so there are none. `han.py` and `bilstm.py`
+define what is computed.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from .._util.hashing import distinct
+from .._util.ragged import Segments
+from .bilstm import CHUNK, BiLSTMAttention
+from .han import HAN
+from .kernels import cpu_attention, cpu_recurrence
+from .kernels.memory import workspace
+from .kernels.products import matmul
+from .mode import Mode
+from .pooling import AttentionPooling, MeanPooling
+from .recurrent import BiRNN
+
+# HAN reads this many words at a time, so that their states are still in the cache when attention reads them.
+WORDS_AT_ONCE = 1 << 13
+
+Pooling = Callable[[np.ndarray, Segments], tuple[np.ndarray, np.ndarray]]
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+class Dense:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight = _array(weight.T)
+        self.bias = np.zeros(len(weight), np.float32) if bias is None else _array(bias)
+
+    @classmethod
+    def of(cls, layer: nn.Linear) -> "Dense":
+        return cls(layer.weight, layer.bias)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return matmul(inputs, self.weight, self.bias)
+
+
+class ProjectedTable:
+    """W_ih x for each row of a table, computed when it is first wanted. Two threads would write the same values."""
+
+    def __init__(self, table: np.ndarray, w_ih: Dense) -> None:
+        self._table = table
+        self._w_ih = w_ih
+        self._gates = workspace(len(table) * len(w_ih.bias)).reshape(len(table), 2, -1)
+        self._is_due = np.ones(len(table), bool)
+
+    def with_rows(self, rows: np.ndarray) -> np.ndarray:
+        due = rows[self._is_due[rows]]
+        if len(due):
+            due = np.unique(due)
+            self._gates[due] = self._w_ih(self._table[due]).reshape(len(due), 2, -1)
+            self._is_due[due] = False
+        return self._gates
+
+
+class Inputs(NamedTuple):
+    """A position's vector is a row of each table, side by side. Since W [a; b] = W_a a + W_b b, their gates add up."""
+
+    tables: Sequence[ProjectedTable]
+    rows: Sequence[np.ndarray]
+    segments: Segments
+
+    def gates(self, positions: slice) -> tuple[np.ndarray, np.ndarray]:
+        """`gates_in` and `rows` for the recurrence."""
+        first, *others = (np.ascontiguousarray(rows[positions]) for rows in self.rows)
+        if not others:
+            return self.tables[0].with_rows(first), first
+        kinds, rows = distinct(reduce(lambda high, low: (high << 24) + low, others, first))
+        examples = np.empty(len(kinds), np.int64)
+        examples[rows] = np.arange(len(rows))
+        used = (own[examples] for own in (first, *others))
+        return reduce(np.ndarray.__iadd__, (table.with_rows(own)[own] for table, own in zip(self.tables, used))), rows
+
+
+class Recurrent:
+    def __init__(self, layer: BiRNN) -> None:
+        self._w_ih, w_hh, bias = layer.weights(Mode())
+        self._w_hh = cpu_recurrence.packed_weights(w_hh)
+        self._bias = _array(bias)
+        self._project = Dense(self._w_ih)
+
+    def project_tables(self, tables: Sequence[Tensor]) -> list[ProjectedTable]:
+        ends = accumulate(table.shape[1] for table in tables)
+        parts = (Dense(self._w_ih[:, end - table.shape[1] : end]) for table, end in zip(tables, ends))
+        return [ProjectedTable(_array(table), w_ih) for table, w_ih in zip(tables, parts)]
+
+    def over_gates(self, gates: np.ndarray, rows: np.ndarray, segments: Segments) -> np.ndarray:
+        """[positions, 2 * hidden]"""
+        return cpu_recurrence.predict(gates, rows, self._w_hh, self._bias, segments).reshape(segments.total, -1)
+
+    def over_vectors(self, vectors: np.ndarray, segments: Segments) -> np.ndarray:
+        return self.over_gates(self._project(vectors).reshape(len(vectors), 2, -1), np.arange(len(vectors)), segments)
+
+
+def _attention(
+    projection: Dense | None, context: np.ndarray, states: np.ndarray, segments: Segments
+) -> tuple[np.ndarray, np.ndarray]:
+    keys = states if projection is None else projection(states)
+    return cpu_attention.predict(keys, context.repeat(len(segments), 0), states, segments, projection is not None)
+
+
+def _maximum(states: np.ndarray, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
+    pooled = np.maximum.reduceat(states, segments.starts)
+    wins = (states == pooled[segments.owners]).sum(1, dtype=np.float32)
+    return pooled, wins / np.add.reduceat(wins, segments.starts)[segments.owners]
+
+
+def _pooling(module: nn.Module, width: int) -> Pooling:
+    if isinstance(module, AttentionPooling):
+        projection = None if module.projection is None else Dense.of(module.projection)
+        return partial(_attention, projection, _array(module.context)[None])
+    return partial(_attention, None, np.zeros((1, width), np.float32)) if isinstance(module, MeanPooling) else _maximum
+
+
+def _joined(parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> Sequence[np.ndarray]:
+    return parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts)))
+
+
+class HANPredictor:
+    longest = np.inf
+    """The most positions that a sequence can have."""
+
+    def __init__(self, han: HAN) -> None:
+        self.first_layer = Recurrent(han.word_encoder)
+        self._word_pooling = _pooling(han.word_pooling, 2 * han.word_encoder.hidden)
+        self._sentence_encoder = Recurrent(han.sentence_encoder)
+        self._sentence_pooling = _pooling(han.sentence_pooling, 2 * han.sentence_encoder.hidden)
+        self._output = Dense.of(han.output)
+
+    def __call__(self, words: Inputs, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        parts = [
+            self._word_pooling(self.first_layer.over_gates(*words.gates(positions), segments), segments)
+            for positions, segments in words.segments.groups(WORDS_AT_ONCE)
+        ]
+        sentences, word_weights = _joined(parts)
+        states = self._sentence_encoder.over_vectors(sentences, documents)
+        document, sentence_weights = self._sentence_pooling(states, documents)
+        return self._output(document), word_weights, sentence_weights
+
+
+class BiLSTMPredictor:
+    longest = CHUNK
+
+    def __init__(self, network: BiLSTMAttention) -> None:
+        self.first_layer, *self._later_layers = (Recurrent(layer) for layer in network.encoders)  # type: ignore[arg-type]
+        self._query = Dense.of(network.query)
+        self._dense = Dense.of(network.dense)
+        self._output = Dense.of(network.output)
+
+    def __call__(self, inputs: Inputs, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        pooled, weights = _joined([self._read(inputs, *group) for group in inputs.segments.groups(CHUNK)])
+        return self._output(np.maximum(self._dense(pooled), 0)), weights, np.ones(len(documents), np.float32)
+
+    def _read(self, inputs: Inputs, positions: slice, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
+        layers = [self.first_layer.over_gates(*inputs.gates(positions), segments)]
+        for layer in self._later_layers:
+            layers.append(layer.over_vectors(layers[-1], segments))
+        hidden = len(self._query.bias)
+        finals = sum(states[segments.ends - 1, :hidden] + states[segments.starts, hidden:] for states in layers)
+        h = layers[-1][:, :hidden] + layers[-1][:, hidden:]
+        return cpu_attention.predict(h, np.maximum(self._query(np.asarray(finals)), 0), h, segments, squash=True)
+
+
+def predictor_of(network: HAN | BiLSTMAttention) -> HANPredictor | BiLSTMPredictor:
+    return HANPredictor(network) if isinstance(network, HAN) else BiLSTMPredictor(network)

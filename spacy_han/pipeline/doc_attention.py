@@ -1,0 +1,27 @@
+"""A stored record of attention, shared out to its Doc's tokens and sentences."""
+
+from typing import Any
+
+import numpy as np
+from spacy.tokens import Doc
+
+from .._util.ragged import Segments
+from ..text.own_tokens import share_out
+from ..text.sentences import SentenceRule
+from ..text.tokens import Tokens
+
+
+def share_to_doc(doc: Doc, record: dict[str, Any]) -> dict[str, bytes]:
+    """The weights of the Doc's words within their sentences, those of the sentences, and where the sentences end."""
+    weights = np.frombuffer(record["weights"], "<f4").astype(float)
+    if record["spans"] is not None:
+        spans = np.frombuffer(record["spans"], "<u4").reshape(-1, 2)
+        weights = share_out(weights, spans, np.frombuffer(record["offsets"], "<u4"))
+    tokens = Tokens.of([doc])
+    tokens.given_starts = np.frombuffer(record["starts"], np.int8)
+    cut = Segments(SentenceRule(*record["rule"]).split(tokens).values)
+    sentences = np.add.reduceat(weights, cut.starts)
+    totals = sentences[cut.owners]  # A sentence of whitespace has no weight to share out.
+    words = np.divide(weights, totals, out=1 / cut.lengths[cut.owners], where=totals > 0)
+    arrays = {"words": words.astype("<f4"), "sentences": sentences.astype("<f4"), "ends": cut.ends.astype("<u4")}
+    return {name: array.tobytes() for name, array in arrays.items()}

@@ -8,6 +8,7 @@ import numpy as np
 from .jit import compiled, prefetch
 
 NO_KEYS = np.zeros(0, dtype=np.uint64)
+_AHEAD = 32
 
 
 class Lookup:
@@ -56,18 +57,33 @@ def _insert(keys: np.ndarray, slots: np.ndarray) -> None:
 
 @compiled
 def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -> np.ndarray:
+    """Each round probes once for every key that is still open. With no branches, the cache misses overlap."""
     rows = np.empty(len(wanted), np.int32)
+    found = np.empty(len(wanted), np.int32)
+    open_keys = np.arange(len(wanted)).astype(np.uint32)
     mask = len(slots) - 1
-    for i in range(len(wanted)):  # A loop with no branches lets the cache misses overlap.
-        rows[i] = slots[scatter(wanted[i]) & mask]
+    count = len(wanted) if len(keys) else 0
+    rows[:] = -1
+    probe = 0
+    while count:
+        for i in range(count):
+            prefetch(slots, (scatter(wanted[open_keys[min(i + _AHEAD, count - 1)]]) + probe) & mask)
+            found[i] = slots[np.uint64((scatter(wanted[open_keys[i]]) + probe) & mask)]
+        for i in range(count):
+            prefetch(keys, max(found[min(i + _AHEAD, count - 1)], 0))
+            rows[open_keys[i]] = found[i]
+            found[i] = (found[i] >= 0) & (keys[np.uint64(max(found[i], 0))] != wanted[open_keys[i]])
+        still = np.uint64(0)
+        for i in range(count):
+            open_keys[still] = open_keys[i]
+            still += np.uint64(found[i])
+        count = np.int64(still)
+        probe += 1
+    if spare == 1:
+        rows += np.int32(1)
+        return rows
     for i in range(len(wanted)):
-        prefetch(keys, rows[min(i + 24, len(rows) - 1)])
-        slot = scatter(wanted[i])
-        found = rows[i]
-        while found >= 0 and keys[found] != wanted[i]:
-            slot += 1
-            found = slots[slot & mask]
-        rows[i] = spare + found if found >= 0 else scatter(wanted[i]) % spare
+        rows[i] = spare + rows[i] if rows[i] >= 0 else scatter(wanted[i]) % spare
     return rows
 
 

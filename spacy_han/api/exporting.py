@@ -58,7 +58,7 @@ def export(
             f"pipeline and export the student, or give `component={classifier.name!r}` to export that classifier alone."
         )
     with outputs.writing(path) as draft:
-        draft.write_bytes(build_model(classifier, small).SerializeToString())
+        draft.write_bytes(build_model(classifier, small, {}).SerializeToString())
         texts = sample_texts(classifier)
         difference = largest_difference(classifier, open_session(draft), texts)
         if not difference <= (_SMALL_TOLERANCE if small else _TOLERANCE):

@@ -11,7 +11,7 @@ import numpy as np
 from .._util.progress import progress_bar
 from ..decisions.calibration import Decisions
 from ..errors import log, warn
-from ..io.data import few_plain_texts
+from ..io.data import plain_texts
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
@@ -26,6 +26,7 @@ from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable,
 
 _MANY_LABELS = 20
 _WORTHWHILE_SHARE = 0.2
+_HERE = Workers()
 _NO_OPTIONS = ReadOptions()
 
 
@@ -68,10 +69,14 @@ def predict(
         traffic.add(found, filled)
         return _columns(scorer, found, filled, scored.top_sentences, sample, top)
 
-    if output is None and workers == Workers() and options == _NO_OPTIONS and (texts := few_plain_texts(data)):
-        rows = added(texts, scorer.score([(text, None) for text in texts], top_sentences, fast))
+    if output is None and workers == _HERE and options == _NO_OPTIONS and (texts := plain_texts(data)):
+        rows = []
+        some = list(in_batches(texts, len))
+        for own in progress_bar("Predicting", "batches", some) if len(some) > 1 else some:
+            scores = scorer.score([(text, None) for text in own], top_sentences, fast)
+            rows += [{"text": text, **row} for text, row in zip(own, added(own, scores))]
         traffic.describe()
-        return [{"text": text, **row} for text, row in zip(texts, rows)]
+        return rows
     records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
     results = Results(records, output, sample, Outputs("predict", force=force))
     total = 0

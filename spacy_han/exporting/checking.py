@@ -11,6 +11,7 @@ import onnxruntime
 from ..decisions.calibration import Decisions
 from ..pipeline.components import Component
 
+_OUTPUTS = "labels", "scores", "confidence", "decided", "chosen", "attention", "spans"
 _AWKWARD = [
     "",
     " \n",
@@ -28,13 +29,13 @@ def open_session(path: Path, threads: int = 0) -> Any:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def run_session(session: Any, texts: Sequence[str]) -> dict[str, np.ndarray]:
+def run_session(session: Any, texts: Sequence[str], outputs: Sequence[str] = _OUTPUTS) -> dict[str, np.ndarray]:
     encoded = [text.encode() for text in texts]
     inputs = {
         "utf8": np.frombuffer(b"".join(encoded), np.uint8),
         "lengths": np.array(list(map(len, encoded)), np.int64),
     }
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs)))
+    return dict(zip(outputs, session.run(outputs, inputs)))
 
 
 def sample_texts(component: Component) -> list[str]:

@@ -1,25 +1,36 @@
 """Writes ONNX nodes in NumPy's notation. Any other operator is a method of `Graph`, under its ONNX name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ..about import __version__
 
-OPSET, _IR_VERSION = 18, 8
+OPSET = 18
 PRODUCER = "spacy-han"
+_IR_VERSION = 8
 _RESULT_TYPES = {
-    **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"], np.bool_),
+    **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"], np.bool_),
     **dict.fromkeys(["ArgMax", "NonZero", "Shape", "Size"], np.int64),
 }
+# Releases of ONNX Runtime that we allow get these wrong for some values of int64.
+UNSAFE_FOR_INTEGERS = {"Max", "Min", "Clip", "Sign", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin"}
+_LOCAL_BYTES = 1024  # A larger constant is stored once, for all subgraphs.
+_END = 2**62
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[["Value", Any], "Value"]:
     return lambda self, other: getattr(self.graph, name)(*((other, self) if swapped else (self, other)))
+
+
+def _type_number(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 @dataclass(eq=False)
@@ -42,150 +53,264 @@ class Value:
         return self.graph.Not(self)
 
     def __getitem__(self, index: Any) -> "Value":
-        """Along the first axis."""
-        if isinstance(index, slice):
-            return self.graph.Slice(self, np.array([index.start or 0]), np.array([index.stop or 2**62]))
-        return self.graph.Gather(self, index if isinstance(index, Value) else np.array(index))
+        """Along the first axis. The ends of a slice are numbers, or values of shape [1]."""
+        if not isinstance(index, slice):
+            return self.take(index, axis=0)
+        ends = (0 if index.start is None else index.start, _END if index.stop is None else index.stop)
+        return self.graph.Slice(self, *(end if isinstance(end, Value) else np.array([end]) for end in ends))
+
+    def take(self, index: Any, axis: int) -> "Value":
+        return self.graph.Gather(self, index if isinstance(index, Value) else np.array(index), axis=axis)
+
+    def pick(self, index: "Value") -> "Value":
+        """`self[index]` where both are flat, several times as fast."""
+        return self.graph.GatherElements(self, index)
 
     def to(self, dtype: Any) -> "Value":
-        if self.dtype == dtype:
-            return self
-        return self.graph.Cast(self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dtype=dtype)
+        return self if self.dtype == dtype else self.graph.Cast(self, to=_type_number(dtype), dtype=dtype)
 
-    def reshape(self, *shape: Any) -> "Value":
-        return self.graph.Reshape(self, self.graph.vector(*shape), allowzero=int(-1 not in shape))
+    def reshape(self, *shape: int) -> "Value":
+        """0 keeps that axis as it is."""
+        return self.graph.Reshape(self, np.array(shape, np.int64))
+
+    def transpose(self, *axes: int) -> "Value":
+        return self.graph.Transpose(self, perm=axes)
+
+    def unsqueeze(self, axis: int) -> "Value":
+        return self.graph.Unsqueeze(self, np.array([axis]))
+
+    def squeeze(self, axis: int) -> "Value":
+        return self.graph.Squeeze(self, np.array([axis]))
 
     def reduce(self, how: str, axis: int = 0, keep: bool = False) -> "Value":
-        return getattr(self.graph, f"Reduce{how}")(self, np.array([axis]), keepdims=int(keep))
+        """The least or greatest of integers must be below 2 ** 53."""
+        own = self.to(float) if how in ("Min", "Max") and np.dtype(self.dtype).kind != "f" else self
+        return getattr(self.graph, f"Reduce{how}")(own, np.array([axis]), keepdims=int(keep)).to(self.dtype)
+
+    def at_most(self, limit: Any) -> "Value":
+        return self.graph.Where(self > limit, limit, self)
+
+    def at_least(self, limit: Any) -> "Value":
+        return self.graph.Where(self < limit, limit, self)
 
     def cumsum(self, axis: int = 0, exclusive: bool = False) -> "Value":
         return self.graph.CumSum(self, np.array(axis), exclusive=int(exclusive))
 
     def pad(self, before: int, after: int, value: Any = None, axis: int = 0) -> "Value":
-        """A negative count cuts."""
         fill = np.array(value or 0, self.dtype)
         return self.graph.Pad(self, np.array([before, after]), fill, np.array([axis]))
 
-    def scatter(self, places: "Value", values: "Value", how: str) -> "Value":
+    def append(self, *others: Any, axis: int = 0) -> "Value":
+        return self.graph.Concat(self, *others, axis=axis)
+
+    def scatter(self, places: "Value", values: "Value", how: str = "none") -> "Value":
         return self.graph.ScatterElements(self, places, values, reduction=how)
+
+    def where(self, mask: "Value") -> "Value":
+        """Those that a mask of the same shape marks, flat."""
+        return self.graph.Compress(self, mask.reshape(-1))
+
+    def sort(self, *, descending: bool = False) -> tuple["Value", "Value"]:
+        """Also returns the order. It is stable."""
+        values, order = self.graph.TopK(self, self.length, largest=int(descending), outputs=2)
+        return values, Value(self.graph, order.name, np.int64)
+
+    def filled(self, value: Any, dtype: Any = np.int64) -> "Value":
+        """An array of which this is the shape."""
+        own = numpy_helper.from_array(np.array([value], dtype))
+        return self.graph.ConstantOfShape(self, value=own, dtype=dtype)
 
     @property
     def column(self) -> "Value":
-        return self.graph.Unsqueeze(self, np.array([-1]))
+        return self.unsqueeze(-1)
 
     @property
     def previous(self) -> "Value":
         """Each entry's neighbour before it, and 0 for the first."""
-        return self.pad(1, 0)[:-1]
+        return self.graph.Concat(np.zeros(1, self.dtype), self[:-1], axis=0)
 
     @property
-    def size(self) -> "Value":
-        return self.graph.Size(self)
+    def length(self) -> "Value":
+        """[1] Along the first axis."""
+        return self.graph.Shape(self, end=1)
+
+    @property
+    def indexes(self) -> "Value":
+        """Of a flat array."""
+        return self.graph.Range(0, self.graph.Size(self), 1)
 
     @property
     def nonzero(self) -> "Value":
         return self.graph.NonZero(self).reshape(-1)
 
 
+class Turn(NamedTuple):
+    """What one turn of a loop gives."""
+
+    goes_on: Value | None
+    """None leaves it to the number of turns."""
+    carried: Sequence[Value]
+    joined: Sequence[Value] = ()
+    """The turns' arrays go end to end."""
+    stacked: Sequence[Value] = ()
+    """The turns' arrays have one shape, and get a new first axis."""
+
+
+@dataclass
+class _Scope:
+    nodes: list[NodeProto] = field(default_factory=list)
+    constants: list[TensorProto] = field(default_factory=list)
+    known: dict[Any, Any] = field(default_factory=dict)
+
+
 class Graph:
     def __init__(self) -> None:
-        self._nodes: list[NodeProto] = []
-        self._constants: list[TensorProto] = []
-        self._known: dict[Any, Any] = {}
+        self._scopes = [_Scope()]
+        self._numbers = count()
+
+    def new_value(self, dtype: Any) -> Value:
+        return Value(self, f"v{next(self._numbers)}", dtype)
 
     def constant(self, values: Any, dtype: Any = None) -> Value:
         array = np.asarray(values, dtype)
         key = array.dtype, array.shape, blake2b(array.tobytes()).digest()
-        if key not in self._known:
-            self._known[key] = Value(self, f"c{len(self._constants)}", array.dtype)
-            self._constants.append(numpy_helper.from_array(array, self._known[key].name))
-        return self._known[key]
+        scope = self._scopes[-1 if array.nbytes <= _LOCAL_BYTES else 0]
+        if key not in scope.known:
+            scope.known[key] = self.new_value(array.dtype)
+            scope.constants.append(numpy_helper.from_array(array, scope.known[key].name))
+        return scope.known[key]
+
+    def widened(self, values: np.ndarray, dtype: Any = np.float32) -> Value:
+        """Stored as they are, and widened once, when the model is loaded."""
+        inner = self._scopes[1:]
+        del self._scopes[1:]
+        value = self.constant(values).to(dtype)
+        self._scopes += inner
+        return value
 
     def __getattr__(self, operator: str) -> Callable[..., Any]:
         def add(*operands: Any, dtype: Any = None, outputs: int = 1, **attributes: Any) -> Any:
             """A Python number takes the type of the values beside it. A node is written only once."""
             like = next((one.dtype for one in operands[operator == "Where" :] if hasattr(one, "dtype")), np.int64)
-            names = [
-                (one if isinstance(one, Value) else self.constant(one, getattr(one, "dtype", like))).name
-                for one in operands
-            ]
-            if (key := (operator, *names, repr(attributes))) not in self._known:
-                made = [f"v{len(self._nodes)}_{i}" for i in range(outputs)]
-                self._nodes.append(helper.make_node(operator, names, made, **attributes))
-                self._known[key] = [Value(self, name, dtype or _RESULT_TYPES.get(operator, like)) for name in made]
-            return self._known[key] if outputs > 1 else self._known[key][0]
+            assert operator not in UNSAFE_FOR_INTEGERS or np.dtype(like).kind == "f", operator
+            names = [self._name(one, like) for one in operands]
+            key = operator, *names, repr(attributes)
+            made = next((scope.known[key] for scope in self._scopes if key in scope.known), None)
+            if made is None:
+                made = [self.new_value(dtype or _RESULT_TYPES.get(operator, like)) for _ in range(outputs)]
+                self._scopes[-1].known[key] = made
+                self._write(operator, names, made, **attributes)
+            return made if outputs > 1 else made[0]
 
         return add
 
-    def vector(self, *numbers: Any) -> Value:
-        if not any(isinstance(one, Value) for one in numbers):
-            return self.constant(numbers, np.int64)
-        return self.Concat(*(one.column if isinstance(one, Value) else np.array([one]) for one in numbers), axis=0)
+    def _name(self, operand: Any, like: Any) -> str:
+        if operand is None:
+            return ""
+        return (operand if isinstance(operand, Value) else self.constant(operand, getattr(operand, "dtype", like))).name
 
-    def full(self, count: Value, value: Any, dtype: Any = np.int64) -> Value:
-        return self.Expand(value if isinstance(value, Value) else np.array(value, dtype), count.column)
+    def _write(self, operator: str, inputs: Sequence[str], outputs: Sequence[Value], **attributes: Any) -> None:
+        self._scopes[-1].nodes.append(helper.make_node(operator, inputs, [one.name for one in outputs], **attributes))
 
-    def arange(self, count: Value) -> Value:
-        return self.Range(0, count, 1)
+    def arange(self, stop: Value) -> Value:
+        """`stop` has the shape [1]."""
+        return self.Range(0, stop.reshape(), 1)
+
+    @contextmanager
+    def _subgraph(self) -> Iterator[_Scope]:
+        self._scopes.append(_Scope())
+        yield self._scopes[-1]
+        self._scopes.pop()
+
+    def _own(self, values: Sequence[Value]) -> list[Value]:
+        """A subgraph's outputs must all differ, and be made within it."""
+        free = {name for node in self._scopes[-1].nodes for name in node.output}
+        own = []
+        for value in values:
+            if value.name in free:
+                free.remove(value.name)
+                own.append(value)
+            else:
+                own.append(self.new_value(value.dtype))
+                self._write("Identity", [value.name], own[-1:])
+        return own
+
+    def choose(
+        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+    ) -> list[Value]:
+        """Only one of the two runs."""
+        branches = {}
+        for name, branch in ("then_branch", then), ("else_branch", otherwise):
+            with self._subgraph() as scope:
+                outputs = self._own(branch())
+            branches[name] = _make_graph(scope, [], list(map(_declare, outputs)))
+        results = [self.new_value(one.dtype) for one in outputs]
+        self._write("If", [condition.name], results, **branches)
+        return results
+
+    def loop(self, turns: Value | None, carried: Sequence[Value], body: Callable[..., Turn]) -> list[Value]:
+        """`body` gets the turn's number and what is carried. Returns what is carried, joined and stacked, in order."""
+        with self._subgraph() as scope:
+            number = self.new_value(np.int64)
+            goes_on = self.new_value(np.bool_)
+            inputs = [self.new_value(one.dtype) for one in carried]
+            turn = body(number, *inputs)
+            before = [self.new_value(one.dtype) for one in turn.joined]
+            after = [self.SequenceInsert(*pair) for pair in zip(before, turn.joined)]
+            condition = goes_on if turn.goes_on is None else turn.goes_on.reshape()
+            condition, *outputs = self._own([condition, *turn.carried, *turn.stacked])
+        kept = len(carried)
+        subgraph = _make_graph(
+            scope,
+            [_declare(number, []), _declare(goes_on, []), *map(_declare, inputs), *map(_declare_list, before)],
+            [_declare(condition, []), *map(_declare, outputs[:kept]), *map(_declare_list, after)]
+            + list(map(_declare, outputs[kept:])),
+        )
+        empty = [self.new_value(one.dtype) for one in before]
+        for one in empty:
+            self._write("SequenceEmpty", [], [one], dtype=_type_number(one.dtype))
+        results = [self.new_value(one.dtype) for one in (*carried, *turn.joined, *turn.stacked)]
+        operands = [turns and turns.reshape(), self.constant(True), *carried, *empty]
+        self._write("Loop", [self._name(one, None) for one in operands], results, body=subgraph)
+        lists = slice(kept, kept + len(before))
+        results[lists] = [self.ConcatFromSequence(one, axis=0) for one in results[lists]]
+        return results
 
     def finish(self, inputs: dict[Value, list[Any]], outputs: dict[str, tuple[Value, list[Any]]]) -> ModelProto:
         """Each input and output comes with its shape."""
-
-        def declare(name: str, value: Value, shape: list[Any]) -> Any:
-            return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype)), shape)
-
-        nodes = self._nodes + [
-            helper.make_node("Identity", [value.name], [name]) for name, (value, _) in outputs.items()
-        ]
-        given = [declare(value.name, value, shape) for value, shape in inputs.items()]
-        graph = helper.make_graph(
-            nodes, "classifier", given, [declare(n, *own) for n, own in outputs.items()], self._constants
-        )
+        (scope,) = self._scopes
+        names = {value.name: name for name, (value, _) in outputs.items()}
+        for node in scope.nodes:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+        declared = [_declare(Value(self, name, value.dtype), shape) for name, (value, shape) in outputs.items()]
+        graph = _make_graph(scope, [_declare(*pair) for pair in inputs.items()], declared)
         versions = {"ir_version": _IR_VERSION, "opset_imports": [helper.make_opsetid("", OPSET)]}
         return helper.make_model(graph, producer_name=PRODUCER, producer_version=__version__, **versions)
 
 
-class Runs:
-    """`Segments`, in a graph. A run can be empty, but the last one never is."""
+def _declare(value: Value, shape: list[Any] | None = None) -> ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, _type_number(value.dtype), shape)
 
-    def __init__(self, lengths: Value) -> None:
-        self.graph = lengths.graph
-        self.lengths = lengths
-        self.ends = lengths.cumsum()
 
-    @classmethod
-    def starting_at(cls, starts: Value, total: Value) -> "Runs":
-        return cls(starts.graph.Concat(starts[1:], total.column, axis=0) - starts)
+def _declare_list(value: Value) -> ValueInfoProto:
+    return helper.make_tensor_sequence_value_info(value.name, _type_number(value.dtype), None)
 
-    @property
-    def starts(self) -> Value:
-        return self.ends - self.lengths
 
-    @property
-    def total(self) -> Value:
-        return self.ends[-1]
+def _make_graph(scope: _Scope, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
+    """Without what no output needs."""
+    needed = {output.name for output in outputs}
+    nodes = []
+    for node in reversed(scope.nodes):
+        if needed.intersection(node.output):
+            nodes.append(node)
+            needed.update(_names_read(node))
+    constants = [constant for constant in scope.constants if constant.name in needed]
+    return helper.make_graph(nodes[::-1], "classifier", inputs, outputs, constants)
 
-    @property
-    def firsts(self) -> Value:
-        """[positions] How many runs start at each."""
-        return self.graph.full(self.total, 0).scatter(self.starts, self.graph.full(self.lengths.size, 1), "add")
 
-    @property
-    def owners(self) -> Value:
-        return self.firsts.cumsum() - 1
-
-    @property
-    def places(self) -> Value:
-        """[positions] From 0 in each run."""
-        return self.graph.arange(self.total) - self.starts[self.owners]
-
-    def sum(self, values: Value) -> Value:
-        """As differences of a running sum, which in double precision loses nothing that a float would keep."""
-        is_float = np.dtype(values.dtype).kind == "f"
-        running = values.to(np.float64 if is_float else np.int64).cumsum().pad(1, 0)
-        return (running[self.ends] - running[self.starts]).to(values.dtype if is_float else np.int64)
-
-    def softmax(self, scores: Value) -> Value:
-        highest = self.graph.full(self.lengths.size, -np.inf, np.float32).scatter(self.owners, scores, "max")
-        masses = self.graph.Exp(scores - highest[self.owners])
-        return masses / self.sum(masses)[self.owners]
+def _names_read(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _names_read(inner)

@@ -1,5 +1,6 @@
-"""A whole classifier as a graph. docs/export.md has its inputs and outputs, which are format 1."""
+"""A whole classifier as a graph. docs/export.md has its inputs and outputs."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,74 +10,143 @@ from ..decisions.calibration import Calibration
 from ..decisions.confidence import FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD, LOG_ODDS_PER_SPREAD, LOG_ODDS_RANGE
 from ..errors import HanError
 from ..labels.space import LabelSpace
+from ..model.branches.encoder import EncoderBranch, encoder_of
 from ..model.branches.network import NetworkBranch, NetworkSettings
 from ..model.branches.ngrams import NGramBranch
 from ..model.embeddings.characters import CharPinyinSettings
 from ..model.embeddings.tok2vec import Tok2VecSettings
 from ..model.embeddings.words import WordSettings
 from ..pipeline.components import Component
+from . import transformers
 from .graph import Graph, Value
 from .networks import network_logits
 from .ngrams import ngram_logits
-from .text import TextGraph
-
-FORMAT = 1
+from .runs import OneRun, Runs
+from .tables import KeyedTables
+from .text import Characters, TextGraph, any_characters, is_one_short_text, is_plain, plain_characters
 
 
 def check_exportable(component: Component) -> None:
-    settings, branches = component.shim.settings, component.classifier.branches
-    network = next(one for one in settings.branches if isinstance(one, NetworkSettings))
-    embed, distil = network.embed, "Distil it with `spacy han distill`, and export the student."
+    settings = component.shim.settings
+    classifier = component.classifier
+    embed = next(one for one in settings.branches if isinstance(one, NetworkSettings)).embed
+    distil = "Distil it with `spacy han distill`, and export the student."
     again = "Train it again with `spacy han train` and the default config, or distil it, and export that."
+    is_known = all(isinstance(one, NetworkBranch | NGramBranch | EncoderBranch) for one in classifier.branches)
+    is_hashed = any(name.startswith("spare_") and rows > 1 for name, rows in classifier.vocabulary.states.items())
     obstacles = [
+        (not is_known and "its added branch", distil),
+        (isinstance(embed, Tok2VecSettings) and "its tok2vec layer", distil),
+        (not isinstance(embed, WordSettings | CharPinyinSettings) and "its transformer embedding", distil),
         (
-            not all(isinstance(one, NetworkBranch | NGramBranch) for one in branches),
-            "its encoder or other added branch",
-            distil,
-        ),
-        (isinstance(embed, Tok2VecSettings), "its tok2vec layer", distil),
-        (not isinstance(embed, WordSettings | CharPinyinSettings), "its transformer embedding", distil),
-        (not settings.token_type.from_text, "spaCy's tokens and sentences, which it reads (own_tokens = false)", again),
-        (getattr(embed, "combine", "") == "sequence", 'its pinyin with combine = "sequence"', again),
-        (getattr(network, "pooling", "attention") != "attention", "its mean or max pooling", again),
-        (
-            any(k.startswith("spare_") and v > 1 for k, v in component.classifier.vocabulary.states.items()),
-            "its hashed tables",
+            not settings.token_type.from_text and "spaCy's tokens and sentences, which it reads (own_tokens = false)",
             again,
         ),
+        (is_hashed and "its hashed tables", again),
     ]
-    for applies, part, cure in obstacles:
-        if applies:
+    if encoder := encoder_of(classifier.branches):
+        from . import wordpieces  # It needs the transformers extra.
+
+        for reader in encoder.readers:
+            obstacles.append((transformers.why_not(reader.encoder.transformer.config) or False, distil))
+            obstacles.append((wordpieces.why_not(reader.state["tokenizer"]) or False, distil))
+    for part, cure in obstacles:
+        if part:
             raise HanError(f"This model cannot be exported, because the graph cannot hold {part}. {cure}")
 
 
-def build_model(component: Component, small: bool) -> ModelProto:
+def build_model(component: Component, small: bool, metadata: dict[str, str]) -> ModelProto:
     graph = Graph()
     labels = len(component.labels)
-    utf8, lengths = Value(graph, "utf8", np.uint8), Value(graph, "lengths", np.int64)
-    text = TextGraph(utf8, lengths, component.shim.settings.fold_unicode is not False, component.classifier.script)
-    parts: list[tuple[Value, Value | None]] = []
-    for branch in component.classifier.branches:
-        if isinstance(branch, NetworkBranch):
-            logits, attention = network_logits(branch, text, small)
-            parts.append((logits, None))
-        elif isinstance(branch, NGramBranch):
-            parts.append(ngram_logits(branch, text, small))
-    scores, confidence, decided, chosen = _decide(component.classifier.calibration, component.space, parts)
-    filled = text.documents.lengths > 0
+    utf8 = Value(graph, "utf8", np.uint8)
+    lengths = Value(graph, "lengths", np.int64)
+    writer = _Writer(component, graph, small)
+    results = (
+        writer.any_texts(utf8, lengths) if encoder_of(component.classifier.branches) else writer.by_size(utf8, lengths)
+    )
+    scores, confidence, decided, chosen, attention, spans = results
     names = graph.Constant(value_strings=[name.encode() for name in component.labels], dtype=object)
     outputs: dict[str, Any] = {
         "labels": (names, [labels]),
-        "scores": (graph.Where(filled.column, scores.to(np.float32), 0)[:-1], ["texts", labels]),
-        "confidence": (graph.Where(filled, confidence.to(np.float32), 0)[:-1], ["texts"]),
-        "decided": ((decided & filled)[:-1], ["texts"]),
-        "chosen": ((chosen & (decided & filled).column)[:-1], ["texts", labels]),
-        "attention": (attention[:-1], ["tokens"]),
-        "spans": (text.spans[:-1], ["tokens", 2]),
+        "scores": (scores, ["texts", labels]),
+        "confidence": (confidence, ["texts"]),
+        "decided": (decided, ["texts"]),
+        "chosen": (chosen, ["texts", labels]),
+        "attention": (attention, ["tokens"]),
+        "spans": (spans, ["tokens", 2]),
+        "decided_uint8": (decided.to(np.uint8), ["texts"]),
+        "chosen_uint8": (chosen.to(np.uint8), ["texts", labels]),
     }
     model = graph.finish({utf8: ["bytes"], lengths: ["texts"]}, outputs)
-    helper.set_model_props(model, {"format": str(FORMAT)})
+    helper.set_model_props(model, metadata)
     return model
+
+
+class _Writer:
+    def __init__(self, component: Component, graph: Graph, small: bool) -> None:
+        self.component = component
+        self.classifier = component.classifier
+        self.graph = graph
+        self.small = small
+        self.folds = component.shim.settings.fold_unicode is not False
+        ngrams = (branch for branch in self.classifier.branches if isinstance(branch, NGramBranch))
+        self.tables = {branch: KeyedTables(graph, branch.lookup.keys, small) for branch in ngrams}
+
+    def by_size(self, utf8: Value, lengths: Value) -> list[Value]:
+        """For one short text, the time goes to the number of nodes. So it gets its own, fewer ones."""
+        is_short = is_one_short_text(utf8, lengths)
+        if self.classifier.script.is_saved:
+            characters = partial(any_characters, utf8, OneRun(utf8.length), self.folds)
+        else:
+            is_short &= is_plain(utf8)
+            characters = partial(plain_characters, utf8)
+        return self.graph.choose(is_short, lambda: self.answers(characters()), lambda: self.any_texts(utf8, lengths))
+
+    def any_texts(self, utf8: Value, lengths: Value) -> list[Value]:
+        """Empty texts are left out. If all are, a letter stands in, since some operators refuse an empty array."""
+        graph = self.graph
+        # Lengths that are negative or do not add up make this fail, before anything is allocated by them.
+        fitting = graph.Where((lengths < 0) | (lengths > utf8.length), utf8.length + 1, lengths)
+        data = graph.Reshape(utf8, fitting.pad(0, 1).reduce("Sum", keep=True), allowzero=1)
+        stand_ins = data.length.equals(0).to(np.int64)
+        data = data.append(stand_ins.filled(ord("a"), np.uint8))
+        own = lengths.append(stand_ins).at_most(data.length)
+        *by_text, attention, spans = self.answers(any_characters(data, Runs.of_lengths(own.where(own > 0)), self.folds))
+        filled = lengths > 0
+        rows = (own > 0).to(np.int64).cumsum(exclusive=True)[:-1]
+        scores, confidence, decided, chosen = (one[graph.Where(filled, rows, 0)] for one in by_text)
+        tokens = attention.length - stand_ins
+        return [
+            graph.Where(filled.column, scores, 0),
+            graph.Where(filled, confidence, 0),
+            decided & filled,
+            chosen & filled.column,
+            attention[:tokens],
+            spans[:tokens],
+        ]
+
+    def answers(self, characters: Characters) -> list[Value]:
+        text = TextGraph(characters, self.classifier.script)
+        parts: list[tuple[Value, Value | None]] = []
+        for branch in self.classifier.branches:
+            if isinstance(branch, NetworkBranch):
+                logits, attention = network_logits(branch, text, self.small)
+                parts.append((logits, None))
+            elif isinstance(branch, NGramBranch):
+                parts.append(ngram_logits(branch, text, self.tables[branch]))
+            elif isinstance(branch, EncoderBranch):
+                from .encoders import encoder_logits
+
+                parts.append(encoder_logits(branch, text, self.small, self.folds))
+        scores, confidence, decided, chosen = _decide(self.classifier.calibration, self.component.space, parts)
+        return [
+            scores.to(np.float32),
+            confidence.to(np.float32),
+            decided,
+            chosen & decided.column,
+            attention,
+            text.spans,
+        ]
 
 
 def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tuple[Value, Value, Value, Value]:

@@ -1,6 +1,8 @@
 """The embeddings and the networks of `nn/`, in a graph."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,118 +12,231 @@ from ..model.embeddings.characters import Characters
 from ..model.embeddings.words import Words
 from ..nn.bilstm import BiLSTMAttention
 from ..nn.han import HAN
+from ..nn.pooling import AttentionPooling, MeanPooling
 from ..nn.recurrent import BiRNN
-from .graph import Runs, Value
-from .tables import KeyedTables
+from .graph import Turn, Value
+from .runs import Block, Runs
+from .tables import KeyedTables, by_code_point
 from .text import TextGraph
 
-_ROWS, _SHORTEST_ROW = 32, 256
-_CLOSED = -10_000.0
+_CELLS = 4096
+# A BiLSTM reads a longer text in chunks, and twice, so that its memory does not grow with the text.
+CHUNK = 8192
+
+
+class Positions(NamedTuple):
+    """What a network reads."""
+
+    rows: Value
+    vectors: Callable[[Value], Value]
+    """Of some rows, in any shape."""
+    runs: Runs
+    """The positions, cut into the sequences that it reads."""
+    tokens: Value | None
+    """[positions] The token of each, unless they are the tokens."""
 
 
 def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
 
 
-def simplified(text: TextGraph, pinyin: bool, tones: bool = False) -> tuple[Value, Value, np.ndarray]:
-    """Each character's plain code point and the number of its syllable, and the syllables' keys by number."""
-    plain = text.script.plain
-    keys, usual = text.script.readings(tones) if pinyin else (np.zeros(1, np.uint64), np.zeros(len(plain), np.int16))
-    syllables = usual[plain]
-    listed = np.flatnonzero(
-        (syllables > 0) | (plain != np.arange(len(plain))) & (plain != 0xFFFD) | (np.arange(len(plain)) == 0)
+def simplified(text: TextGraph) -> Value:
+    plain = text.script.plain.astype(np.int32)
+    # OpenCC gives U+FFFD for what is no character, which would make the table far larger.
+    return text.codes + by_code_point(
+        np.where(plain == 0xFFFD, 0, plain - np.arange(len(plain), dtype=np.int32)), text.codes
     )
-    tables = KeyedTables(text.graph, listed, small=True)  # A code point is its own fingerprint.
-    slots = tables.find(text.codes)
-    shifts = tables.take(np.append(0, plain[listed] - listed).astype(np.int32), slots).to(np.int64)
-    numbers = tables.take(np.append(0, syllables[listed]).astype(np.int16), slots).to(np.int64)
-    return text.codes + shifts, numbers, keys
+
+
+def syllables_of(text: TextGraph, tones: bool) -> tuple[Value, np.ndarray]:
+    """The number of each character's syllable, and the syllables' keys by number."""
+    keys, usual = text.script.readings(tones)
+    return by_code_point(usual[text.script.plain], text.codes), keys
 
 
 def network_logits(branch: NetworkBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
     """The logits [texts, labels] and the attention [tokens]."""
-    graph = text.graph
-    embedding = branch.embedding
     network = branch.network
+    sentences, documents = text.sentences(branch.rule.longest) if isinstance(network, HAN) else (text.documents, None)
+    positions = _positions(branch.embedding, text, sentences, small)
+    if isinstance(network, HAN) and documents:
+        logits, weights = _han(network, positions, documents, text.cells(_CELLS))
+    else:
+        logits, weights = _bilstm(network, positions, text.cells(_CELLS))  # type: ignore[arg-type]
+    if positions.tokens is not None:
+        sums = text.documents.total.filled(0, float).scatter(positions.tokens, weights.to(float), "add")
+        weights = sums.to(np.float32)
+    return logits, weights
+
+
+def _positions(embedding: object, text: TextGraph, sentences: Runs, small: bool) -> Positions:
+    graph = text.graph
     if isinstance(embedding, Words):
         tables = KeyedTables(graph, embedding.lookup.keys, small)
-        vectors = tables.take(array(embedding.module.words.weight), tables.find(text.keys))
-    else:
-        assert isinstance(embedding, Characters)
-        codes, numbers, keys = simplified(text, embedding.settings.pinyin, embedding.settings.tones)
-        tables = KeyedTables(graph, embedding.characters.keys, small)
-        vectors = tables.take(array(embedding.module.characters.weight), tables.find(codes))
-        if embedding.settings.pinyin:
-            syllables = array(embedding.module.syllables.weight)[embedding.syllables(keys)]
-            vectors = graph.Concat(vectors, graph.constant(syllables)[numbers], axis=1)
+        return Positions(tables.find(text.keys), partial(tables.take, array(embedding.tables()[0])), sentences, None)
+    assert isinstance(embedding, Characters)
+    tables = KeyedTables(graph, embedding.characters.keys, small)
+    slots = tables.find(simplified(text))
+    characters = partial(tables.take, array(embedding.module.characters.weight))
+    runs = sentences.resized(text.tokens.lengths, slots.length)
+    if not embedding.settings.pinyin:
+        return Positions(slots, characters, runs, text.tokens.owners)
+    numbers, keys = syllables_of(text, embedding.settings.tones)
+    syllables = graph.constant(array(embedding.module.syllables.weight)[embedding.syllables(keys)])
+    base = len(keys)
+    if embedding.settings.combine == "features":
 
-    def positions(runs: Runs) -> Runs:
-        return runs if isinstance(embedding, Words) else Runs(runs.sum(text.tokens.lengths))
+        def side_by_side(rows: Value) -> Value:
+            return characters(rows // base).append(syllables[rows % base], axis=-1)
 
-    if isinstance(network, HAN):
-        sentences, documents = text.sentences(branch.settings.max_sentence_length)  # type: ignore[attr-defined]
-        logits, weights = _han(network, vectors, positions(sentences), documents)
-    else:
-        logits, weights = _bilstm(network, vectors, positions(text.documents))
-    return logits, weights if isinstance(embedding, Words) else text.tokens.sum(weights)
+        return Positions(slots * base + numbers, side_by_side, runs, text.tokens.owners)
 
+    def either(rows: Value) -> Value:
+        return graph.Where(
+            (rows < base).column, syllables[rows.at_most(base - 1)], characters((rows - base).at_least(0))
+        )
 
-def _han(han: HAN, words: Value, sentences: Runs, documents: Runs) -> tuple[Value, Value]:
-    vectors, word_weights = _pool(han.word_pooling, _recur(han.word_encoder, words, sentences), sentences)
-    document, weights = _pool(han.sentence_pooling, _recur(han.sentence_encoder, vectors, documents), documents)
-    return _linear(han.output, document), word_weights * weights[sentences.owners]
-
-
-def _pool(pooling: Any, states: Value, runs: Runs) -> tuple[Value, Value]:
-    keys = states if pooling.projection is None else states.graph.Tanh(_linear(pooling.projection, states))
-    weights = runs.softmax(keys @ array(pooling.context))
-    return runs.sum(states * weights.column), weights
+    doubled = Runs.of_lengths(runs.lengths * 2)
+    half = doubled.spread(runs.lengths)
+    sources = doubled.spread(runs.starts) + doubled.places % half
+    rows = graph.Where(doubled.places < half, slots[sources] + base, numbers[sources])
+    return Positions(rows, either, doubled, text.tokens.owners[sources])
 
 
-def _bilstm(network: BiLSTMAttention, states: Value, documents: Runs) -> tuple[Value, Value]:
+def _han(han: HAN, words: Positions, documents: Runs, cells: int | None) -> tuple[Value, Value]:
+    def read_words(block: Block) -> tuple[list[Value], list[Value]]:
+        vectors = words.vectors(block.take(words.rows).transpose(1, 0))
+        return _pool(han.word_pooling, _joined(_recur(han.word_encoder, vectors, block)[0]), block)
+
+    sentences, word_weights = words.runs.map(read_words, cells)
+
+    def read_sentences(block: Block) -> tuple[list[Value], list[Value]]:
+        vectors = block.take(sentences).transpose(1, 0, 2)
+        return _pool(han.sentence_pooling, _joined(_recur(han.sentence_encoder, vectors, block)[0]), block)
+
+    document, weights = documents.map(read_sentences, cells)
+    return linear(han.output, document), word_weights * words.runs.spread(weights)
+
+
+def _pool(pooling: nn.Module, states: Value, block: Block) -> tuple[list[Value], list[Value]]:
+    """`states` is [runs, steps, width]."""
     graph = states.graph
+    if isinstance(pooling, AttentionPooling):
+        keys = states if pooling.projection is None else graph.Tanh(linear(pooling.projection, states))
+        return _attend((keys @ array(pooling.context)[:, None]).squeeze(2), states, block)
+    if isinstance(pooling, MeanPooling):
+        return _attend(graph.Shape(states, end=2).filled(0, np.float32), states, block)
+    real = states if block.real is None else graph.Where(block.real.column, states, -np.inf)
+    pooled = real.reduce("Max", 1, keep=True)
+    wins = real.equals(pooled).to(np.float32).reduce("Sum", 2)
+    return [pooled.squeeze(1)], [wins / wins.reduce("Sum", 1, keep=True)]
+
+
+def _attend(scores: Value, states: Value, block: Block) -> tuple[list[Value], list[Value]]:
+    weights = scores.graph.Softmax(block.masked(scores, -np.inf).to(float), axis=1).to(np.float32)
+    return [(weights.unsqueeze(1) @ states).squeeze(1)], [weights]
+
+
+def _bilstm(network: BiLSTMAttention, positions: Positions, cells: int | None) -> tuple[Value, Value]:
+    graph = positions.rows.graph
+    layers: list[Any] = list(network.encoders)
+
+    def whole(rows: Value, block: Block) -> list[Value]:
+        vectors = positions.vectors(rows)
+        finals = []
+        for layer in layers:
+            states, last, *_ = _recur(layer, vectors, block)
+            vectors = _next_inputs(states)
+            finals.append(last)
+        h = states.reduce("Sum", 1).transpose(1, 0, 2)
+        scores = (graph.Tanh(h) @ _query(network, finals).column).squeeze(2)
+        return [one for (one,) in _attend(scores, h, block)]
+
+    def read(block: Block) -> tuple[list[Value], list[Value]]:
+        rows = block.take(positions.rows).transpose(1, 0)
+        chunked = partial(_in_chunks, network, positions.vectors, rows)
+        pooled, weights = graph.choose(block.steps > CHUNK, chunked, partial(whole, rows, block))
+        return [pooled], [weights]
+
+    pooled, weights = positions.runs.map(read, cells)
+    return linear(network.output, graph.Relu(linear(network.dense, pooled))), weights
+
+
+def _query(network: BiLSTMAttention, finals: list[Value]) -> Value:
+    """From each layer's last states [directions, runs, hidden]."""
+    return finals[0].graph.Relu(linear(network.query, finals[0].append(*finals[1:]).reduce("Sum")))
+
+
+def _in_chunks(network: BiLSTMAttention, vectors_of: Callable[[Value], Value], rows: Value) -> list[Value]:
+    """`nn.bilstm.Chunks`, for the [steps, 1] rows of one long text."""
+    graph = rows.graph
+    layers: list[Any] = list(network.encoders)
+    count = (rows.length + (CHUNK - 1)) // CHUNK
+    entering: list[Value] = []  # For each layer that has been swept: [chunks, (h, c), directions, 1, hidden].
+
+    def states_of(chunk: Value, layer: int) -> Value:
+        return _recur(layers[layer], inputs_of(chunk, layer), None, entering[layer][chunk])[0]
+
+    def inputs_of(chunk: Value, layer: int) -> Value:
+        first = chunk.reshape(1) * CHUNK
+        return _next_inputs(states_of(chunk, layer - 1)) if layer else vectors_of(rows[first : first + CHUNK])
+
+    def sweep(layer: int, turn: Value, state: Value) -> Turn:
+        chunks = turn, count.reshape() - 1 - turn
+        leaving = []
+        for direction, chunk in enumerate(chunks):
+            _, h, c = _recur(layers[layer], inputs_of(chunk, layer), None, state.take([direction], 1), direction)
+            leaving.append(h.unsqueeze(0).append(c.unsqueeze(0)))
+        return Turn(None, [leaving[0].append(leaving[1], axis=1)], stacked=[state])
+
     finals = []
-    for encoder in network.encoders:
-        states = _recur(encoder, states, documents)  # type: ignore[arg-type]
-        ahead, back = graph.Split(states, axis=1, num_outputs=2, outputs=2)
-        finals += [ahead[documents.ends - 1], back[documents.starts]]
-    query = graph.Relu(_linear(network.query, graph.Sum(*finals)))
-    h = ahead + back
-    weights = documents.softmax((graph.Tanh(h) * query[documents.owners]).reduce("Sum", 1))
-    return _linear(network.output, graph.Relu(_linear(network.dense, documents.sum(h * weights.column)))), weights
+    for layer in range(len(layers)):
+        zeros = graph.constant(np.zeros((2, 2, 1, network.hidden), np.float32))
+        last, states = graph.loop(count, [zeros], partial(sweep, layer))
+        backward = states.take([1], 2)[count - 1 - graph.arange(count)]
+        entering.append(states.take([0], 2).append(backward, axis=2))
+        finals.append(last[0])
+    query = _query(network, finals).reshape(-1)
+
+    def pool(chunk: Value) -> Turn:
+        h = states_of(chunk, len(layers) - 1).reduce("Sum", 1).squeeze(1)
+        scores = (graph.Tanh(h) @ query).to(float)
+        mass = scores.reduce("LogSumExp")
+        return Turn(None, [], [scores], [mass, graph.Exp(scores - mass).to(np.float32) @ h])
+
+    scores, masses, vectors = graph.loop(count, [], pool)
+    pooled = graph.Softmax(masses, axis=0).to(np.float32) @ vectors
+    return [pooled.unsqueeze(0), graph.Softmax(scores, axis=0).to(np.float32).unsqueeze(0)]
 
 
-def _linear(layer: nn.Linear, inputs: Value) -> Value:
-    return inputs.graph.Gemm(inputs, array(layer.weight), array(layer.bias), transB=1)
+def linear(layer: nn.Linear, inputs: Value) -> Value:
+    return inputs @ array(layer.weight).T + array(layer.bias)
 
 
-def _recur(layer: BiRNN, inputs: Value, runs: Runs) -> Value:
-    """[positions, 2 * hidden] The sequences lie end to end in a few rows, so little time goes to padding.
+def _joined(states: Value) -> Value:
+    """[steps, directions, runs, hidden] to [runs, steps, 2 * hidden]."""
+    return states.transpose(2, 0, 1, 3).reshape(0, 0, -1)
 
-    Between them is a step in which one more input is 1. Its weights close the gates, which sets the state to 0.
-    """
+
+def _next_inputs(states: Value) -> Value:
+    """The same, to [steps, runs, 2 * hidden]."""
+    return states.transpose(0, 2, 1, 3).reshape(0, 0, -1)
+
+
+def _recur(
+    layer: BiRNN, inputs: Value, block: Block | None, state: Value | None = None, direction: int | None = None
+) -> list[Value]:
+    """The states [steps, directions, runs, hidden] of [steps, runs, width], then the last h, and an LSTM's last c."""
     graph = inputs.graph
-    spaced = Runs(runs.lengths + 1)
-    width = layer.ahead.input_size
-    row_length = graph.Max(spaced.total // _ROWS + 1, spaced.lengths.reduce("Max"), _SHORTEST_ROW)
-    row = spaced.starts // row_length
-    rows = row[-1] + 1
-    offsets = spaced.starts - graph.full(rows, spaced.total).scatter(row, spaced.starts, "min")[row]
-    steps = (offsets + runs.lengths).reduce("Max")
-    step = offsets[runs.owners] + runs.places
-    own_row = row[runs.owners]
-    sources = graph.full(steps * rows, runs.total).scatter(step * rows + own_row, graph.arange(runs.total), "none")
-    gap = np.eye(1, width + 1, width, dtype=np.float32)
-    grid = graph.Concat(inputs.pad(0, 1, axis=1), gap, axis=0)[sources.reshape(steps, rows)]
-
-    settings = {"direction": "bidirectional", "hidden_size": layer.hidden}
-    weights = map(np.stack, zip(_gate_weights(layer.ahead), _gate_weights(layer.back)))
+    weights = [graph.constant(np.stack(pair)) for pair in zip(_gate_weights(layer.ahead), _gate_weights(layer.back))]
+    if direction is not None:
+        weights = [one[direction : direction + 1] for one in weights]
+    lengths = None if block is None or block.real is None else block.lengths.to(np.int32)
+    name = "bidirectional" if direction is None else ("forward", "reverse")[direction]
+    settings = {"direction": name, "hidden_size": layer.hidden}
     if isinstance(layer.ahead, nn.LSTM):
-        states = graph.LSTM(grid, *weights, **settings)
-    else:
-        states = graph.GRU(grid, *weights, linear_before_reset=1, **settings)
-    places = (step * 2 * rows + own_row).column + graph.vector(0, rows)  # In [steps, directions, rows].
-    return states.reshape(-1, layer.hidden)[places].reshape(-1, 2 * layer.hidden)
+        return graph.LSTM(inputs, *weights, lengths, *([state[0], state[1]] if state else []), outputs=3, **settings)
+    return [graph.GRU(inputs, *weights, lengths, linear_before_reset=1, **settings)]
 
 
 def _gate_weights(cell: nn.RNNBase) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -131,5 +246,4 @@ def _gate_weights(cell: nn.RNNBase) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         np.concatenate([np.split(array(cell.get_parameter(f"{name}_l0")), len(order))[gate] for gate in order])
         for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
     )
-    in_gap = np.append(np.full(len(w) - cell.hidden_size, _CLOSED, np.float32), -b_w[-cell.hidden_size :])
-    return np.column_stack([w, in_gap]), r, np.append(b_w, b_r)
+    return w, r, np.append(b_w, b_r)

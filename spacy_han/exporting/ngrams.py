@@ -5,76 +5,92 @@ import numpy as np
 from ..model.branches.ngrams import NGramBranch
 from ..nn.losses import LOGITS_PER_MARGIN
 from ..text.ngrams import HASH_FACTOR, HASH_MASK, LONGEST_WORD
-from .graph import Runs, Value
-from .networks import array, simplified
+from .graph import Value
+from .networks import array, simplified, syllables_of
+from .runs import Block, Runs
 from .tables import KeyedTables
 from .text import TextGraph
 
+_WEIGHTS_AT_ONCE = 1 << 17
+_WEIGHTS_OF_PADDING = 1 << 15
 
-def ngram_logits(branch: NGramBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
+
+def ngram_logits(branch: NGramBranch, text: TextGraph, tables: KeyedTables) -> tuple[Value, Value]:
     """The logits [texts, labels], and the share of each text's first kind of unit that is known."""
-    graph = text.graph
-    tables = KeyedTables(text.graph, branch.lookup.keys, small)
-    size = branch.settings.size
-    margins = graph.constant(array(branch.model.bias))
-    familiarity = list[Value]()
+    logits = text.graph.constant(LOGITS_PER_MARGIN * array(branch.model.bias))
+    familiarity = []
     for unit, share in branch.units.items():
-        if unit == "subword":
-            keys, documents = _subword_keys(text)
-        else:
-            documents = text.documents if unit == "word" else text.characters
-            keys = [
-                key + min(n, 3)
-                for n, key in enumerate(_hashes(_units(text, unit, branch.settings.pinyin), documents, size), 1)
-            ]
-        slots = tables.find(graph.Max(graph.Concat(*(key.column for key in keys), axis=1), 0))  # [units, sizes]
-        known = slots < tables.unknown
-        if not familiarity:
-            familiarity.append(
-                documents.sum(graph.Gather(known, np.array(0), axis=1)).to(float) / documents.lengths.to(float)
-            )
-        pairs = graph.Compress(documents.owners.column * tables.unknown + slots, known.reshape(-1))
-        # The last text gets one more n-gram, so that there always is one.
-        pairs = graph.Concat(pairs, ((documents.lengths.size - 1) * tables.unknown).column, axis=0)
-        pairs, _, _, counts = graph.Unique(pairs, outputs=4)
-        per_text = graph.full(documents.lengths.size, 0).scatter(
-            pairs // tables.unknown, graph.full(pairs.size, 1), "add"
+        documents = text.documents if unit == "word" else text.characters
+        keys = _subword_keys(text) if unit == "subword" else _keys(_units(text, unit), documents, branch.settings.size)
+        slots = tables.find(keys.reshape(-1))
+        is_known = slots.reshape(-1, branch.settings.size).take(0, axis=1) < tables.unknown
+        familiarity.append(documents.sum(is_known.to(float)) / documents.lengths.to(float))
+        logits = logits + _margins(branch, tables, slots, documents, text) * (LOGITS_PER_MARGIN * share**0.5)
+    return logits, familiarity[0]
+
+
+def _margins(branch: NGramBranch, tables: KeyedTables, slots: Value, documents: Runs, text: TextGraph) -> Value:
+    """Sorting brings a text's copies of an n-gram together, at a sixth of the cost of the operator Unique."""
+    graph = text.graph
+    base = tables.unknown + 1
+    if not text.is_short:
+        slots = (documents.owners.column * base + graph.Reshape(slots, documents.total.append(np.array([-1])))).reshape(
+            -1
         )
-        texts = Runs(per_text)
-        slots = pairs % tables.unknown
-        values = (graph.Log(counts.to(np.float32)) + 1) * tables.take(branch.scales, slots)
-        sums = texts.sum(tables.take(array(branch.model.table.weight), slots) * values.column)
-        margins = margins + sums / graph.Sqrt((texts.sum(values * values) + 1e-12) / share).column
-    return margins * LOGITS_PER_MARGIN, familiarity[0]
+    pairs, _ = slots.sort()
+    copies = Runs.of_opens(pairs > graph.Concat(np.array([-1]), pairs[:-1], axis=0))
+    pairs = pairs.pick(copies.starts)
+    if text.is_short:
+        slots = pairs
+        texts = documents.resized(pairs, pairs.length)
+    else:
+        slots = pairs % base
+        owners = pairs // base + 1
+        texts = Runs.of_opens(owners > owners.previous)
+    values = (graph.Log(copies.lengths.to(np.float32)) + 1) * tables.take(branch.scales, slots)
+    weights = array(branch.model.table.weight)
+
+    def read(block: Block) -> tuple[list[Value], list[Value]]:
+        shares = block.masked(block.take(values), 0)
+        return [(shares.unsqueeze(1) @ tables.take(weights, block.take(slots))).squeeze(1)], []
+
+    (sums,) = texts.map(read, _WEIGHTS_AT_ONCE // weights.shape[1], slack=_WEIGHTS_OF_PADDING // weights.shape[1])
+    return sums / graph.Sqrt(texts.sum((values * values).to(float)) + 1e-12).to(np.float32).column
 
 
-def _units(text: TextGraph, unit: str, pinyin: bool) -> Value:
+def _units(text: TextGraph, unit: str) -> Value:
     if unit == "word":
-        return text.keys & HASH_MASK
-    codes, numbers, keys = simplified(text, pinyin)
+        return text.keys
+    codes = simplified(text)
     if unit == "char":
         return codes
+    numbers, keys = syllables_of(text, tones=False)
     syllables = text.graph.constant(keys & np.uint64(HASH_MASK), np.int64)[numbers]
     return text.graph.Where(numbers > 0, syllables, HASH_MASK - codes)
 
 
-def _hashes(units: Value, runs: Runs, size: int, shortest: int = 1) -> list[Value]:
-    """For each length, the hash times 4 of the n-gram that starts at each unit. Negative past the end of its run."""
-    room = runs.lengths[runs.owners] - runs.places
-    mixed = (units + 1) & HASH_MASK
-    hashes = []
-    for n in range(1, size + 1):
-        if n > 1:
-            units = units.pad(0, 1)[1:]
-            mixed = (mixed * HASH_FACTOR + units + 1) & HASH_MASK
-        if n >= shortest:
-            hashes.append(units.graph.Where(room >= n, mixed * 4, -4))
-    return hashes
+def _keys(units: Value, runs: Runs, size: int) -> Value:
+    """[units, size] Those that would run past the end of their text are 0."""
+    terms = (units + 1) & HASH_MASK
+    following = terms.pad(0, size).column
+    hashes = [terms.column]
+    for n in range(1, size):
+        hashes.append((hashes[-1] * HASH_FACTOR + following[n : n - size]) & HASH_MASK)
+    keys = hashes[0].append(*hashes[1:], axis=1) * 4 + np.arange(1, size + 1).clip(max=3)
+    return units.graph.Where(runs.room.column > np.arange(size), keys, 0)
 
 
-def _subword_keys(text: TextGraph) -> tuple[list[Value], Runs]:
-    graph, tokens = text.graph, text.tokens
-    words = Runs(graph.Min(tokens.lengths, LONGEST_WORD) + 2)
-    inside = (words.places > 0) & (words.places < (words.lengths - 1)[words.owners])
-    codes = graph.Where(inside, text.lower.pad(1, 1)[tokens.starts[words.owners] + words.places], ord(" "))
-    return _hashes(codes, words, 5, shortest=3), Runs(text.documents.sum(words.lengths))
+def _subword_keys(text: TextGraph) -> Value:
+    """[characters, 3] Of the runs of 3, 4 and 5 that start one before each character, in a word between spaces."""
+    graph = text.graph
+    tokens = text.tokens
+    offsets = np.arange(-1, 4)
+    lengths = tokens.spread(tokens.lengths.at_most(LONGEST_WORD)).column
+    places = tokens.places.column + offsets
+    windows = text.lower.pad(1, 3)[graph.arange(tokens.total).column + (offsets + 1)]
+    terms = graph.Where((places >= 0) & (places < lengths), windows, ord(" ")) + 1
+    # Each power is taken as the nearest to 0 of its class, so that no sum overflows.
+    half = (HASH_MASK + 1) // 2
+    powers = [[pow(HASH_FACTOR, n - 1 - i, 2 * half) if i < n else 0 for n in (3, 4, 5)] for i in range(5)]
+    hashes = (terms @ ((np.array(powers) + half) % (2 * half) - half)) & HASH_MASK
+    return graph.Where(places.take([2, 3, 4], axis=1) <= lengths, hashes * 4, 0)

@@ -12,7 +12,9 @@ from .._util.hashing import scatter
 from .._util.jit import compiled
 from .graph import Graph, Value
 
-_KEYS_PER_BUCKET, _LOAD = 3, 0.97
+_KEYS_PER_BUCKET = 3
+_LOAD = 0.97
+_BLOCK = 128
 _FINGERPRINTS = 2**31 - 1
 
 
@@ -32,22 +34,44 @@ class KeyedTables:
         self._salts, self._slots = _displace(self._keys, members, sizes.cumsum(), sizes, largest_first, self.unknown)
 
     def find(self, keys: Value) -> Value:
-        slots = (keys ^ self.graph.constant(self._salts)[keys % len(self._salts)].to(np.int64)) % self.unknown
+        """Of flat keys."""
+        graph = self.graph
+        slots = (keys ^ graph.constant(self._salts).pick(keys % len(self._salts)).to(np.int64)) % self.unknown
         own = (self._keys % _FINGERPRINTS).astype(np.int32) if self.small else self._keys
-        stored = self.take(np.append(own.dtype.type(-1), own), slots).to(np.int64)
-        return self.graph.Where(stored.equals(keys % _FINGERPRINTS if self.small else keys), slots, self.unknown)
+        stored = graph.constant(self._by_slot(np.append(own.dtype.type(-1), own))).pick(slots).to(np.int64)
+        return graph.Where(stored.equals(keys % _FINGERPRINTS if self.small else keys), slots, self.unknown)
 
-    def take(self, table: np.ndarray, slots: Value) -> Value:
-        """Row 0 of `table` is for unknown keys, and the keys' rows follow."""
+    def _by_slot(self, table: np.ndarray) -> np.ndarray:
         rows = np.zeros(self.unknown + 1, np.int64)
         rows[self._slots] = np.arange(1, len(self._keys) + 1)
-        if not self.small or table.dtype.kind != "f":
-            return self.graph.constant(table[rows])[slots]
-        if table[0].size <= 2:
-            return self.graph.constant(table[rows], np.float16)[slots].to(np.float32)
-        steps = (np.abs(table).max(1, keepdims=True) / 127).astype(np.float16).clip(min=1e-7)
-        levels = self.graph.constant((table / steps).round().clip(-127, 127)[rows], np.int8)
-        return levels[slots].to(np.float32) * self.graph.constant(steps[rows])[slots].to(np.float32)
+        return table[rows]
+
+    def take(self, table: np.ndarray, slots: Value) -> Value:
+        """Row 0 of `table` is for unknown keys, and the keys' rows follow. A flat table takes flat slots."""
+        if self.small and table.dtype == np.float32:
+            return take_small(self._by_slot(table), slots)
+        own = self.graph.constant(self._by_slot(table))
+        return own.pick(slots) if table.ndim == 1 else own[slots]
+
+
+def take_small(table: np.ndarray, rows: Value) -> Value:
+    """From a table of floats that is stored in 8 bits, with a step for each row, or if it is narrow in 16."""
+    graph = rows.graph
+    if table[0].size <= 2:
+        return graph.constant(table, np.float16)[rows].to(np.float32)
+    steps = (np.abs(table).max(1, keepdims=True) / 127).astype(np.float16).clip(min=1e-7)
+    levels = graph.constant((table / steps).round().clip(-127, 127), np.int8)
+    return levels[rows].to(np.float32) * graph.constant(steps)[rows].to(np.float32)
+
+
+def by_code_point(table: np.ndarray, codes: Value) -> Value:
+    """The last entry stands for all later code points. Most blocks of them are alike, so each is stored once."""
+    graph = codes.graph
+    padded = np.pad(table, (0, -len(table) % _BLOCK), "edge")
+    blocks, block_of = np.unique(padded.reshape(-1, _BLOCK), axis=0, return_inverse=True)
+    index = codes.at_most(len(table) - 1)
+    places = graph.constant(block_of.ravel() * _BLOCK, np.int64).pick(index // _BLOCK) + (index & (_BLOCK - 1))
+    return graph.constant(blocks.ravel()).pick(places).to(np.int64)
 
 
 def _next_prime(least: float) -> int:

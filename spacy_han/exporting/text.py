@@ -1,5 +1,7 @@
 """Bytes to tokens and sentences in a graph, as `text/own_tokens.py` makes them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..text.character_kinds import (
@@ -7,7 +9,6 @@ from ..text.character_kinds import (
     BREAKS,
     CLOSER,
     FACTORS,
-    FOLDED_BELOW,
     JOINS,
     KIND_COUNT,
     KINDS,
@@ -20,124 +21,210 @@ from ..text.character_kinds import (
     SMALL,
     STOP,
     TO_LOWER,
+    Folding,
     folding,
 )
 from ..text.script import Script
-from .graph import Runs, Value
+from .graph import Value
+from .runs import OneRun, Runs
+from .tables import by_code_point
 
 # By a character's number of bytes: the bits that each byte gives, and their weight in the code point.
 _MASKS = np.array([[0] * 4, [0xFF, 0, 0, 0], [0x1F, 0x3F, 0, 0], [0x0F, 0x3F, 0x3F, 0], [0x07, 0x3F, 0x3F, 0x3F]])
 _WEIGHTS = np.array([[64 ** (size - 1 - i) if i < size else 0 for i in range(4)] for size in range(5)])
-_BLOCK = 128
+_SHORT_BYTES = 600
+_LONGEST_FORM = 32
+# What a token is to the sentence rule.
+_OTHER, _STOP, _POINT, _CLOSES, _GLUED_SMALL = range(5)
+
+
+class Characters(NamedTuple):
+    """Of texts that each have at least one token."""
+
+    codes: Value
+    lower: Value
+    kinds: Value
+    before: Value
+    """The kind of the one before, in the same text."""
+    texts: Runs
+    first_bytes: Value | None = None
+    last_bytes: Value | None = None
+    """These two are None where each is a byte."""
+
+
+def is_one_short_text(utf8: Value, lengths: Value) -> Value:
+    """Most of the bookkeeping can then be left out."""
+    is_one = lengths.length.equals(1) & lengths.reduce("Sum", keep=True).equals(utf8.length)
+    return is_one & (utf8.length > 0) & (utf8.length <= _SHORT_BYTES)
+
+
+def is_plain(utf8: Value) -> Value:
+    """Whether a short text is ASCII, with a token and no `<`."""
+    codes = np.arange(256)
+    weights = np.where((codes < 128) & (codes != ord("<")), KINDS[codes] >= LETTER, -np.inf).astype(np.float32)
+    return utf8.graph.constant(weights).pick(utf8[:_SHORT_BYTES].to(np.int64)).reduce("Sum", keep=True) > 0
+
+
+def plain_characters(utf8: Value) -> Characters:
+    graph = utf8.graph
+    codes = utf8.to(np.int64)
+    kinds = graph.constant(KINDS[:128], np.int64).pick(codes)
+    lower = graph.constant(np.arange(128) + TO_LOWER[:128], np.int64).pick(codes)
+    return Characters(codes, lower, kinds, kinds.previous, OneRun(utf8.length))
+
+
+def any_characters(utf8: Value, texts: Runs, folds: bool) -> Characters:
+    """No text may be empty."""
+    graph = utf8.graph
+
+    def ascii_only() -> list[Value]:
+        return [utf8.to(np.int64), texts.lengths, utf8.indexes, utf8.indexes + 1]
+
+    def decoded() -> list[Value]:
+        codes, characters = _decode(utf8, texts)
+        own = texts.resized(characters.firsts, codes.length)
+        if not folds:
+            return [codes, own.lengths, characters.starts, characters.ends]
+        codes, origins, own = replace_each(folding(), codes, own)
+        return [codes, own.lengths, characters.starts.pick(origins), characters.ends.pick(origins)]
+
+    is_ascii = utf8.to(np.float32).reduce("Max") < 128
+    codes, counts, first_bytes, last_bytes = graph.choose(is_ascii, ascii_only, decoded)
+    characters = texts.of_lengths(counts)
+    index = codes.at_most(BEYOND)
+    lower = codes + graph.constant(TO_LOWER).pick(index).to(np.int64)
+    kinds = _with_line_breaks(graph.constant(KINDS).pick(index).to(np.int64), lower, characters)
+    is_blank = characters.sum(kinds >= LETTER).equals(0)
+    kinds = kinds.scatter(characters.starts, graph.Where(is_blank, SINGLE, kinds[characters.starts]))
+    before = graph.Where(characters.firsts, 0, kinds.previous)
+    return Characters(codes, lower, kinds, before, characters, first_bytes, last_bytes)
 
 
 class TextGraph:
-    """One more text, of one token, follows those given. So no array is ever empty, which some operators refuse."""
-
-    def __init__(self, utf8: Value, lengths: Value, folds: bool, script: Script) -> None:
+    def __init__(self, characters: Characters, script: Script) -> None:
         self.script = script
-        graph = self.graph = utf8.graph
-        # Lengths that are negative or do not add up make this fail, before anything is allocated by them.
-        fits = graph.Min(graph.Max(lengths, 0), utf8.size).equals(lengths).to(np.int64)
-        expected = graph.Where(fits.pad(0, 1, 1).reduce("Min") > 0, lengths.pad(0, 1).reduce("Sum"), utf8.size + 1)
-        data = utf8.reshape(expected).pad(0, 1, ord("a")).to(np.int64)
-        codes, offsets, characters = _decode(data, Runs(graph.Min(lengths, data.size).pad(0, 1, 1)))
-        first_bytes = offsets.starts
-        last_bytes = offsets.ends
-        if folds:
-            codes, origins, characters = _fold(codes, characters)
-            first_bytes = first_bytes[origins]
-            last_bytes = last_bytes[origins]
-
-        index = graph.Min(codes, BEYOND)
-        lower = codes + graph.constant(TO_LOWER)[index].to(np.int64)
-        kinds = _with_line_breaks(graph.constant(KINDS)[index].to(np.int64), lower, characters)
-        is_blank = characters.sum(kinds >= LETTER).equals(0) & (characters.lengths > 0)
-        kinds = kinds.scatter(characters.starts, is_blank.to(np.int64) * SINGLE, "max")
-
-        visible = (kinds >= LETTER).nonzero
-        before = graph.Where(characters.firsts > 0, 0, kinds.previous)
-        opens = graph.constant(~JOINS.ravel())[(before * KIND_COUNT + kinds)[visible]]
-        self.codes, self.lower = codes[visible], lower[visible]
-        """[characters of tokens]"""
-        self.tokens = Runs.starting_at(opens.nonzero, visible.size)
-        self.characters = Runs(characters.sum(kinds >= LETTER))
+        self.is_short = isinstance(characters.texts, OneRun)
+        graph = self.graph = characters.codes.graph
+        is_visible = characters.kinds >= LETTER
+        visible = is_visible.nonzero
+        opens = graph.constant(~JOINS.ravel()).pick((characters.before * KIND_COUNT + characters.kinds).pick(visible))
+        self.codes = characters.codes.pick(visible)
+        self.lower = characters.lower.pick(visible)
+        """These two are [characters of tokens]."""
+        self.tokens = Runs.of_opens(opens)
+        self.characters = characters.texts.resized(is_visible, visible.length)
         """The same characters, cut into texts."""
-        self.documents = Runs(self.characters.sum(opens))
+        self.documents = self.characters.resized(opens, self.tokens.starts.length)
         """Tokens, cut into texts."""
-        starts = visible[self.tokens.starts]
-        ends = visible[self.tokens.ends - 1] + 1
-        self.spans = graph.Concat(first_bytes[starts].column, last_bytes[ends - 1].column, axis=1)
-        self._kinds = kinds
-        self._starts = starts
-        self._ends = ends
+        self._kinds = characters.kinds
+        self._starts = visible.pick(self.tokens.starts)
+        ends = self._starts + self.tokens.lengths
+        self.is_glued = self._starts.equals(ends.previous)
+        """[tokens] Whether no whitespace stands before it."""
+        spans = [self._starts, ends]
+        if characters.first_bytes and characters.last_bytes:
+            spans = [characters.first_bytes.pick(self._starts), characters.last_bytes.pick(ends - 1)]
+        self.spans = spans[0].column.append(spans[1].column, axis=1)
+
+    def cells(self, count: int) -> int | None:
+        """For `Runs.map`."""
+        return None if self.is_short else count
 
     @property
     def keys(self) -> Value:
-        graph, tokens = self.graph, self.tokens
-        terms = (self.lower + 1) * graph.constant(FACTORS)[graph.Min(tokens.places, len(FACTORS) - 1)]
-        return graph.full(tokens.lengths.size, 0).scatter(tokens.owners, terms, "add")  # A running sum would overflow.
+        places = self.tokens.places
+        factors = np.pad(FACTORS, (0, _SHORT_BYTES))
+        own = self.graph.constant(factors).pick(places if self.is_short else places.at_most(len(FACTORS)))
+        return self.tokens.sum((self.lower + 1) * own)
 
-    def sentences(self, longest: int) -> tuple[Runs, Runs]:
+    def sentences(self, longest: int | None) -> tuple[Runs, Runs]:
         """Tokens cut into sentences of at most `longest`, and those cut into texts."""
         graph = self.graph
-        kinds = self._kinds[self._starts]
-        first = self.documents.firsts > 0
-        breaks = graph.constant(BREAKS)[self._kinds].cumsum()[self._starts]
-        glued = self._starts.equals(self._ends.previous)
-        stops = kinds.equals(STOP) | kinds.equals(POINT)
-        closes = (kinds.equals(CLOSER) | kinds.equals(QUOTE) & glued) & ~first
-        has_ended = stops | closes & (stops | closes & stops.previous).previous
-        goes_on = stops | closes | kinds.equals(POINT).previous & glued & kinds.equals(SMALL)
-        opens = first | (breaks - breaks.previous > 1) | has_ended.previous & ~goes_on
-        whole = Runs.starting_at(opens.nonzero, opens.size)
-        pieces = Runs((whole.lengths + (longest - 1)) // longest)
-        lengths = (whole.lengths[pieces.owners] + pieces.places) // pieces.lengths[pieces.owners]
-        return Runs(lengths), Runs(Runs(self.documents.sum(opens)).sum(pieces.lengths))
+        firsts = self.documents.firsts
+        kinds = self._kinds.pick(self._starts)
+        roles = graph.Where(self.is_glued, *(graph.constant(_roles(glued)).pick(kinds) for glued in (True, False)))
+        if not self.is_short:  # A closing mark carries no stop over from the text before.
+            roles = graph.Where(firsts & roles.equals(_CLOSES), _OTHER, roles)
+        recent = roles.pad(3, 0)[graph.arange(self.documents.total).column + np.arange(4)]
+        has_ended = graph.constant(_endings())[recent @ 5 ** np.arange(4)]
+        breaks = graph.constant(BREAKS).pick(self._kinds).cumsum().pick(self._starts)
+        opens = firsts | has_ended | (breaks - breaks.previous > 1)
+        if longest is not None:
+            (opens,) = graph.choose(self.documents.total > longest, lambda: [_cut(opens, longest)], lambda: [opens])
+        sentences = Runs.of_opens(opens)
+        return sentences, self.documents.resized(opens, sentences.starts.length)
 
 
-def _decode(data: Value, texts: Runs) -> tuple[Value, Runs, Runs]:
-    """The code points, the bytes cut into characters, and the characters cut into texts.
+def _roles(is_glued: bool) -> np.ndarray:
+    """By kind."""
+    roles = np.full(KIND_COUNT, _OTHER)
+    roles[[STOP, POINT, CLOSER]] = _STOP, _POINT, _CLOSES
+    if is_glued:
+        roles[[QUOTE, SMALL]] = _CLOSES, _GLUED_SMALL
+    return roles
+
+
+def _endings() -> np.ndarray:
+    """Whether a sentence ends before a token, by its role and those of the three before it, as digits."""
+    own, last, second, third = np.indices([5] * 4).reshape(4, -1)
+    stops = [_STOP, _POINT]
+    has_ended = np.isin(last, stops) | (last == _CLOSES) & (
+        np.isin(second, stops) | (second == _CLOSES) & np.isin(third, stops)
+    )
+    return has_ended & ~(np.isin(own, [*stops, _CLOSES]) | (last == _POINT) & (own == _GLUED_SMALL))
+
+
+def _cut(opens: Value, longest: int) -> Value:
+    whole = Runs.of_opens(opens)
+    pieces = Runs.of_lengths((whole.lengths + (longest - 1)) // longest)
+    return Runs.of_lengths((pieces.spread(whole.lengths) + pieces.places) // pieces.spread(pieces.lengths)).firsts
+
+
+def _decode(utf8: Value, texts: Runs) -> tuple[Value, Runs]:
+    """The code points, and the bytes cut into characters.
 
     A character is a byte with the continuation bytes after it, so bytes that are not UTF-8 make some other character.
     """
-    graph = data.graph
-    leads = ~(data & 0xC0).equals(0x80) | (texts.firsts > 0)
-    characters = Runs.starting_at(leads.nonzero, data.size)
+    graph = utf8.graph
+    data = utf8.to(np.int32)
+    characters = Runs.of_opens(~(data & 0xC0).equals(0x80) | texts.firsts)
     wide = (characters.lengths > 1).nonzero
-    sizes = graph.Min(characters.lengths[wide], 4)
-    windows = data.pad(0, 3)[characters.starts[wide].column + np.arange(4)]
-    codes = ((windows & graph.constant(_MASKS)[sizes]) * graph.constant(_WEIGHTS)[sizes]).reduce("Sum", 1)
-    return data[characters.starts].scatter(wide, codes, "none"), characters, Runs(texts.sum(leads))
+    sizes = characters.lengths.pick(wide).at_most(4)
+    windows = data.pad(0, 3)[characters.starts.pick(wide).column + np.arange(4)]
+    masks, weights = (graph.constant(table, np.int32)[sizes] for table in (_MASKS, _WEIGHTS))
+    codes = ((windows & masks) * weights).reduce("Sum", 1)
+    return data.pick(characters.starts).scatter(wide, codes).to(np.int64), characters
 
 
-def _fold(codes: Value, texts: Runs) -> tuple[Value, Value, Runs]:
-    """The folded code points, the character that each came from, and the folded ones cut into texts."""
+def replace_each(forms: Folding, codes: Value, texts: Runs) -> tuple[Value, Value, Runs]:
+    """Each code point's form, the one that each came from, and the new ones cut into texts. No text becomes empty."""
     graph = codes.graph
-    forms = folding()
-    entries = np.pad(forms.starts * 32 + forms.lengths, (0, _BLOCK - 1))
-    # Most blocks of code points are alike, so each different one is stored once.
-    blocks, block_of = np.unique(entries.reshape(-1, _BLOCK), axis=0, return_inverse=True)
-    index = graph.Min(codes, FOLDED_BELOW)
-    places = graph.constant(block_of.ravel() * _BLOCK, np.int64)[index // _BLOCK] + index % _BLOCK
-    entry = graph.constant(blocks.ravel())[places].to(np.int64)
-    would_vanish = texts.sum(entry % 32).equals(0) & (texts.lengths > 0)
-    folded = Runs((entry % 32).scatter(texts.starts, would_vanish.to(np.int64), "add"))
-    starts = (entry // 32)[folded.owners]
-    form = graph.constant(forms.codes, np.int32)[starts + folded.places].to(np.int64)
-    return graph.Where(starts > 0, form, codes[folded.owners]), folded.owners, Runs(texts.sum(folded.lengths))
+    entries = by_code_point((forms.starts * _LONGEST_FORM + forms.lengths).astype(np.int32), codes)
+    lengths = entries & (_LONGEST_FORM - 1)
+    lengths = lengths.scatter(texts.starts, texts.sum(lengths).equals(0).to(np.int64), "add")
+    replaced = Runs.of_lengths(lengths)
+    starts = replaced.spread(entries // _LONGEST_FORM)
+    form = graph.constant(forms.codes, np.int32).pick(starts + replaced.places).to(np.int64)
+    new = graph.Where(starts > 0, form, replaced.spread(codes))
+    return new, replaced.owners, texts.resized(lengths, replaced.total)
 
 
 def _with_line_breaks(kinds: Value, lower: Value, texts: Runs) -> Value:
     graph = kinds.graph
     width = max(map(len, LINE_BREAKS))
     patterns = np.array([list(one.ljust(width, "\0").encode()) for one in LINE_BREAKS])
-    places = lower.equals(ord("<")).nonzero.column + np.arange(width)  # [brackets, width]
-    owners = texts.owners.pad(0, width, -1)[places]
-    in_text = owners.equals(graph.Slice(owners, np.array([0]), np.array([1]), np.array([1])))
-    windows = graph.Unsqueeze(graph.Where(in_text, lower.pad(0, width)[places], 0), np.array([1]))
-    matches = (windows.equals(patterns) | (patterns == 0)).to(np.int64).reduce("Min", 2, keep=True)
-    covered = (matches * (patterns > 0).astype(np.int64)).reduce("Max", 1)
-    # Where a line break covers a character, this lowers its kind to whitespace.
-    ceilings = (KIND_COUNT - covered * (KIND_COUNT - PARAGRAPH)).reshape(-1)
-    return kinds.pad(0, width).scatter(places.reshape(-1), ceilings, "min")[:-width]
+    is_bracket = lower.equals(ord("<"))
+
+    def replaced() -> list[Value]:
+        brackets = is_bracket.nonzero
+        places = brackets.column + np.arange(width)
+        windows = graph.Where(
+            (texts.ends.pick(texts.owners.pick(brackets)) - brackets).column > np.arange(width),
+            lower.pad(0, width)[places],
+            0,
+        )
+        matches = (windows.unsqueeze(1).equals(patterns) | (patterns == 0)).to(np.float32).reduce("Min", 2)
+        covered = places.where(matches @ (patterns > 0).astype(np.float32) > 0)
+        return [kinds.scatter(covered, covered.length.filled(PARAGRAPH))]
+
+    return graph.choose(is_bracket.to(np.float32).reduce("Max") > 0, replaced, lambda: [kinds])[0]

@@ -19,7 +19,7 @@ from .docbins import docbin_files, holds_docbins
 from .formats import TABLE_SUFFIXES, read_table, tables_in
 from .frames import open_values, rows_by_label
 from .options import ReadOptions
-from .records import CHARACTERS_PER_BATCH, CHARACTERS_PER_ROW, NoRows, Record, Source
+from .records import MAX_CHARACTERS, NoRows, Record, Source
 from .schema import Schema, column_named
 from .tables import PART_NAMES, Table
 from .text_files import NOT_TEXT, check_packed
@@ -145,13 +145,12 @@ def looks_like_paths(data: Any) -> bool:
     )
 
 
-def few_plain_texts(data: object) -> list[str] | None:
-    """`data`, if it is one batch of texts about which a reader would have nothing to say."""
+def plain_texts(data: object) -> list[str] | None:
+    """`data`, if it is a list of texts about which a reader would have nothing to say."""
     if type(data) is not list or not all(type(text) is str for text in data) or looks_like_paths(data):
         return None
-    if sum(map(len, data)) + CHARACTERS_PER_ROW * len(data) > CHARACTERS_PER_BATCH:
-        return None
-    return data if all(text.isascii() or not NOT_TEXT.search(text) for text in data) else None
+    are_sound = all(len(text) <= MAX_CHARACTERS and (text.isascii() or not NOT_TEXT.search(text)) for text in data)
+    return data if are_sound else None
 
 
 def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:

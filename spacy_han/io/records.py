@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from spacy.language import Language
 from spacy.tokens import Doc
@@ -20,9 +20,8 @@ from .text_files import NOT_TEXT
 
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
-CHARACTERS_PER_BATCH = 400_000
-CHARACTERS_PER_ROW = 200
-"""What a row costs besides its text."""
+
+Batched = TypeVar("Batched")
 
 
 class NoRows(HanError):
@@ -213,14 +212,16 @@ def _text(row: Row, columns: Sequence[str]) -> str:
     return text
 
 
-def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+def in_batches(
+    records: Iterable[Batched], size: Callable[[Any], int] = lambda record: len(record.text)
+) -> Iterator[list[Batched]]:
     """Bounded in characters, so that long texts do not pile up in memory."""
-    batch: list[Record] = []
+    batch: list[Batched] = []
     characters = 0
     for record in records:
         batch.append(record)
-        characters += len(record.text) + CHARACTERS_PER_ROW
-        if characters >= CHARACTERS_PER_BATCH:
+        characters += size(record) + 200
+        if characters >= 400_000:
             yield batch
             batch = []
             characters = 0

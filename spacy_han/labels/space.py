@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._util.jit import compiled
 from .rules import Rules
 from .spelling import Labels, as_numbers, true_labels
 
@@ -40,6 +41,10 @@ class LabelSpace:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def _indexes(self) -> np.ndarray:
+        return np.arange(len(self))
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
@@ -85,8 +90,7 @@ class LabelSpace:
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         if not self.exclusive:
             return np.exp(-np.logaddexp(0, -logits))
-        masses = np.exp(logits - np.maximum.reduce(logits, 1, keepdims=True))
-        return masses / np.add.reduce(masses, 1, keepdims=True)
+        return _softmax(logits)
 
     def targets(self, cats: Iterable[Mapping[str, float]]) -> np.ndarray:
         missing = 0 if self.exclusive else np.nan
@@ -133,12 +137,12 @@ class LabelSpace:
         return self._one_hot(order[(scores[:, order].cumsum(1) >= 0.5).argmax(1)])
 
     def _one_hot(self, indexes: np.ndarray) -> np.ndarray:
-        return np.arange(len(self)) == indexes[:, None]
+        return self._indexes == indexes[:, None]
 
     def options(self, scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
         """The best decision at each level from the leaves up, its probability, and how many it was chosen among."""
         chosen = self.predict(scores.astype(np.float32))
-        sure = (scores * chosen).sum(1) if self.exclusive else np.where(chosen, scores, 1 - scores).prod(1)
+        sure = scores[chosen] if self.exclusive else np.where(chosen, scores, 1 - scores).prod(1)
         yield chosen, sure, len(self)
         for nodes, members in self.parents:
             sums = scores @ members
@@ -167,3 +171,12 @@ class LabelSpace:
         """The inverse of `to_decisions`."""
         cats = (dict.fromkeys([one] if isinstance(one, str) else one or (), 1.0) for one in decisions)
         return self.targets(cats) > 0
+
+
+@compiled
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    masses = np.empty_like(logits)
+    for row in range(len(logits)):
+        masses[row] = np.exp(logits[row] - logits[row].max())
+        masses[row] /= masses[row].sum()
+    return masses

@@ -10,6 +10,8 @@ _TOKENS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 18}
 
 def split_docs(docs: Sequence[Doc], device: torch.device) -> Iterator[list[int]]:
     """The indexes of the non-empty Docs."""
+    if len(docs) == 1:
+        return iter([[0]] if len(docs[0]) else [])
     return split_by_size(((len(doc), doc[-1].idx + len(doc[-1])) if len(doc) else (0, 0) for doc in docs), device)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +122,7 @@ class Classifier(nn.Module):
         self.vocabulary = vocabulary
         self.branches = branches
         self.exclusive = settings.exclusive_classes
+        self.token_type = settings.token_type
         self.script = Script.of(vocabulary.arrays)
         self._cache_key = object()
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
@@ -165,8 +165,8 @@ class Classifier(nn.Module):
 
     def read_texts(self, texts: Sequence[str], branches: Sequence[Branch] | None = None) -> Batch:
         """For a model with own tokens. No text may be empty."""
-        assert issubclass(self.settings.token_type, OwnTokens)
-        return self.read_tokens(self.settings.token_type.of_texts(texts), branches)
+        assert issubclass(self.token_type, OwnTokens)
+        return self.read_tokens(self.token_type.of_texts(texts), branches)
 
     def read_docs(
         self, docs: Sequence[Doc], layers: Sequence[Model], branches: Sequence[Branch] | None = None
@@ -175,11 +175,13 @@ class Classifier(nn.Module):
         branches = branches or self.branches
         filled = [doc for doc in docs if len(doc)]
         if any(get_cache(doc) is None for doc in filled):
-            batch = self.read_tokens(self.settings.token_type.of(filled), branches)
-            return replace(batch, docs=docs, layers=layers)
+            batch = self.read_tokens(self.token_type.of(filled), branches)
+            batch.docs = docs
+            batch.layers = layers
+            return batch
 
         def read(some: Sequence[Doc]) -> list[Features]:
-            batch = self.read_tokens(self.settings.token_type.of(some), branches)
+            batch = self.read_tokens(self.token_type.of(some), branches)
             lengths = Ragged(np.empty((batch.documents.total, 0)), batch.documents)
             return [{"lengths": lengths}, *batch.features.values()]
 
@@ -197,7 +199,7 @@ class Classifier(nn.Module):
 
     def tokens_of(self, batch: Batch) -> Tokens:
         if batch.tokens is None:
-            batch.tokens = self.settings.token_type.of(batch.docs)
+            batch.tokens = self.token_type.of(batch.docs)
         return batch.tokens
 
     def embed(self, batch: Batch, mode: Mode) -> dict[Branch, object]:

@@ -33,11 +33,11 @@ class NGramModel(nn.Module):
 
     def predict(self, rows: Sequence[Ragged], values: Sequence[np.ndarray]) -> np.ndarray:
         """`forward` on a CPU, with no gradient."""
-        weight = self.table.weight.detach().numpy()
-        margins = self.bias.detach().numpy()
+        weight = self.table.weight.numpy(force=True)
+        margins = self.bias.numpy(force=True)[None].repeat(len(rows[0].segments), 0)
         for (own, documents), shares in zip(rows, values):
-            margins = margins + _sum_rows(weight, own.ravel(), shares.ravel(), documents.ends * own.shape[1])
-        return LOGITS_PER_MARGIN * margins
+            _add_rows(margins, weight, own, shares, documents.ends)
+        return margins * np.float32(LOGITS_PER_MARGIN)
 
     def _sum(self, rows: np.ndarray, documents: Segments, values: Tensor, mode: Mode) -> Tensor:
         weight = self.table.weight.detach()
@@ -53,17 +53,21 @@ class NGramModel(nn.Module):
 
 
 @compiled
-def _sum_rows(weight: np.ndarray, rows: np.ndarray, values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _add_rows(sums: np.ndarray, weight: np.ndarray, table: np.ndarray, shares: np.ndarray, ends: np.ndarray) -> None:
     """`F.embedding_bag`. It is faster for few labels, and double precision keeps a very long text exact."""
-    sums = np.empty((len(ends), weight.shape[1]), np.float32)
+    rows = table.reshape(-1)
+    values = shares.reshape(-1)
     total = np.empty(weight.shape[1])
-    for document in range(len(ends)):
-        total[:] = 0
-        for i in range(ends[document - 1] if document else 0, ends[document]):
-            prefetch(weight, rows[min(i + 32, len(rows) - 1)] * len(total))
+    start = 0
+    for document, end in enumerate(ends * table.shape[1]):
+        total[:] = sums[document]
+        for i in range(start, end):
+            ahead = rows[min(i + 16, len(rows) - 1)] * len(total)
+            for line in range(0, len(total), 16):
+                prefetch(weight, ahead + line)
             value = np.float64(values[i])
             row = np.uint64(rows[i])
             for label in range(len(total)):
                 total[label] += value * weight[row, label]
         sums[document] = total
-    return sums
+        start = end

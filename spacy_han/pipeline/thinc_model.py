@@ -152,7 +152,7 @@ def _predict_groups(
 ) -> Iterator[tuple[list[int], Batch, Prediction, Attention | None]]:
     classifier = _classifier(model)
     branches = classifier.branches if solved else classifier.unsolved
-    for group in split_docs(docs, classifier.device):
+    for group in split_docs(docs, model.shims[0].device):  # type: ignore[attr-defined]
         batch = classifier.read_docs([docs[i] for i in group], model.layers, branches)
         yield group, batch, *classifier.predict(batch)
 

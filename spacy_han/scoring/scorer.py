@@ -142,7 +142,7 @@ class Scorer(AnyScorer):
         self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
         self._rivals = later_classifiers(self.nlp, self.component.name)
         self.is_final = not later_editors(self.nlp, self.component.name)
-        self.reads_text = self.is_final and self.classifier.settings.token_type.from_text
+        self.reads_text = self.is_final and self.classifier.token_type.from_text
         self._only = self.labels
         self._known = set(self.labels)
 

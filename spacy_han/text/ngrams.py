@@ -231,35 +231,51 @@ def _repeats(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 @compiled
 def _weigh(table: np.ndarray, scales: np.ndarray, units: np.ndarray, share: float) -> np.ndarray:
-    """Each document's rows are tallied in one small hash table, which stays in the cache."""
-    rows = table.reshape(-1)
-    counts = units * table.shape[1]
+    rows = table.reshape(-1).view(np.uint32)
     values = np.empty(len(rows), np.float32)
-    longest = max(counts.max(), 16)
-    owners, tallies = np.empty(8 * longest, np.int32), np.empty(8 * longest, np.int32)
-    slots = np.empty(longest, np.int32)
-    start = 0
     for i in range(len(rows)):  # A loop with no branches lets the cache misses overlap.
         values[i] = scales[rows[i]]
-    for count in counts:
-        own = rows[start : start + count]
+    start = 0
+    for count in units * table.shape[1]:
+        tallies = _tallies(rows[start : start + count])
         shares = values[start : start + count]
-        mask = 15
         squares = 1e-12
-        while mask + 1 < 4 * count:
-            mask = 2 * mask + 1
-        tallies[: mask + 1] = 0
         for i in range(count):
-            slot = scatter(own[i]) & mask
-            while (tallies[slot] > 0) & (owners[slot] != own[i]):
-                slot = (slot + 1) & mask
-            owners[slot] = own[i]
-            slots[i] = slot
-            tallies[slot] += 1
-        for i in range(count):
-            tally = tallies[slots[i]]
+            tally = tallies[i]
             shares[i] *= _SHARES[tally] if tally < len(_SHARES) else (1 + np.log(tally)) / tally
             squares += tally * shares[i] * shares[i]
         shares *= np.float32(np.sqrt(share / squares))
         start += count
     return values.reshape(table.shape)
+
+
+@compiled
+def _tallies(rows: np.ndarray) -> np.ndarray:
+    """How often each stands among them, with no branches to mispredict.
+
+    The last row to fall in a slot of a small hash table is counted there. The few others wait for another round.
+    """
+    mask = 63
+    while mask < 4 * len(rows):
+        mask = 2 * mask + 1
+    owners = np.empty(mask + 1, np.uint32)
+    counts = np.empty(mask + 1, np.uint32)
+    slots = np.empty(len(rows), np.uint32)
+    tallies = np.empty(len(rows), np.uint32)
+    waiting = np.arange(len(rows)).astype(np.uint32)
+    count = len(rows)
+    while count:
+        for i in range(count):
+            slots[i] = slot = np.uint32(scatter(rows[waiting[i]] ^ count) & mask)
+            owners[slot] = rows[waiting[i]]
+            counts[slot] = 0
+        for i in range(count):
+            counts[slots[i]] += owners[slots[i]] == rows[waiting[i]]
+        still = np.uint64(0)
+        for i in range(count):
+            own = waiting[i]
+            tallies[own] = counts[slots[i]]
+            waiting[still] = own
+            still += np.uint64(owners[slots[i]] != rows[own])
+        count = np.int64(still)
+    return tallies

@@ -30,7 +30,9 @@ from .character_kinds import (
     TO_LOWER,
     folding,
 )
-from .tokens import Tokens, decode, encode
+from .tokens import Tokens, decode, encode, text_of
+
+_LAST = np.uint32(BEYOND)
 
 
 class OwnTokens(Tokens):
@@ -64,7 +66,7 @@ class OwnTokens(Tokens):
 
     @classmethod
     def of(cls, docs: Sequence[Doc]) -> "OwnTokens":
-        return cls.of_texts([doc.text for doc in docs])
+        return cls.of_texts(list(map(text_of, docs)))
 
     @classmethod
     def keys_of(cls, words: Sequence[str]) -> list[int | None]:
@@ -96,7 +98,7 @@ class OwnTokens(Tokens):
         )
 
     @property
-    def blank(self) -> np.ndarray:  # type: ignore[override]
+    def blank(self) -> np.ndarray:
         return np.zeros(len(self), bool)
 
     def characters(self, tokens: np.ndarray | slice = slice(None), longest: int | None = None) -> Ragged:
@@ -122,25 +124,35 @@ def _fold(
     codes: np.ndarray, lengths: np.ndarray, form_starts: np.ndarray, form_lengths: np.ndarray, forms: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The folded code points, each text's number of them, and where each came from."""
-    room = len(lengths)
+    room = len(lengths) + len(codes)
     for code in codes:
-        room += form_lengths[min(code, FOLDED_BELOW)]
+        if code >= 0xA0:
+            room += form_lengths[min(code, FOLDED_BELOW)]
     folded = np.empty(room, np.uint32)
-    origins = np.empty(room, np.int64)
+    origins = np.empty(room, np.uint32)
     counts = np.empty(len(lengths), np.int64)
-    n, end = 0, 0
+    one = np.uint64(1)  # An index that cannot be negative is not checked for that.
+    n = np.uint64(0)
+    end = np.uint64(0)
     for text, length in enumerate(lengths):
         first = n
-        end += length
-        for i in range(end - length, end):
+        start = end
+        end += np.uint64(length)
+        for i in range(start, end):
+            folded[n] = codes[i]
+            origins[n] = i
+            if codes[i] < 0xA0:
+                n += one
+                continue
             entry = min(codes[i], FOLDED_BELOW)
             for j in range(form_lengths[entry]):
                 folded[n] = forms[form_starts[entry] + j] if form_starts[entry] else codes[i]
                 origins[n] = i
-                n += 1
+                n += one
         if n == first:
-            folded[n], origins[n] = 0x20, end - length
-            n += 1
+            folded[n] = 0x20
+            origins[n] = start
+            n += one
         counts[text] = n - first
     return folded[:n], counts, origins[:n]
 
@@ -177,8 +189,9 @@ def _scan(
         last = np.int64(SPACE)
         since_stop = 3
         while i < end:
-            kind = np.int64(kinds[min(codes[i], BEYOND)])
-            skipped = _break_length(codes, i, end) if codes[i] == 0x3C else 0
+            code = codes[np.uint64(i)]
+            kind = np.int64(kinds[min(code, _LAST)])
+            skipped = _break_length(codes, i, end) if code == 0x3C else 0
             if skipped:
                 i = i + skipped
                 breaks = breaks + BREAKS[PARAGRAPH]
@@ -188,14 +201,18 @@ def _scan(
                 breaks = breaks + BREAKS[kind]
                 continue
             j = i
-            before = kind
+            before = np.uint8(kind)
             key = 0
             while True:
-                key += (codes[j] + to_lower[min(codes[j], BEYOND)] + 1) * FACTORS[min(j - i, len(FACTORS) - 1)]
+                code = codes[np.uint64(j)]
+                key += (code + to_lower[min(code, _LAST)] + 1) * FACTORS[np.uint64(min(j - i, len(FACTORS) - 1))]
                 j += 1
-                if j == end or not JOINS[before, kinds[min(codes[j], BEYOND)]]:
+                if j == end:
                     break
-                before = np.int64(kinds[min(codes[j], BEYOND)])
+                after = kinds[min(codes[np.uint64(j)], _LAST)]
+                if not JOINS[before, after]:
+                    break
+                before = after
             glued = n > first and bounds[n - 1, 1] == i
             stops = STOP <= kind <= POINT
             closes = kind == CLOSER or kind == QUOTE and glued

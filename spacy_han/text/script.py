@@ -33,7 +33,7 @@ class Script:
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.arrays = {name: array for name, array in arrays.items() if name.startswith(_PREFIX)}
-        self._is_saved = bool(self.arrays)
+        self.is_saved = bool(self.arrays)
         self.readings = cache(self._readings)
         self._phrases = cache(self._read_phrases)
 
@@ -60,7 +60,7 @@ class Script:
 
     def simplify(self, text: str) -> str:
         """With exactly one character for each of `text`'s."""
-        if self._is_saved:
+        if self.is_saved:
             return decode(self.plain[encode(text)])
         from .pinyin import simplify  # OpenCC itself also goes by a few phrases.
 

@@ -40,6 +40,7 @@ _KINDS = re.compile(
 
 _known_kinds: dict[int, int] = {}
 _MAX_KNOWN_KINDS = 100_000
+_FEW_TOKENS = 100
 
 
 def _kinds(tokens: Tokens) -> np.ndarray:
@@ -50,6 +51,8 @@ def _kinds(tokens: Tokens) -> np.ndarray:
             _known_kinds[orth] = kind
         return kind
 
+    if len(tokens) < _FEW_TOKENS:
+        return np.array([_known_kinds.get(orth) or classify(orth) for orth in tokens.orths.tolist()], dtype=np.uint8)
     orths, places = tokens.distinct
     return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.uint8)[places]
 
@@ -57,9 +60,15 @@ def _kinds(tokens: Tokens) -> np.ndarray:
 def set_boundaries(docs: Sequence[Doc]) -> None:
     """Those that are still open. No Doc may be empty."""
     tokens = Tokens.of(docs)
-    starts = np.where(tokens.given_starts, tokens.given_starts, 2 * rule_starts(tokens).view(np.int8) - 1)
-    for doc, values in zip(docs, tokens.documents.split(starts.astype(np.uint64))):
+    starts = _filled_in(tokens.given_starts, rule_starts(tokens))
+    for doc, values in zip(docs, tokens.documents.split(starts)):
         doc.from_array([SENT_START], values)  # type: ignore[arg-type]
+
+
+@compiled
+def _filled_in(given: np.ndarray, by_rule: np.ndarray) -> np.ndarray:
+    """As spaCy has them: 1 for a start, and -1 for none."""
+    return np.where(given != 0, given, 2 * by_rule - 1).astype(np.uint64)
 
 
 def rule_starts(tokens: Tokens) -> np.ndarray:

@@ -21,6 +21,7 @@ from spacy.vocab import Vocab
 
 from .. import migrations
 from ..errors import HanError, require_extra
+from .tokens import with_text
 from .zones import ZoneGuard
 
 _MATCHERS = "prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match"
@@ -74,6 +75,9 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
     def __call__(self, text: str) -> Doc:
         self.check_zone()
         _check_text(text)
+        return with_text(self._split(text), text)
+
+    def _split(self, text: str) -> Doc:
         parts = _WHOLE.split(text)
         if len(parts) == 1 and not _has_long_stretch(text):
             return self._by_rules(text)
@@ -135,7 +139,8 @@ class CharacterTokenizer(ZoneGuard, ChineseTokenizer):
         self.check_zone()
         _check_text(text)
         pairs = _CHARACTER.findall(text)
-        return Doc(self.vocab, words=[word for word, _ in pairs], spaces=[bool(space) for _, space in pairs])
+        doc = Doc(self.vocab, words=[word for word, _ in pairs], spaces=[bool(space) for _, space in pairs])
+        return with_text(doc, text)
 
     def __reduce__(self) -> tuple:
         return type(self), (self.vocab,)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from spacy.attrs import IS_SPACE, LOWER, ORTH, SENT_START, SPACY
@@ -13,6 +14,18 @@ from .._util.hashing import distinct
 from .._util.ragged import Ragged, Segments
 
 COLUMNS = [ORTH, LOWER, SPACY, SENT_START, IS_SPACE]
+
+_given_texts: WeakKeyDictionary[Doc, str] = WeakKeyDictionary()
+
+
+def with_text(doc: Doc, text: str) -> Doc:
+    """Notes the text that a new Doc was made from. `doc.text` would make an object of every token to spell it again."""
+    _given_texts[doc] = text
+    return doc
+
+
+def text_of(doc: Doc) -> str:
+    return _given_texts.get(doc) or doc.text
 
 
 class Tokens:
@@ -26,15 +39,22 @@ class Tokens:
     def __init__(self, tokens: Ragged, strings: StringStore) -> None:
         """`tokens` starts with `COLUMNS`."""
         table, self.documents = tokens
+        self._table = table
         self.strings = strings
-        self.lower = table[:, 1].copy()
         self.spaces = table[:, 2].astype(bool)
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
         self.given_starts = table[:, 3].astype(np.int8)
-        self.blank = table[:, 4].astype(bool)
         self.shared: dict[Any, Any] = {}
         """Work that several branches need, done once."""
-        self._orths = table[:, 0].copy()
+        self.orths = table[:, 0]
+
+    @cached_property
+    def lower(self) -> np.ndarray:
+        return self._table[:, 1].copy()
+
+    @property
+    def blank(self) -> np.ndarray:
+        return self._table[:, 4].astype(bool)
 
     @classmethod
     def of(cls, docs: Sequence[Doc]) -> "Tokens":
@@ -46,12 +66,12 @@ class Tokens:
         return [hash_string(word.lower()) for word in words]
 
     def __len__(self) -> int:
-        return len(self.lower)
+        return self.documents.total
 
     @cached_property
     def distinct(self) -> tuple[list[int], np.ndarray]:
         """The hashes of the distinct texts, and each token's index among them."""
-        orths, indexes = distinct(self._orths)
+        orths, indexes = distinct(self.orths.copy())
         return orths.tolist(), indexes.astype(np.int32)
 
     def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:

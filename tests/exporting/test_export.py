@@ -122,7 +122,7 @@ def test_the_command_prints_code_that_runs_and_keeps_other_files(tickets, tmp_pa
 
 
 def test_a_graph_that_differs_is_not_kept(tickets, tmp_path, monkeypatch):
-    monkeypatch.setattr("spacy_han.exporting.networks._CLOSED", 0.0)
+    monkeypatch.setattr("spacy_han.exporting.ngrams.LOGITS_PER_MARGIN", 0.0)
     assert "differs" in han("export", tickets / "model-best", tmp_path / "a.onnx", fails=True)
     assert not list(tmp_path.iterdir())
 

@@ -158,7 +158,8 @@ class NetworkBranch(Branch):
         self.embedding = embedding
         self.network = settings.build(embedding.width, labels)
         self.modules = {"embedding": embedding.module, "network": self.network}
-        self._watched = [*self.network.modules(), *(embedding.module.modules() if embedding.tables() else ())]
+        watched = [*self.network.modules(), *(embedding.module.modules() if embedding.tables() else ())]
+        self._watched = [module._parameters for module in watched if module._parameters]
         self._prepared: _Prepared | None = None
 
     def read(self, tokens: Tokens) -> Features:
@@ -202,7 +203,7 @@ class NetworkBranch(Branch):
 
     def _prepare(self) -> _Prepared | None:
         """Reused until a weight changes. None off the CPU."""
-        sources = [one for module in self._watched for one in module._parameters.values() if one is not None]
+        sources = [one for own in self._watched for one in own.values() if one is not None]
         if not is_compiled(sources[0]):
             return None
         versions = [(source.data_ptr(), source._version) for source in sources]

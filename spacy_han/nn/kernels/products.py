@@ -47,15 +47,31 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def matmul(left: np.ndarray, right: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """`product`, for contiguous arrays. A row's result does not depend on the other rows."""
-    rows, depth = left.shape
-    out = workspace(rows * len(bias)).reshape(rows, -1)
-    operands = left.reshape(-1), depth, 1, right.reshape(-1), len(bias), 1, bias, out
+    if len(left) <= _ROWS_PER_JOB:
+        return _matmul(left, right, bias)
+    parts: list[Any] = [left[first : first + _ROWS_PER_JOB] for first in range(0, len(left), _ROWS_PER_JOB)]
+    out = workspace(len(left) * len(bias)).reshape(len(left), -1)
 
     def job(block: int) -> None:
-        _product(*operands, block * _ROWS_PER_JOB, min(rows, (block + 1) * _ROWS_PER_JOB), 0, depth)
+        _matmul_into(parts[block], right, bias, out[block * _ROWS_PER_JOB :])
 
-    threads.each(job, -(-rows // _ROWS_PER_JOB))
+    threads.each(job, len(parts))
     return out
+
+
+@compiled
+def _matmul(left: np.ndarray, right: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    out = workspace(len(left) * len(bias)).reshape(len(left), -1)
+    _matmul_into(left, right, bias, out)
+    return out
+
+
+@compiled
+def _matmul_into(left: np.ndarray, right: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+    rows, depth = left.shape
+    one = np.int64(len(right) > 0)  # A literal would have the kernel compiled once more.
+    zero = one - 1
+    _product(left.reshape(-1), depth, one, right.reshape(-1), len(bias), one, bias, out, zero, rows, zero, depth)
 
 
 class Linear(torch.autograd.Function):

@@ -1,0 +1,105 @@
+"""The encoder branch in a graph. `nn/sentence_encoder.py` defines what is computed."""
+
+import numpy as np
+import torch
+
+from ..model.branches.encoder import EncoderBranch
+from ..model.branches.encoder_reader import Reader
+from ..nn.sentence_encoder import FrozenEncoder, KernelHead
+from .graph import Value
+from .networks import array
+from .runs import Block, Runs
+from .text import TextGraph
+from .transformers import Transformer
+from .wordpieces import windows_of, word_pieces
+
+_PIECES_AT_ONCE = 512
+
+
+def encoder_logits(branch: EncoderBranch, text: TextGraph, small: bool, folds: bool) -> tuple[Value, Value]:
+    """The logits [texts, labels], and each text's cosine to the nearest training text."""
+    logits = text.graph.constant(array(branch.module.bias))
+    nearness = []
+    for reader in branch.readers:
+        z = _normalise(reader.head, _vectors(reader, text, small, folds))
+        cosines = _cosines(z, array(reader.head.centres), small)
+        logits = logits + _scores(reader.head, z, cosines)
+        labelled = np.arange(reader.state.get("unlabelled", 0), len(reader.head.centres) + 1)
+        nearness.append(cosines.pad(0, 1, axis=1).take(labelled, axis=1).reduce("Max", 1))
+    return logits, text.graph.Mean(*nearness).to(float)
+
+
+def _vectors(reader: Reader, text: TextGraph, small: bool, folds: bool) -> Value:
+    """[texts, layers, width]"""
+    graph = text.graph
+    pieces = reader.pieces
+    found = word_pieces(pieces, text, lower_case=reader.usage.lower_case, composes=folds)
+    windows, owners = windows_of(pieces, found, text)
+    count = (owners.length - 1).at_least(1)  # The window of no text is read only if there is no other.
+    owners = owners[:count]
+    sizes = windows.lengths[:count]
+    framed = Runs.of_lengths(sizes + len(pieces.before) + len(pieces.after))
+    inner = framed.places - len(pieces.before)
+    before = graph.constant([*pieces.before, 0])[framed.places.at_most(len(pieces.before))]
+    after = graph.constant([0, *pieces.after[::-1]])[framed.room.at_most(len(pieces.after))]
+    is_inner = (inner >= 0) & (framed.room > len(pieces.after))
+    own = found.values[graph.Where(is_inner, framed.spread(windows.starts[:count]) + inner, 0)]
+    ids = graph.Where(is_inner, own, graph.Where(inner < 0, before, after))
+    (vectors,) = framed.map(
+        lambda block: ([_encode(reader.encoder, block.take(ids), block, small)], []), _PIECES_AT_ONCE
+    )
+
+    # The mean over a text's windows, by their lengths, as differences of a running sum.
+    texts = (text.documents.starts.length + 1).filled(0).scatter(owners, count.filled(1), "add")[:-1]
+    ends = texts.cumsum()
+    lengths = framed.lengths.to(float).column.column
+    sums, totals = (one.cumsum().pad(1, 0) for one in (vectors.to(float) * lengths, lengths))
+    return ((sums[ends] - sums[ends - texts]) / graph.Max(totals[ends] - totals[ends - texts], 1)).to(np.float32)
+
+
+def _encode(encoder: FrozenEncoder, ids: Value, block: Block, small: bool) -> Value:
+    """[windows, layers, width]"""
+    graph = ids.graph
+    real = block.real
+    assert real is not None
+    states = list(Transformer(encoder.transformer, small).layers(ids, real))
+    is_pooled = real & (graph.arange(block.steps) >= encoder.unpooled)
+    weights = is_pooled.to(np.float32).unsqueeze(1)
+    means = [weights / weights.reduce("Sum", 2, keep=True) @ own for own in states[-encoder.upper :]]
+    last = graph.arange(block.steps).equals(block.lengths.column - 1).to(np.float32).unsqueeze(1)
+    pooled = {
+        "mean": means[-1],
+        "cls": states[-1].take([0], axis=1),
+        "lasttoken": last @ states[-1],
+        "max": graph.Where(is_pooled.column, states[-1], -np.inf).reduce("Max", 1, keep=True),
+    }
+    return means[0].append(*means[1:], pooled[encoder.pooling], axis=1)
+
+
+def _normalise(head: KernelHead, vectors: Value) -> Value:
+    centred = (vectors - array(head.mean)) / array(head.spreads)
+    upper = centred.take(np.arange(len(head.mean) - 1), axis=1).reshape(0, -1)
+    parts = [vectors.graph.LpNormalization(part, axis=1) for part in (upper, centred.take(-1, axis=1))]
+    return parts[0].append(parts[1], axis=1) * 2**-0.5
+
+
+def _cosines(z: Value, centres: np.ndarray, small: bool) -> Value:
+    """The centres' rounding errors cancel over their many dimensions. They are widened when the model is loaded."""
+    if not small or not len(centres):
+        return z @ centres.T
+    steps = np.abs(centres).max(1).clip(min=1e-12) / 127
+    return z @ z.graph.widened((centres.T / steps).round().astype(np.int8)) * steps
+
+
+@torch.no_grad()
+def _scores(head: KernelHead, z: Value, cosines: Value) -> Value:
+    """The terms of the regression are large and nearly cancel, so they are summed in double precision."""
+    graph = z.graph
+    width = head.names.shape[1]
+    basis = torch.eye(width, device=head.names.device)  # Both other parts are linear in the pooled vector.
+    linear = head.weights[1] * head.name_cosines(basis) + head.pooled(basis) @ head.linear.T
+    scores = z.take(np.arange(-width, 0), axis=1) @ array(linear)
+    if not len(head.centres):
+        return scores
+    kernel = (graph.Exp(cosines - 1) + 1).to(float)
+    return scores + (kernel @ graph.widened(array(head.coefficients), float)).to(np.float32) * head.weights[0].item()

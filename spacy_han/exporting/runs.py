@@ -1,0 +1,195 @@
+"""`Segments`, in a graph: a flat array, cut into runs. Only the nodes that something reads reach the file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .graph import Turn, Value
+
+
+@dataclass
+class Block:
+    """Some runs side by side, each padded to the longest with its own first position."""
+
+    starts: Value
+    lengths: Value
+    steps: Value
+    """[1]"""
+
+    @property
+    def real(self) -> Value | None:
+        """[runs, steps] False for padding. None if there is none."""
+        return self.steps.graph.arange(self.steps) < self.lengths.column
+
+    @property
+    def positions(self) -> Value:
+        graph = self.steps.graph
+        return graph.Where(self.real, graph.arange(self.steps), 0) + self.starts.column
+
+    def take(self, values: Value) -> Value:
+        """[runs, steps, ...]"""
+        return values[self.positions]
+
+    def masked(self, values: Value, fill: float) -> Value:
+        """Of [runs, steps]."""
+        return values if self.real is None else values.graph.Where(self.real, values, fill)
+
+    def flat(self, values: Value) -> Value:
+        return values.reshape(-1) if self.real is None else values.where(self.real)
+
+
+class WholeBlock(Block):
+    """One run, of all positions."""
+
+    real = None
+
+    def take(self, values: Value) -> Value:
+        return values.unsqueeze(0)
+
+
+Reader = Callable[[Block], tuple[Sequence[Value], Sequence[Value]]]
+"""Gives arrays of [runs, ...], and arrays of [runs, steps]."""
+
+
+@dataclass
+class Runs:
+    starts: Value
+    lengths: Value
+    total: Value
+    """[1]"""
+    opens: Value | None = None
+    """[positions] True at the start of each run, if it was made from that. No run is then empty."""
+
+    @classmethod
+    def of_lengths(cls, lengths: Value) -> "Runs":
+        return Runs(lengths.cumsum(exclusive=True), lengths, lengths.reduce("Sum", keep=True))
+
+    @classmethod
+    def of_opens(cls, opens: Value) -> "Runs":
+        starts = opens.nonzero
+        return Runs(starts, starts[1:].append(opens.length) - starts, opens.length, opens)
+
+    @property
+    def ends(self) -> Value:
+        return self.starts + self.lengths
+
+    @property
+    def _openings(self) -> Value:
+        """[positions] How many runs start at each."""
+        if self.opens is not None:
+            return self.opens.to(np.int64)
+        return (self.total + 1).filled(0).scatter(self.starts, self.starts.length.filled(1), "add")[:-1]
+
+    @property
+    def firsts(self) -> Value:
+        """[positions] Whether a run starts there."""
+        return self._openings > 0 if self.opens is None else self.opens
+
+    @property
+    def owners(self) -> Value:
+        return self._openings.cumsum() - 1
+
+    @property
+    def places(self) -> Value:
+        """[positions] From 0 in each run."""
+        return self.total.graph.arange(self.total) - self.spread(self.starts)
+
+    @property
+    def room(self) -> Value:
+        """[positions] How many are left of the run, with this one."""
+        return self.spread(self.ends) - self.total.graph.arange(self.total)
+
+    def spread(self, values: Value) -> Value:
+        """From one for each run to one for each position."""
+        return values.pick(self.owners)
+
+    def sum(self, values: Value) -> Value:
+        """Of flat values. Those that are true or false are counted."""
+        own = values.to(np.int64) if values.dtype == np.bool_ else values
+        return self.starts.length.filled(0, own.dtype).scatter(self.owners, own, "add")
+
+    def resized(self, counts: Value, total: Value) -> "Runs":
+        """The same runs, once each position has become `counts` positions, and all of them `total`."""
+        lengths = self.sum(counts)
+        return Runs(lengths.cumsum(exclusive=True), lengths, total)
+
+    def map(self, read: Reader, cells: int | None, slack: int = 100) -> list[Value]:
+        """What `read` gives for each run, and then for each position. No run may be empty.
+
+        Runs of like lengths are read together, in blocks of about `cells`, which bounds memory. None reads all at once.
+        Another block is worth it once the padding would exceed one run and `slack` more.
+        """
+        graph = self.total.graph
+        if cells is None:
+            block = Block(self.starts, self.lengths, self.lengths.reduce("Max", keep=True))
+            by_run, by_step = read(block)
+            return [*by_run, *map(block.flat, by_step)]
+        lengths, order = self.lengths.sort(descending=True)
+        starts = self.starts[order]
+        kinds = []
+
+        def body(_: Value, first: Value) -> Turn:
+            steps = lengths[first]
+            padding = (steps - lengths[first : first + (graph.constant(cells) // steps + 1)]).cumsum()
+            last = first + (padding <= steps + slack).to(np.int64).reduce("Sum", keep=True)
+            block = Block(starts[first:last], lengths[first:last], steps)
+            by_run, by_step = read(block)
+            kinds.append(len(by_run))
+            placed = map(block.flat, [block.positions, *by_step] if by_step else [])
+            return Turn(last < lengths.length, [last], [*by_run, *placed])
+
+        _, *joined = graph.loop(None, [graph.constant([0])], body)
+        ranks = order.scatter(order, order.indexes)
+        by_step = joined[kinds[0] :]
+        return [own[ranks] for own in joined[: kinds[0]]] + [own.scatter(by_step[0], own) for own in by_step[1:]]
+
+
+class OneRun(Runs):
+    """The same answers in far fewer nodes."""
+
+    def __init__(self, total: Value) -> None:
+        super().__init__(total.graph.constant([0]), total, total)
+
+    @classmethod
+    def of_lengths(cls, lengths: Value) -> Runs:
+        return cls(lengths)
+
+    @property
+    def ends(self) -> Value:
+        return self.total
+
+    @property
+    def firsts(self) -> Value:
+        return self.places.equals(0)
+
+    @property
+    def places(self) -> Value:
+        return self.total.graph.arange(self.total)
+
+    def spread(self, values: Value) -> Value:
+        return values
+
+    def sum(self, values: Value) -> Value:
+        return (values.to(np.int64) if values.dtype == np.bool_ else values).reduce("Sum", keep=True)
+
+    def resized(self, counts: Value, total: Value) -> "Runs":
+        return OneRun(total)
+
+    def map(self, read: Reader, cells: int | None, slack: int = 100) -> list[Value]:
+        block = WholeBlock(self.starts, self.total, self.total)
+        by_run, by_step = read(block)
+        return [*by_run, *map(block.flat, by_step)]
+
+
+def follow(jumps: Value, seeds: Value) -> Value:
+    """[positions] Whether jumping from some seed reaches each. A jump of -1 ends. Each turn doubles the distance."""
+    graph = jumps.graph
+
+    def body(_: Value, reached: Value, further: Value) -> Turn:
+        reached = reached.scatter(further, reached, "max")
+        further = further[further]
+        return Turn(further.reduce("Max") >= 0, [reached, further])
+
+    reached, _ = graph.loop(None, [seeds.to(np.int32).pad(0, 1), jumps.pad(0, 1, -1)], body)
+    return reached[:-1] > 0

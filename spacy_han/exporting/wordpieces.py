@@ -1,0 +1,321 @@
+"""Own tokens to an encoder's word pieces and windows in a graph, as `text/wordpieces.py` makes them.
+
+The tables come from asking the tokenizer itself about each code point.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from hashlib import blake2b
+from itertools import chain
+from typing import Any, NamedTuple
+from unicodedata import ucd_3_2_0
+
+import numpy as np
+
+from ..text.character_kinds import BEYOND, Folding
+from ..text.script import CODE_POINTS
+from ..text.tokens import encode
+from ..text.wordpieces import WordPieces
+from .graph import Turn, Value
+from .runs import Block, Runs, follow
+from .tables import KeyedTables, by_code_point
+from .text import TextGraph, replace_each
+
+_SPACE, _PLAIN, _ALONE = range(3)
+_NORMALIZERS = {"BertNormalizer", "Precompiled", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD"}
+_SPLITTERS = {
+    "WordPiece": [["BertPreTokenizer"]],
+    "Unigram": [["WhitespaceSplit", "Metaspace"], ["Metaspace"]],
+}
+_LONGEST_PIECE = 48
+_FACTORS = np.array(
+    [int.from_bytes(blake2b(bytes([i]), digest_size=5).digest()) >> 5 for i in range(_LONGEST_PIECE + 1)]
+)
+_CONTINUES = _FACTORS[-1]
+_MOST_MARKS_COMPOSED = 3
+_UNKNOWN_PENALTY = 10.0  # Unigram's own.
+_CELLS = 8192
+
+
+class Stream(NamedTuple):
+    """Characters or pieces."""
+
+    values: Value
+    tokens: Value
+    """The token that each came from."""
+
+    def __getitem__(self, places: Any) -> "Stream":  # type: ignore[override]
+        return Stream(self.values[places], self.tokens[places])
+
+
+def _steps(part: dict[str, Any] | None) -> list[dict[str, Any]]:
+    inner = part and (part.get("normalizers") or part.get("pretokenizers"))
+    return [step for one in inner for step in _steps(one)] if inner else [part] if part else []
+
+
+def why_not(definition: str) -> str | None:
+    """What the graph cannot hold of a tokenizer, if anything."""
+    parts = json.loads(definition)
+    model = parts["model"]
+    if model["type"] not in _SPLITTERS or model.get("byte_fallback"):
+        return f"its {'byte-level ' * bool(model.get('byte_fallback'))}{model['type']} tokenizer"
+    splitters = _steps(parts["pre_tokenizer"])
+    is_usual = all(step.get("split", True) and step.get("prepend_scheme") != "never" for step in splitters)
+    if [step["type"] for step in splitters] not in _SPLITTERS[model["type"]] or not is_usual:
+        return "its tokenizer's way of splitting words"
+    if unknown := {step["type"] for step in _steps(parts["normalizer"])} - _NORMALIZERS - {"Strip", "Replace"}:
+        return f"its tokenizer's {min(unknown)} normaliser"
+    if added := [token["content"] for token in parts["added_tokens"] if not token["special"]]:
+        return f"the tokens that were added to its tokenizer, such as {added[0]!r}"
+    if max(len(piece if isinstance(piece, str) else piece[0]) for piece in model["vocab"]) > _LONGEST_PIECE:
+        return f"its tokenizer's pieces of over {_LONGEST_PIECE} characters"
+    return None
+
+
+def word_pieces(pieces: WordPieces, text: TextGraph, *, lower_case: bool, composes: bool) -> Stream:
+    """`composes` says whether the tokens are put in NFC first. One more piece, of a token past the last, ends them."""
+    graph = text.graph
+    parts = json.loads(pieces.tokenizer.to_str())
+    steps = json.dumps([parts["normalizer"], parts["pre_tokenizer"]])
+    forms, kinds = _character_tables(steps, lower_case)
+    characters = Stream(text.codes, text.tokens.owners)
+    normalizer = pieces.tokenizer.normalizer
+    accented = [normalizer.normalize_str(form) if normalizer else form for form in ("\xe9", "e\u0301")]
+    if "\xe9" in accented[0].lower() and (composes or accented[0] == accented[1]):
+        characters = _composed(characters)
+    characters, opens_text = _with_spaces(characters, text)
+    codes, origins, _ = replace_each(forms, characters.values, Runs.of_lengths(characters.values.length))
+    characters = Stream(codes, characters.tokens[origins])
+    texts = opens_text.to(np.int64).cumsum()[origins]
+    kind = by_code_point(kinds, codes)
+    before = graph.Where(texts > texts.previous, _SPACE, kind.previous)
+    visible = (kind > _SPACE).nonzero
+    opens = ~(kind.equals(_PLAIN) & before.equals(_PLAIN))
+    if parts["model"]["type"] == "WordPiece":
+        return _longest_first(parts["model"], characters[visible], Runs.of_opens(opens[visible]))
+    mark = ord(_steps(parts["pre_tokenizer"])[-1]["replacement"])
+    return _likeliest(parts["model"], _with_marks(characters[visible], opens[visible], mark), mark)
+
+
+def _code_points() -> Iterator[range]:
+    """Blocks that are asked about by their first code point. Past the assigned ones, a block's are all alike."""
+    for first in range(0, CODE_POINTS, 128):
+        is_varied = first < 0x33500 or 0xE0000 <= first < 0xE0200
+        if not 0xD800 <= first < 0xE000:
+            yield from (
+                (range(code, code + 1) for code in range(first, first + 128))
+                if is_varied
+                else [range(first, first + 128)]
+            )
+
+
+@cache
+def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray]:
+    """What the normaliser makes of each code point, and what each is to the pre-tokeniser."""
+    from tokenizers import Tokenizer
+
+    normalizer, splitter = json.loads(steps)
+    model = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
+    tokenizer = Tokenizer.from_str(json.dumps({"normalizer": normalizer, "pre_tokenizer": splitter, "model": model}))
+    normalize: Callable[[str], str] = tokenizer.normalizer.normalize_str if normalizer else str
+    mark = _steps(splitter)[-1].get("replacement")
+    keeps_spaces = mark and len(_steps(splitter)) == 1
+    starts = np.zeros(CODE_POINTS, np.int32)
+    lengths = np.ones(CODE_POINTS, np.uint8)
+    kinds = np.full(CODE_POINTS, _PLAIN, np.int8)
+    forms = ["\0"]
+    size = 1
+    for block in _code_points():
+        own = slice(block.start, block.stop)
+        character = chr(block.start)
+        form = normalize(f"0{character.lower() if lower_case else character}0")[1:-1]
+        form = form.replace(" ", mark) if keeps_spaces else form
+        if form != character:
+            starts[own] = size if form else 0
+            lengths[own] = len(form)
+            forms.append(form)
+            size += len(form)
+        if character != mark and not character.isalpha():
+            words = len(tokenizer.pre_tokenizer.pre_tokenize_str(f"0{character}0"))
+            kinds[own] = {1: _PLAIN, 2: _SPACE, 3: _ALONE}[words]
+    return Folding(starts, lengths, encode("".join(forms))), kinds
+
+
+@cache
+def _composition() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By Unicode 3.2: each code point's combining class, the pairs that compose, and what they make."""
+    classes = np.array([ucd_3_2_0.combining(chr(code)) for code in range(2 * BEYOND)], np.int16)
+    pairs = {}
+    for code in chain(range(0xC0, 0x3400), range(0xAC00, 0xD7A4)):
+        *start, last = decomposed = ucd_3_2_0.normalize("NFD", chr(code))
+        if start and ucd_3_2_0.normalize("NFC", decomposed) == chr(code):
+            first = ucd_3_2_0.normalize("NFC", "".join(start))
+            pairs |= {ord(first) << 21 | ord(last): code} if len(first) == 1 else {}
+    return classes, np.array(list(pairs)), np.array([0, *pairs.values()], np.int32)
+
+
+def _composed(characters: Stream) -> Stream:
+    """NFC within each token, of characters that are decomposed."""
+    graph = characters.values.graph
+    classes, pairs, composites = _composition()
+    tables = KeyedTables(graph, pairs, small=False)
+
+    def clusters_of(own: Stream) -> tuple[Value, Runs]:
+        combining = by_code_point(classes, own.values)
+        return combining, Runs.of_opens(combining.equals(0) | (own.tokens + 1 > (own.tokens + 1).previous))
+
+    def compose(_: Value, codes: Value, tokens: Value) -> Turn:
+        """Each base takes in the first character that it can."""
+        combining, clusters = clusters_of(Stream(codes, tokens))
+        bases = clusters.spread(clusters.starts).previous
+        is_free = (bases + 1).equals(codes.indexes) | (combining.previous < combining)
+        made = tables.take(composites, tables.find(codes[bases] * 2**21 + codes)).to(np.int64)
+        fits = (made > 0) & is_free & tokens[bases].equals(tokens) & (codes.indexes > 0)
+        absent = codes.length
+        firsts = graph.Expand(absent, absent).scatter(bases, graph.Where(fits, codes.indexes, absent), "min")
+        is_taken = firsts[bases].equals(codes.indexes)
+        kept = (~is_taken).nonzero
+        return Turn(None, [graph.Where(firsts < absent, made.pad(0, 1)[firsts], codes)[kept], tokens[kept]])
+
+    combining, clusters = clusters_of(characters)
+    _, order = (clusters.owners * 256 + combining).sort()
+    ordered = characters[order]
+    return Stream(*graph.loop(graph.constant(_MOST_MARKS_COMPOSED), [ordered.values, ordered.tokens], compose))
+
+
+def _with_spaces(characters: Stream, text: TextGraph) -> tuple[Stream, Value]:
+    """A space follows each token that had any, and a text of one letter ends them. Also marks each text's start."""
+    graph = text.graph
+    codes = characters.values.pad(0, 1, ord("a"))
+    tokens = characters.tokens.append(text.documents.total)
+    opens_token = tokens + 1 > (tokens + 1).previous
+    opens_text = opens_token & text.documents.firsts.append(np.array([True]))[tokens]
+    has_space = opens_token & ~opens_text & ~text.is_glued.append(np.array([True]))[tokens]
+    spaced = Runs.of_lengths(has_space.to(np.int64) + 1)
+    is_space = spaced.room > 1
+    own = Stream(graph.Where(is_space, ord(" "), spaced.spread(codes)), spaced.spread(tokens) - is_space.to(np.int64))
+    return own, spaced.spread(opens_text)
+
+
+def _with_marks(characters: Stream, opens: Value, mark: int) -> Stream:
+    """Each word starts with the mark that stands for a space."""
+    marked = Runs.of_lengths((opens & ~characters.values.equals(mark)).to(np.int64) + 1)
+    own = characters[marked.owners]
+    return own._replace(values=opens.graph.Where(marked.room > 1, mark, own.values))
+
+
+def _keys(pieces: Sequence[str]) -> np.ndarray:
+    return np.array([(encode(piece) + 1) @ _FACTORS[: len(piece)] for piece in pieces], np.int64)
+
+
+class _Vocabulary:
+    def __init__(self, like: Value, keys: np.ndarray, ids: np.ndarray, longest: int) -> None:
+        keys, places = np.unique(keys[::-1], return_index=True)  # Of two equal pieces, the later one counts.
+        self.tables = KeyedTables(like.graph, keys, small=False)
+        self.ids = np.append(-1, ids[::-1][places]).astype(np.int32)
+        self.longest = longest
+
+    def find(self, padded: Value, positions: Value, room: Value, offset: Value | None = None) -> Value:
+        """[positions, longest] The id of the piece of each length that starts at each position, or -1."""
+        graph = padded.graph
+        steps = np.arange(self.longest)
+        keys = ((padded[positions.column + steps] + 1) * _FACTORS[: self.longest]).cumsum(-1)
+        slots = self.tables.find((keys if offset is None else keys + offset.column).reshape(-1))
+        ids = self.tables.take(self.ids, slots).to(np.int64).reshape(-1, self.longest)
+        return graph.Where(room.column > steps, ids, -1)
+
+
+def _longest_first(model: dict[str, Any], characters: Stream, words: Runs) -> Stream:
+    """WordPiece. A word that it cannot spell, or that is too long, is one unknown piece."""
+    graph = words.total.graph
+    prefix = model["continuing_subword_prefix"]
+    starting = model["vocab"]
+    continuing = {
+        piece[len(prefix) :]: i for piece, i in starting.items() if piece.startswith(prefix) and piece != prefix
+    }
+    keys = np.append(_keys(list(starting)), _keys(list(continuing)) + _CONTINUES)
+    ids = np.array([*starting.values(), *continuing.values()])
+    vocabulary = _Vocabulary(words.total, keys, ids, max(map(len, starting)))
+    padded = characters.values.pad(0, vocabulary.longest)
+    room = words.room
+    offsets = graph.Where(words.firsts, 0, _CONTINUES)
+
+    def match(turn: Value) -> Turn:
+        part = slice(turn.reshape(1) * _CELLS, (turn.reshape(1) + 1) * _CELLS)
+        found = vocabulary.find(padded, room.indexes[part], room[part], offsets[part])
+        best = graph.ArgMax((found >= 0).to(np.float32), axis=1, select_last_index=1)
+        return Turn(None, [], [graph.GatherElements(found, best, axis=1).squeeze(1), best.squeeze(1) + 1])
+
+    found, sizes = graph.loop((words.total + (_CELLS - 1)) // _CELLS, [], match)
+    reached = follow(graph.Where(sizes < room, room.indexes + sizes, -1), words.firsts)
+    is_unknown = words.spread(
+        (words.sum(reached & (found < 0)) > 0) | (words.lengths > model["max_input_chars_per_word"])
+    )
+    kept = (words.firsts | reached & ~is_unknown).nonzero
+    lasts = (room.indexes + graph.Where(is_unknown, room, sizes) - 1)[kept]
+    return Stream(graph.Where(is_unknown, starting[model["unk_token"]], found)[kept], characters.tokens[lasts])
+
+
+def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
+    """Unigram, by Viterbi's algorithm over words side by side. Unknown characters in a row are one piece."""
+    graph = characters.values.graph
+    words = Runs.of_opens(characters.values.equals(mark))
+    pieces, scores = zip(*model["vocab"])
+    vocabulary = _Vocabulary(words.total, _keys(pieces), np.arange(len(pieces)), max(map(len, pieces)))
+    longest = vocabulary.longest
+    padded = characters.values.pad(0, longest)
+    room = words.room
+    # By id, in the tokenizer's own precision so that ties fall alike. Then an unknown character, and no piece.
+    table = graph.constant([*scores, min(scores) - _UNKNOWN_PENALTY, -np.inf])
+    unknown = len(scores)
+
+    def read(block: Block) -> tuple[list[Value], list[Value]]:
+        positions = block.positions.transpose(1, 0)
+        shape = block.starts.length.append(np.array([longest]))
+
+        def step(turn: Value, here: Value, ahead: Value, choices: Value) -> Turn:
+            """`ahead` has the best score so far for each next position, and `choices` its last piece and size."""
+            found = vocabulary.find(padded, positions[turn], room[positions[turn]])
+            found = graph.Where((found < 0) & (np.arange(longest) == 0), unknown, found)
+            through = here + table[found]
+            choices = graph.Where(through > ahead, found * (longest + 1) + np.arange(1, longest + 1), choices)
+            ahead = graph.Max(through, ahead)
+            rest = np.arange(1, longest)
+            carried = [
+                ahead.take([0], 1),
+                ahead.take(rest, 1).pad(0, 1, -np.inf, 1),
+                choices.take(rest, 1).pad(0, 1, axis=1),
+            ]
+            return Turn(None, carried, stacked=[choices.take(0, 1)])
+
+        start = [block.starts.length.filled(0, float).column, shape.filled(-np.inf, float), shape.filled(0)]
+        return [], [graph.loop(block.steps, start, step)[-1].transpose(1, 0)]
+
+    (choices,) = words.map(read, _CELLS)
+    sizes = choices % (longest + 1)
+    ends = follow(graph.Where(sizes <= words.places, room.indexes - sizes, -1), room.equals(1)).nonzero
+    ids = (choices // (longest + 1))[ends]
+    is_unknown = ids.equals(unknown) | ids.equals(model["unk_id"])
+    is_followed = is_unknown[1:].append(np.array([False])) & (room[ends] > 1)
+    kept = (~(is_unknown & is_followed)).nonzero
+    return Stream(graph.Where(is_unknown, model["unk_id"], ids)[kept], characters.tokens[ends[kept]])
+
+
+def windows_of(pieces: WordPieces, found: Stream, text: TextGraph) -> tuple[Runs, Value]:
+    """The pieces cut into windows of whole sentences, and each window's text. The last window is of no text."""
+    graph = text.graph
+    sentences, _ = text.sentences(None)
+
+    def runs_by(tokens: Runs) -> tuple[Runs, Value]:
+        owners = tokens.owners.append(tokens.starts.length)[found.tokens]
+        return Runs.of_opens(owners + 1 > (owners + 1).previous), owners
+
+    texts, owners = runs_by(text.documents)
+    own, _ = runs_by(sentences)
+    places = found.values.indexes
+    furthest = (places + pieces.room).at_most(found.values.length - 1)
+    boundary = own.spread(own.starts)[furthest]
+    jumps = graph.Where(texts.room > pieces.room, graph.Where(boundary > places, boundary, furthest), -1)
+    windows = Runs.of_opens(follow(jumps, texts.firsts))
+    return windows, owners[windows.starts]

@@ -41,7 +41,7 @@ from spacy_han.scoring.scorer import Scorer
 scorer, rng = Scorer(sys.argv[1]), random.Random(0)
 for batch in range(1, 401):
     texts = [" ".join(f"{rng.getrandbits(40):x}" for _ in range(8)) + " a fine film." * 8 for _ in range(500)]
-    scorer.score([(text, None) for text in texts])
+    scorer.score(list(map(Text, texts)))
     if batch % 100 == 0:
         print(round(psutil.Process().memory_info().rss / 1e6))
 """

@@ -5,7 +5,7 @@ Each function takes and returns plain values, so that every part of the package 
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -76,6 +76,20 @@ def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
     return record | {"decision": None if chosen is None else [label for label in cats if cats[label] in chosen]}
 
 
+# An exported file
+
+
+def upgrade_graph(metadata: Values, run: Callable[[list[str]], Values]) -> Values:
+    """Format 1 says nothing of itself, so its outputs must."""
+    if metadata["format"] > 1:
+        return metadata
+    found = run(["a", "Some words. 一些字。"])
+    is_multi_label = bool(abs(found["scores"].sum(1) - 1).max() > 1e-5)
+    unknown = dict.fromkeys(["abstention", "trained", "schema"])
+    rule = {"multi_label": is_multi_label, "label_threshold": 0.5}
+    return unknown | {"labels": found["labels"].tolist(), "rule": rule, "columns": {}, "seen_texts": []}
+
+
 # A run's folder
 
 
@@ -135,7 +149,7 @@ def _read_json(path: Path) -> Any:
 
 
 def upgrade_estimator(state: Values) -> Values:
-    added = dict.fromkeys(["precision", "metric", "level_separator", "out_of_scope"])
+    added = dict.fromkeys(["precision", "metric", "level_separator", "out_of_scope", "feature_column"])
     fitted = {"_takes_lists": False, "_columns": None} if "nlp_" in state else {}
     return added | fitted | state
 

@@ -1,6 +1,7 @@
 """A scikit-learn estimator. It needs the `sklearn` extra."""
 
 from collections import Counter
+from collections.abc import Sized
 from inspect import Parameter, Signature, signature
 from numbers import Integral, Real
 from typing import Any
@@ -21,8 +22,10 @@ from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted  # noqa: E402
 
+from .api.options import as_names  # noqa: E402
 from .api.prediction import predict  # noqa: E402
 from .api.training import train  # noqa: E402
+from .io.tables import Row  # noqa: E402
 from .labels.spelling import label_key, spelling  # noqa: E402
 
 __all__ = ["HanClassifier"]
@@ -30,7 +33,7 @@ __all__ = ["HanClassifier"]
 
 _FROM_TRAIN = (
     "lang config dev overrides encoder label_descriptions vectors class_weights precision metric level_separator "
-    "out_of_scope gpu_id"
+    "out_of_scope feature_column gpu_id"
 )
 _PARAMETERS = [
     *(signature(train).parameters[name] for name in _FROM_TRAIN.split()),
@@ -62,9 +65,10 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.upgrade_estimator(state))
 
-    def fit(self, X: Any, y: Any) -> "HanClassifier":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "HanClassifier":
         if y is None:
             raise HanError("HanClassifier requires y to be passed, but the target y is None. Give the labels.")
+        X, features = self._part(X)
         texts = _texts(X)
         columns = getattr(y, "columns", None)
         self._columns = _text_columns(X)
@@ -76,6 +80,10 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
             y = np.array(y, dtype=object)  # NumPy would make it the label "nan".
         y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
         check_consistent_length(texts, y)
+        weights = np.ones(len(texts)) if sample_weight is None else column_or_1d(sample_weight, dtype=float)
+        check_consistent_length(texts, weights)
+        if (wrong := np.flatnonzero(~(weights >= 0) | np.isinf(weights))).size:
+            raise HanError(f"Row {wrong[0]} of sample_weight is {weights[wrong[0]]}. Give a number from 0 up.")
         multi_label = y.ndim == 2 and y.shape[1] > 1 or self._takes_lists
         if multi_label:
             if not np.isin(y, (0, 1)).all():
@@ -92,19 +100,34 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         seed = keywords.pop("random_state")
         if not isinstance(seed, Integral | None):
             seed = check_random_state(seed).randint(2**31)
-        self.nlp_ = train(list(zip(texts, cats)), seed=seed, multi_label=multi_label, **keywords)
+        rows = [
+            Row(0, {"text": text, "label": own}, columns=cells, weight=weight)
+            for text, own, cells, weight in zip(texts, cats, features, weights.tolist())
+        ]
+        self.nlp_ = train(rows, seed=seed, multi_label=multi_label, **keywords)
         self.classes_ = classes
         self._names = names
         self._multi_label = multi_label
         return self
 
+    def _part(self, X: Any) -> tuple[Any, list[dict[str, Any] | None]]:
+        """The texts, and each row's feature columns."""
+        if not (names := list(as_names(self.feature_column))):
+            return X, [None] * (len(X) if isinstance(X, Sized) and not scipy.sparse.issparse(X) else 0)
+        if lacking := [name for name in names if name not in getattr(X, "columns", ())]:
+            raise HanError(f"X lacks the columns {lacking}. Give a DataFrame that has each `feature_column=`.")
+        cells = zip(*(X[name].to_list() for name in names))
+        return X[[name for name in X.columns if name not in names]], [dict(zip(names, row)) for row in cells]
+
     def _rows(self, X: Any) -> list[dict[str, Any]]:
         check_is_fitted(self)
+        X, features = self._part(X)
         if self._columns and (given := _text_columns(X)):
             if missing := [name for name in self._columns if name not in given]:
                 raise HanError(f"The model reads the columns {self._columns}, but X lacks {missing}. Add them.")
             X = X[self._columns]
-        return predict(self.nlp_, _texts(X), progress=self.progress)
+        rows = [Row(0, {"text": text}, columns=cells) if cells else text for text, cells in zip(_texts(X), features)]
+        return predict(self.nlp_, rows, progress=self.progress)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[texts, classes] in the order of `classes_`. An empty text gets even odds, or no label of several."""

@@ -77,7 +77,7 @@ def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -
         for i in range(count):
             open_keys[still] = open_keys[i]
             still += np.uint64(found[i])
-        count = np.int64(still)
+        count = int(np.int64(still))
         probe += 1
     if spare == 1:
         rows += np.int32(1)

@@ -17,11 +17,12 @@ from ..explanation.explanations import explain_many
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
-from ..io.records import Record, as_pairs, list_places
+from ..io.records import Record, as_rows, list_places
 from ..io.results import Result, Results
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.reader import DocBinCorpus
 from ..report.phrases import top_phrases
+from ..scoring.base import Text
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
 from ..training.corpus import Corpus, read_corpus
@@ -34,6 +35,7 @@ from .calls import public_call
 from .options import (
     ConfigName,
     Encoders,
+    FeatureColumn,
     Force,
     GpuId,
     LabelDescriptions,
@@ -42,6 +44,8 @@ from .options import (
     OutputTable,
     Overrides,
     Seed,
+    WeightColumn,
+    with_columns,
 )
 from .training import read_label_descriptions
 
@@ -62,6 +66,8 @@ def audit(
     config: ConfigName = None,
     encoder: Encoders = None,
     label_descriptions: LabelDescriptions = None,
+    feature_column: FeatureColumn = None,
+    weight_column: WeightColumn = None,
     seed: Seed = None,
     overrides: Overrides = None,
     multi_label: MultiLabel = False,
@@ -74,6 +80,7 @@ def audit(
     Identical texts with different labels, and labels that the data cannot tell apart, are named in warnings.
     Rows come back as they do from `predict`.
     """
+    options = with_columns(options, feature_column, weight_column)
     source = Data(data, replace(options, multi_label=multi_label), labelled=True)
     results = Results(
         source, output, {"row": 0, "suggested": "", "doubt": 0.0, "words": ""}, Outputs("audit", force=force)
@@ -83,7 +90,7 @@ def audit(
     recipe = make_recipe(config, lang, seed=seed, overrides=overrides, encoder=encoder)
     request = Request(recipe, descriptions=read_label_descriptions(recipe, label_descriptions, options))
     multi_label = multi_label or bool(options.label_separator) or not recipe.settings.exclusive_classes
-    pairs = list(as_pairs(records, {label: None for record in records for label in record.labels}))
+    pairs = list(as_rows(records, {label: None for record in records for label in record.labels}))
     found: dict[int, dict[str, Any]] = {}
     with quietly(), read_corpus(pairs, {}, ReadOptions(multi_label=multi_label), beside=Path(gettempdir())) as corpus:
         check_script(recipe.lang, corpus.sample_texts(200))
@@ -119,7 +126,10 @@ def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> Iterator[
             prepare_run(run, request, corpus, left_out=fold)
             _, scorer, _ = train_run(run)
             rows = np.flatnonzero(fold).tolist()
-            batches = minibatch(((corpus.load(corpus.items[i]).text, None) for i in rows), 256)
+            batches = minibatch(
+                (Text(one.text, None, one.columns) for one in map(corpus.load, map(corpus.items.__getitem__, rows))),
+                256,
+            )
             yield rows, scorer, np.concatenate([scorer.score(batch).over(scorer.labels).scores for batch in batches])
 
 

@@ -23,7 +23,8 @@ from ..model.branches.encoder import EncoderBranch, encoder_of
 from ..pipeline.components import classifiers
 from ..pipeline.loading import ModelSource
 from ..report.terminal import format_distillation
-from ..scoring.scorer import Scorer, texts_of
+from ..scoring.base import texts_of
+from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
 from ..teachers.answers import Answers
 from ..teachers.augmentation import encoder_vectors
@@ -42,6 +43,7 @@ from .options import (
     ComponentName,
     ConfigName,
     ExtraText,
+    FeatureColumn,
     Force,
     GpuId,
     Labelled,
@@ -57,6 +59,8 @@ from .options import (
     Scheduler,
     Seed,
     UnseenRows,
+    WeightColumn,
+    with_columns,
 )
 
 _UNSPACED = "zh", "ja", "th"
@@ -78,6 +82,8 @@ def distill(
     level_separator: LevelSeparator = None,
     out_of_scope: OutOfScope = None,
     extra_text: ExtraText = None,
+    feature_column: FeatureColumn = None,
+    weight_column: WeightColumn = None,
     lang: Lang = None,
     config: ConfigName = None,
     seed: Seed = None,
@@ -109,10 +115,13 @@ def distill(
         if isinstance(asked, PipelineTeacher):
             lang = lang or asked.scorer.nlp.lang
         recipe = make_recipe(config, lang, seed=seed, overrides=overrides)
+        options = with_columns(options, feature_column, weight_column)
+        features = options.feature_column or tuple(asked.features)  # The student's.
         if ours:
             rules = rules.over(_inherited(ours.space.rules))
             options = ours.for_task(options)
-        options = replace(options, level_separator=rules.level_separator)
+        both = tuple(dict.fromkeys([*features, *asked.features]))
+        options = replace(options, level_separator=rules.level_separator, feature_column=both)
         data = StudentData.read(options, ours.schema if ours else None, unlabelled, labelled, dev)
         store = stack.enter_context(open_store(None if out is None else folder.path, asked, resume=resume))
         if resume:
@@ -128,7 +137,7 @@ def distill(
             request = Request(recipe, source="teacher", vector_width=recipe.settings.word2vec_width())
             if config is None:
                 request = _as_default_student(request, len(answers.labels), overrides or {})
-            _prepare(run, request, rules, data, answers, encoder)
+            _prepare(run, request, rules, data, answers, encoder, features)
         _, student, _ = train_run(run)
         report = _compare(student, data, answers)
         folder.outputs.write_json(folder.metrics, report)
@@ -202,7 +211,13 @@ def _as_default_student(request: Request, labels: int, overrides: Mapping[str, o
 
 
 def _prepare(
-    run: Run, request: Request, rules: Rules, data: StudentData, answers: Answers, encoder: EncoderBranch | None
+    run: Run,
+    request: Request,
+    rules: Rules,
+    data: StudentData,
+    answers: Answers,
+    encoder: EncoderBranch | None,
+    features: tuple[str, ...],
 ) -> None:
     recipe = request.recipe
     labels = list(answers.labels)
@@ -211,11 +226,13 @@ def _prepare(
     if strange := {label for label in named if not space.leaves_of(label) and not rules.is_out_of_scope(label)}:
         warn(f"The teacher lacks these labels, so its answers will speak against them: {', '.join(sorted(strange))}")
     parts = {"dev": list(answers.as_rows(data.held_out)) or None}
-    options = ReadOptions(multi_label=not (recipe.settings.exclusive_classes and answers.exclusive))
+    options = ReadOptions(
+        multi_label=not (recipe.settings.exclusive_classes and answers.exclusive), feature_column=features
+    )
     rows = data.training_rows(answers)
     with read_corpus(rows, parts, options, beside=run.folder.path, rules=rules, known_labels=labels) as corpus:
-        corpus.schema = data.schema
-        corpus.add_made_up(answers.as_rows(data.made_up))
+        corpus.schema = data.schema._replace(features=corpus.schema.features)
+        corpus.add_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
         check_script(recipe.lang, corpus.sample_texts(200))
         if encoder and recipe.needs_vectors:
             batches = map(recipe.settings.token_type.of, minibatch(map(recipe.nlp.make_doc, corpus.texts()), 1000))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from spacy.language import Language
 
-from ..errors import HanWarning
+from ..errors import HanError, HanWarning
 from ..explanation.explanations import check_method, explain_many, view_of
 from ..explanation.faithfulness import measure_faithfulness
 from ..io.data import Data, sample
@@ -23,11 +23,13 @@ from ..report.pages import View, inline_frame, render_report
 from ..report.requirements import Requirement
 from ..report.slices import Slices, cut_slices, measure_slices
 from ..report.terminal import format_metrics
+from ..scoring.base import BaseScorer, OwnScorer, texts_of
 from ..scoring.comparison import compare_models
+from ..scoring.graph_scorer import is_graph, own_scorer
 from ..scoring.measuring import Measured, measure
 from ..scoring.scorer import AnyScorer, Scorer
 from .calls import public_call
-from .options import Columns, ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson, as_names
+from .options import ColumnNames, ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson, as_names
 
 _FAITHFULNESS_DOCUMENTS = 1000
 
@@ -35,7 +37,7 @@ _FAITHFULNESS_DOCUMENTS = 1000
 class Report:
     """How well a model did. Shares run from 0 to 1. It prints as text, and shows as a page in Jupyter."""
 
-    def __init__(self, measured: Measured, scorer: Scorer) -> None:
+    def __init__(self, measured: Measured, scorer: OwnScorer) -> None:
         self._metrics = measured.metrics
         self._measured = measured
         self._scorer = scorer
@@ -56,8 +58,14 @@ class Report:
             (true, taken): [(record.text, record.origin) for record in examples.confusions(true, taken)]
             for true, taken, _ in self._metrics["confused_pairs"]
         }
-        mistakes = [_explain_mistake(self._scorer, record) for record in examples.mistakes()]
-        return render_report(self._metrics, confusions, mistakes)
+        scorer = self._scorer
+        mistakes = examples.mistakes()
+        if isinstance(scorer, Scorer):
+            return render_report(self._metrics, confusions, [_explain_mistake(scorer, one) for one in mistakes])
+        scores = scorer.score(texts_of(mistakes)).decisions.scores
+        predicted = scorer.space.to_decisions(scorer.space.predict(scores), [True] * len(mistakes))
+        listed = [(one.text, one.origin, scorer.truth(one), own) for one, own in zip(mistakes, predicted)]
+        return render_report(self._metrics, confusions, [], listed)
 
     def _repr_html_(self) -> str:
         return inline_frame("Evaluation", self.to_html(), 720)
@@ -78,7 +86,7 @@ def evaluate(
         ModelSource | None, Option("Any other pipeline that sets doc.cats, to compare with.", flag=str, metavar="MODEL")
     ] = None,
     by: Annotated[
-        Columns, Option("Give the figures for each value of this column too.", flag=list[str], metavar="COLUMN")
+        ColumnNames, Option("Give the figures for each value of this column too.", flag=list[str], metavar="COLUMN")
     ] = None,
     require: Annotated[
         str | Sequence[str] | None,
@@ -99,15 +107,17 @@ def evaluate(
 ) -> Report:
     """Measure a model on labelled data. Of data with train, dev and test parts, the test part is read.
 
-    nlp: A pipeline, its folder, or its installed name.
+    nlp: A pipeline, its folder, its installed name, or an exported file.
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of dicts or of (text, label) pairs.
     """
     check_method(method)
     requirements = list(map(Requirement.parse, as_names(require)))
-    scorer = Scorer(nlp, component, gpu_id)
+    scorer = own_scorer(nlp, component, gpu_id)
+    if faithfulness and not isinstance(scorer, Scorer):
+        raise HanError("An exported file gives no explanations. For `faithfulness=True`, give the pipeline.")
     records = scorer.read(data, options, labelled=True, part="test")
     outputs = Outputs("evaluate", force=force)
-    outputs.protect(records.paths)
+    outputs.protect([*records.paths, *(Path(str(one)) for one in (nlp, against) if is_graph(one))])
     for path in filter(None, (output, html)):
         outputs.claim(Path(path))
     slices = _cut(records, as_names(by))
@@ -118,7 +128,7 @@ def evaluate(
     other = None
     if rival:
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # They would repeat the first pass's.
-            other = measure(rival, records) if isinstance(rival, Scorer) else measure(scorer, records, rival)
+            other = measure(rival, records) if isinstance(rival, OwnScorer) else measure(scorer, records, rival)
     metrics["slices"] = {
         name: measure_slices(own, measured.outcomes, other.outcomes if other else None) for name, own in slices.items()
     }
@@ -131,7 +141,7 @@ def evaluate(
         ]
         metrics["against"] = compare_models(measured, other, records, scorer)
         metrics["against"] |= {"model": rival.identity, "worse_slices": worse}
-    if faithfulness:
+    if faithfulness and isinstance(scorer, Scorer):
         docs = scorer.docs(sample(records, _FAITHFULNESS_DOCUMENTS))
         explanations = explain_many(scorer.nlp, docs, component=scorer.component.name, method=method)
         metrics["faithfulness"] = measure_faithfulness(scorer.nlp, explanations)
@@ -154,8 +164,10 @@ def _cut(records: Data, names: Sequence[str]) -> dict[str, Slices]:
     return slices
 
 
-def _rival(scorer: Scorer, model: ModelSource, gpu_id: int) -> AnyScorer:
+def _rival(scorer: OwnScorer, model: ModelSource, gpu_id: int) -> BaseScorer:
     """One of ours decides by its own rules."""
+    if is_graph(model):
+        return own_scorer(model)
     nlp = load_pipeline(model, -1 if isinstance(model, Language) else gpu_id)
     keys = set(map(label_key, scorer.labels))
     ours = next((one for one in classifiers(nlp) if keys & set(map(label_key, one.labels))), None)

@@ -7,20 +7,26 @@ from spacy.pipeline import TextCategorizer
 
 from ..errors import HanError, log, require_extra
 from ..io.outputs import Outputs
+from ..io.records import COLUMN_JOINER
+from ..model.branches.columns import columns_of
+from ..model.branches.encoder import encoder_of
 from ..pipeline.components import find_classifier, later_editors
 from ..pipeline.loading import ModelSource, load_pipeline
+from ..scoring.scorer import Scorer
 from .calls import public_call
 from .options import ComponentName, FilePath, Force, Option
 
-_TOLERANCE, _SMALL_TOLERANCE = 1e-4, 0.2
+_TOLERANCE = 1e-4
+_ENCODER_TOLERANCE = 1e-3
+_SMALL_TOLERANCE = 0.2
 _USAGE = """Use it anywhere that ONNX Runtime runs. In Python:
 
     import numpy as np, onnxruntime
     session = onnxruntime.InferenceSession({path!r})
     text = "Your text.".encode()
     inputs = {{"utf8": np.frombuffer(text, np.uint8), "lengths": np.array([len(text)], np.int64)}}
-    labels, scores = session.run(["labels", "scores"], inputs)
-    print(labels[scores[0].argmax()])"""
+{columns}    labels, chosen, decided = session.run(["labels", "chosen", "decided"], inputs)
+    print(labels[chosen[0]].tolist() if decided[0] else "Not sure")"""
 
 
 @public_call(labels=False)
@@ -28,7 +34,7 @@ def export(
     nlp: ModelSource,
     output: FilePath,
     *,
-    small: Annotated[bool, Option("Store the tables in fewer bits, which moves scores a little.")] = False,
+    small: Annotated[bool, Option("Use 8 bits for the tables and any encoder, which moves scores a little.")] = False,
     force: Force = False,
     component: ComponentName = None,
 ) -> None:
@@ -38,8 +44,10 @@ def export(
     """
     for module in "onnx", "onnxruntime":
         require_extra(module, "onnx", "Exporting")
-    from ..exporting.checking import largest_difference, open_session, sample_texts
+    from ..exporting.checking import largest_difference, sample_texts
+    from ..exporting.metadata import describe
     from ..exporting.model import build_model, check_exportable
+    from ..exporting.session import open_session
 
     path = Path(output)
     if path.suffix.lower() != ".onnx":
@@ -57,13 +65,29 @@ def export(
             "Distil the whole "
             f"pipeline and export the student, or give `component={classifier.name!r}` to export that classifier alone."
         )
+    scorer = Scorer(pipeline, classifier.name)
     with outputs.writing(path) as draft:
-        draft.write_bytes(build_model(classifier, small, {}).SerializeToString())
+        draft.write_bytes(
+            build_model(
+                classifier, small, describe(classifier, scorer.schema, scorer.identity["trained"])
+            ).SerializeToString()
+        )
         texts = sample_texts(classifier)
         difference = largest_difference(classifier, open_session(draft), texts)
-        if not difference <= (_SMALL_TOLERANCE if small else _TOLERANCE):
+        tolerance = _ENCODER_TOLERANCE if encoder_of(classifier.classifier.branches) else _TOLERANCE
+        if not difference <= (_SMALL_TOLERANCE if small else tolerance):
             cure = "Leave out `small=True`." if small else "Upgrade onnxruntime, and report it if it stays."
             raise HanError(f"The graph differs from the pipeline by {difference:.2g}, so it was not kept. {cure}")
     size = path.stat().st_size / 1e6
     log.info(f"Wrote {path}, {size:.1f} MB. On {len(texts)} trial texts it is within {difference:.1g} of the pipeline.")
-    log.info(_USAGE.format(path=str(path)))
+    if scorer.schema and len(scorer.schema.text) > 1:
+        log.info(
+            f"Its text is {' and '.join(map(repr, scorer.schema.text))}, joined by a blank line: {COLUMN_JOINER!r}."
+        )
+    branch = columns_of(classifier.classifier.branches)
+    lines = (
+        f"    inputs[{'column_' + one.name!r}] = "
+        + ("np.array([np.nan], np.float32)" if one.knots else 'np.array([""])')
+        for one in (branch.encoding.columns if branch else ())
+    )
+    log.info(_USAGE.format(path=str(path), columns="".join(f"{line}  # Missing.\n" for line in lines)))

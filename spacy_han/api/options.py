@@ -1,7 +1,7 @@
 """Each option, declared once. A function's keyword, its docstring, its flag and the estimator all come from here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from inspect import Parameter
 from os import PathLike
 from pathlib import Path
@@ -39,11 +39,13 @@ def option_of(parameter: Parameter) -> Option | None:
 
 
 FilePath = str | PathLike
-Columns = str | int | Sequence[str | int] | None
+ColumnNames = str | int | Sequence[str | int] | None
 
 # Reading
-TextColumn = Annotated[Columns, Option("The column of text. Give several to join title and body.", flag=list[str])]
-LabelColumn = Annotated[Columns, Option("The column of labels. Give several for tick boxes or levels.", flag=list[str])]
+TextColumn = Annotated[ColumnNames, Option("The column of text. Give several to join title and body.", flag=list[str])]
+LabelColumn = Annotated[
+    ColumnNames, Option("The column of labels. Give several for tick boxes or levels.", flag=list[str])
+]
 LabelSeparator = Annotated[str | None, Option("The text between several labels in one cell, such as '|'.")]
 Separator = Annotated[str | None, Option("The text between columns, if it is no comma, tab, ';' or '|'.")]
 Encoding = Annotated[str | None, Option("Of text files, such as gb18030 or utf-16. Default: utf-8.")]
@@ -61,6 +63,10 @@ DateColumn = Annotated[
 GroupColumn = Annotated[
     str | int | None, Option("Hold out the rows of a customer, author or product together.", flag=str, metavar="NAME")
 ]
+FeatureColumn = Annotated[
+    ColumnNames, Option("Another column to learn from. New rows must have it too.", flag=list[str], metavar="NAME")
+]
+WeightColumn = Annotated[str | int | None, Option("How many rows each row counts as.", flag=str, metavar="NAME")]
 
 # Models
 Lang = Annotated[str | None, Option("The language's code. Default: the config's or the teacher's, or en.")]
@@ -151,5 +157,10 @@ def read_options(
     )
 
 
-def as_names(columns: Columns) -> tuple[str, ...]:
+def as_names(columns: ColumnNames) -> tuple[str, ...]:
     return () if columns is None else tuple(map(str, [columns] if isinstance(columns, str | int) else columns))
+
+
+def with_columns(options: ReadOptions, features: ColumnNames, weight: str | int | None) -> ReadOptions:
+    names = tuple(filter(None, as_names(features)))
+    return replace(options, feature_column=names, weight_column=str(weight) if weight else None)

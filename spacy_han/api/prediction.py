@@ -10,7 +10,7 @@ import numpy as np
 
 from .._util.progress import progress_bar
 from ..decisions.calibration import Decisions
-from ..errors import log, warn
+from ..errors import HanError, log, warn
 from ..io.data import plain_texts
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
@@ -19,7 +19,9 @@ from ..io.results import Result, Results
 from ..io.writers import Fields
 from ..pipeline.loading import ModelSource
 from ..report.terminal import format_traffic
-from ..scoring.scorer import Scored, Scorer
+from ..scoring.base import OwnScorer, Scored, Text
+from ..scoring.graph_scorer import own_scorer
+from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
 from .calls import public_call
 from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable, Scheduler
@@ -51,12 +53,14 @@ def predict(
     A model with a threshold also adds `decision` and `confidence`, and one for ratings the `expected` rating.
     A DataFrame comes back as the same kind of DataFrame, and anything else as a list of dicts.
 
-    nlp: A pipeline, its folder, or its installed name.
+    nlp: A pipeline, its folder, its installed name, or an exported file.
     data: Paths, a DataFrame, an Arrow table, a Dataset, or an iterable of texts or of dicts.
     """
     workers = Workers(n_process, scheduler, gpu_id)
     workers.check(nlp)
-    scorer = Scorer(nlp, component, workers.own_gpu)
+    scorer = own_scorer(nlp, component, workers.own_gpu)
+    if top_sentences and not isinstance(scorer, Scorer):
+        raise HanError("An exported file gives no evidence. For `top_sentences=`, give the pipeline.")
     sample = _sample_columns(scorer, top, top_sentences)
     if fast and (obstacle := _why_not_fast(scorer, top_sentences)):
         fast = False
@@ -73,7 +77,7 @@ def predict(
         rows = []
         some = list(in_batches(texts, len))
         for own in progress_bar("Predicting", "batches", some) if len(some) > 1 else some:
-            scores = scorer.score([(text, None) for text in own], top_sentences, fast)
+            scores = scorer.score(list(map(Text, own)), top_sentences, fast)
             rows += [{"text": text, **row} for text, row in zip(own, added(own, scores))]
         traffic.describe()
         return rows
@@ -92,7 +96,7 @@ def predict(
         return [*map(Result, batch, added([record.text for record in batch], found))]
 
     batches = kept or in_batches(records)
-    scored = workers.score(scorer, scorer.component.name, batches, top_sentences=top_sentences, fast=fast)
+    scored = workers.score(scorer, scorer.name, batches, top_sentences=top_sentences, fast=fast)
     with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
         delivered = results.deliver(finish(*pair) for pair in scored)
     traffic.describe()
@@ -102,7 +106,7 @@ def predict(
 class _Traffic:
     """What the model made of all the rows that have a text."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: OwnScorer) -> None:
         self.scorer = scorer
         self.rows = 0
         self.decided = 0
@@ -118,14 +122,15 @@ class _Traffic:
     def describe(self) -> None:
         if not self.rows:
             return
-        classifier = self.scorer.classifier
-        shares = (classifier.provenance.trained or {}).get("label_shares", {})
-        abstention = classifier.calibration.abstention
+        shares = (self.scorer.provenance.trained or {}).get("label_shares", {})
+        abstention = self.scorer.abstention
         coverage = [self.decided / self.rows, abstention.coverage] if abstention else []
         log.info(format_traffic(dict(zip(self.scorer.labels, self.counts.tolist())), self.rows, shares, coverage))
 
 
-def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:
+def _why_not_fast(scorer: OwnScorer, top_sentences: int) -> str | None:
+    if not isinstance(scorer, Scorer) or scorer.features:
+        return "it is an exported file, or reads other columns"
     calibration = scorer.classifier.calibration
     if top_sentences:
         return "`top_sentences=` needs the network"
@@ -144,10 +149,10 @@ def _why_not_fast(scorer: Scorer, top_sentences: int) -> str | None:
     return None
 
 
-def _sample_columns(scorer: Scorer, top: int | None, top_sentences: int) -> Fields:
+def _sample_columns(scorer: OwnScorer, top: int | None, top_sentences: int) -> Fields:
     """A typical value of each column that is added."""
     labels = scorer.labels
-    abstains = scorer.classifier.calibration.abstention is not None
+    abstains = scorer.abstention is not None
     sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
     sample |= {"decision": sample["predicted"]} if abstains else {}
     sample |= {"confidence": 0.0} if top or abstains else {}
@@ -156,7 +161,7 @@ def _sample_columns(scorer: Scorer, top: int | None, top_sentences: int) -> Fiel
 
 
 def _columns(
-    scorer: Scorer, found: Decisions, filled: list[bool], sentences: list[list[str]], wanted: Fields, top: int | None
+    scorer: OwnScorer, found: Decisions, filled: list[bool], sentences: list[list[str]], wanted: Fields, top: int | None
 ) -> list[Fields]:
     space = scorer.space
     predicted = space.to_decisions(space.predict(found.scores), filled)

@@ -23,11 +23,11 @@ from ..report.metrics import main_figures
 from ..scoring.scorer import Scorer
 from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
-from ..training.columns import read_groups, read_row_dates
+from ..training.columns import describe_features, read_groups, read_row_dates
 from ..training.convert import write_docbins
 from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_labels, check_script, describe_split
-from ..training.hints import suggest_groups
+from ..training.hints import QuickModel, suggest_groups
 from ..training.packaging import build_wheel
 from ..training.recipes import blank_pipeline, load_config, reads_own_tokens, reads_vectors
 from ..training.split import shares_of, split_corpus
@@ -46,6 +46,7 @@ from .options import (
     ConfigName,
     DateColumn,
     Dev,
+    FeatureColumn,
     Force,
     GpuId,
     GroupColumn,
@@ -58,6 +59,8 @@ from .options import (
     Precision,
     Seed,
     Test,
+    WeightColumn,
+    with_columns,
 )
 
 
@@ -71,12 +74,15 @@ def convert(
     test: Test = None,
     date_column: DateColumn = None,
     group_column: GroupColumn = None,
+    feature_column: FeatureColumn = None,
+    weight_column: WeightColumn = None,
     config: ConfigName = None,
     multi_label: MultiLabel = False,
     seed: Seed = None,
     force: Force = False,
     options: ReadOptions,
 ) -> None:
+    options = with_columns(options, feature_column, weight_column)
     nlp = blank_pipeline(load_config(config, lang, {}))
     parts = {"dev": dev, "test": test}
     paths = {part: out / f"{part}.spacy" for part in ("train", *parts)}
@@ -89,7 +95,8 @@ def convert(
         if shares:
             read_row_dates(corpus, date_column or None)
         if shares and not group_column:
-            suggest_groups(corpus)
+            suggest_groups(QuickModel(corpus))
+        describe_features(corpus)
         split = split_corpus(corpus, shares, seed or 0, by_date=True)
         outputs.protect(corpus.paths)
         for path in paths.values():

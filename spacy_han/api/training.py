@@ -23,8 +23,9 @@ from ..training.columns import read_groups, read_row_dates
 from ..training.corpus import Corpus, read_corpus
 from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
 from ..training.folder import RunFolder
-from ..training.hints import suggest_groups
+from ..training.hints import QuickModel, suggest_features, suggest_groups
 from ..training.plan import Plan, Request, is_small
+from ..training.recency import favour_recent_rows
 from ..training.recipes import Recipe, make_recipe
 from ..training.run import Run, open_run, prepare_run, train_run
 from ..training.trials import figures_to_expect
@@ -38,6 +39,7 @@ from .options import (
     DateColumn,
     Dev,
     Encoders,
+    FeatureColumn,
     Force,
     From,
     GivenVectors,
@@ -55,6 +57,8 @@ from .options import (
     Resume,
     Seed,
     Unlabelled,
+    WeightColumn,
+    with_columns,
 )
 
 _HEADINGS = {
@@ -76,6 +80,8 @@ def train(
     dev: Dev = None,
     date_column: DateColumn = None,
     group_column: GroupColumn = None,
+    feature_column: FeatureColumn = None,
+    weight_column: WeightColumn = None,
     seed: Seed = None,
     overrides: Overrides = None,
     encoder: Encoders = None,
@@ -106,6 +112,7 @@ def train(
             "With `from_=`, the model keeps its settings and vectors. Leave out `config=`, `encoder=` and `vectors=`."
         )
     uses_names = label_descriptions is not None and unlabelled is not None and from_ is None
+    options = with_columns(options, feature_column, weight_column)
     rules = make_rules(metric, level_separator, out_of_scope)
     with open_run("train", out, gpu_id, force=force, resume=resume) as run:
         if resume and run.folder.checkpoint.exists():
@@ -117,10 +124,11 @@ def train(
             run.folder.claim()
             if data is None and not uses_names:
                 raise HanError("Give labelled data, or for a new model both `unlabelled=` and `label_descriptions=`.")
-            if data is None and any(one is not None for one in (precision, dev, date_column, group_column)):
+            if data is None and any(
+                one is not None for one in (precision, dev, date_column, group_column, feature_column, weight_column)
+            ):
                 raise HanError(
-                    "`precision=`, `dev=`, `date_column=` and `group_column=` need labelled rows to train on. "
-                    "Label some first."
+                    "`precision=`, `dev=` and the options about columns need labelled rows. Label some first."
                 )
             recipe = make_recipe(
                 config or ("few" if uses_names else None),
@@ -174,6 +182,7 @@ def _prepare_from_labels(
         rules = base.space.rules
         labels = base.labels
         schema = base.schema
+        options = replace(options, feature_column=options.feature_column or tuple(base.features))
     parts = {"dev": request.dev, "test": 0}  # The data's own test part is not read.
     with read_corpus(
         data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
@@ -187,8 +196,12 @@ def _prepare_from_labels(
             read_row_dates(corpus, request.date_column, schema)
         if not recipe.base:
             suggest_rules(corpus)
+        quick = QuickModel(corpus)
         if request.group_column is None and not corpus.schema.group and not chose_dev:
-            suggest_groups(corpus)
+            suggest_groups(quick)
+        if not corpus.schema.features:
+            suggest_features(quick)
+        favour_recent_rows(corpus)
         if unlabelled is not None:
             request = _with_unlabelled(request, read_unlabelled(unlabelled, None, corpus.schema))
         keys = set(map(label_key, corpus.labels))

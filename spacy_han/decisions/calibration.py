@@ -81,6 +81,23 @@ class Calibration:
     cheap: int | None = None
     """The branch that costs least to run."""
     shortcut: Shortcut | None = None
+    columns: int | None = None
+    """The branch that reads a row's other columns. Its familiarity is NaN for a text that has none."""
+    text_alone: "Calibration | None" = None
+    """For such a text. It has a mix and a threshold of its own."""
+
+    @property
+    def without_columns(self) -> "Calibration":
+        if self.columns is None:
+            return self
+        own = self.text_alone or replace(self, abstention=self.abstention and Abstention(self.abstention.precision))
+        is_text = np.arange(len(self.mix)) != self.columns
+        prior = self.prior * is_text / (self.prior @ is_text)
+        return replace(own, prior=prior, mix=own.mix * is_text, rules=self.rules, columns=None, text_alone=None)
+
+    def lack_columns(self, prediction: Prediction) -> np.ndarray:
+        """[documents]"""
+        return np.isnan(prediction.familiarity).any(1)
 
     @property
     def precision(self) -> float | None:
@@ -103,6 +120,14 @@ class Calibration:
 
     def decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
         """The deepest level that is sure enough decides."""
+        if self.columns is None or not (bare := self.lack_columns(prediction)).any():
+            return self._decide(space, prediction)
+        known = prediction._replace(familiarity=np.nan_to_num(prediction.familiarity))
+        found = self._decide(space, known)
+        found.put(bare, self.without_columns._decide(space, known.rows(bare)))
+        return found
+
+    def _decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
         scores, ((chosen, confidence), *parents) = self._options(space, prediction)
         threshold = self.abstention.threshold if self.abstention else 0
         for nodes, own in parents:
@@ -122,23 +147,47 @@ class Calibration:
 
     def fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
         """The best mix and offsets, a threshold if there is a precision to keep, and the shortcut."""
-        prediction, targets, *_ = _with_one_answer(space, held_out)
-        if (fit := fit_mix(prediction.logits, targets, self.prior, space.exclusive, self.rules.metric)) is None:
+        if self.columns is None:
+            return self._fit(space, held_out)
+        alone, fit = self.without_columns._fit(space, self._as_text_alone(held_out))
+        fitted = self
+        if (given := ~self.lack_columns(held_out.prediction)).any():
+            fitted, fit = self._fit(space, held_out.rows(given))
+        return replace(fitted, text_alone=alone), fit
+
+    def _as_text_alone(self, held_out: HeldOut) -> HeldOut:
+        logits, familiarity = held_out.prediction
+        is_text = np.arange(len(self.mix)) != self.columns
+        return held_out._replace(prediction=Prediction(logits * is_text[:, None], np.nan_to_num(familiarity)))
+
+    def _fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
+        exact = _with_one_answer(space, held_out)
+        logits, familiarity = exact.prediction
+        if (
+            fit := fit_mix(logits, exact.targets, self.prior, space.exclusive, self.rules.metric, exact.weights)
+        ) is None:
             raise HanError(
                 f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."
             )
         mix = fit.mix.astype(np.float32)
         offsets = fit.offsets.astype(np.float32)
-        fitted = replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(prediction.familiarity))
+        fitted = replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(familiarity))
         return fitted._with_thresholds(space, held_out), fit
 
     def refit(self, space: LabelSpace, harder: HeldOut) -> "Calibration":
         """For rows on which it is too sure. Only the temperature moves, so that it picks the same labels."""
-        prediction, targets, *_ = _with_one_answer(space, harder)
+        alone = None if self.columns is None else self.without_columns.refit(space, self._as_text_alone(harder))
+        harder = harder.rows(~self.lack_columns(harder.prediction))
+        exact = _with_one_answer(space, harder)
+        if not len(exact.targets):
+            return replace(self, text_alone=alone)
+        logits = self.mixed(exact.prediction.logits)[:, None]
         (scale,), _, _ = fit_weights(
-            self.mixed(prediction.logits)[:, None], targets, np.ones(1), space.exclusive, smallest=_SMALLEST_SCALE
+            logits, exact.targets, np.ones(1), space.exclusive, smallest=_SMALLEST_SCALE, rows=exact.weights
         )
-        tempered = replace(self, mix=self.mix * np.float32(scale), offsets=self.offsets * np.float32(scale))
+        tempered = replace(
+            self, mix=self.mix * np.float32(scale), offsets=self.offsets * np.float32(scale), text_alone=alone
+        )
         return tempered._with_thresholds(space, harder)
 
     def _with_thresholds(self, space: LabelSpace, held_out: HeldOut) -> "Calibration":
@@ -150,7 +199,7 @@ class Calibration:
             _, levels = self._options(space, held_out.prediction)
             confidence = np.array([own for _, own in levels])
             right = np.array([space.are_right(chosen, truths) for chosen, _ in levels])
-            found = choose_threshold(confidence, right, self.abstention.precision, held_out.column_groups)
+            found = choose_threshold(confidence, right, self.abstention.precision, held_out.design)
             fitted = replace(self, abstention=found)
         return replace(fitted, shortcut=fitted._fit_shortcut(space, held_out.prediction, truths))
 
@@ -177,10 +226,12 @@ class Calibration:
     def asking(self, precision: float | None, rules: Rules) -> "Calibration":
         """What is not given stays. With a new precision, it abstains from every decision until the next fit."""
         abstention = self.abstention if precision is None else Abstention(float(precision))
-        return replace(self, abstention=abstention, rules=rules.over(self.rules))
+        alone = self.text_alone and self.text_alone.asking(precision, rules)
+        return replace(self, abstention=abstention, rules=rules.over(self.rules), text_alone=alone)
 
     def with_more_labels(self, count: int) -> "Calibration":
-        return replace(self.outdated(), offsets=np.pad(self.offsets, (0, count)))
+        alone = self.text_alone and self.text_alone.with_more_labels(count)
+        return replace(self.outdated(), offsets=np.pad(self.offsets, (0, count)), text_alone=alone)
 
     def outdated(self) -> "Calibration":
         """For a model that has changed since. A promise stays, so it abstains until the next fit."""

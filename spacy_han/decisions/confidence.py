@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from .._util.jit import compiled
-from .groups import effective_rows
+from .groups import PLAIN, Design
 
 BOUND = 0.95
 """The one-sided confidence with which a threshold's precision is at least the one asked for."""
@@ -85,9 +85,7 @@ def lower_bound(right: Any, total: Any, risk: float = 1 - BOUND) -> np.ndarray:
     return np.where(right > 0, scipy.special.betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0)
 
 
-def choose_threshold(
-    confidence: np.ndarray, right: np.ndarray, precision: float, groups: np.ndarray | None = None
-) -> Abstention:
+def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float, design: Design = PLAIN) -> Abstention:
     """The lowest threshold that keeps `precision`. For a tree, both arrays are [levels, documents], deepest first."""
     confidence = np.atleast_2d(confidence)
     right = np.atleast_2d(right)
@@ -97,11 +95,11 @@ def choose_threshold(
     passes = confidence[:, None] >= thresholds[:, None]  # [levels, thresholds, documents]
     decided = passes.sum(0) > 0
     deepest = passes.argmax(0)
-    claimed, correct = (np.take_along_axis(array, deepest, 0) * decided for array in (confidence, right))
+    claimed = np.take_along_axis(confidence, deepest, 0) * decided
     totals = decided.sum(1)
     answers = np.take_along_axis(right, deepest, 0)
-    evidence = np.array([effective_rows(own, groups, among) for own, among in zip(answers, decided)])
-    rights = correct.sum(1) * evidence / totals
+    evidence = np.array(list(map(design.effective_rows, answers, decided)))
+    rights = evidence * np.array(list(map(design.share, answers, decided)))
 
     def last_passing(wanted: float) -> int | None:
         """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021) with several starts.
@@ -128,7 +126,7 @@ def choose_threshold(
         threshold = float(thresholds[i]) - 1e-6  # A text's confidence differs in its last digits from batch to batch.
         if thresholds[i] == ranked[0]:  # No row had to go, so the least sure one marks no edge.
             threshold = min(threshold, precision)
-        return Abstention(precision, threshold, rows, float(totals[i] / rows))
+        return Abstention(precision, threshold, rows, design.total(decided[i]) / design.total(np.ones(rows, bool)))
     worthwhile = totals >= rows / 10
     factors = (
         f for f in 1.1 ** np.arange(4, 75) if (lower_bound(f * rights, f * evidence)[worthwhile] >= precision).any()

@@ -1,6 +1,7 @@
-"""Rows of one customer, author or product. They are alike, so they are less evidence than as many other rows."""
+"""Groups of rows, such as a customer's, and weights. Both make rows less evidence than their number suggests."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -30,30 +31,50 @@ def join_groups(near_copies: np.ndarray, keys: Sequence[Hashable | None]) -> np.
     return number_groups(np.where(is_shared, len(rows) + near_copies, groups).tolist())
 
 
-def effective_rows(right: np.ndarray, groups: np.ndarray | None, among: np.ndarray | None = None) -> float:
-    """How many independent rows would say as much about the share that is `right`, `among` some of them.
-
-    It is the count over the design effect (Korn and Graubard 1998). That is measured on the rows themselves, but is
-    at least what the correlation within all groups implies, since rows that are all right show no spread.
-    """
-    among = np.ones(len(right), bool) if among is None else among
-    total = int(among.sum())
-    if groups is None or not total:
-        return total
-    sizes, hits = _counts(right[among], groups[among])
-    implied = 1 + (sizes @ sizes / total - 1) * _correlation(*_counts(right, groups))
-    share = hits.sum() / total
-    measured = 1.0
-    if 0 < share < 1 and len(sizes) > 1:
-        spread = ((hits - share * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
-        measured = spread / (total * share * (1 - share))
-    few_groups = (scipy.special.stdtrit(max(1, len(sizes) - 1), 0.95) / scipy.special.stdtrit(total, 0.95)) ** 2
-    return total / max(1.0, max(implied, measured) * few_groups)
+def uneven(weights: Iterable[float]) -> np.ndarray | None:
+    """None where all are equal."""
+    array = np.fromiter(weights, float)
+    return array if len(array) and array.min() < array.max() else None
 
 
-def _counts(right: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class Design(NamedTuple):
+    """How rows differ from a plain random sample. Each part is [rows], or None."""
+
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    def total(self, among: np.ndarray) -> float:
+        return float(among.sum() if self.weights is None else self.weights[among].sum())
+
+    def share(self, right: np.ndarray, among: np.ndarray) -> float | None:
+        return self.total(right & among) / self.total(among) if among.any() else None
+
+    def effective_rows(self, right: np.ndarray, among: np.ndarray) -> float:
+        """How many independent rows would say as much about the share that is `right`, `among` some of them.
+
+        Uneven weights count by Kish's formula, and groups by their design effect (Korn and Graubard 1998). That is at
+        least what the correlation within all groups implies, since rows that are all right show no spread.
+        """
+        if self.weights is None and self.groups is None or not among.any():
+            return float(among.sum())
+        weights = np.ones(len(right)) if self.weights is None else self.weights
+        own = weights[among] / weights[among].sum()
+        independent = own @ own  # Each is a variance over that of one row.
+        if self.groups is None:
+            return float(1 / independent)
+        sizes, hits = _counts(right[among], self.groups[among], own)
+        correlation = _correlation(*_counts(right, self.groups, np.ones(len(right))))
+        variance = independent + correlation * (sizes @ sizes - independent)
+        if 1e-9 < (share := hits.sum()) < 1 - 1e-9 and len(sizes) > 1:
+            spread = ((hits - share * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
+            variance = max(variance, spread / (share * (1 - share)))
+        student = scipy.special.stdtrit
+        return float((student(len(own), 0.95) / student(max(1, len(sizes) - 1), 0.95)) ** 2 / variance)
+
+
+def _counts(right: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, codes = np.unique(groups, return_inverse=True)
-    return np.bincount(codes).astype(float), np.bincount(codes, right)
+    return np.bincount(codes, weights), np.bincount(codes, right * weights)
 
 
 def _correlation(sizes: np.ndarray, hits: np.ndarray) -> float:
@@ -65,3 +86,6 @@ def _correlation(sizes: np.ndarray, hits: np.ndarray) -> float:
     squares = hits * (1 - share) ** 2 + (sizes - hits) * share**2
     products = ((hits - share * sizes) ** 2 - squares).sum()
     return float(np.clip(products / pairs / (share * (1 - share)), 0, 1))
+
+
+PLAIN = Design()

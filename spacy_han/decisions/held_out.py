@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .groups import Design
+
 SMALL_CORPUS = 3000
 """Up to this many documents, each can get a held-out score at little cost."""
 MOST_TO_FOLD = 10_000
@@ -35,14 +37,17 @@ class HeldOut(NamedTuple):
     """[documents] A number that near-copies share."""
     by_column: bool = False
     """Whether the groups are also those of a column, such as the customer."""
+    weights: np.ndarray | None = None
+    """[documents] None is all 1."""
 
     def rows(self, chosen: np.ndarray) -> "HeldOut":
         groups = None if self.groups is None else self.groups[chosen]
-        return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups, self.by_column)
+        weights = None if self.weights is None else self.weights[chosen]
+        return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups, self.by_column, weights)
 
     @property
-    def column_groups(self) -> np.ndarray | None:
-        return self.groups if self.by_column else None
+    def design(self) -> Design:
+        return Design(self.groups if self.by_column else None, self.weights)
 
     def without_copies(self) -> "HeldOut":
         """A bound on a share would take them for more evidence. For a column's groups, it weighs the rows instead."""

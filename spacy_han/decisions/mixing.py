@@ -12,6 +12,9 @@ _TRUSTED_EXAMPLES = 100
 _THRESHOLDS = np.linspace(-3, 3, 61)
 _MACRO_THRESHOLDS = np.linspace(-4, 2, 31)
 
+Weights = np.ndarray | float
+"""[documents, 1]"""
+
 
 class Fit(NamedTuple):
     mix: np.ndarray
@@ -26,7 +29,12 @@ class Fit(NamedTuple):
 
 
 def fit_mix(
-    logits: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool, metric: str | None = None
+    logits: np.ndarray,
+    targets: np.ndarray,
+    prior: np.ndarray,
+    exclusive: bool,
+    metric: str | None = None,
+    weights: np.ndarray | None = None,
 ) -> Fit | None:
     """`logits` is [documents, branches, labels]. None if no document has a label."""
     usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
@@ -34,29 +42,41 @@ def fit_mix(
         return None
     logits = logits[usable].astype(np.float64)
     targets = targets[usable].astype(np.float64)
-    mix, bias, loss = fit_weights(logits, targets, prior, exclusive, smallest=_SMALLEST_WEIGHT)
+    weights = np.ones(len(targets)) if weights is None else weights[usable] / weights[usable].mean()
+    mix, bias, loss = fit_weights(logits, targets, prior, exclusive, smallest=_SMALLEST_WEIGHT, rows=weights)
     mixed = np.einsum("dbl,b->dl", logits, mix) + bias
+    column = weights[:, None]
     if exclusive:
-        offsets = fit_priors(mixed, targets) if metric == "macro_f1" else np.zeros(targets.shape[1])
-        return Fit(mix, offsets, loss, ((mixed + offsets).argmax(1) == targets.argmax(1)).mean(), "accuracy")
+        offsets = fit_priors(mixed, targets, column) if metric == "macro_f1" else np.zeros(targets.shape[1])
+        right = (mixed + offsets).argmax(1) == targets.argmax(1)
+        return Fit(mix, offsets, loss, float(np.mean(right * weights)), "accuracy")
     mixed[np.isnan(targets)] = -np.inf
     true = targets >= 0.5
     if metric == "accuracy":  # The likeliest set of labels has each label that is likelier than not.
         thresholds = np.zeros(targets.shape[1])
     else:
-        thresholds = (fit_macro_thresholds if metric == "macro_f1" else fit_thresholds)(mixed, true)
-    chosen = mixed >= thresholds
-    return Fit(mix, bias - thresholds, loss, 2 * (chosen & true).sum() / max(1, chosen.sum() + true.sum()), "micro F1")
+        thresholds = (fit_macro_thresholds if metric == "macro_f1" else fit_thresholds)(mixed, true, column)
+    chosen = (mixed >= thresholds) * column
+    micro_f1 = 2 * (chosen * true).sum() / max(1, chosen.sum() + (true * column).sum())
+    return Fit(mix, bias - thresholds, loss, micro_f1, "micro F1")
 
 
 def fit_weights(
-    scores: np.ndarray, targets: np.ndarray, prior: np.ndarray, exclusive: bool, *, smallest: float = 0, bias: float = 0
+    scores: np.ndarray,
+    targets: np.ndarray,
+    prior: np.ndarray,
+    exclusive: bool,
+    *,
+    smallest: float = 0,
+    bias: float = 0,
+    rows: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float, float]:
     """Logistic regression on `scores` [documents, parts, labels]. Returns the weights, a bias and the mean loss.
 
     A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
+    `rows` are the documents' weights.
     """
-    known = ~np.isnan(targets)
+    known = ~np.isnan(targets) * (1 if rows is None else rows[:, None] / rows.mean())
     targets = np.nan_to_num(targets)
     flat = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64)
     start = np.append(prior, bias)
@@ -65,8 +85,8 @@ def fit_weights(
         logits = (weights[:-1] @ flat).reshape(targets.shape) + weights[-1]
         if exclusive:
             logs = scipy.special.log_softmax(logits, axis=1)
-            loss = -(targets * logs).sum()
-            errors = np.exp(logs) - targets
+            loss = -(targets * logs * known).sum()
+            errors = (np.exp(logs) - targets) * known
         else:
             loss = ((np.logaddexp(0, logits) - targets * logits) * known).sum()
             errors = (scipy.special.expit(logits) - targets) * known
@@ -78,17 +98,17 @@ def fit_weights(
     return result.x[:-1], float(result.x[-1]), float(result.fun) / len(scores)
 
 
-def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray, weights: Weights) -> np.ndarray:
     """[2, thresholds, labels] Hits and calls. They are soft, so that no single example places a threshold."""
-    decisions = (scipy.special.expit(4 * (logits - threshold)) for threshold in thresholds)
+    decisions = (scipy.special.expit(4 * (logits - threshold)) * weights for threshold in thresholds)
     return np.stack([[(own * truths).sum(0), own.sum(0)] for own in decisions], 1)
 
 
-def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
+def fit_thresholds(logits: np.ndarray, truths: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
     """For each label, the logit that serves micro F1 best, shrunk toward the one that serves all labels."""
-    hits, calls = _soft_counts(logits, truths, _THRESHOLDS)
+    hits, calls = _soft_counts(logits, truths, _THRESHOLDS, weights)
     nearness = 1e-4 * np.abs(_THRESHOLDS)  # Ties go to a probability of one half.
-    micro_f1 = 2 * hits.sum(1) / (calls.sum(1) + truths.sum() + 1e-9)
+    micro_f1 = 2 * hits.sum(1) / (calls.sum(1) + (truths * weights).sum() + 1e-9)
     best = np.argmax(micro_f1 - nearness)
     # A further call raises micro F1 if its chance of being right is above half of that F1.
     own = _THRESHOLDS[np.argmax(2 * hits - micro_f1[best] * calls - nearness[:, None], axis=0)]
@@ -96,20 +116,21 @@ def fit_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
     return trust * own + (1 - trust) * _THRESHOLDS[best]
 
 
-def fit_macro_thresholds(logits: np.ndarray, truths: np.ndarray) -> np.ndarray:
+def fit_macro_thresholds(logits: np.ndarray, truths: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
     """For each label, the logit with the best F1. A rare label has too few rows, so its probabilities count too."""
     expected = (truths + scipy.special.expit(logits)) / 2
-    hits, calls = _soft_counts(logits, expected, _MACRO_THRESHOLDS)
-    return _MACRO_THRESHOLDS[(hits / (calls + expected.sum(0) + 1e-9)).argmax(0)]
+    hits, calls = _soft_counts(logits, expected, _MACRO_THRESHOLDS, weights)
+    return _MACRO_THRESHOLDS[(hits / (calls + (expected * weights).sum(0) + 1e-9)).argmax(0)]
 
 
-def fit_priors(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def fit_priors(logits: np.ndarray, targets: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
     """Offsets that take as much of the labels' frequencies out of exclusive logits as serves macro F1 best."""
     expected = (targets + np.exp(scipy.special.log_softmax(logits, axis=1))) / 2
-    rarity = -np.log(expected.sum(0) + 1)
+    totals = (expected * weights).sum(0)
+    rarity = -np.log(totals + 1)
 
     def macro_f1(offsets: np.ndarray) -> float:
-        decisions = np.exp(scipy.special.log_softmax(4 * (logits + offsets), axis=1))
-        return ((decisions * expected).sum(0) / (decisions.sum(0) + expected.sum(0) + 1e-9)).mean()
+        decisions = np.exp(scipy.special.log_softmax(4 * (logits + offsets), axis=1)) * weights
+        return ((decisions * expected).sum(0) / (decisions.sum(0) + totals + 1e-9)).mean()
 
     return max((power * (rarity - rarity.mean()) for power in np.linspace(0, 1.5, 16)), key=macro_f1)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..errors import warn
 from ..model.batching import split_docs
+from ..model.branches.columns import ColumnBranch
 from ..model.classifier import BranchOutputs
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
@@ -33,13 +34,14 @@ class Attribution(NamedTuple):
     token_scores: np.ndarray
     attention: np.ndarray
     logit: float
+    column_scores: dict[str, float]
     baseline_logit: float | None
 
 
 def attribute(component: Component, docs: Sequence[Doc], label: int | None, method: str) -> list[Attribution]:
     """For `label`, or each Doc's most probable one. Leaves attention on the Docs, as predicting does."""
     nothing = np.zeros(0, dtype=np.float32)
-    results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, None)] * len(docs)
+    results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, {}, None)] * len(docs)
     classifier = component.classifier
     for group in split_docs(docs, classifier.device):
         run = _Run(component, [docs[i] for i in group], None if label is None else np.full(len(group), label))
@@ -49,7 +51,7 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
         attention = [one.astype(np.float32) for one in run.by_doc(outputs.attention.weights)]
         cats = annotate_decisions(component, run.batch.docs, outputs.prediction)
         per_doc = [one.astype(np.float32) for one in run.by_doc(scores)], attention
-        for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist()):
+        for i, *values in zip(group, run.labels.tolist(), cats, *per_doc, logits.tolist(), run.column_scores):
             results[i] = Attribution._make([*values, None])
         if method == "integrated":
             _integrate(component, docs, group, results)
@@ -98,6 +100,8 @@ class _Run:
             self.batch = self.classifier.read_docs(docs, component.pipe.model.layers)
             self.inputs = self.classifier.embed(self.batch, Mode())
         self.labels: np.ndarray = np.zeros(0) if labels is None else labels
+        self.column_scores: list[dict[str, float]] = [{} for _ in docs]
+        """From the latest pass."""
         self.power = max(branch.path_power for branch in self.inputs)
 
     def by_doc(self, scores: np.ndarray) -> list[np.ndarray]:
@@ -111,13 +115,18 @@ class _Run:
     def _at(self, scale: float) -> tuple[np.ndarray, np.ndarray, BranchOutputs]:
         probes = [branch.probe(own, scale) for branch, own in self.inputs.items()]
         outputs = self.classifier({branch: probe.inputs for branch, probe in zip(self.inputs, probes)}, Mode())
-        logits = self.classifier.mixed(outputs.logits)
+        logits = self.classifier.mixed(outputs)
         if not len(self.labels):
             self.labels = logits.argmax(1).cpu().numpy()
         target = self._log_odds(logits)
         gradients = torch.autograd.grad(target.sum(), [probe.leaf for probe in probes], materialize_grads=True)
         # In PyTorch 2.7, the zeros for an unused leaf require a gradient themselves.
-        scores = np.sum([probe.token_scores(gradient.detach()) for probe, gradient in zip(probes, gradients)], axis=0)
+        scores = np.zeros(self.batch.documents.total)
+        for branch, probe, gradient in zip(self.inputs, probes, gradients):
+            scores += probe.token_scores(gradient.detach())
+            if isinstance(branch, ColumnBranch):
+                rows = zip(gradient.tolist(), np.isnan(outputs.familiarity).any(1))
+                self.column_scores = [{} if is_bare else dict(zip(branch.names, row)) for row, is_bare in rows]
         return target.detach().cpu().numpy(), scores, outputs
 
     def integral(self, low: float, high: float, steps: int) -> np.ndarray:

@@ -9,9 +9,11 @@ from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 
 from ..errors import HanError
+from ..io.features import USER_DATA_KEY, plain_cell
+from ..io.schema import plain
 from ..pipeline.components import Component, find_classifier
 from ..pipeline.loading import ModelSource, load_pipeline
-from ..report.pages import View, inline_frame, render_heatmaps
+from ..report.pages import ColumnEvidence, View, inline_frame, render_heatmaps
 from ..text.tokens import Tokens
 from .attribution import METHODS, attribute
 
@@ -33,6 +35,8 @@ class Explanation:
     """log(p / (1 - p)) for the label's probability p."""
     baseline_logit: float | None
     """With integrated gradients, the scores add up to `logit - baseline_logit`."""
+    column_scores: dict[str, float]
+    """Those of `doc._.columns`, in the same unit: each one's value against a usual one."""
     _component: Component = field(repr=False)
     _sizes: np.ndarray = field(repr=False)
 
@@ -48,6 +52,16 @@ class Explanation:
     def _by_sentence(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self._sizes.cumsum() - self._sizes)
 
+    def _columns(self) -> list[ColumnEvidence]:
+        """The strongest first. A share is of the sizes of each column's evidence and of all the words' together."""
+        total = abs(float(self.token_scores.sum())) + sum(map(abs, self.column_scores.values())) or 1
+        cells = {plain(name): plain_cell(cell) for name, cell in self.doc.user_data.get(USER_DATA_KEY, {}).items()}
+        rows = (
+            ColumnEvidence(name, cells.get(plain(name)), own, abs(own) / total)
+            for name, own in self.column_scores.items()
+        )
+        return sorted(rows, key=lambda row: -row.share)
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON. `start` and `end` count characters."""
         tokens = zip(self.doc, self.token_scores.tolist(), self.attention.tolist())
@@ -55,6 +69,7 @@ class Explanation:
         return {
             "text": self.doc.text,
             **{name: getattr(self, name) for name in ("label", "cats", "method", "logit", "baseline_logit")},
+            "columns": [row._asdict() for row in self._columns()],
             "tokens": [
                 {"text": t.text, "start": t.idx, "end": t.idx + len(t), "score": score, "attention": weight}
                 for t, score, weight in tokens
@@ -81,7 +96,15 @@ def view_of(explanation: Explanation, truth: list[str] | None = None, labels: in
     for label in [label for label in dict.fromkeys(ranked) if label in cats][1:labels]:
         (other,) = attribute(component, [explanation.doc], component.labels.index(label), explanation.method)
         scores[label] = other.token_scores
-    return View(explanation.doc, explanation.sentences, cats, explanation.attention, scores, truth)
+    return View(
+        explanation.doc,
+        explanation.sentences,
+        cats,
+        explanation.attention,
+        scores,
+        truth,
+        columns=explanation._columns(),
+    )
 
 
 def check_method(method: str) -> None:
@@ -132,7 +155,14 @@ def explain_many(
         for doc, result, sizes in zip(docs, found, _sentence_sizes(classifier, docs)):
             cats = dict(zip(labels, result.probabilities.tolist()))
             doc.cats.update(cats)
-            scores = result.token_scores, result.attention, method, result.logit, result.baseline_logit
+            scores = (
+                result.token_scores,
+                result.attention,
+                method,
+                result.logit,
+                result.baseline_logit,
+                result.column_scores,
+            )
             explanations.append(Explanation(doc, labels[result.label], cats, *scores, classifier, sizes))
         list(nlp.pipe(docs, disable=nlp.pipe_names[: place + 1], batch_size=batch_size))
     return explanations

@@ -11,6 +11,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from .._util.progress import progress_bar
+from ..io.features import USER_DATA_KEY
 from ..pipeline.components import later_classifiers
 from .explanations import Explanation
 
@@ -19,7 +20,8 @@ SHARES = (0.01, 0.05, 0.1, 0.2)
 
 def keep_tokens(doc: Doc, kept: np.ndarray) -> Doc:
     table = doc.to_array(["ORTH", "SPACY"])[kept]  # type: ignore[list-item]
-    return Doc(doc.vocab, words=table[:, 0].tolist(), spaces=table[:, 1].astype(bool).tolist())
+    columns = {USER_DATA_KEY: doc.user_data[USER_DATA_KEY]} if USER_DATA_KEY in doc.user_data else {}
+    return Doc(doc.vocab, words=table[:, 0].tolist(), spaces=table[:, 1].astype(bool).tolist(), user_data=columns)
 
 
 def measure_ranking(

@@ -2,16 +2,17 @@
 
 import random
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from ..decisions.calibration import Decisions
+from ..io.features import Columns
+from ..model.branches.column_encoding import Column
+from ..model.branches.columns import columns_of
 from ..pipeline.components import Component
+from .session import column_arrays, run_session
 
-_OUTPUTS = "labels", "scores", "confidence", "decided", "chosen", "attention", "spans"
 _AWKWARD = [
     "",
     " \n",
@@ -23,21 +24,6 @@ _AWKWARD = [
 ]
 
 
-def open_session(path: Path, threads: int = 0) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def run_session(session: Any, texts: Sequence[str], outputs: Sequence[str] = _OUTPUTS) -> dict[str, np.ndarray]:
-    encoded = [text.encode() for text in texts]
-    inputs = {
-        "utf8": np.frombuffer(b"".join(encoded), np.uint8),
-        "lengths": np.array(list(map(len, encoded)), np.int64),
-    }
-    return dict(zip(outputs, session.run(outputs, inputs)))
-
-
 def sample_texts(component: Component) -> list[str]:
     """Awkward ones, and some made of words that the pipeline knows."""
     rng = random.Random(0)
@@ -45,15 +31,29 @@ def sample_texts(component: Component) -> list[str]:
     return _AWKWARD + [" ".join(rng.choices([*rng.choices(words, k=9), "."], k=rng.randint(1, 60))) for _ in range(60)]
 
 
+def _sample_columns(columns: Sequence[Column], count: int) -> list[Columns]:
+    """Known values, unknown ones and missing ones."""
+    rng = random.Random(0)
+    choices = {
+        one.name: [*one.values[:20], *(knot + 0.3 for knot in one.knots), *["?"] * (not one.knots), None]
+        for one in columns
+    }
+    return [{name: rng.choice(own) if row % 7 else None for name, own in choices.items()} for row in range(count)]
+
+
 def largest_difference(component: Component, session: Any, texts: Sequence[str]) -> float:
     """In a score, a confidence or a token's attention."""
-    found = run_session(session, texts)
     classifier = component.classifier
+    branch = columns_of(classifier.branches)
+    columns = branch.encoding.columns if branch else []
+    rows = _sample_columns(columns, len(texts))
+    found = run_session(session, texts, column_arrays({one.name: one.reading for one in columns}, rows))
     filled = [i for i, t in enumerate(texts) if t]
     expected = Decisions.none(len(texts), len(component.labels))
     attention = np.zeros(0)
     if filled:
-        prediction, own = classifier.predict(classifier.read_texts([texts[i] for i in filled]))
+        batch = classifier.read_texts([texts[i] for i in filled], columns=[rows[i] for i in filled])
+        prediction, own = classifier.predict(batch)
         assert own is not None
         expected.put(filled, classifier.calibration.decide(component.space, prediction))
         attention = own.weights

@@ -12,9 +12,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from ..about import __version__
 
-OPSET = 18
 PRODUCER = "spacy-han"
-_IR_VERSION = 8
+_IR_VERSIONS = {18: 8, 20: 9}
 _RESULT_TYPES = {
     **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"], np.bool_),
     **dict.fromkeys(["ArgMax", "NonZero", "Shape", "Size"], np.int64),
@@ -165,6 +164,7 @@ class _Scope:
 
 class Graph:
     def __init__(self) -> None:
+        self.opset = 18
         self._scopes = [_Scope()]
         self._numbers = count()
 
@@ -285,7 +285,7 @@ class Graph:
             node.output[:] = [names.get(name, name) for name in node.output]
         declared = [_declare(Value(self, name, value.dtype), shape) for name, (value, shape) in outputs.items()]
         graph = _make_graph(scope, [_declare(*pair) for pair in inputs.items()], declared)
-        versions = {"ir_version": _IR_VERSION, "opset_imports": [helper.make_opsetid("", OPSET)]}
+        versions = {"ir_version": _IR_VERSIONS[self.opset], "opset_imports": [helper.make_opsetid("", self.opset)]}
         return helper.make_model(graph, producer_name=PRODUCER, producer_version=__version__, **versions)
 
 

@@ -10,6 +10,7 @@ from ..decisions.calibration import Calibration
 from ..decisions.confidence import FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD, LOG_ODDS_PER_SPREAD, LOG_ODDS_RANGE
 from ..errors import HanError
 from ..labels.space import LabelSpace
+from ..model.branches.columns import ColumnBranch, columns_of
 from ..model.branches.encoder import EncoderBranch, encoder_of
 from ..model.branches.network import NetworkBranch, NetworkSettings
 from ..model.branches.ngrams import NGramBranch
@@ -18,6 +19,7 @@ from ..model.embeddings.tok2vec import Tok2VecSettings
 from ..model.embeddings.words import WordSettings
 from ..pipeline.components import Component
 from . import transformers
+from .columns import column_inputs, column_logits
 from .graph import Graph, Value
 from .networks import network_logits
 from .ngrams import ngram_logits
@@ -32,7 +34,9 @@ def check_exportable(component: Component) -> None:
     embed = next(one for one in settings.branches if isinstance(one, NetworkSettings)).embed
     distil = "Distil it with `spacy han distill`, and export the student."
     again = "Train it again with `spacy han train` and the default config, or distil it, and export that."
-    is_known = all(isinstance(one, NetworkBranch | NGramBranch | EncoderBranch) for one in classifier.branches)
+    is_known = all(
+        isinstance(one, NetworkBranch | NGramBranch | EncoderBranch | ColumnBranch) for one in classifier.branches
+    )
     is_hashed = any(name.startswith("spare_") and rows > 1 for name, rows in classifier.vocabulary.states.items())
     obstacles = [
         (not is_known and "its added branch", distil),
@@ -77,7 +81,7 @@ def build_model(component: Component, small: bool, metadata: dict[str, str]) -> 
         "decided_uint8": (decided.to(np.uint8), ["texts"]),
         "chosen_uint8": (chosen.to(np.uint8), ["texts", labels]),
     }
-    model = graph.finish({utf8: ["bytes"], lengths: ["texts"]}, outputs)
+    model = graph.finish({utf8: ["bytes"], lengths: ["texts"]} | {one: ["texts"] for one in writer.columns}, outputs)
     helper.set_model_props(model, metadata)
     return model
 
@@ -91,6 +95,8 @@ class _Writer:
         self.folds = component.shim.settings.fold_unicode is not False
         ngrams = (branch for branch in self.classifier.branches if isinstance(branch, NGramBranch))
         self.tables = {branch: KeyedTables(graph, branch.lookup.keys, small) for branch in ngrams}
+        branch = columns_of(self.classifier.branches)
+        self.columns = column_inputs(branch, graph) if branch else []
 
     def by_size(self, utf8: Value, lengths: Value) -> list[Value]:
         """For one short text, the time goes to the number of nodes. So it gets its own, fewer ones."""
@@ -100,7 +106,9 @@ class _Writer:
         else:
             is_short &= is_plain(utf8)
             characters = partial(plain_characters, utf8)
-        return self.graph.choose(is_short, lambda: self.answers(characters()), lambda: self.any_texts(utf8, lengths))
+        return self.graph.choose(
+            is_short, lambda: self.answers(characters(), np.array([0])), lambda: self.any_texts(utf8, lengths)
+        )
 
     def any_texts(self, utf8: Value, lengths: Value) -> list[Value]:
         """Empty texts are left out. If all are, a letter stands in, since some operators refuse an empty array."""
@@ -111,7 +119,9 @@ class _Writer:
         stand_ins = data.length.equals(0).to(np.int64)
         data = data.append(stand_ins.filled(ord("a"), np.uint8))
         own = lengths.append(stand_ins).at_most(data.length)
-        *by_text, attention, spans = self.answers(any_characters(data, Runs.of_lengths(own.where(own > 0)), self.folds))
+        *by_text, attention, spans = self.answers(
+            any_characters(data, Runs.of_lengths(own.where(own > 0)), self.folds), (own > 0).nonzero
+        )
         filled = lengths > 0
         rows = (own > 0).to(np.int64).cumsum(exclusive=True)[:-1]
         scores, confidence, decided, chosen = (one[graph.Where(filled, rows, 0)] for one in by_text)
@@ -125,7 +135,8 @@ class _Writer:
             spans[:tokens],
         ]
 
-    def answers(self, characters: Characters) -> list[Value]:
+    def answers(self, characters: Characters, rows: Value | np.ndarray) -> list[Value]:
+        """`rows` has the place of each of these texts among the inputs."""
         text = TextGraph(characters, self.classifier.script)
         parts: list[tuple[Value, Value | None]] = []
         for branch in self.classifier.branches:
@@ -138,7 +149,17 @@ class _Writer:
                 from .encoders import encoder_logits
 
                 parts.append(encoder_logits(branch, text, self.small, self.folds))
-        scores, confidence, decided, chosen = _decide(self.classifier.calibration, self.component.space, parts)
+            elif isinstance(branch, ColumnBranch):
+                logits, is_alone = (one[rows] for one in column_logits(branch, self.columns))
+                parts.append((logits, None))
+        calibration = self.classifier.calibration
+        scores, confidence, decided, chosen = _decide(calibration, self.component.space, parts)
+        if self.columns:
+            alone = _decide(calibration.without_columns, self.component.space, parts)
+            scores = self.graph.Where(is_alone.column, alone[0], scores)
+            confidence = self.graph.Where(is_alone, alone[1], confidence)
+            decided = is_alone & alone[2] | ~is_alone & decided
+            chosen = is_alone.column & alone[3] | ~is_alone.column & chosen
         return [
             scores.to(np.float32),
             confidence.to(np.float32),

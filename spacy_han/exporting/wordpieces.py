@@ -5,10 +5,11 @@ The tables come from asking the tokenizer itself about each code point.
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 from unicodedata import ucd_3_2_0
 
 import numpy as np
@@ -38,14 +39,15 @@ _UNKNOWN_PENALTY = 10.0  # Unigram's own.
 _CELLS = 8192
 
 
-class Stream(NamedTuple):
+@dataclass
+class Stream:
     """Characters or pieces."""
 
     values: Value
     tokens: Value
     """The token that each came from."""
 
-    def __getitem__(self, places: Any) -> "Stream":  # type: ignore[override]
+    def __getitem__(self, places: Any) -> "Stream":
         return Stream(self.values[places], self.tokens[places])
 
 
@@ -119,7 +121,7 @@ def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray
     model = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
     tokenizer = Tokenizer.from_str(json.dumps({"normalizer": normalizer, "pre_tokenizer": splitter, "model": model}))
     normalize: Callable[[str], str] = tokenizer.normalizer.normalize_str if normalizer else str
-    mark = _steps(splitter)[-1].get("replacement")
+    mark = _steps(splitter)[-1].get("replacement", "")
     keeps_spaces = mark and len(_steps(splitter)) == 1
     starts = np.zeros(CODE_POINTS, np.int32)
     lengths = np.ones(CODE_POINTS, np.uint8)
@@ -146,12 +148,12 @@ def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray
 def _composition() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By Unicode 3.2: each code point's combining class, the pairs that compose, and what they make."""
     classes = np.array([ucd_3_2_0.combining(chr(code)) for code in range(2 * BEYOND)], np.int16)
-    pairs = {}
+    pairs: dict[int, int] = {}
     for code in chain(range(0xC0, 0x3400), range(0xAC00, 0xD7A4)):
-        *start, last = decomposed = ucd_3_2_0.normalize("NFD", chr(code))
-        if start and ucd_3_2_0.normalize("NFC", decomposed) == chr(code):
-            first = ucd_3_2_0.normalize("NFC", "".join(start))
-            pairs |= {ord(first) << 21 | ord(last): code} if len(first) == 1 else {}
+        decomposed = ucd_3_2_0.normalize("NFD", chr(code))
+        if len(decomposed) > 1 and ucd_3_2_0.normalize("NFC", decomposed) == chr(code):
+            first = ucd_3_2_0.normalize("NFC", decomposed[:-1])
+            pairs |= {ord(first) << 21 | ord(decomposed[-1]): code} if len(first) == 1 else {}
     return classes, np.array(list(pairs)), np.array([0, *pairs.values()], np.int32)
 
 
@@ -202,7 +204,7 @@ def _with_marks(characters: Stream, opens: Value, mark: int) -> Stream:
     """Each word starts with the mark that stands for a space."""
     marked = Runs.of_lengths((opens & ~characters.values.equals(mark)).to(np.int64) + 1)
     own = characters[marked.owners]
-    return own._replace(values=opens.graph.Where(marked.room > 1, mark, own.values))
+    return Stream(opens.graph.Where(marked.room > 1, mark, own.values), own.tokens)
 
 
 def _keys(pieces: Sequence[str]) -> np.ndarray:

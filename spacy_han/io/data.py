@@ -104,6 +104,12 @@ class Data:
     def __iter__(self) -> Iterator[Record]:
         return chain.from_iterable(self.sources)
 
+    def weigh_by(self, column: str, *, must: bool) -> None:
+        """Unless it `must` have that column, a source that lacks it has rows that each count once."""
+        for source in self.sources:
+            own = source.column(column) if must else column_named(source.table.columns, column, by_position=False)
+            source.schema = source.schema._replace(weight=own)
+
     def finish_pass(self, rows: int) -> None:
         """Warns of the rows that a pass over labelled data left out, and refuses data of which it kept none."""
         notes = [note for source in self.sources for note in source.notes()]

@@ -2,8 +2,8 @@
 
 Ours are spaCy's own format, with flags that spaCy ignores. Each Doc has `spacy_han`, the format number, and
 `tokenizer`, which names what made the tokens. It can have `group`, a number for the Docs that are held out together,
-and its text's `fingerprint`, which is empty for a made-up text. The first Doc's flags also have the `schema` that its
-file was read by.
+a `weight`, and its text's `fingerprint`, which is empty for a made-up text.
+The first Doc's flags also have the `schema` that its file was read by.
 
 Format 2 is for very many labels. The first Doc's flags list them as `labels`, and a Doc with the flag `sparse`
 leaves out those that are 0.
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import srsly
 from spacy.attrs import NORM, SENT_START, SPACY
 from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
@@ -23,6 +24,7 @@ from .. import migrations
 from ..errors import HanError
 from ..labels.spelling import is_distribution
 from ..text.feature_cache import FeatureCache
+from .features import USER_DATA_KEY
 from .tables import PART_NAMES, in_part
 from .text_files import open_binary, suffix
 
@@ -53,6 +55,10 @@ class Writer(DocBin):
         self.cats.append(cats)
         self.span_groups.append(doc.spans.to_bytes())
         self.flags.append(flags)
+        if doc.user_data:
+            self.user_data += [None] * (len(self.flags) - 1 - len(self.user_data))
+            self.user_data.append(srsly.msgpack_dumps(doc.user_data))
+            self.store_user_data = True
 
     def save(self, path: Path, vocab: Vocab) -> None:
         columns = [0, self.attrs.index(NORM)]
@@ -80,7 +86,7 @@ def docbin_files(path: Path, part: str | None = None) -> dict[Path, str | None]:
 def load_docbin(path: Path) -> DocBin:
     try:
         with open_binary(path) as file:
-            docbin = DocBin().from_bytes(file.read())
+            docbin = DocBin(store_user_data=True).from_bytes(file.read())
     except (ValueError, KeyError) as error:
         raise HanError(f"{path} is cut short or is not a DocBin. Make it again with `spacy han convert`.") from error
     if any(flags.get("spacy_han", 0) > FORMAT for flags in docbin.flags[:1]):
@@ -105,7 +111,7 @@ class Entry:
         self.docbin = docbin
         self.index = index
         self.path = path
-        self.cache = FeatureCache()
+        self.cache = FeatureCache(self.weight)
 
     def __len__(self) -> int:
         return len(self.docbin.tokens[self.index])
@@ -133,6 +139,16 @@ class Entry:
         return self.docbin.flags[self.index].get("group")
 
     @property
+    def weight(self) -> float:
+        return self.docbin.flags[self.index].get("weight", 1.0)
+
+    @property
+    def columns(self) -> dict[str, Any] | None:
+        """`doc._.columns`"""
+        stored = self.docbin.user_data[self.index] if self.index < len(self.docbin.user_data) else None
+        return srsly.msgpack_loads(stored, use_list=False).get(USER_DATA_KEY) if stored else None
+
+    @property
     def fingerprint(self) -> bytes | None:
         return self.docbin.flags[self.index].get("fingerprint")
 
@@ -147,6 +163,8 @@ class Entry:
         doc = Doc(vocab, words=words, spaces=None if source.flags[i].get("has_unknown_spaces") else spaces)
         doc.from_array(source.attrs, source.tokens[i])  # type: ignore[arg-type]
         doc.cats = dict(self.cats)
+        if columns := self.columns:
+            doc.user_data[USER_DATA_KEY] = columns
         if self.tokenizer is None and len(source.span_groups[i]) > 1:
             doc.spans.from_bytes(source.span_groups[i])
         return doc

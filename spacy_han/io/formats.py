@@ -136,4 +136,12 @@ def _docbins(path: Path, part: str | None) -> Iterator[Row]:
             doc = entry.doc(vocab)
             number += 1
             group = entry.group if (entry.schema or {}).get("group") else None
-            yield Row(number, {"text": doc.text, "cats": doc.cats}, given_tokens(doc), own_part, group=group)
+            yield Row(
+                number,
+                {"text": doc.text, "cats": doc.cats},
+                given_tokens(doc),
+                own_part,
+                group=group,
+                columns=entry.columns,
+                weight=entry.weight,
+            )

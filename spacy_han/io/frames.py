@@ -11,6 +11,7 @@ from spacy.tokens import Doc
 
 from ..errors import HanError, warn
 from .arrow import arrow_table
+from .features import USER_DATA_KEY
 from .grids import unique_names
 from .options import ReadOptions
 from .schema import label_names, text_names
@@ -108,12 +109,15 @@ def _dataset_parts(datasets: Any) -> Table:
 
 def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
     for number, item in enumerate(map(_plain, items)):
-        if isinstance(item, str | float | int | None):
+        if isinstance(item, Row):
+            yield item._replace(place=number)
+        elif isinstance(item, str | float | int | None):
             yield Row(number, {"text": item})
         elif isinstance(item, dict | Mapping):
             yield Row(number, {str(key): _plain(value) for key, value in item.items()})
         elif isinstance(item, Doc):
-            yield Row(number, {"text": item.text} | ({"cats": item.cats} if item.cats else {}), given_tokens(item))
+            fields = {"text": item.text} | ({"cats": item.cats} if item.cats else {})
+            yield Row(number, fields, given_tokens(item), columns=item.user_data.get(USER_DATA_KEY) or None)
         elif isinstance(item, tuple | list) and len(item) == 2:
             text, label = map(_plain, item)
             if isinstance(label, dict) and isinstance(label.get("cats"), dict):  # As in spaCy's own examples.

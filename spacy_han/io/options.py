@@ -13,6 +13,8 @@ class ReadOptions:
     no_header: bool = False
     label_names: dict[str, str] = field(default_factory=dict)
     separator: str | None = None
+    feature_column: tuple[str, ...] = ()
+    weight_column: str | None = None
     multi_label: bool = False
     """Whether the task is known to be multi-label."""
     level_separator: str | None = None

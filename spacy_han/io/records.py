@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +12,9 @@ from spacy.tokens import Doc
 from ..errors import HanError
 from ..labels.cells import LabelReader, vote
 from ..labels.spelling import ErrorCell, Labels, spelling
+from .features import USER_DATA_KEY, Columns, plain_cell
 from .labelling_tools import read_export
+from .numbers import read_number
 from .options import ReadOptions
 from .schema import NoLabelColumn, Schema, column_named, list_columns, settle_schema
 from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
@@ -20,6 +22,8 @@ from .text_files import NOT_TEXT
 
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
+COLUMN_JOINER = "\n\n"
+"""A blank line between columns makes a title its own sentence."""
 
 Batched = TypeVar("Batched")
 
@@ -38,6 +42,9 @@ class Record(NamedTuple):
     labels: Labels
     is_complete: bool
     """Whether the row's form says that the labels that it leaves out are false, as a list of names does."""
+    columns: Columns = {}
+    """Those that a model reads besides the text."""
+    weight: float = 1.0
 
     @property
     def origin(self) -> str:
@@ -65,10 +72,14 @@ def group_key(cell: object) -> str:
     return spelling(cell).casefold()
 
 
-def make_doc(nlp: Language, text: str, tokens: GivenTokens | None) -> Doc:
+def make_doc(nlp: Language, text: str, tokens: GivenTokens | None = None, columns: Columns | None = None) -> Doc:
     if tokens is None:
-        return nlp.make_doc(text)
-    return Doc(nlp.vocab, words=tokens.words, spaces=tokens.spaces, sent_starts=list(tokens.sentence_starts))
+        doc = nlp.make_doc(text)
+    else:
+        doc = Doc(nlp.vocab, words=tokens.words, spaces=tokens.spaces, sent_starts=list(tokens.sentence_starts))
+    if columns:
+        doc.user_data[USER_DATA_KEY] = dict(columns)
+    return doc
 
 
 class Source:
@@ -149,12 +160,24 @@ class Source:
                 text = _text(row, self.schema.text)
                 reason = self._reason_to_skip(row, text) if self.labelled else None
                 labels = self.labels(self._label_cell(row)) if self.labelled and reason is None else ({}, False)
+                weight = self._weight(row) if labels and reason is None else 1.0
             except ValueError as error:
                 raise HanError(f"{locate(self.name, row.place)}: {error}.") from None
             if labels is None or reason:
                 self.skipped[reason or "no label"].append(row.place)
+            elif not weight:
+                self.skipped["a weight of 0"].append(row.place)
             elif reason is None:
-                yield Record(self, position, row, text, *labels)
+                yield Record(self, position, row, text, *labels, _columns(row, self.schema.features), weight)
+
+    def _weight(self, row: Row) -> float:
+        if self.schema.weight is None:
+            return 1.0 if row.weight is None else row.weight
+        cell = row.fields.get(self.schema.weight)
+        if not (weight := read_number(cell)) >= 0:
+            found = f"is {spelling(cell)[:40]!r}" if spelling(cell) else "is missing"
+            raise ValueError(f"the weight in {self.schema.weight!r} {found}. Give a number from 0 up")
+        return weight
 
     def _reason_to_skip(self, row: Row, text: str) -> str | None:
         """Empty for an empty row, which is not worth a word."""
@@ -169,15 +192,20 @@ class Source:
         for record in records:
             answers[record.text].append(record)
         for first, *others in answers.values():
-            if found := vote([(one.labels, one.is_complete) for one in (first, *others)]) if others else first[-2:]:
+            if (
+                found := vote([(one.labels, one.is_complete) for one in (first, *others)])
+                if others
+                else (first.labels, first.is_complete)
+            ):
                 yield first._replace(labels=found[0], is_complete=found[1])
             else:
                 self.skipped["the answers are tied"].append(first.row.place)
 
-    def reader_for(self, known: Schema | None) -> Callable[[Row], str]:
-        """Gives a row's text as a model with that schema reads it."""
-        schema = settle_schema(self.name, self.table, self._sample, self.options, known, labelled=False)
-        return partial(_text, columns=schema.text)
+    def reader_for(self, known: Schema | None, features: Sequence[str]) -> Callable[[Record], Record]:
+        """Gives a record the text and the columns that another model reads."""
+        options = replace(self.options, feature_column=tuple(features))
+        schema = settle_schema(self.name, self.table, self._sample, options, known, labelled=False)
+        return lambda one: one._replace(text=_text(one.row, schema.text), columns=_columns(one.row, schema.features))
 
     def column(self, name: str) -> str:
         """Its own spelling of a name that the user gave."""
@@ -195,6 +223,11 @@ class Source:
         return [f"Skipped in {self.name}, {kind}: {list_places(places)}" for kind, places in self.skipped.items()]
 
 
+def _columns(row: Row, names: Sequence[str]) -> Columns:
+    cells = row.fields if row.columns is None else row.columns
+    return {name: plain_cell(cells.get(name)) for name in names}
+
+
 def _text(row: Row, columns: Sequence[str]) -> str:
     texts = []
     for name in columns:
@@ -204,7 +237,7 @@ def _text(row: Row, columns: Sequence[str]) -> str:
             cell = cell if isinstance(cell, str) and not isinstance(cell, ErrorCell) else spelling(cell)
         if cell and not cell.isspace():
             texts.append(cell)
-    text = "\n\n".join(texts)  # A blank line between columns makes a title its own sentence.
+    text = COLUMN_JOINER.join(texts)
     if len(text) > MAX_CHARACTERS:
         raise ValueError(too_long(text, MAX_CHARACTERS))
     if not text.isascii() and NOT_TEXT.search(text):
@@ -234,7 +267,12 @@ def list_places(places: list[Place], most: int = 10) -> str:
     return f"{len(places):,} (row{'s' * (len(places) > 1)} {', '.join(map(str, places[:most]))}{more})"
 
 
-def as_pairs(records: Iterable[Record], labels: Iterable[str]) -> Iterator[tuple[str, Labels]]:
-    """Each row names those of `labels` that are false too. One that it leaves out is unknown."""
+def as_row(record: Record, labels: Labels) -> Row:
+    """For a corpus of its own."""
+    return Row(record.row.place, {"text": record.text, "label": labels}, columns=record.columns, weight=record.weight)
+
+
+def as_rows(records: Iterable[Record], labels: Iterable[str]) -> Iterator[Row]:
+    """Each names those of `labels` that are false too. One that it leaves out is unknown."""
     none = dict.fromkeys(labels, 0.0)
-    return ((record.text, (none if record.complete else {}) | record.labels) for record in records)
+    return (as_row(record, (none if record.complete else {}) | record.labels) for record in records)

@@ -53,6 +53,8 @@ class Schema(NamedTuple):
     date: str | None = None
     group: str | None = None
     """These two are the columns by which rows were held out."""
+    features: Sequence[str] = ()
+    weight: str | None = None
 
     def __str__(self) -> str:
         return f"text from {_quoted(self.text)}, labels from {_quoted(self.labels)}" + (
@@ -149,6 +151,10 @@ def settle_schema(
         separator=options.separator,
         no_header=options.no_header,
         group=known.group and column_named(table.columns, known.group, by_position=False),
+        features=columns.choose_features(options.feature_column, [*text, *labels]),
+        weight=next(
+            iter(columns.given("weight", [options.weight_column] if options.weight_column and labelled else [])), None
+        ),
     )
 
 
@@ -165,7 +171,7 @@ class _Columns:
     def choose_text(self, given: Sequence[str], known: Sequence[str]) -> list[str]:
         usual = self.names if self.names == ["column 1"] else _tier(self.names, TEXT_NAMES)
         usual = [self.table.text] if self.table.text else usual
-        if text := self._given("text", given) or self._known_text(known, by_position=not usual):
+        if text := self.given("text", given) or self._known_text(known, by_position=not usual):
             rivals = [twin for name in text for twin in _twins(self.names, name) if twin not in text]
         elif len(usual) == 1:
             text = usual
@@ -184,7 +190,7 @@ class _Columns:
         others = [name for name in self.names if name not in (*text, self.table.scores)]
         usual = [self.table.label] if self.table.label else _usual_labels(others)
         present = [name for name in self._present(known, by_position=not usual) if name != "cats"]
-        if named := self._given("label", given) or (present if len(present) == len(known) else []):
+        if named := self.given("label", given) or (present if len(present) == len(known) else []):
             return list(dict.fromkeys(twin for name in named for twin in _twins(self.names, name)))
         flags = [name for name in others if _holds_flags(self.cells[name])]
         labels = usual or (flags if len(flags) > 1 else []) or list(filter(None, [self.table.scores]))
@@ -197,6 +203,21 @@ class _Columns:
                 "Choose with `label_column=`."
             )
         return labels
+
+    def choose_features(self, wanted: Sequence[str], taken: Sequence[str]) -> list[str]:
+        """Rows that carry their own give those, unless others are wanted."""
+        carried = list(dict.fromkeys(name for row in self.sample for name in row.columns or ()))
+        names = [column_named(carried or self.names, name) for name in wanted]
+        if lacking := [name for name, found in zip(wanted, names) if found is None]:
+            raise HanError(
+                f"The model reads the column {_quoted(lacking)}, but {self.source} lacks it. "
+                f"{list_columns(carried or self.names)} Add it, even if it is empty, or check `feature_column=`."
+            )
+        if not carried and (both := [name for name in taken if name in names]):
+            raise HanError(
+                f"{_quoted(both)} holds the text or the labels of {self.source}. Name another `feature_column=`."
+            )
+        return list(dict.fromkeys(filter(None, names))) or carried
 
     def find_layout(self, labels: list[str], options: ReadOptions) -> Layout:
         is_list = options.multi_label or len(set(map(plain, labels))) == 1
@@ -214,7 +235,7 @@ class _Columns:
     def _present(self, wanted: Sequence[str], by_position: bool = True) -> list[str]:
         return [name for one in wanted if (name := column_named(self.names, one, by_position))]
 
-    def _given(self, what: str, wanted: Sequence[str]) -> list[str]:
+    def given(self, what: str, wanted: Sequence[str]) -> list[str]:
         for one in wanted:
             if not self._present([one]):
                 raise HanError(

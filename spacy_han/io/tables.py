@@ -33,6 +33,9 @@ class Row(NamedTuple):
     """Why the row is no example, if a labelling tool says so."""
     group: int | None = None
     """The number of its group, in a DocBin that was split by a column of groups."""
+    columns: Mapping[str, Any] | None = None
+    weight: float | None = None
+    """These two are for a format that keeps them apart from the fields."""
 
 
 class Table(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from .._util.ragged import Ragged
 from ..decisions.calibration import Calibration
 from ..decisions.held_out import Prediction
+from ..io.features import USER_DATA_KEY, Columns
 from ..nn.kernels.threads import sharing
 from ..nn.losses import balanced_weights
 from ..nn.mode import Mode
@@ -24,12 +26,14 @@ from ..text.own_tokens import OwnTokens, UnfoldedTokens
 from ..text.script import Script, tables_to_keep
 from ..text.sentences import sentence_lengths
 from ..text.tokens import Tokens
+from .branches.columns import ColumnBranch, ColumnState, columns_of
 from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Predicted, Setup
 from .provenance import Provenance
 from .settings import Share, Validated
 from .vocabulary import Vocabulary
 
 _SWITCHES = "own_tokens", "skip_whitespace", "fold_unicode"
+_PRIOR_OF_COLUMNS = 0.7  # Their evidence adds to that of the text, but repeats some of it.
 
 
 class ClassifierSettings(Validated):
@@ -91,10 +95,15 @@ class ClassifierSettings(Validated):
             setup.corpus.provenance.store(vocabulary)
         if tones := [own for part in self.parts() if (own := part.syllable_tones()) is not None]:
             vocabulary.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
-        return Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
+        classifier = Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
+        classifier.learn_columns(setup)
+        return classifier
 
     def load(self, vocabulary: Vocabulary) -> "Classifier":
-        return Classifier(self, vocabulary, [branch.load(vocabulary) for branch in self.branches])
+        classifier = Classifier(self, vocabulary, [branch.load(vocabulary) for branch in self.branches])
+        if vocabulary.get(ColumnState).columns:
+            classifier.add_columns()
+        return classifier
 
 
 class BranchOutputs(NamedTuple):
@@ -139,6 +148,34 @@ class Classifier(nn.Module):
         self.calibration = Calibration(prior, prior.astype(np.float32), offsets, cheap=cheap)
         self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
 
+    def add_columns(self) -> ColumnBranch:
+        """No config names this branch: a corpus that has columns brings it."""
+        branch = ColumnBranch(self.vocabulary)
+        self.branches.append(branch)
+        self.add_module("columns", branch.module.to(self.device))
+        old = self.calibration
+        self.calibration = replace(
+            old,
+            prior=np.append(old.prior, _PRIOR_OF_COLUMNS),
+            mix=np.append(old.mix, np.float32(_PRIOR_OF_COLUMNS)),
+            familiarity=old.familiarity and [[*old.familiarity[0], 0.0], [*old.familiarity[1], 1.0]],
+            cheap=None,
+            columns=len(self.branches) - 1,
+        )
+        return branch
+
+    def learn_columns(self, setup: Setup) -> None:
+        """And the corpus's weights."""
+        if setup.corpus:
+            weights = setup.corpus.weights
+            self.vocabulary.states["mean_weight"] = None if weights is None else float(weights.mean())
+            if any(setup.corpus.columns):
+                (columns_of(self.branches) or self.add_columns()).solve(setup, setup.corpus)
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return [state["name"] for state in self.vocabulary.states.get("columns", ())]
+
     @property
     def provenance(self) -> Provenance:
         return Provenance.of(self.vocabulary)
@@ -156,17 +193,22 @@ class Classifier(nn.Module):
         ):
             yield
 
-    def read_tokens(self, tokens: Tokens, branches: Sequence[Branch] | None = None) -> Batch:
+    def read_tokens(
+        self, tokens: Tokens, branches: Sequence[Branch] | None = None, columns: Sequence[Columns | None] = ()
+    ) -> Batch:
         """With no Docs, which rules out a thinc layer under the classifier."""
         tokens.script = self.script
+        tokens.columns = columns
         with self._running_transformers(len(tokens)):
             features = {branch: branch.read(tokens) for branch in branches or self.branches}
         return Batch(tokens.documents, features, tokens)
 
-    def read_texts(self, texts: Sequence[str], branches: Sequence[Branch] | None = None) -> Batch:
+    def read_texts(
+        self, texts: Sequence[str], branches: Sequence[Branch] | None = None, columns: Sequence[Columns | None] = ()
+    ) -> Batch:
         """For a model with own tokens. No text may be empty."""
         assert issubclass(self.token_type, OwnTokens)
-        return self.read_tokens(self.token_type.of_texts(texts), branches)
+        return self.read_tokens(self.token_type.of_texts(texts), branches, columns)
 
     def read_docs(
         self, docs: Sequence[Doc], layers: Sequence[Model], branches: Sequence[Branch] | None = None
@@ -175,18 +217,21 @@ class Classifier(nn.Module):
         branches = branches or self.branches
         filled = [doc for doc in docs if len(doc)]
         if any(get_cache(doc) is None for doc in filled):
-            batch = self.read_tokens(self.token_type.of(filled), branches)
+            batch = self._read(filled, branches)
             batch.docs = docs
             batch.layers = layers
             return batch
 
         def read(some: Sequence[Doc]) -> list[Features]:
-            batch = self.read_tokens(self.token_type.of(some), branches)
+            batch = self._read(some, branches)
             lengths = Ragged(np.empty((batch.documents.total, 0)), batch.documents)
             return [{"lengths": lengths}, *batch.features.values()]
 
         shared, *features = cached_features(filled, (self._cache_key, *map(self.branches.index, branches)), read)
         return Batch(shared["lengths"].segments, dict(zip(branches, features)), docs=docs, layers=layers)
+
+    def _read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> Batch:
+        return self.read_tokens(self.token_type.of(docs), branches, [doc.user_data.get(USER_DATA_KEY) for doc in docs])
 
     @property
     def unsolved(self) -> list[Branch]:
@@ -241,17 +286,24 @@ class Classifier(nn.Module):
         """They can run while a branch reads or embeds."""
         return self.running(tokens) if self._has_transformer else nullcontext()
 
-    def mixed(self, logits: Tensor) -> Tensor:
+    def mixed(self, outputs: BranchOutputs) -> Tensor:
         """`Calibration.mixed`, with a gradient."""
-        mix, offsets = (to_device(array, logits.device) for array in (self.calibration.mix, self.calibration.offsets))
-        return (logits * mix[:, None]).sum(1) + offsets
+        usual = self.calibration
+        alone = usual.without_columns
+        is_bare = np.isnan(outputs.familiarity).any(1, keepdims=True)
+        mix = to_device(np.where(is_bare, alone.mix, usual.mix), outputs.logits.device)
+        offsets = to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
+        return (outputs.logits * mix[:, :, None]).sum(1) + offsets
 
-    def loss(self, logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, targets: Tensor, known: Tensor, docs: Sequence[Doc]) -> Tensor:
         """Each branch has a loss of its own, so that none learns to lean on another."""
         weights = known
         if self.settings.class_weights:
             self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])
             weights = known * balanced_weights(self.label_counts, targets, self.exclusive)
+        if mean := self.vocabulary.states.get("mean_weight"):
+            own = [1.0 if (cache := get_cache(doc)) is None else cache.weight / mean for doc in docs]
+            weights = weights * weights.new_tensor(own)[:, None]
         pairs = [pair for pair in zip(self.branches, logits.unbind(1)) if not pair[0].solved]
         return torch.stack([branch.loss(own, targets, weights, self.exclusive) for branch, own in pairs]).sum()
 
@@ -282,3 +334,4 @@ class Classifier(nn.Module):
         self.open_vocabulary = False
         for branch in self.branches:
             branch.resume_on(setup)
+        self.learn_columns(setup)

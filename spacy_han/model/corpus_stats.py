@@ -10,12 +10,15 @@ import numpy as np
 from .._util.hashing import distinct
 from .._util.ragged import Segments
 from ..decisions.splitter import Splitter
+from ..io.features import Columns
 from ..labels.space import LabelSpace
 from ..text.tokens import Tokens
 from .provenance import Provenance
 
 _BATCHES_FOR_WORDS = 80
-_FEWEST_GROUPS_PER_WORD = 3
+_USUAL_COPIES = 0.5, 5
+FEWEST_GROUPS = 3
+"""A word or a value that fewer groups of rows have is not stored."""
 
 
 @dataclass
@@ -34,6 +37,17 @@ class CorpusStats:
     schema: dict[str, Any] | None = None
     provenance: Provenance = Provenance()
     """Of the whole corpus."""
+    weights: np.ndarray | None = None
+    """[documents] None is all 1."""
+    columns: Sequence[Columns | None] = ()
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """[documents] How many rows each counts as. Weights in other units, such as shares or money, are scaled."""
+        if self.weights is None:
+            return np.ones(len(self.targets), np.float32)
+        median = np.median(self.weights)
+        return (self.weights / median * np.clip(median, *_USUAL_COPIES)).astype(np.float32)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -47,7 +61,7 @@ class CorpusStats:
         is_real = ~self.is_made_up[documents.owners]
         keys, words = distinct(np.concatenate([tokens.lower for tokens in batches])[is_real])
         pairs, _ = distinct(words * len(documents) + self.groups[documents.owners][is_real])
-        is_common = np.bincount(pairs // len(documents), minlength=len(keys)) >= _FEWEST_GROUPS_PER_WORD
+        is_common = np.bincount(pairs // len(documents), minlength=len(keys)) >= FEWEST_GROUPS
         wanted = set(keys[is_common].tolist())
         spellings: list[str] = []
         for tokens in batches:

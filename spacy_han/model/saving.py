@@ -7,14 +7,16 @@ None of these can hold code. An uninitialised model saves `format` alone.
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import srsly
 import torch
+from numpy.typing import ArrayLike
 from safetensors import SafetensorError
 
 from .. import migrations
-from ..decisions.calibration import Shortcut
+from ..decisions.calibration import Calibration, Shortcut
 from ..decisions.confidence import Abstention
 from ..errors import DamagedFile, HanError
 from ..labels.rules import Rules
@@ -28,18 +30,15 @@ DAMAGED = "The classifier's model file is cut short or damaged. Copy or install 
 def to_bytes(classifier: Classifier | None) -> bytes:
     message: dict[str, Any] = {"format": FORMAT}
     if classifier is not None:
-        calibration, vocabulary = classifier.calibration, classifier.vocabulary
+        vocabulary = classifier.vocabulary
+        calibration = classifier.calibration
         # Copies, because cuDNN keeps a layer's weights as views of one buffer.
         weights = {name: tensor.to("cpu", copy=True) for name, tensor in classifier.state_dict().items()}
         weights |= {"mix": torch.tensor(calibration.mix), "offsets": torch.tensor(calibration.offsets)}
-        message["facts"] = vocabulary.states | {
-            "labels": vocabulary.labels,
-            "switches": classifier.settings.switches(),
-            "familiarity": calibration.familiarity,
-            "abstention": calibration.abstention and calibration.abstention._asdict(),
-            "rules": calibration.rules._asdict(),
-            "shortcut": calibration.shortcut and calibration.shortcut._asdict(),
-        }
+        facts = {"labels": vocabulary.labels, "switches": classifier.settings.switches(), **_facts_of(calibration)}
+        if alone := calibration.text_alone:
+            facts["text_alone"] = {"mix": alone.mix.tolist(), "offsets": alone.offsets.tolist(), **_facts_of(alone)}
+        message["facts"] = vocabulary.states | facts
         message["arrays"] = safetensors.numpy.save(vocabulary.arrays)
         message["weights"] = safetensors.torch.save(weights)
     return srsly.msgpack_dumps(message)
@@ -60,16 +59,12 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
         vocabulary = Vocabulary(facts.pop("labels"), facts, safetensors.numpy.load(message["arrays"]))
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
             classifier = settings.with_switches(facts.pop("switches")).load(vocabulary)
-        abstention, shortcut = facts.pop("abstention", None), facts.pop("shortcut", None)
-        classifier.calibration = replace(
-            classifier.calibration,
-            mix=weights.pop("mix").numpy().copy(),
-            offsets=weights.pop("offsets").numpy().copy(),
-            familiarity=facts.pop("familiarity", None),
-            abstention=abstention and Abstention(**abstention),
-            rules=Rules(**facts.pop("rules", {})),
-            shortcut=shortcut and Shortcut(**shortcut),
+        calibration = _restored(
+            classifier.calibration, weights.pop("mix").numpy(), weights.pop("offsets").numpy(), facts
         )
+        if alone := facts.pop("text_alone", None):
+            calibration = replace(calibration, text_alone=_restored(calibration, alone["mix"], alone["offsets"], alone))
+        classifier.calibration = calibration
         classifier.load_state_dict(weights)
     except SafetensorError as error:
         raise DamagedFile(DAMAGED) from error
@@ -79,3 +74,27 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
             f"trained with, or train it again. {error}"
         ) from error
     return classifier
+
+
+def _facts_of(calibration: Calibration) -> dict[str, Any]:
+    return {
+        "familiarity": calibration.familiarity,
+        "abstention": calibration.abstention and calibration.abstention._asdict(),
+        "rules": calibration.rules._asdict(),
+        "shortcut": calibration.shortcut and calibration.shortcut._asdict(),
+    }
+
+
+def _restored(new: Calibration, mix: ArrayLike, offsets: ArrayLike, facts: dict[str, Any]) -> Calibration:
+    """Takes its own out of `facts`."""
+    abstention = facts.pop("abstention", None)
+    shortcut = facts.pop("shortcut", None)
+    return replace(
+        new,
+        mix=np.array(mix, np.float32),
+        offsets=np.array(offsets, np.float32),
+        familiarity=facts.pop("familiarity", None),
+        abstention=abstention and Abstention(**abstention),
+        rules=Rules(**facts.pop("rules", {})),
+        shortcut=shortcut and Shortcut(**shortcut),
+    )

@@ -21,31 +21,38 @@ def kernel(vectors: Tensor, centres: Tensor) -> Tensor:
 
 
 class KernelRidge:
-    """The first `centres` of `vectors` are the centres. A target of NaN is unknown."""
+    """The first `centres` of `vectors` are the centres. A target of NaN is unknown.
 
-    def __init__(self, vectors: Tensor, centres: int, targets: Tensor) -> None:
+    A row that counts as several `copies` has its features and its target multiplied by their square root.
+    """
+
+    def __init__(self, vectors: Tensor, centres: int, targets: Tensor, copies: Tensor | None = None) -> None:
         self.vectors = vectors
+        self.roots = (vectors.new_ones(len(vectors)) if copies is None else copies).double().sqrt()[:, None]
         self.centres = vectors[:centres].double()
         inner = kernel(self.centres, self.centres)
         values, basis = torch.linalg.eigh(inner)
         kept = values > 1e-6  # Copies of a text add no direction.
         self.spectrum = values[kept]
         self.projection = basis[:, kept] * values[kept].rsqrt()
-        if len(vectors) > centres:  # Turn the features so that F'F is diagonal, as it already is otherwise.
+        if len(vectors) > centres or (self.roots != 1).any():
+            # Turn the features so that F'F is diagonal, as it already is otherwise.
             gram: Tensor = sum(features.T @ features for features in self._features())  # type: ignore[assignment]
             self.spectrum, turn = torch.linalg.eigh(gram)
             self.projection = self.projection @ turn
-        self.features = inner @ self.projection
-        self.targets, unknown = targets.double(), targets.isnan()
+        self.features = inner @ self.projection * self.roots[: len(inner)]
+        self.targets = targets.double() * self.roots
+        unknown = targets.isnan()
         if unknown.any():  # Expectation-maximisation: an unknown target takes its fitted value, and so pulls nowhere.
-            self.targets = torch.where(unknown, self.targets.nanmean(0).nan_to_num(), self.targets)
+            self.targets = torch.where(unknown, targets.nanmean(0).nan_to_num() * self.roots, self.targets)
             for _ in range(_IMPUTATION_ROUNDS):
                 weights = self._moments() / (self.spectrum[:, None] + 0.3)
                 self.targets = torch.where(unknown, torch.cat([f @ weights for f in self._features()]), self.targets)
         self.moments = self._moments()
 
     def _features(self) -> Iterator[Tensor]:
-        return (kernel(part.double(), self.centres) @ self.projection for part in self.vectors.split(_ROWS_AT_ONCE))
+        parts = zip(self.vectors.split(_ROWS_AT_ONCE), self.roots.split(_ROWS_AT_ONCE))
+        return (kernel(part.double(), self.centres) @ self.projection * roots for part, roots in parts)
 
     def _moments(self) -> Tensor:
         """F'Y"""
@@ -61,8 +68,9 @@ class KernelRidge:
     def held_out(self, penalty: float, groups: np.ndarray) -> Tensor:
         """[len(groups), labels] The first rows' scores, each from a fit without the rows of its group."""
         features = self.features[: len(groups)]
+        roots = self.roots[: len(groups)]
         if len(groups) > len(self.centres):
-            features = kernel(self.vectors[: len(groups)].double(), self.centres) @ self.projection
+            features = kernel(self.vectors[: len(groups)].double(), self.centres) @ self.projection * roots
         shrunk = features / (self.spectrum + penalty)
         targets = self.targets[: len(groups)]
         residuals = targets - shrunk @ self.moments
@@ -71,4 +79,4 @@ class KernelRidge:
             rows = torch.from_numpy(np.flatnonzero(groups == group))
             hat = shrunk[rows] @ features[rows].T
             left_out[rows] = torch.linalg.solve(torch.eye(len(rows), device=hat.device) - hat, residuals[rows])
-        return (targets - left_out).float()
+        return ((targets - left_out) / roots).float()

@@ -13,8 +13,10 @@ from spacy.training import Example
 from spacy.util import minibatch, registry, resolve_dot_names
 from spacy.vectors import Vectors
 
+from ..decisions.groups import uneven
 from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ..errors import HanError
+from ..io.features import USER_DATA_KEY
 from ..model.corpus_stats import CorpusStats
 from ..model.provenance import Provenance
 from .components import Component, classifiers, set_requirements, thinc_models
@@ -132,14 +134,28 @@ def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: 
     batches = []
     targets = []
     groups = []
+    weights = []
+    columns = []
     for rows in minibatch(counted_docs(nlp, corpus), 256):
         batches.append(component.shim.settings.token_type.of([row.doc for row in rows]))
         targets.append(component.space.targets(row.cats for row in rows))
         groups += [row.group for row in rows]
+        weights += [row.weight for row in rows]
+        columns += [row.doc.user_data.get(USER_DATA_KEY) for row in rows]
     schema = next(corpus.entries(nlp, None)).schema if isinstance(corpus, DocBinCorpus) else None
     is_made_up = np.array([group is None for group in groups]) & any(group is not None for group in groups)
     grouping = partial(find_groups, groups, lambda: batches)
-    return CorpusStats(batches, np.concatenate(targets), component.space, grouping, is_made_up, small, schema)
+    return CorpusStats(
+        batches,
+        np.concatenate(targets),
+        component.space,
+        grouping,
+        is_made_up,
+        small,
+        schema,
+        weights=uneven(weights),
+        columns=columns,
+    )
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:

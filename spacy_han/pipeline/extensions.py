@@ -182,3 +182,5 @@ def register_extensions() -> None:
     for owner, name, getter in extensions:
         if not owner.has_extension(name):
             owner.set_extension(name, getter=getter)
+    if not Doc.has_extension("columns"):
+        Doc.set_extension("columns", default={})

@@ -36,6 +36,7 @@ class LabelledDoc(NamedTuple):
     cats: dict[str, float]
     group: int | None = None
     """From its DocBin, if that has groups."""
+    weight: float = 1.0
 
 
 class Survey(NamedTuple):
@@ -78,7 +79,9 @@ class DocBinCorpus:
     def inputs(self, nlp: Language, seed: int | None) -> Iterator[LabelledDoc]:
         tokenizer = tokenizer_name(nlp)
         for entry in self.entries(nlp, seed):
-            yield LabelledDoc(_make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats, entry.group)
+            yield LabelledDoc(
+                _make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats, entry.group, entry.weight
+            )
 
     def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
         """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
@@ -125,7 +128,7 @@ def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
         tokens = given_tokens(doc)
         if tokens is None and len(text) > nlp.max_length:
             raise HanError(f"{locate(entry.path, entry.index + 1)}: {too_long(text, nlp.max_length)}.")
-        doc = make_doc(nlp, text, tokens)
+        doc = make_doc(nlp, text, tokens, entry.columns)
     entry.cache.attach(doc)
     return doc
 

@@ -130,16 +130,18 @@ def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
     mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():
         batch = classifier.read_docs(docs, model.layers, classifier.unsolved)
-        logits = classifier(classifier.embed(batch, mode), mode).logits
+        outputs = classifier(classifier.embed(batch, mode), mode)
+    logits = outputs.logits
     if not logits.isfinite().all():
         raise HanError(NON_FINITE)
-    mixed = classifier.mixed(logits.detach())
+    mixed = classifier.mixed(outputs._replace(logits=logits.detach()))
     scores[filled] = probabilities(mixed, classifier.exclusive).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN).cpu().numpy()
 
     @torch.enable_grad()
     def backprop(d_scores: np.ndarray) -> list[Doc]:
         arrays = recover_targets(scores[filled], to_numpy(d_scores)[filled], classifier.exclusive)
-        classifier.loss(logits, *(to_device(array, logits.device) for array in arrays)).backward()
+        targets, known = (to_device(array, logits.device) for array in arrays)
+        classifier.loss(logits, targets, known, [docs[i] for i in filled]).backward()
         for pass_on in batch.after_backward:
             pass_on()
         return []

@@ -1,7 +1,7 @@
 """Figures for a classifier's scores against the true labels. Shares run from 0 to 1."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..decisions.calibration import Decisions
 from ..decisions.confidence import Abstention, precision_curve
-from ..decisions.groups import effective_rows
+from ..decisions.groups import PLAIN, Design
 from ..errors import HanError
 from ..io.outputs import Outputs
 from ..labels.space import LabelSpace
@@ -17,6 +17,7 @@ from ..labels.spelling import as_numbers
 
 Metrics = dict[str, Any]
 
+_NOTHING = 1e-9
 _BINS = 15
 _PAIRS_KEPT = 15
 _CURVE_POINTS = 100
@@ -34,12 +35,12 @@ def wilson_interval(right: float, total: float) -> list[float]:
     return [max(0.0, (centre - half) / (total + z**2)), min(1.0, (centre + half) / (total + z**2))]
 
 
-def share_interval(right: np.ndarray, groups: np.ndarray | None, among: np.ndarray) -> list[float] | None:
-    """Of the share that is right `among` some rows. Rows of one group count for less."""
-    if not among.any():
+def share_interval(right: np.ndarray, design: Design, among: np.ndarray) -> list[float] | None:
+    """Of the share that is right `among` some rows."""
+    if (share := design.share(right, among)) is None:
         return None
-    rows = effective_rows(right, groups, among)
-    return wilson_interval(float(right[among].mean()) * rows, rows)
+    rows = design.effective_rows(right, among)
+    return wilson_interval(share * rows, rows)
 
 
 class Outcomes(NamedTuple):
@@ -53,39 +54,39 @@ class Outcomes(NamedTuple):
     acted_right: np.ndarray
     """Whether the decision is right, or would have been."""
     can_judge: np.ndarray
-    groups: np.ndarray | None
+    design: Design
 
     @classmethod
-    def of(cls, space: LabelSpace, found: Decisions, truths: np.ndarray, groups: np.ndarray | None) -> "Outcomes":
+    def of(cls, space: LabelSpace, found: Decisions, truths: np.ndarray, design: Design) -> "Outcomes":
         predicted = space.predict(found.scores)
         acted = np.where(found.decided[:, None], found.chosen, predicted)
         can_judge = ~space.are_parents(truths)
         right = space.are_right(predicted, truths)
         return cls(
-            right, space.are_exact(truths), found.decided & can_judge, space.are_right(acted, truths), can_judge, groups
+            right, space.are_exact(truths), found.decided & can_judge, space.are_right(acted, truths), can_judge, design
         )
 
     def decisions(self, among: np.ndarray | bool = True) -> Metrics:
         decided = self.decided & among
-        judged = int((self.can_judge & among).sum())
         return {
-            "coverage": int(decided.sum()) / judged if judged else None,
-            "precision": float(self.acted_right[decided].mean()) if decided.any() else None,
+            "coverage": self.design.share(decided, self.can_judge & among),
+            "precision": self.design.share(self.acted_right, decided),
             "wrong_decisions": int((~self.acted_right[decided]).sum()),
         }
 
 
 def all_metrics(
-    space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None, groups: np.ndarray | None = None
+    space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None, design: Design = PLAIN
 ) -> Metrics:
     """A row that is out of scope counts only where it is decided, and one that names a parent only at its levels."""
-    outcomes = Outcomes.of(space, found, truths, groups)
+    outcomes = Outcomes.of(space, found, truths, design)
     is_exact = outcomes.is_exact
+    weights = np.ones(len(truths)) if design.weights is None else design.weights
     is_out_of_scope = space.are_out_of_scope(truths)
     if not is_exact.any():
         raise HanError("Every row is out of scope, or names only a parent. Add rows that have the model's labels.")
-    metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact])
-    metrics["accuracy_interval"] = share_interval(outcomes.right, groups, is_exact)
+    metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact], weights[is_exact])
+    metrics["accuracy_interval"] = share_interval(outcomes.right, design, is_exact)
     metrics |= outcomes.decisions()
     metrics["coverage_curve"] = coverage_curve(
         found.confidence[outcomes.can_judge], outcomes.acted_right[outcomes.can_judge]
@@ -96,7 +97,7 @@ def all_metrics(
             "threshold": stored.threshold,
             "coverage": metrics["coverage"],
             "precision": metrics["precision"],
-            "precision_interval": share_interval(outcomes.acted_right, groups, outcomes.decided),
+            "precision_interval": share_interval(outcomes.acted_right, design, outcomes.decided),
         }
     if space.parents:
         metrics["levels"] = _levels(
@@ -135,52 +136,66 @@ def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, n
     return rows[pairs], true[pairs], taken
 
 
-def compute_metrics(space: LabelSpace, scores: np.ndarray, truths: np.ndarray) -> Metrics:
-    """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing."""
+def compute_metrics(
+    space: LabelSpace, scores: np.ndarray, truths: np.ndarray, weights: np.ndarray | None = None
+) -> Metrics:
+    """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing.
+
+    Counts are sums of the documents' `weights`, rounded.
+    """
+    weights = np.ones(len(scores)) if weights is None else weights
     labels = list(space.names)
     exclusive = space.exclusive
     known = ~np.isnan(truths)
     true = truths == 1
     chosen = space.predict(scores) & known
     right = space.are_right(chosen, truths)
-    hits = (chosen & true).sum(0)
-    calls = chosen.sum(0)
-    support = true.sum(0)
-    f1 = 2 * hits / np.maximum(1, calls + support)
+    hits, calls, support = (weights @ own for own in (chosen & true, chosen, true))
+    f1 = 2 * hits / np.maximum(_NOTHING, calls + support)
     in_play = calls + support > 0
     metrics: Metrics = {
         "documents": len(scores),
         "multi_label": not exclusive,
-        "accuracy": float(right.mean()),
-        "micro_f1": float(2 * hits.sum() / max(1, calls.sum() + support.sum())),
+        "accuracy": float(np.average(right, weights=weights)),
+        "micro_f1": float(2 * hits.sum() / max(_NOTHING, calls.sum() + support.sum())),
         "macro_f1": float(f1[in_play].mean()) if in_play.any() else 0.0,
         "never_predicted": [label for label, made, due in zip(labels, calls, support) if due and not made],
         "metric": space.rules.metric,
         "labels": {
             label: {
-                "precision": float(hits[i] / max(1, calls[i])),
-                "recall": float(hits[i] / max(1, support[i])),
+                "precision": float(hits[i] / max(_NOTHING, calls[i])),
+                "recall": float(hits[i] / max(_NOTHING, support[i])),
                 "f1": float(f1[i]),
-                "support": int(support[i]),
-                "false_positives": int(calls[i] - hits[i]),
-                "false_negatives": int(support[i] - hits[i]),
+                "support": math.ceil(support[i] - _NOTHING),
+                "false_positives": round(calls[i] - hits[i]),
+                "false_negatives": round(support[i] - hits[i]),
             }
             for i, label in enumerate(labels)
         },
     }
-    pairs = Counter(zip(*(places.tolist() for places in confusions_of(chosen, truths)[1:])))
+    pairs: dict[tuple[int, int], float] = defaultdict(float)
+    for row, missed, taken in zip(*(places.tolist() for places in confusions_of(chosen, truths))):
+        pairs[missed, taken] += weights[row]
     ranked = sorted(pairs, key=lambda pair: (-pairs[pair], pair))[:_PAIRS_KEPT]
-    metrics["confused_pairs"] = [[labels[i], labels[j], pairs[i, j]] for i, j in ranked]
+    metrics["confused_pairs"] = [[labels[i], labels[j], round(pairs[i, j])] for i, j in ranked]
     if not exclusive:
-        return metrics | _calibration(np.where(chosen, scores, 1 - scores)[known], (chosen == true)[known])
+        return metrics | _calibration(
+            np.where(chosen, scores, 1 - scores)[known], (chosen == true)[known], (known * weights[:, None])[known]
+        )
     actual = true[true.any(1)].argmax(1)
     predicted = chosen[true.any(1)].argmax(1)
-    matrix = np.bincount(actual * len(labels) + predicted, minlength=len(labels) ** 2).reshape(len(labels), -1)
+    own = weights[true.any(1)]
+    matrix = (
+        np.bincount(actual * len(labels) + predicted, own, len(labels) ** 2)
+        .round()
+        .astype(int)
+        .reshape(len(labels), -1)
+    )
     metrics["confusion"] = {"labels": labels, "matrix": matrix.tolist()}
     if numbers := as_numbers(labels):
         errors = np.array(numbers)[predicted] - np.array(numbers)[actual]
-        metrics |= {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt((errors**2).mean()))}
-    return metrics | _calibration(scores[chosen], right)
+        metrics |= {"mae": float(np.abs(errors) @ own / own.sum()), "rmse": float(np.sqrt(errors**2 @ own / own.sum()))}
+    return metrics | _calibration(scores[chosen], right, weights)
 
 
 def main_figures(metrics: Metrics) -> Metrics:
@@ -193,14 +208,14 @@ def write_metrics(outputs: Outputs, path: Path, metrics: Metrics) -> None:
     outputs.write_json(path, metrics, indent=2 if len(metrics["labels"]) <= _MOST_LABELS_TO_INDENT else None)
 
 
-def _calibration(confidence: np.ndarray, right: np.ndarray) -> Metrics:
+def _calibration(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> Metrics:
     """Expected calibration error: the mean gap between confidence and accuracy, over bins of equal width."""
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    counts, sure, correct = (np.bincount(bins, weights, _BINS) for weights in (None, confidence, right))
+    counts, sure, correct = (np.bincount(bins, own * weights, _BINS) for own in (1, confidence, right))
     return {
-        "calibration_error": float(np.abs(sure - correct).sum() / max(1, counts.sum())),
+        "calibration_error": float(np.abs(sure - correct).sum() / max(_NOTHING, counts.sum())),
         "reliability": [
-            {"confidence": float(s / n), "accuracy": float(c / n), "count": int(n)}
+            {"confidence": float(s / n), "accuracy": float(c / n), "count": math.ceil(n)}
             for n, s, c in zip(counts, sure, correct)
             if n
         ],

@@ -9,12 +9,27 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
+from ..io.features import Cell
+from ..labels.space import Decision
+from ..labels.spelling import spelling
 from ..text.script import syllables
 from . import findings
 from .phrases import summarise
 
 _SMALLEST = 1e-12
 _PAIRS_SHOWN = 10
+_NOTABLE_SHARE = 0.15
+
+
+class ColumnEvidence(NamedTuple):
+    name: str
+    value: Cell
+    score: float
+    share: float
+
+    @property
+    def shown(self) -> str:
+        return (", ".join(self.value) if isinstance(self.value, list) else spelling(self.value))[:60] or "(missing)"
 
 
 class View(NamedTuple):
@@ -27,6 +42,8 @@ class View(NamedTuple):
     truth: list[str] | None = None
     origin: str | None = None
     """The file and row that the text came from."""
+    columns: Sequence[ColumnEvidence] = ()
+    """For the first label."""
 
 
 def word_shades(view: View) -> np.ndarray:
@@ -42,7 +59,14 @@ def signed_shades(scores: np.ndarray) -> np.ndarray:
 
 def summary_of(view: View) -> str:
     label, scores = next(iter(view.scores.items()))
-    return summarise(view.doc, label, view.cats, scores) if len(view.doc) else "The text is empty."
+    return summarise(view.doc, label, view.cats, scores) + _main_column(view) if len(view.doc) else "The text is empty."
+
+
+def _main_column(view: View) -> str:
+    if not view.columns or view.columns[0].share < _NOTABLE_SHARE:
+        return ""
+    first = view.columns[0]
+    return f" The column {first.name} ({first.shown}) speaks {'for' if first.score > 0 else 'against'} it."
 
 
 def _cells(attention: np.ndarray, shades: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
@@ -73,6 +97,8 @@ def _document(view: View) -> dict[str, Any]:
         "cats": sorted(((label, view.cats[label]) for label in view.scores), key=lambda pair: -pair[1]),
         "more": len(view.cats) - len(view.scores),
         "summary": summary_of(view),
+        "columns": view.columns,
+        "words_score": float(scores[0].sum()),
         "truth": view.truth,
         "origin": view.origin,
         "sentences": sentences,
@@ -94,13 +120,19 @@ def render_heatmaps(
 
 
 def render_report(
-    metrics: dict[str, Any], confusions: dict[tuple[str, str], list[tuple[str, str]]], mistakes: Sequence[View]
+    metrics: dict[str, Any],
+    confusions: dict[tuple[str, str], list[tuple[str, str]]],
+    mistakes: Sequence[View],
+    unexplained: Sequence[tuple[str, str, list[str], Decision]] = (),
 ) -> str:
-    """`confusions` holds the text and origin of some examples for each true and predicted label."""
+    """`confusions` holds the text and origin of some examples for each true and predicted label.
+
+    An `unexplained` mistake has its text, its origin, its true labels and the model's.
+    """
     pairs = [(*pair, confusions[pair[0], pair[1]]) for pair in metrics["confused_pairs"][:_PAIRS_SHOWN]]
     documents = list(map(_document, mistakes))
     template = _templates().get_template("report.html")
-    return template.render(m=metrics, findings=findings, pairs=pairs, documents=documents)
+    return template.render(m=metrics, findings=findings, pairs=pairs, documents=documents, unexplained=unexplained)
 
 
 def inline_frame(title: str, page: str, height: int) -> str:

@@ -116,14 +116,14 @@ def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = 
         own = {
             "value": value,
             "rows": len(rows),
-            "accuracy": float(outcomes.right[exact].mean()) if exact.any() else None,
-            "accuracy_interval": share_interval(outcomes.right, None, exact),
+            "accuracy": outcomes.design.share(outcomes.right, exact),
+            "accuracy_interval": share_interval(outcomes.right, outcomes.design._replace(groups=None), exact),
             **outcomes.decisions(among),
             "is_period": slices.are_periods and value != _MISSING,
         }
         shortfalls.append(chance_of_shortfall(outcomes.right[outcomes.is_exact], among[outcomes.is_exact]))
         if other:
-            own["other_accuracy"] = float(other.right[exact].mean()) if exact.any() else None
+            own["other_accuracy"] = other.design.share(other.right, exact)
             losses.append(chance_of_loss(outcomes.right[exact], other.right[exact]))
         figures.append(own)
     for own, is_finding in zip(figures, are_findings(shortfalls)):

@@ -210,6 +210,10 @@ def format_explanation(view: View, *, colour: bool, attention: bool = False) -> 
             words = [_paint(word, float(shades[token.i]), _BLUES) for word, token in zip(words, span)]
         text = "".join(word + token.whitespace_ for word, token in zip(words, span)).strip()
         lines.append(f"{gutter}  {scores[span.start : span.end].sum():+8.2f}  " + text.replace("\n", "\n" + " " * 21))
+    lines += [
+        printable(f"{'':9}  {row.score:+8.2f}  {row.name}: {row.shown} ({row.share:.0%} of the evidence)")
+        for row in view.columns
+    ]
     return "\n".join(lines)
 
 

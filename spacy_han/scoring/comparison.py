@@ -11,15 +11,15 @@ from ..labels.spelling import label_key
 from ..report.examples import spread
 from ..report.metrics import Metrics
 from ..report.significance import are_findings, chance_of_loss, paired_difference
+from .base import OwnScorer
 from .measuring import Measured
-from .scorer import Scorer
 
 _CHANGES_SHOWN = 10
 _CANDIDATES = 200
 _ACTED_ON = "precision", "coverage", "wrong_decisions"
 
 
-def compare_models(this: Measured, other: Measured, records: Data, scorer: Scorer) -> Metrics:
+def compare_models(this: Measured, other: Measured, records: Data, scorer: OwnScorer) -> Metrics:
     """The other's figures, how far this one's are above them, and what changed most."""
     is_exact = this.outcomes.is_exact
     metrics = paired_difference(this.outcomes.right[is_exact], other.outcomes.right[is_exact])
@@ -54,7 +54,7 @@ def _changed_labels(this: Measured, other: Measured) -> list[Metrics]:
     return [row for row in labels if row["f1"] != row["other_f1"]][:_CHANGES_SHOWN]
 
 
-def _changed_rows(this: Measured, other: Measured, records: Data, scorer: Scorer) -> list[Metrics]:
+def _changed_rows(this: Measured, other: Measured, records: Data, scorer: OwnScorer) -> list[Metrics]:
     differs = this.outcomes.right != other.outcomes.right
     shifts = np.abs(this.true_scores - other.true_scores)
     largest = sorted(np.flatnonzero(differs).tolist(), key=lambda row: -shifts[row])[:_CANDIDATES]

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._util.progress import progress_bar
 from ..decisions.calibration import Decisions
-from ..decisions.groups import number_groups
+from ..decisions.groups import Design, number_groups, uneven
 from ..errors import HanError
 from ..io.data import Data
 from ..io.records import Record, in_batches
@@ -23,7 +23,7 @@ from ..model.provenance import as_hashes
 from ..report.examples import spread
 from ..report.metrics import Metrics, Outcomes, all_metrics, confusions_of
 from ..text.near_copies import fingerprint
-from .scorer import AnyScorer, Scorer, texts_of
+from .base import BaseScorer, OwnScorer, texts_of
 
 _MISTAKES_SHOWN = 20
 _EXAMPLES_PER_PAIR = 3
@@ -75,13 +75,18 @@ class Examples:
         return spread([self._confusions[true, taken]], _EXAMPLES_PER_PAIR, attrgetter("text"))
 
 
-def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Measured:
+def measure(scorer: OwnScorer, records: Data, other: BaseScorer | None = None) -> Measured:
     """With `other`, that pipeline's scores for the same labels are measured in place of the scorer's.
 
     The texts come from the columns of the scorer's own model, whichever model's schema read the rows.
     """
-    readers = {source: source.reader_for(scorer.schema) for source in records.sources if source.known != scorer.schema}
-    space, groups = _survey(scorer, records)
+    features = (other or scorer).features
+    readers = {
+        source: source.reader_for(scorer.schema, features)
+        for source in records.sources
+        if source.known != scorer.schema or source.options.feature_column != tuple(features)
+    }
+    space, groups, weights = _survey(scorer, records)
     space = replace(space, rules=space.rules._replace(metric=None)) if other else space
     found = Decisions.none(len(groups), len(space))
     truths = np.zeros_like(found.scores)
@@ -89,7 +94,7 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
     examples = Examples()
     with progress_bar("Evaluating", "docs", total=len(groups)) as bar:
         for batch in in_batches(records):
-            own = [one._replace(text=readers[one.source](one.row)) for one in batch] if readers else batch
+            own = [readers[one.source](one) for one in batch] if readers else batch
             rows = slice(len(fingerprints), len(fingerprints) + len(batch))
             scored = (other or scorer).score(texts_of(own))
             decisions = scored._replace(labels=list(map(scorer.spell, scored.labels))).over(space.names)
@@ -104,16 +109,16 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
         raise HanError(
             "The model in `against=` gives none of this model's labels a score in doc.cats. Check its labels."
         )
-    numbers = number_groups(groups) if any(group is not None for group in groups) else None
-    metrics = all_metrics(space, found, truths, None if other else scorer.classifier.calibration.abstention, numbers)
+    design = Design(number_groups(groups) if any(group is not None for group in groups) else None, weights)
+    metrics = all_metrics(space, found, truths, None if other else scorer.abstention, design)
     metrics["unseen_labels"] = [label for label in space.names if label not in scorer.labels]
-    overlap = None if other else scorer.classifier.provenance.overlap(as_hashes(fingerprints))
+    overlap = None if other else scorer.provenance.overlap(as_hashes(fingerprints))
     metrics["overlap"] = overlap and overlap.share
     metrics["measured_on_training_rows"] = bool(overlap and overlap.is_real)
     chosen = space.predict(found.scores)
     return Measured(
         metrics,
-        Outcomes.of(space, found, truths, numbers),
+        Outcomes.of(space, found, truths, design),
         [sys.intern(", ".join(compress(space.names, row))) for row in chosen],
         dict(zip(map(label_key, space.names), ((chosen == (truths == 1)) | np.isnan(truths)).T)),
         1 - np.nan_to_num(np.abs(found.scores - truths)).max(1),
@@ -121,9 +126,10 @@ def measure(scorer: Scorer, records: Data, other: AnyScorer | None = None) -> Me
     )
 
 
-def _survey(scorer: Scorer, records: Data) -> tuple[LabelSpace, Sequence[Hashable | None]]:
-    """A first pass finds any bad row, the labels that the model lacks, and each row's group."""
+def _survey(scorer: OwnScorer, records: Data) -> tuple[LabelSpace, Sequence[Hashable | None], np.ndarray | None]:
+    """A first pass finds any bad row, the labels that the model lacks, and each row's group and weight."""
     groups = []
+    weights = []
     names = set[str]()
     space = scorer.space
     for record in records:
@@ -135,6 +141,7 @@ def _survey(scorer: Scorer, records: Data) -> tuple[LabelSpace, Sequence[Hashabl
             )
         names.update(truth)
         groups.append(record.group)
+        weights.append(record.weight)
     records.finish_pass(len(groups))
     unseen = [name for name in names if not space.leaves_of(name) and not space.rules.is_out_of_scope(name)]
-    return replace(space, names=tuple(sort_labels([*space.names, *unseen]))), groups
+    return replace(space, names=tuple(sort_labels([*space.names, *unseen]))), groups, uneven(weights)

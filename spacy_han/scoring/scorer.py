@@ -5,10 +5,8 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,52 +15,23 @@ from spacy.tokens import Doc
 
 from .. import migrations
 from ..decisions.calibration import Decisions
+from ..decisions.confidence import Abstention
 from ..decisions.held_out import Prediction
 from ..errors import HanError
-from ..io.data import Data
-from ..io.options import ReadOptions
 from ..io.records import Record, make_doc
 from ..io.schema import Schema
-from ..io.tables import GivenTokens
 from ..labels.space import LabelSpace
-from ..labels.spelling import merge_labels, true_labels
 from ..model.batching import split_by_size
 from ..model.protocols import Branch
+from ..model.provenance import Provenance
 from ..pipeline.components import classifiers, find_classifier, later_classifiers, later_editors
 from ..pipeline.extensions import get_confidence, get_decision
 from ..pipeline.loading import ModelSource, load_pipeline
-
-Text = tuple[str, GivenTokens | None]
+from .base import BaseScorer, OwnScorer, Scored, Text
 
 # Docs leave their words in the pipeline's vocabulary. Past this many they are made in a memory zone.
 _MAX_WORDS = 100_000
 _taking_turns: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
-
-
-def texts_of(records: Sequence[Record]) -> list[Text]:
-    return [(record.text or record.as_written, record.row.tokens) for record in records]
-
-
-class Scored(NamedTuple):
-    labels: Sequence[str]
-    decisions: Decisions
-    """A score is NaN where the pipeline gave none, and infinite where it gave something that is no number."""
-    top_sentences: list[list[str]]
-    seconds: float
-
-    @property
-    def cats(self) -> list[dict[str, float]]:
-        return [{k: v for k, v in zip(self.labels, row) if not math.isnan(v)} for row in self.decisions.scores.tolist()]
-
-    def over(self, labels: Sequence[str]) -> Decisions:
-        """With these labels as the columns, and 0 where there is no score."""
-        found = self.decisions
-        if labels is self.labels and found.scores.dtype == np.float32:  # As one of our classifiers gave them.
-            return found
-        own = {label: i for i, label in enumerate(self.labels)}
-        columns = [own.get(label, -1) for label in labels]
-        scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (found.scores, found.chosen))
-        return found._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
 
 
 def _score(doc: Doc, label: str) -> float:
@@ -71,7 +40,7 @@ def _score(doc: Doc, label: str) -> float:
     return float(value) if isinstance(value, float | Real) and value == value else math.inf
 
 
-class AnyScorer:
+class AnyScorer(BaseScorer):
     """For any pipeline that sets `doc.cats`. `component` keeps that pipe's labels only."""
 
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
@@ -88,26 +57,17 @@ class AnyScorer:
             self._rivals = later_classifiers(self.nlp, component)
 
     @property
-    def schema(self) -> Schema | None:
-        """That of the model's training data."""
-        return None
+    def features(self) -> Sequence[str]:
+        ours = (one for one in classifiers(self.nlp) if one.shim.initialized)
+        return list(dict.fromkeys(name for one in ours for name in one.classifier.feature_columns))
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Its name as the user gave it, and what it learned from if that is known."""
         name = f"{self.nlp.lang}_{self.nlp.meta['name']}" if isinstance(self.model, Language) else str(self.model)
         return {"name": name, "trained": self.nlp.meta.get("trained")}
 
-    def read(
-        self, data: object, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
-    ) -> Data:
-        return Data(data, self.for_task(options), self.schema, labelled=labelled, part=part, role=role)
-
-    def for_task(self, options: ReadOptions) -> ReadOptions:
-        return options
-
     def docs(self, records: Sequence[Record]) -> list[Doc]:
-        return [make_doc(self.nlp, record.text, record.row.tokens) for record in records]
+        return [make_doc(self.nlp, record.text, record.row.tokens, record.columns) for record in records]
 
     def annotate(self, docs: list[Doc]) -> list[Doc]:
         """Their `cats` have this classifier's scores, even if a later one has the same labels."""
@@ -132,23 +92,32 @@ class AnyScorer:
         return Decisions(scores, np.nan_to_num(scores).max(1, initial=0), np.ones(len(docs), bool), scores >= 0.5)
 
 
-class Scorer(AnyScorer):
+class Scorer(AnyScorer, OwnScorer):
     """For a pipeline with one of our classifiers."""
 
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
         super().__init__(model, None, gpu_id)
         self.component = find_classifier(self.nlp, component)
         self.classifier = self.component.classifier  # An untrained model raises here, before any data is read.
-        self.exclusive, self.labels = self.classifier.exclusive, self.component.labels
+        self.name = self.component.name
+        self.exclusive = self.classifier.exclusive
+        self.labels = self.component.labels
         self._rivals = later_classifiers(self.nlp, self.component.name)
         self.is_final = not later_editors(self.nlp, self.component.name)
         self.reads_text = self.is_final and self.classifier.token_type.from_text
         self._only = self.labels
-        self._known = set(self.labels)
 
-    @cached_property
-    def _spellings(self) -> dict[tuple[str, ...], str]:
-        return {self.space.rules.path(label): label for label in self.labels}
+    @property
+    def features(self) -> Sequence[str]:
+        return self.classifier.feature_columns
+
+    @property
+    def abstention(self) -> Abstention | None:
+        return self.classifier.calibration.abstention
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.classifier.provenance
 
     @property
     def space(self) -> LabelSpace:
@@ -169,43 +138,24 @@ class Scorer(AnyScorer):
         is_own = own and own["data_digest"] == (identity["trained"] or {}).get("data_digest")
         return identity if is_own else identity | {"trained": own}
 
-    def for_task(self, options: ReadOptions) -> ReadOptions:
-        return replace(options, multi_label=not self.exclusive, level_separator=self.space.rules.level_separator)
-
-    def spell(self, label: str) -> str:
-        """The model's spelling of a label. One that it lacks keeps the first spelling seen."""
-        return label if label in self._known else self._spellings.setdefault(self.space.rules.path(label), label)
-
-    def truth(self, record: Record) -> list[str]:
-        return true_labels(merge_labels(record.labels, self.spell))
-
-    def targets(self, record: Record, labels: Sequence[str]) -> dict[str, float]:
-        """The labels that the row names, and 0 for the others of `labels` unless those are unknown.
-
-        The record's data must have been read through once.
-        """
-        named = merge_labels(record.labels, self.spell)
-        return dict.fromkeys(labels if record.complete or self.exclusive else (), 0.0) | named
-
     def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
         """Where it can, it makes no Docs. That is faster, and threads then share nothing that changes."""
         if top_sentences or not self.reads_text:
             return super().score(texts, top_sentences)
         began = time.perf_counter()
-        plain = [text for text, _ in texts]
         decide = self._decide_cheaply if fast and self.classifier.calibration.shortcut else self._decide
-        if plain and all(plain):
-            found = decide(plain)
+        if texts and all(one.text for one in texts):
+            found = decide(texts)
         else:
             found = Decisions.none(len(texts), len(self.labels))
-            if rows := [i for i, text in enumerate(plain) if text]:
-                found.put(rows, decide([plain[i] for i in rows]))
+            if rows := [i for i, one in enumerate(texts) if one.text]:
+                found.put(rows, decide([texts[i] for i in rows]))
         return Scored(self.labels, found, [], time.perf_counter() - began)
 
-    def _decide(self, texts: list[str]) -> Decisions:
+    def _decide(self, texts: Sequence[Text]) -> Decisions:
         return self.classifier.calibration.decide(self.space, self._predict(texts, self.classifier.branches))
 
-    def _decide_cheaply(self, texts: list[str]) -> Decisions:
+    def _decide_cheaply(self, texts: Sequence[Text]) -> Decisions:
         """The other branches read only the texts that the cheap one is unsure of."""
         calibration = self.classifier.calibration
         assert calibration.shortcut and calibration.cheap is not None
@@ -218,12 +168,13 @@ class Scorer(AnyScorer):
             found.put(unsure, calibration.decide(self.space, Prediction(*map(np.add, first.rows(unsure), rest))))
         return found
 
-    def _predict(self, texts: list[str], branches: list[Branch]) -> Prediction:
+    def _predict(self, texts: Sequence[Text], branches: list[Branch]) -> Prediction:
         classifier = self.classifier
-        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text in texts]  # About their tokens.
+        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text, _, _ in texts]  # About their tokens.
         parts = []
         for group in split_by_size(sizes, classifier.device):
-            batch = classifier.read_texts(texts[group[0] : group[-1] + 1], branches)
+            own, _, columns = zip(*texts[group[0] : group[-1] + 1])
+            batch = classifier.read_texts(own, branches, columns)
             parts.append(classifier.predict(batch)[0])
         return Prediction.join(parts)
 

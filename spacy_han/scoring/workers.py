@@ -5,7 +5,7 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from ..io.records import Record
 from ..nn.kernels.threads import usable_threads
 from ..pipeline.devices import use_gpu
 from ..pipeline.loading import ModelSource
-from .scorer import AnyScorer, Scored, Text, texts_of
+from .base import BaseScorer, Scored, Text, texts_of
 
 _BATCHES_PER_WORKER = 3
 _loading = threading.Lock()
@@ -47,7 +47,7 @@ class Workers:
         return -1 if self.scheduler else self.gpu_id
 
     def score(
-        self, scorer: AnyScorer, component: str | None, batches: Iterable[list[Record]], **options: Any
+        self, scorer: BaseScorer, component: str | None, batches: Iterable[list[Record]], **options: Any
     ) -> Generator[tuple[list[Record], Scored], None, None]:
         """In order. Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
         if not self.scheduler and self.n_process == 1:
@@ -69,7 +69,7 @@ class Workers:
 class Job:
     """All that a worker needs besides the texts."""
 
-    kind: type[AnyScorer]
+    kind: Callable[..., BaseScorer]
     model: str
     component: str | None
     gpu_id: int
@@ -90,7 +90,7 @@ def _loadable(model: ModelSource) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1)
-def _load(job: Job) -> AnyScorer:
+def _load(job: Job) -> BaseScorer:
     return job.kind(job.model, job.component, job.gpu_id)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from .._util.progress import progress_bar
 from ..errors import HanError, warn
-from ..io.records import Record, list_places
+from ..io.records import Record, as_row, list_places
+from ..io.tables import Row
 from ..labels.spelling import Labels, is_distribution
 from .store import Store, text_key
 from .teacher import Teacher
@@ -27,17 +28,21 @@ class Answers:
         self._failed: dict[bytes, str] = {}
         self._seconds = 0.0
 
+    def _asked(self, record: Record) -> str:
+        """All that the teacher sees of it."""
+        return f"{record.text}\0{sorted(record.columns.items())}" if self.teacher.features else record.text
+
     def unanswered(self, records: Iterable[Record]) -> Iterator[Record]:
         seen = set()
         for record in records:
-            if (key := text_key(record.text)) not in seen and self.store.get(record.text) is None:
+            if (key := text_key(self._asked(record))) not in seen and self.store.get(self._asked(record)) is None:
                 seen.add(key)
                 yield record
 
     def ask(self, records: Callable[[], Iterable[Record]], title: str) -> None:
         """It stops early if the teacher has never given a usable answer."""
-        self.store.claim(lambda: (record.text for record in records()), self.teacher.gives)
-        self.store.forget(record.text for record in self.unanswered(records()))  # Any that are not trusted.
+        self.store.claim(lambda: (self._asked(record) for record in records()), self.teacher.gives)
+        self.store.forget(self._asked(record) for record in self.unanswered(records()))  # Any that are not trusted.
         total = sum(1 for _ in self.unanswered(records()))
         useless = Counter[str]()
         has_answered = self.teacher.may_abstain or bool(self._forms) or any(self._kept(record) for record in records())
@@ -46,15 +51,17 @@ class Answers:
             progress_bar(title, "texts", total=total) as bar,
         ):
             for replies in batches:
-                self.store.put((one.record.text, one.answer, one.seconds) for one in replies if one.is_final)
-                self._failed |= {text_key(one.record.text): str(one.answer) for one in replies if not one.is_final}
+                self.store.put((self._asked(one.record), one.answer, one.seconds) for one in replies if one.is_final)
+                self._failed |= {
+                    text_key(self._asked(one.record)): str(one.answer) for one in replies if not one.is_final
+                }
                 bar.update(len(replies))
                 useless.update(one.answer for one in replies if isinstance(one.answer, str))
                 has_answered = has_answered or any(not isinstance(one.answer, str) for one in replies)
                 if not has_answered and useless.total() >= _HOPELESS_AFTER:
                     break
         if useless and not has_answered:
-            self.store.forget(record.text for record in records())
+            self.store.forget(self._asked(record) for record in records())
             raise HanError(
                 f"None of the teacher's first {useless.total():,} answers can be used. The commonest is "
                 f"{useless.most_common(1)[0][0]}. Check the teacher and the labels."
@@ -65,7 +72,7 @@ class Answers:
             self._seconds += seconds
 
     def _kept(self, record: Record) -> tuple[Any, float] | None:
-        found = self.store.get(record.text)
+        found = self.store.get(self._asked(record))
         return None if found is None or isinstance(found[0], str) else found
 
     @property
@@ -83,7 +90,7 @@ class Answers:
 
     def cats(self, record: Record) -> Labels | str:
         """The scores, or why there are none."""
-        answer, _ = self.store.get(record.text) or (self._failed[text_key(record.text)], 0)
+        answer, _ = self.store.get(self._asked(record)) or (self._failed[text_key(self._asked(record))], 0)
         if isinstance(answer, list):
             return dict.fromkeys(self.labels, 0.0) | dict.fromkeys(answer, 1.0)
         if isinstance(answer, str) or not self.exclusive:
@@ -97,8 +104,8 @@ class Answers:
     def usable(self, records: Iterable[Record]) -> Iterator[tuple[Record, Labels]]:
         return ((record, cats) for record in records if not isinstance(cats := self.cats(record), str))
 
-    def as_rows(self, records: Iterable[Record]) -> Iterator[tuple[str, Labels]]:
-        return ((record.text, cats) for record, cats in self.usable(records))
+    def as_rows(self, records: Iterable[Record]) -> Iterator[Row]:
+        return (as_row(record, cats) for record, cats in self.usable(records))
 
     def list_unusable(self, records: Iterable[Record], outcome: str) -> None:
         places = defaultdict(list)

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, compress, islice
 
 import numpy as np
@@ -12,8 +12,9 @@ from ..decisions.splitter import Splitter
 from ..errors import HanError, warn
 from ..io.data import Data, read_unlabelled
 from ..io.options import ReadOptions
-from ..io.records import Record, as_pairs
+from ..io.records import Record, as_rows
 from ..io.schema import Schema
+from ..io.tables import Row
 from ..labels.spelling import Labels, true_labels
 from ..text.near_copies import fingerprint, near_copy_texts
 from .answers import Answers
@@ -49,7 +50,8 @@ class StudentData:
         def labelled_rows(data: object, part: str, role: str) -> list[Record]:
             if data is None:
                 return []
-            records = Data(data, options, schema, labelled=True, part=part, role=role)
+            own = options if part == "train" else replace(options, weight_column=None)
+            records = Data(data, own, schema, labelled=True, part=part, role=role)
             found = list(records)
             records.finish_pass(len(found))
             return found
@@ -65,7 +67,10 @@ class StudentData:
         taken |= {fingerprint(record.text) for record in unseen}
         if known:
             schema = known[0].source.schema
-        texts = read_unlabelled(unlabelled, None if known else options, schema)
+        own = ReadOptions(feature_column=options.feature_column) if known else options
+        texts = read_unlabelled(unlabelled, own, schema)
+        if options.weight_column:
+            texts.weigh_by(options.weight_column, must=not known)
         rows = cls(
             texts, known, unseen, [], taken, schema if schema and known else _with_labels_of(texts.schema, schema)
         )
@@ -116,10 +121,10 @@ class StudentData:
         answers.ask(lambda: self.dev, "Asking about dev")
         answers.list_unusable(chain(self.held_out, self.to_train_on()), "Skipped")
 
-    def training_rows(self, answers: Answers) -> Iterator[tuple[str, Labels]]:
+    def training_rows(self, answers: Answers) -> Iterator[Row]:
         """Without the made-up ones."""
         yield from answers.as_rows(self.to_train_on())
-        yield from as_pairs(self.labelled, answers.labels)
+        yield from as_rows(self.labelled, answers.labels)
 
 
 def _warn_if_one_sided(answers: Iterable[Labels]) -> None:

@@ -21,7 +21,8 @@ from ..io.records import Record, in_batches
 from ..labels.space import Decision
 from ..labels.spelling import spelling
 from ..pipeline.components import Component, classifiers
-from ..scoring.scorer import AnyScorer, Scorer, texts_of
+from ..scoring.base import Text, texts_of
+from ..scoring.scorer import AnyScorer, Scorer
 from ..scoring.workers import Workers
 from ..text.tokenizer import tokenizer_name
 
@@ -46,6 +47,8 @@ class Teacher(ABC):
     is_known: bool
     """Whether nothing else decides them. Someone's own code can read anything."""
     size = 0
+    features: Sequence[str] = ()
+    """The columns that it reads besides the text."""
     threshold = 0.5
     """The score from which it chooses one of several labels."""
     may_abstain = False
@@ -72,6 +75,7 @@ class PipelineTeacher(Teacher):
         self.scorer = scorer
         self.component = component
         self.workers = workers
+        self.features = scorer.features
         nlp = scorer.nlp
         pipes: dict[str, Any] = dict(nlp.pipeline)
         ours = {one.name: one for one in classifiers(nlp)}
@@ -92,7 +96,7 @@ class PipelineTeacher(Teacher):
     def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool | None:
         if not self.is_known:
             return None
-        found = self.scorer.score([(text, None) for text, _ in answers]).cats
+        found = self.scorer.score([Text(text) for text, _ in answers]).cats
         return all(_are_close(kept, own) for (_, kept), own in zip(answers, found))
 
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:

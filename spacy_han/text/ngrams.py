@@ -102,13 +102,19 @@ def choose_ngrams(counted: Sequence[Counted], most: int) -> np.ndarray:
 
 
 def ngram_scales(
-    keys: np.ndarray, matrices: Sequence[scipy.sparse.csr_array], targets: np.ndarray, weighting: Weighting
+    keys: np.ndarray,
+    matrices: Sequence[scipy.sparse.csr_array],
+    targets: np.ndarray,
+    weighting: Weighting,
+    copies: np.ndarray | None = None,
 ) -> np.ndarray:
     """[1 + keys] Row 0, for unknown n-grams, counts for nothing. Nor does one that these documents lack."""
     columns = np.column_stack([np.ones(len(targets), np.float32), np.nan_to_num(targets)])
+    if copies is not None:
+        columns = columns * copies[:, None]
     presences = (scipy.sparse.csr_array((np.ones_like(m.data), m.indices, m.indptr), m.shape) for m in matrices)
     counts: Any = sum(presence.T @ columns for presence in presences)[1:]  # type: ignore[index]
-    rarity = 1 + np.log((1 + len(targets)) / (1 + counts[:, 0]))
+    rarity = 1 + np.log((1 + columns[:, 0].sum()) / (1 + counts[:, 0]))
     scales = rarity**weighting.idf_power * _log_ratio(counts[:, 1:]) ** weighting.ratio_power * (counts[:, 0] > 0)
     return np.append(0, scales * weighting.length_discount ** (keys % 4).astype(np.int64)).astype(np.float32)
 
@@ -277,5 +283,5 @@ def _tallies(rows: np.ndarray) -> np.ndarray:
             tallies[own] = counts[slots[i]]
             waiting[still] = own
             still += np.uint64(owners[slots[i]] != rows[own])
-        count = np.int64(still)
+        count = int(np.int64(still))
     return tallies

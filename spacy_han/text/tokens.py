@@ -1,6 +1,6 @@
 """A batch of documents as flat arrays, from which every feature is computed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -35,6 +35,8 @@ class Tokens:
     """Whether these are the classifier's own tokens. All features of those are ones that a graph can compute."""
     script: Any = None
     """The `Script` to read characters by, if a model has its own."""
+    columns: Sequence[Mapping[str, Any] | None] = ()
+    """Each document's other columns, if it has any."""
 
     def __init__(self, tokens: Ragged, strings: StringStore) -> None:
         """`tokens` starts with `COLUMNS`."""

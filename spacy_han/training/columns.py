@@ -10,10 +10,12 @@ from ..io.records import group_key, list_places
 from ..io.schema import Schema, column_named, plain, words_of_name
 from ..io.tables import SAMPLE_ROWS
 from ..labels.spelling import spelling
+from ..model.branches.columns import Encoding
 from .corpus import Corpus
 
 _NO_COLUMN = "none"
 _FEWEST_GROUPS = 3
+_ROWS_DESCRIBED = 20_000
 
 
 def read_groups(corpus: Corpus, given: str | int | None, known: Schema | None = None) -> None:
@@ -99,3 +101,10 @@ def _read(corpus: Corpus, name: str) -> None:
     corpus.schema = corpus.schema._replace(date=name)
     first, last = np.sort(dates[~np.isnat(dates)])[[0, -1]].astype("datetime64[D]")
     log.info(f"Dates from {name!r}, {first} to {last}. To do without them, give `date_column='none'`.")
+
+
+def describe_features(corpus: Corpus) -> None:
+    """As a model will, when it reads the corpus."""
+    if corpus.schema.features:
+        items = corpus.items[:: len(corpus.items) // _ROWS_DESCRIBED + 1]
+        log.info(Encoding.of([corpus.load(item).columns for item in items], np.arange(len(items))))

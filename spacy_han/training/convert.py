@@ -64,9 +64,11 @@ def _write_part(
         writer = Writer(corpus.schema._asdict(), corpus.labels if is_sparse else None)
         for item, group in rows[shard::shards]:
             content = corpus.load(item)
-            doc = make_doc(nlp, content.text, content.tokens)
+            doc = make_doc(nlp, content.text, content.tokens, content.columns)
             doc.cats = corpus.cats(item, content)
-            flags = {"group": group, "fingerprint": item.fingerprint}
+            flags = {"group": group, "fingerprint": item.fingerprint} | (
+                {"weight": item.weight} if item.weight != 1 else {}
+            )
             writer.append(doc, {"tokenizer": GIVEN if content.tokens else tokenizer, **flags})
             yield len(doc)
         writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)

@@ -22,6 +22,7 @@ from .._util.progress import progress_bar
 from ..decisions.groups import join_groups
 from ..errors import HanError, log
 from ..io.data import Data
+from ..io.features import Columns
 from ..io.options import ReadOptions
 from ..io.records import Source
 from ..io.schema import Schema, column_named
@@ -57,6 +58,7 @@ class Item:
     true: tuple[str, ...]
     part: str | None
     """"dev" or "test", if the data itself says so."""
+    weight: float = 1.0
 
 
 class Content(NamedTuple):
@@ -66,6 +68,8 @@ class Content(NamedTuple):
     is_complete: bool
     fields: Mapping[str, object] = {}
     """The row's other columns."""
+    columns: Columns = {}
+    """Those that the model reads."""
 
 
 @contextmanager
@@ -91,9 +95,16 @@ def read_corpus(
         corpus.add(main, leaving_out=[name for name, part in parts.items() if part is not None])
         for name, part in parts.items():
             if not isinstance(part, Real | None):
-                corpus.add(Data(part, options, main.schema, labelled=True, part=name, role=name))
+                corpus.add(_held_out(part, name, options, main.schema))
         corpus.settle_labels(known_labels)
         yield corpus
+
+
+def _held_out(data: object, part: str, options: ReadOptions, known: Schema) -> Data:
+    found = Data(data, replace(options, weight_column=None), known, labelled=True, part=part, role=part)
+    if known.weight:
+        found.weigh_by(known.weight, must=False)
+    return found
 
 
 class Corpus:
@@ -119,16 +130,16 @@ class Corpus:
         """`leaving_out` names those of the data's own parts that the user has chosen otherwise."""
         sizes: Counter[Source] = Counter()
         left_out: Counter[str] = Counter()
-        for source, _, row, text, labels, is_complete in progress_bar("Reading", "rows", data):
+        for source, _, row, text, labels, is_complete, columns, weight in progress_bar("Reading", "rows", data):
             if row.part in leaving_out:
                 left_out[row.part] += 1
                 continue
             sizes[source] += 1
             part = data.part or (None if row.part == "train" else row.part)
             fields = {name: cell for name, cell in row.fields.items() if _is_other_cell(source.schema, name, cell)}
-            offset = self._store(Content(tidy(text), row.tokens, labels, is_complete, fields))
+            offset = self._store(Content(tidy(text), row.tokens, labels, is_complete, fields, columns))
             true = tuple(map(sys.intern, true_labels(labels)))
-            self.items.append(Item(source, row.place, offset, len(text), fingerprint(text), true, part))
+            self.items.append(Item(source, row.place, offset, len(text), fingerprint(text), true, part, weight))
             self._counts.update(labels.keys())
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in sizes.items():
@@ -241,7 +252,7 @@ class Corpus:
 
 
 def _is_other_cell(schema: Schema, name: str, cell: object) -> bool:
-    return name not in schema.text and isinstance(cell, str | Number | date | UUID)
+    return name not in schema.text and isinstance(cell, str | Number | date | UUID | list)
 
 
 def tidy(text: str) -> str:

@@ -9,6 +9,7 @@ from spacy.language import Language
 from spacy.util import minibatch
 
 from .._util.progress import progress_bar
+from ..decisions.groups import uneven
 from ..decisions.held_out import HeldOut, Prediction
 from ..labels.space import OUT_OF_SCOPE
 from ..pipeline.callbacks import count_corpus, counted_docs
@@ -31,7 +32,8 @@ def cross_validate(
     corpus = training["train_corpus"]
     stats = count_corpus(nlp, corpus, component, small=True)
     entries = list(corpus.entries(nlp, 0))
-    docs = [row.doc for row in (*counted_docs(nlp, corpus), *out_of_scope)]
+    labelled = [*counted_docs(nlp, corpus), *out_of_scope]
+    docs = [row.doc for row in labelled]
     branches = component.classifier.branches
     logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])
@@ -57,7 +59,7 @@ def cross_validate(
             logits[: len(entries), i], familiarity[: len(entries), i] = branch.held_out()
     targets = np.pad(stats.targets, [(0, len(out_of_scope)), (0, 0)], constant_values=OUT_OF_SCOPE)
     groups = np.append(stats.groups, len(entries) + group_docs(out_of_scope))
-    return HeldOut(Prediction(logits, familiarity), targets, groups)
+    return HeldOut(Prediction(logits, familiarity), targets, groups, weights=uneven(row.weight for row in labelled))
 
 
 def _snapshot(nlp: Language) -> Callable[[], None]:

@@ -146,8 +146,8 @@ class RunFolder:
         return Plan(**stored), config
 
     def save_trial(self, name: TrialName, trial: Trial) -> None:
-        prediction, targets, groups, _ = trial.held_out
-        arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "mix": trial.mix}
+        prediction, targets, groups, _, weights = trial.held_out
+        arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "weights": weights, "mix": trial.mix}
         with self.outputs.writing(self.trials[name]) as draft:
             safetensors.numpy.save_file({key: np.array(one) for key, one in arrays.items() if one is not None}, draft)
 
@@ -156,7 +156,12 @@ class RunFolder:
         for name in plan.trials:
             with naming_damage(self.trials[name], _CURE):
                 arrays = safetensors.numpy.load(self.trials[name].read_bytes())
-            held_out = HeldOut(Prediction(arrays["logits"], arrays["familiarity"]), arrays["targets"], arrays["groups"])
+            held_out = HeldOut(
+                Prediction(arrays["logits"], arrays["familiarity"]),
+                arrays["targets"],
+                arrays["groups"],
+                weights=arrays.get("weights"),
+            )
             trials[name] = Trial(held_out, arrays.get("mix"))
         return trials
 

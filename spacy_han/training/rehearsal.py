@@ -15,6 +15,7 @@ from spacy.tokens import Doc, Token
 from spacy.util import minibatch
 
 from ..errors import HanError, log
+from ..model.branches.columns import ColumnBranch
 from ..nn.tensors import to_device
 from ..pipeline.callbacks import counted_docs
 from ..pipeline.components import Component
@@ -79,7 +80,7 @@ def _rehearsal_rows(
 
     def logits_of(docs: list[Doc]) -> np.ndarray:
         parts = [predict_branches(nlp, component, batch).logits for batch in minibatch(docs, 256)]
-        return classifier.calibration.mixed(np.concatenate(parts))
+        return classifier.calibration.without_columns.mixed(np.concatenate(parts))
 
     def scored(some: Sequence[str]) -> list[tuple[str, dict[str, float]]]:
         scores = component.space.probabilities(logits_of([nlp.make_doc(text) for text in some])).tolist()
@@ -129,11 +130,11 @@ def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) ->
     Their logits are moved until held-out rows of them are found nearly as often as the earlier model was right.
     """
     classifier, space = component.classifier, component.space
-    solved = [one.held_out is not None for one in classifier.branches]
+    solved = [one.held_out is not None and not isinstance(one, ColumnBranch) for one in classifier.branches]
     taught = np.isin(space.names, rehearsal.taught)
     if not any(solved) or not taught.any():
         return
-    (logits, _), targets, groups, _ = cross_validate(nlp, component, folds=4)
+    (logits, _), targets, groups, *_ = cross_validate(nlp, component, folds=4)
     frames = np.array([_is_frame(row.doc.text) for row in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
     true = (targets == 1) & taught & ~frames[:, None]
     if groups is None or len(set(groups[true.any(1)])) < _FEWEST_TO_MEASURE:

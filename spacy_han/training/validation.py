@@ -13,7 +13,7 @@ from spacy.util import minibatch
 
 from .._util.files import replacing, write_json
 from ..decisions.confidence import BOUND, NEVER, Abstention
-from ..decisions.groups import join_groups
+from ..decisions.groups import join_groups, uneven
 from ..decisions.held_out import HeldOut, Prediction, Trial, lacks_most_labels
 from ..decisions.mixing import Fit
 from ..errors import HanError, log, warn
@@ -40,10 +40,12 @@ def predict_held_out(nlp: Language, component: Component, rows: Iterable[Labelle
     """No Doc may be empty."""
     parts = []
     cats = []
+    weights = []
     for batch in minibatch(rows, 256):
         parts.append(predict_branches(nlp, component, [row.doc for row in batch]))
         cats += [row.cats for row in batch]
-    return HeldOut(Prediction.join(parts), component.space.targets_to_judge(cats), groups)
+        weights += [row.weight for row in batch]
+    return HeldOut(Prediction.join(parts), component.space.targets_to_judge(cats), groups, weights=uneven(weights))
 
 
 def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
@@ -117,7 +119,10 @@ def calibrate_on_rows(scorer: Scorer, records: Iterable[Record], precision: floa
             f"The rows lack most of the model's labels: {list_labels(absent)}. Calibrated on them, it would be wrong "
             "about those, so it is unchanged. Give rows like the texts that it will see."
         )
-    rows = (LabelledDoc(make_doc(nlp, one.text, one.row.tokens), own) for one, own in zip(chosen, cats))
+    rows = (
+        LabelledDoc(make_doc(nlp, one.text, one.row.tokens, one.columns), own, weight=one.weight)
+        for one, own in zip(chosen, cats)
+    )
     groups = near_copy_texts(lambda: (one.text for one in chosen), [tuple(scorer.truth(one)) for one in chosen])
     scorer.classifier.calibration = scorer.classifier.calibration.asking(precision, NO_RULES)
     held_out = predict_held_out(nlp, scorer.component, rows, groups)
@@ -140,7 +145,7 @@ def measure_held_out(component: Component, held_out: HeldOut) -> dict[str, Any]:
     calibration = component.classifier.calibration
     found = calibration.decide(space, held_out.prediction)
     truths = space.to_hard_labels(held_out.targets)
-    return all_metrics(space, found, truths, calibration.abstention, held_out.column_groups) | {"unseen_labels": []}
+    return all_metrics(space, found, truths, calibration.abstention, held_out.design) | {"unseen_labels": []}
 
 
 def set_rules(component: Component, rules: Rules) -> None:

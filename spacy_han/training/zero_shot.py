@@ -14,6 +14,7 @@ from ..labels.rules import Rules
 from ..labels.spelling import Labels, list_labels
 from ..model.branches.encoder import SentenceEncoderSettings
 from ..model.vocabulary import Vocabulary
+from ..scoring.base import Text
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
 from .corpus import tidy
@@ -61,7 +62,7 @@ def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tu
 def describe_guesses(scorer: Scorer, texts: list[str]) -> dict[str, Any]:
     """What can be said with no true label: each label's share and typical texts, and the pairs that are close."""
     space = scorer.space
-    scores = scorer.score([(text, None) for text in texts]).decisions.scores
+    scores = scorer.score(list(map(Text, texts))).decisions.scores
     chosen = space.predict(scores)
     second = np.argsort(-scores, 1)[:, :2]
     shares = chosen.mean(0)

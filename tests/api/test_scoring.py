@@ -23,7 +23,7 @@ import spacy_han
 from spacy_han import predict
 from spacy_han.labels.space import LabelSpace
 from spacy_han.report.metrics import compute_metrics, wilson_interval
-from spacy_han.scoring import scorer, workers
+from spacy_han.scoring import base, scorer, workers
 
 
 @pytest.fixture
@@ -141,7 +141,7 @@ def test_a_lost_scheduler_is_named(model, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 1, "processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
     with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0", local_directory=str(tmp_path)) as cluster:
-        monkeypatch.setattr(workers, "texts_of", lambda batch: cluster.close() or scorer.texts_of(batch))
+        monkeypatch.setattr(workers, "texts_of", lambda batch: cluster.close() or base.texts_of(batch))
         arguments = model, SAMPLES / "tickets.csv", tmp_path / "out.csv", "--scheduler", cluster.scheduler_address
         assert "dropped the job" in han("predict", *arguments, fails=True)
     assert not (tmp_path / "out.csv").exists()

@@ -12,7 +12,7 @@ from scipy.special import expit
 import spacy_han
 from spacy_han.decisions.mixing import fit_mix
 from spacy_han.errors import HanError
-from spacy_han.exporting.checking import open_session, run_session
+from spacy_han.exporting.session import open_session, run_session
 from spacy_han.labels.rules import Rules
 from spacy_han.labels.space import LabelSpace
 from spacy_han.sklearn import HanClassifier

@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import spacy
-from helpers import ROOT
+from helpers import FAST, ROOT, SAMPLES
 
 import spacy_han
 
@@ -20,12 +20,15 @@ EXAMPLES = ROOT / "examples"
 TEXTS = ['The parcel is late. <img src=x onerror="window.ran=1">', "房间很好 😀", ""]
 
 
-@pytest.fixture(scope="module")
-def exported(tickets, tmp_path_factory):
+@pytest.fixture(scope="module", params=["han", "few"])
+def exported(request, tickets, tmp_path_factory):
     if not (EXAMPLES / "node_modules").exists() and not os.environ.get("CI"):
         pytest.skip("needs `npm install` in examples/")
-    spacy_han.export(tickets / "model-best", path := tmp_path_factory.mktemp("host") / "a.onnx")
-    return path, list(spacy.load(tickets / "model-best").pipe(TEXTS))
+    nlp = spacy.load(tickets / "model-best")
+    if request.param == "few":
+        nlp = spacy_han.train(SAMPLES / "tickets.csv", encoder=request.getfixturevalue("tiny_encoder"), overrides=FAST)
+    spacy_han.export(nlp, path := tmp_path_factory.mktemp("host") / "a.onnx")
+    return path, list(nlp.pipe(TEXTS))
 
 
 ALONE = (

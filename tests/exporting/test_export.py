@@ -1,5 +1,6 @@
 """The exported graph against the pipeline."""
 
+import json
 import textwrap
 
 import numpy as np
@@ -13,7 +14,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 import spacy_han
 from spacy_han.errors import HanError
-from spacy_han.exporting.checking import largest_difference, open_session, run_session
+from spacy_han.exporting.checking import largest_difference
+from spacy_han.exporting.session import open_session, run_session
 from spacy_han.pipeline.components import find_classifier
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -27,7 +29,8 @@ RECIPES = {
         {MODEL + "cell": "lstm", MODEL + "key_projection": False, MODEL + "max_sentence_length": 4},
     ),
     "bilstm": ("zh", False, {}, {MODEL + "hidden": 8, MODEL + "layers": 2}),
-    "han-zh": ("zh", False, {"config": "han-zh"}, {MODEL + "embed.tones": True}),
+    "han-zh": ("zh", False, {"config": "han-zh"}, {MODEL + "embed.tones": True, MODEL + "pooling": "max"}),
+    "sequence": ("zh", False, {"config": "han-zh"}, {MODEL + "embed.combine": "sequence", MODEL + "pooling": "mean"}),
 }
 PARTS = [
     *"..!。\"')<好差這酒店😀ี\u0301\ufe0f\0",
@@ -78,6 +81,52 @@ def test_the_graph_gives_what_the_docs_get(exported, texts):
         start = end
 
 
+@given(st.text(max_size=30) | st.lists(st.sampled_from(PARTS), max_size=40).map("".join))
+@settings(max_examples=100)
+def test_one_text_alone(exported, text):
+    nlp, session, _ = exported
+    for own in text, text.encode("ascii", "ignore").decode().replace("<", ""):
+        assert largest_difference(find_classifier(nlp), session, [own]) < 1e-4
+        np.testing.assert_equal(*(run_session(session, texts)["spans"] for texts in ([own], [own, ""])))
+
+
+def test_the_file_explains_itself_and_serves_hosts_without_bools(exported):
+    nlp, session, _ = exported
+    facts = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert facts["labels"] == list(nlp("a").cats) and facts["trained"] == nlp.meta["trained"]
+    assert (facts["text_columns"], facts["text_separator"]) == (["text"], "\n\n")
+    assert facts["precision"] == find_classifier(nlp).classifier.calibration.precision
+    inputs = {"utf8": np.frombuffer(b"superb", np.uint8), "lengths": np.array([6, 0])}
+    for name in "chosen", "decided":
+        flags, numbers = session.run([name, f"{name}_uint8"], inputs)
+        assert numbers.dtype == np.uint8 and (flags == numbers).all()
+
+
+def test_evaluate_and_predict_take_the_file(exported):
+    nlp, _, path = exported
+    rows = make_rows(nlp.lang, 120, not find_classifier(nlp).exclusive)
+    own, usual = (spacy_han.evaluate(model, rows, against=path) for model in (path, nlp))
+    for name in "accuracy", "coverage", "precision", "overlap":
+        assert own.to_dict()[name] == pytest.approx(usual.to_dict()[name])
+    assert usual.to_dict()["against"]["difference"] == 0 and str(path) in own.to_html()
+    for found, expected in zip(*(spacy_han.predict(model, [text for text, _ in rows]) for model in (path, nlp))):
+        assert found.keys() == expected.keys() and found["predicted"] == expected["predicted"]
+
+
+def test_a_file_of_the_first_format_is_a_model_too():
+    path = next((FIXTURES / "v3").rglob("*.onnx"))
+    (row,) = spacy_han.predict(path, ["A superb film."])
+    assert list(row["cats"].values()) == pytest.approx(
+        run_session(open_session(path), ["A superb film."])["scores"][0], abs=1e-6
+    )
+
+
+def test_a_file_that_is_no_model_is_named(tmp_path):
+    (tmp_path / "a.onnx").write_bytes(b"no model")
+    with pytest.raises(HanError, match="a.onnx is cut short"):
+        spacy_han.predict(tmp_path / "a.onnx", ["a"])
+
+
 @pytest.mark.slow
 def test_a_million_characters_beside_short_texts(exported):
     nlp, session, _ = exported
@@ -106,7 +155,7 @@ def test_lengths_that_do_not_add_up_are_an_error(exported, lengths):
 def test_only_standard_operators_and_a_smaller_file(exported, tmp_path):
     nlp, session, path = exported
     onnx.checker.check_model(model := onnx.load(path), full_check=True)
-    assert {node.domain for node in model.graph.node} == {""}
+    assert [opset.domain for opset in model.opset_import] == [""]
     spacy_han.export(nlp, small := tmp_path / "small.onnx", small=True)
     assert small.stat().st_size < path.stat().st_size
     assert largest_difference(find_classifier(nlp), open_session(small), texts_for(nlp)) < 0.02
@@ -116,7 +165,7 @@ def test_the_command_prints_code_that_runs_and_keeps_other_files(tickets, tmp_pa
     command = ["export", tickets / "model-best", path := tmp_path / "a.onnx"]
     han(*command)
     exec(textwrap.dedent(han(*command).split("Python:")[1]))
-    assert capsys.readouterr().out.strip() in spacy.load(tickets / "model-best").get_pipe("textcat").labels
+    assert capsys.readouterr().out.strip("[']\n") in spacy.load(tickets / "model-best").get_pipe("textcat").labels
     path.write_bytes(b"someone else's")
     assert "--force" in han(*command, fails=True) and path.read_bytes() == b"someone else's"
 
@@ -131,7 +180,6 @@ def test_a_graph_that_differs_is_not_kept(tickets, tmp_path, monkeypatch):
     "name, words",
     [
         ("v2/han", "tokens.*Train it again"),
-        ("v1/few", "encoder.*Distil"),
         ("v1/transformer", "transformer.*Distil"),
         ("", "tok2vec.*Distil"),
     ],

@@ -50,7 +50,7 @@ PARTS = ["superb", "Awful", "don't", " ", " ", "\n\n", "\xa0", ".", '"', "<br />
 @given(st.lists(st.lists(st.sampled_from(PARTS), max_size=12).map("".join), min_size=1, max_size=6))
 def test_scoring_without_docs_gives_the_scores_of_docs(served, texts):
     texts = [text if text.strip() else "" for text in texts]
-    found, docs = scorer.Scorer(served).score([(text, None) for text in texts]), list(served.pipe(texts))
+    found, docs = scorer.Scorer(served).score(list(map(scorer.Text, texts))), list(served.pipe(texts))
     np.testing.assert_allclose(found.decisions.scores, list(map(scores, docs)), atol=1e-6)
     np.testing.assert_allclose(found.decisions.confidence, [doc._.confidence for doc in docs], atol=1e-6)
 

@@ -12,7 +12,7 @@ from spacy.tokens import DocBin
 
 import spacy_han
 from spacy_han.errors import HanError
-from spacy_han.exporting.checking import open_session, run_session
+from spacy_han.exporting.session import open_session, run_session
 from spacy_han.io import docbins
 from spacy_han.io.data import Data
 from spacy_han.io.options import ReadOptions

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spacy_han
-from spacy_han.exporting.checking import open_session, run_session
+from spacy_han.exporting.session import open_session, run_session
 from spacy_han.io.label_files import describe_labels
 from spacy_han.text.own_tokens import OwnTokens
 from spacy_han.text.script import INSTALLED

@@ -15,7 +15,7 @@ from spacy.tokens import DocBin
 from spacy.vocab import Vocab
 
 import spacy_han
-from spacy_han.decisions.groups import effective_rows, join_groups
+from spacy_han.decisions.groups import Design, join_groups
 from spacy_han.decisions.splitter import latest_rows
 from spacy_han.errors import HanError, HanWarning
 from spacy_han.training import run
@@ -192,5 +192,15 @@ def test_groups_join_through_a_near_copy_but_not_through_a_stock_text():
 def test_rows_of_a_group_count_for_as_much_as_they_differ():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(50), 20)
-    assert effective_rows(rng.random(1000) < 0.8, groups) > 700
-    assert 40 < effective_rows((rng.random(50) < 0.8)[groups], groups) <= 50
+    assert Design(groups).effective_rows(rng.random(1000) < 0.8, groups >= 0) > 700
+    assert 40 < Design(groups).effective_rows((rng.random(50) < 0.8)[groups], groups >= 0) <= 50
+
+
+def test_recent_rows_count_for_more_where_the_labels_have_changed(caplog):
+    """A clue had the other label for more than half of the time."""
+    rows = dated(800, drifts=False)
+    rows = [row | {"label": "ba"["ab".index(row["label"])]} if row["date"] < date(2024, 6, 15) else row for row in rows]
+    with caplog.at_level(logging.INFO, "spacy_han"):
+        nlp = spacy_han.train(rows, overrides=FOLDED)
+    assert "Recent rows" in caplog.text
+    assert spacy_han.evaluate(nlp, dated(200, drifts=False, months=[10], seed=1)).accuracy > 0.8

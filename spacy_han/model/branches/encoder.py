@@ -194,10 +194,18 @@ class EncoderBranch(Branch):
         self.encode_names(corpus.space.names, self._descriptions())
         batches, targets = self._sample(corpus)
         groups = corpus.groups[: min(len(targets), MOST_TO_FOLD if corpus.small else self.settings.max_centres)]
-        weigh = partial(_weigh, targets=corpus.targets[: len(groups)], exclusive=setup.exclusive)
+        copies = to_device(corpus.copies[: len(targets)], targets.device)
+        weigh = partial(
+            _weigh,
+            targets=corpus.targets[: len(groups)],
+            exclusive=setup.exclusive,
+            copies=corpus.copies[: len(groups)],
+        )
         unlabelled = self._fit_unlabelled(setup.exclusive)
         candidates = {
-            reader: self._fit_reader(reader, batches, targets, groups, weigh, unlabelled.get(reader), corpus.small)
+            reader: self._fit_reader(
+                reader, batches, targets, copies, groups, weigh, unlabelled.get(reader), corpus.small
+            )
             for reader in self.readers
         }
         scores, weights = _choose_parts(candidates, weigh)
@@ -223,6 +231,7 @@ class EncoderBranch(Branch):
         reader: Reader,
         batches: Sequence[Tokens],
         targets: Tensor,
+        copies: Tensor,
         groups: np.ndarray,
         weigh: Callable[[list[Tensor]], Weights],
         unlabelled: Regression | None,
@@ -236,7 +245,7 @@ class EncoderBranch(Branch):
         z = torch.cat([reader.head.normalise(part) for part in vectors.split(4096)])
         del vectors
         scored = z[: len(groups)]
-        ridge = KernelRidge(z, most, targets)
+        ridge = KernelRidge(z, most, targets, copies)
         cosines = reader.head.name_cosines(scored)
         trials = {penalty: torch.stack([ridge.held_out(penalty, groups), cosines], 1) for penalty in _PENALTIES}
         penalty = min(trials, key=lambda one: weigh([trials[one]]).loss)
@@ -291,7 +300,8 @@ class EncoderBranch(Branch):
             centres = old + self.settings.max_centres
             penalty = reader.state["penalty"]
             residuals = torch.cat([torch.zeros_like(head.coefficients), targets - head.regression(new)])
-            ridge = KernelRidge(z, centres, residuals)
+            copies = np.append(np.ones(old, np.float32), setup.corpus.copies[: len(new)])
+            ridge = KernelRidge(z, centres, residuals, to_device(copies, z.device))
             if setup.corpus.small:
                 changes = ridge.held_out(penalty, np.append(np.arange(old), old + setup.corpus.groups))[old:]
                 logits = logits + head(new, Mode()) + head.weights[0] * changes
@@ -332,11 +342,11 @@ class EncoderBranch(Branch):
                 reader.head.names[wanted] = reader.encode(reader.split(tokens))[:, -1]
 
 
-def _weigh(scores: list[Tensor], targets: np.ndarray, exclusive: bool) -> Weights:
+def _weigh(scores: list[Tensor], targets: np.ndarray, exclusive: bool, copies: np.ndarray) -> Weights:
     """For each encoder's [documents, parts, labels]."""
     prior = np.tile(_PRIOR_WEIGHTS[: scores[0].shape[1]], len(scores)) / len(scores)
     logits = _LOGITS_PER_SCORE * torch.cat(scores, 1).cpu().numpy()
-    weights, bias, loss = fit_weights(logits, targets, prior, exclusive, bias=-_LOGITS_PER_SCORE / 2)
+    weights, bias, loss = fit_weights(logits, targets, prior, exclusive, bias=-_LOGITS_PER_SCORE / 2, rows=copies)
     return Weights(weights.reshape(len(scores), -1), bias, loss)
 
 

@@ -105,7 +105,7 @@ class NGramSettings(BranchSettings):
         matrices = [one.matrix(Lookup(keys, spare=1)) for one in counted]
         weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _PINYIN_WEIGHTING if self.pinyin else _WEIGHTING
         vocabulary.set_lookup("ngrams", keys, spare=1)
-        vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting)
+        vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting, corpus.copies)
         branch = self.load(vocabulary)
         if corpus.small:
             branch.solve(setup, corpus, matrices, weighting)
@@ -210,7 +210,7 @@ class NGramBranch(Branch):
         """With no `weighting`, the scales came from an earlier corpus."""
         start = self.model.table.weight.detach().cpu().numpy().copy(), self.model.bias.detach().cpu().numpy().copy()
         fit = partial(_fit, setup, *start)
-        weights, bias = fit(unit_vectors(matrices, self.units.values(), self.scales), corpus.targets)
+        weights, bias = fit(unit_vectors(matrices, self.units.values(), self.scales), corpus.targets, corpus.copies)
         self.model.table.weight.data.copy_(torch.from_numpy(weights))
         self.model.bias.data.copy_(torch.from_numpy(bias))
         self.solved = True
@@ -233,9 +233,11 @@ class NGramBranch(Branch):
             targets = corpus.targets[~out]
             scales = self.scales
             if weighting:
-                scales = ngram_scales(self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting)
+                scales = ngram_scales(
+                    self.lookup.keys, [matrix[~out] for matrix in matrices], targets, weighting, corpus.copies[~out]
+                )
             vectors = unit_vectors(matrices, self.units.values(), scales)
-            weights, bias = fit(vectors[~out], targets)
+            weights, bias = fit(vectors[~out], targets, corpus.copies[~out])
             found.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
             found.familiarity[out] = counts[out] @ (is_single & (scales > 0)) / lengths[out]
         return found
@@ -248,12 +250,17 @@ def _known_share(ngrams: Ragged) -> np.ndarray:
 
 
 def _fit(
-    setup: Setup, weights: np.ndarray, bias: np.ndarray, vectors: scipy.sparse.csr_array, targets: np.ndarray
+    setup: Setup,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    vectors: scipy.sparse.csr_array,
+    targets: np.ndarray,
+    copies: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights and biases that fit, starting from these."""
     known = torch.from_numpy(~np.isnan(targets)).float()
     filled = torch.from_numpy(np.nan_to_num(targets))
-    costs = _COST * known
+    costs = _COST * known * torch.from_numpy(copies)[:, None]
     if setup.class_weights:
         counts = torch.stack([(known - filled).sum(0), filled.sum(0)])
         costs = costs * balanced_weights(counts, filled, setup.exclusive)

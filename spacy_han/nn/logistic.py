@@ -1,0 +1,111 @@
+"""Logistic regression on sparse features, with a penalty that cross-validation chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+_PENALTIES = 16.0, 4.0, 1.0, 0.25
+_MOST_STEPS = 80
+_CHANCE_OF_NOISE = 0.02
+
+
+class Linear(NamedTuple):
+    """logits = (features - means) @ weights. They are evidence alone, since each other branch has the base rates."""
+
+    weights: np.ndarray
+    means: np.ndarray
+
+    def __call__(self, features: scipy.sparse.csr_array) -> np.ndarray:
+        return features @ self.weights - self.means @ self.weights
+
+
+class Problem(NamedTuple):
+    features: scipy.sparse.csr_array
+    targets: np.ndarray
+    """[rows, labels] NaN where a label is unknown."""
+    copies: np.ndarray
+    exclusive: bool
+    start: np.ndarray
+    """[features, labels] The penalty pulls toward these."""
+    blocks: Sequence[tuple[slice, bool]]
+    """The features of each column, and whether all but its first are ramps."""
+
+    def rows(self, chosen: np.ndarray) -> Problem:
+        return self._replace(features=self.features[chosen], targets=self.targets[chosen], copies=self.copies[chosen])
+
+    def solve(self, folds: Sequence[np.ndarray]) -> tuple[Linear, np.ndarray]:
+        """Also returns each row's logits from the fold that left it out. Penalties are tried until the loss rises."""
+        folds = [fold for fold in folds if not fold.all()]
+        rests = [self.rows(~fold) for fold in folds]
+        solutions: list[np.ndarray | None] = [None] * len(folds)
+        best = np.inf, _PENALTIES[0], np.zeros_like(self.targets)
+        for penalty in _PENALTIES:
+            logits = np.zeros_like(self.targets)
+            loss = 0.0
+            for i, (fold, rest) in enumerate(zip(folds, rests)):
+                linear, bias, solutions[i] = rest._fit(penalty, solutions[i])
+                logits[fold] = linear(self.features[fold])
+                loss += self.rows(fold)._loss(logits[fold] + bias)[0]
+            if loss >= best[0]:
+                break
+            best = loss, penalty, logits
+        return self._fit(best[1], None)[0], best[2]
+
+    def _loss(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
+        """And its gradient."""
+        weights = ~np.isnan(self.targets) * self.copies[:, None]
+        targets = np.nan_to_num(self.targets)
+        if self.exclusive:
+            logs = scipy.special.log_softmax(logits, axis=1)
+            return float(-(weights * targets * logs).sum()), weights * (np.exp(logs) - targets)
+        loss = (weights * (np.logaddexp(0, logits) - targets * logits)).sum()
+        return float(loss), weights * (scipy.special.expit(logits) - targets)
+
+    def _fit(self, penalty: float, guess: np.ndarray | None) -> tuple[Linear, np.ndarray, np.ndarray]:
+        """The model, its bias, and the solver's own numbers, from which a next fit can start."""
+        used = np.flatnonzero(self._are_telling())
+        means = self.copies @ self.features / self.copies.sum()
+        own = self.features[:, used]
+        fixed = Linear(self.start, means)(self.features)
+        rates = (self.copies @ np.nan_to_num(self.targets) + 0.5) / (self.copies.sum() + 1)
+        # Each step is scaled by the curvature, so that rare and common values are found as fast.
+        scales = (np.append(self.copies @ own.power(2), self.copies.sum()) / 8 + penalty)[:, None] ** -0.5
+        base = np.log(rates if self.exclusive else rates / (1 - rates))
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            changes = flat.reshape(len(scales), -1) * scales
+            loss, errors = self._loss(fixed + Linear(changes[:-1], means[used])(own) + base + changes[-1])
+            gradient = own.T @ errors - np.outer(means[used], errors.sum(0)) + penalty * changes[:-1]
+            return loss + penalty / 2 * (changes[:-1] ** 2).sum(), (
+                np.vstack([gradient, errors.sum(0)]) * scales
+            ).ravel()
+
+        first = np.zeros(scales.size * len(base)) if guess is None else (guess / scales).ravel()
+        options = {"maxiter": _MOST_STEPS, "ftol": 1e-5}
+        found = scipy.optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x
+        changes = found.reshape(len(scales), -1) * scales
+        weights = self.start.copy()
+        weights[used] += changes[:-1]
+        return Linear(weights, means), base + changes[-1], changes
+
+    def _are_telling(self) -> np.ndarray:
+        """[features] False for those of a column that a chi-squared test cannot tell from noise. It would only blur."""
+        targets = np.nan_to_num(self.targets)
+        rates = targets.mean(0)
+        table = self.features.T @ np.column_stack([np.ones(len(targets)), targets])
+        kept = np.zeros(len(table), bool)
+        for block, has_ramps in self.blocks:
+            own = table[block]
+            if has_ramps:  # The differences of ramps are soft bins.
+                given = np.append(len(targets), targets.sum(0)) - own[0]
+                own = np.vstack([own[0], -np.diff(np.vstack([given, own[1:], 0 * given]), axis=0)])
+            own = own[own[:, 0] > 1e-6]
+            expected = np.outer(own[:, 0], rates)
+            squares = (own[:, 1:] - expected) ** 2 / (expected * (1 if self.exclusive else 1 - rates) + 1e-9)
+            freedom = max(1, (len(own) - 1) * (int((rates > 0).sum()) - self.exclusive))
+            kept[block] = scipy.special.chdtrc(freedom, squares.sum()) < _CHANCE_OF_NOISE
+        return kept

@@ -24,7 +24,7 @@ from packaging.requirements import Requirement  # noqa: E402
 from peers import folder_size  # noqa: E402
 
 import spacy_han  # noqa: E402
-from spacy_han.exporting.session import open_session, run_session
+from spacy_han.exporting.session import open_session, run_session  # noqa: E402
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "classify.py"
 

@@ -13,7 +13,7 @@ import spacy  # noqa: E402
 from common import arguments, examples, markdown, read  # noqa: E402
 
 import spacy_han  # noqa: E402
-from spacy_han.exporting.session import open_session, run_session
+from spacy_han.exporting.session import open_session, run_session  # noqa: E402
 
 BAG = {"@architectures": "spacy.TextCatBOW.v3", "exclusive_classes": True, "ngram_size": 1, "no_output_layer": False}
 WARM_UP = 200

@@ -93,7 +93,7 @@ def stages(data: Path, models: Path) -> None:
             for branch in classifier.branches:
                 features = branch.read(tokens)
                 marks.append(time.perf_counter())
-                branch.forward(branch.embed(features, Batch((), tokens.documents, ()), Mode()), Mode())
+                branch.predict(features, Batch(tokens.documents, {}, tokens))
                 marks.append(time.perf_counter())
             names = "tokens", "the network's inputs", "the network", "finding n-grams", "adding n-grams"
             spent.update({name: end - start for name, start, end in zip(names, marks, marks[1:])})

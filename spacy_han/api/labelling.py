@@ -1,6 +1,7 @@
 """`label`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 from ..errors import HanError, log, require_extra, warn
@@ -50,7 +51,7 @@ def label(
     """
     descriptions = {} if label_descriptions is None else read_descriptions(label_descriptions, options.encoding)
     asked = _choose_teacher(teacher, llm, base_url, descriptions, multi_label)
-    records = Data(data, options, labelled=False)
+    records = Data(data, replace(options, feature_column=tuple(asked.features)), labelled=False)
     column = column_named(records.sources[0].table.columns, "label") or "label"
     results = Results(records, output, {column: ""}, Outputs("label", force=force), fills=column)
     for batch in in_batches(records):

@@ -94,14 +94,17 @@ class Problem(NamedTuple):
 
     def _are_telling(self) -> np.ndarray:
         """[features] False for those of a column that a chi-squared test cannot tell from noise. It would only blur."""
-        targets = np.nan_to_num(self.targets)
-        rates = targets.mean(0)
-        table = self.features.T @ np.column_stack([np.ones(len(targets)), targets])
+        # Kish's scale, so that a heavy row is no more evidence than one row.
+        weights = self.copies * self.copies.sum() / (self.copies**2).sum()
+        counts = weights[:, None] * np.column_stack([np.ones(len(weights)), np.nan_to_num(self.targets)])
+        totals = counts.sum(0)
+        rates = totals[1:] / totals[0]
+        table = self.features.T @ counts
         kept = np.zeros(len(table), bool)
         for block, has_ramps in self.blocks:
             own = table[block]
             if has_ramps:  # The differences of ramps are soft bins.
-                given = np.append(len(targets), targets.sum(0)) - own[0]
+                given = totals - own[0]
                 own = np.vstack([own[0], -np.diff(np.vstack([given, own[1:], 0 * given]), axis=0)])
             own = own[own[:, 0] > 1e-6]
             expected = np.outer(own[:, 0], rates)

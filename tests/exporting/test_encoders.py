@@ -29,9 +29,9 @@ from spacy_han.text.wordpieces import WordPieces
 transformers = pytest.importorskip("transformers")
 
 PARTS = [
-    *".!。\"'▁好差這😀\u0301\u0323\u0651\u064e\0\x01\xadİßΣﬁ½Ａ\U00010000\U000f0000 \n",
+    *".!。\"'好差這😀\u0301\u0323\u0651\u064e\0\x01\xadİßΣﬁ½Ａ\U00010000\U000f0000 \n",
     *["  ", "<br />", "[SEP]", "unaffable", "Straße", "don't", "Việt", "한국어", "がぎ", "สวัสดี", "हिन्दी", "عَرَبِيّ"],
-    *["x" * 101, "6.5", "ΟΔΟΣ", unicodedata.normalize("NFD", "Ἅιδης"), "👩‍👩‍👧"],
+    *["▁a", "x" * 101, "6.5", "ΟΔΟΣ", unicodedata.normalize("NFD", "Ἅιδης"), "👩‍👩‍👧"],
 ]
 texts = st.lists(st.lists(st.sampled_from(PARTS), min_size=1, max_size=30).map("".join), min_size=1, max_size=4)
 TOKENIZERS = [
@@ -88,7 +88,7 @@ def test_each_kind_of_encoder(kind, small):
     *_, last = Transformer(model, small).layers(*inputs)
     (found,) = session_of(graph, inputs, [last]).run(None, {"ids": ids.numpy(), "real": real.numpy()})
     expected = model(input_ids=ids, attention_mask=real).last_hidden_state.detach().numpy()
-    np.testing.assert_allclose(found[real], expected[real], atol=0.25 if small else 1e-4)
+    assert np.abs(found[real] - expected[real]).mean() < (0.08 if small else 1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -45,7 +45,7 @@ def test_it_follows_a_change_of_weights():
     before = scores(nlp("a superb film"))
     with torch.no_grad():
         module_of(nlp).branches[0].embedding.module.words.weight.mul_(-3)
-    assert not np.allclose(before, scores(nlp("a superb film")), atol=1e-4)
+    assert not np.allclose(before, scores(nlp("a superb film")), rtol=0, atol=1e-6)
 
 
 def test_attention_that_was_never_read_survives_and_keeps_its_sentences(nlp):

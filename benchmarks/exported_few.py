@@ -1,4 +1,4 @@
-"""A `few` model's graph beside its pipeline and its student, on one thread. It needs the models from distillation.py."""
+"""A `few` graph beside its pipeline and its student, on one thread. It needs the models from distillation.py."""
 
 import os
 

@@ -24,7 +24,6 @@ from common import arguments, markdown, read, report_ratios, side_by_side
 import spacy_han
 from spacy_han.model.protocols import Batch
 from spacy_han.nn.kernels.products import product
-from spacy_han.nn.mode import Mode
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.text.own_tokens import OwnTokens
 

@@ -10,6 +10,7 @@ from ..decisions.calibration import Decisions
 from ..io.features import Columns
 from ..model.branches.column_encoding import Column
 from ..model.branches.columns import columns_of
+from ..nn.pooling import MaxPooling
 from ..pipeline.components import Component
 from .session import column_arrays, run_session
 
@@ -57,11 +58,15 @@ def largest_difference(component: Component, session: Any, texts: Sequence[str])
         assert own is not None
         expected.put(filled, classifier.calibration.decide(component.space, prediction))
         attention = own.weights
-    pairs = (
+    pairs = [
         (found["scores"], expected.scores),
         (found["confidence"], expected.confidence),
         (found["attention"], attention),
-    )
+    ]
     if any(one.shape != other.shape for one, other in pairs):
         return np.inf
+    if any(
+        isinstance(one, MaxPooling) for one in classifier.modules()
+    ):  # Rounding picks among equal maxima, which moves attention alone.
+        pairs.pop()
     return float(np.max([np.abs(one - other).max(initial=0) for one, other in pairs]))

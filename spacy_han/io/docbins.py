@@ -42,6 +42,7 @@ class Writer(DocBin):
         super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
         self.schema = schema
         self.labels = labels
+        self._packer = srsly.msgpack.Packer(use_bin_type=True)
 
     def append(self, doc: Doc, own_flags: dict[str, Any]) -> None:
         table = doc.to_array([*self.attrs, SPACY])
@@ -57,7 +58,7 @@ class Writer(DocBin):
         self.flags.append(flags)
         if doc.user_data:
             self.user_data += [None] * (len(self.flags) - 1 - len(self.user_data))
-            self.user_data.append(srsly.msgpack_dumps(doc.user_data))
+            self.user_data.append(self._packer.pack(doc.user_data))
             self.store_user_data = True
 
     def save(self, path: Path, vocab: Vocab) -> None:
@@ -146,7 +147,10 @@ class Entry:
     def columns(self) -> dict[str, Any] | None:
         """`doc._.columns`"""
         stored = self.docbin.user_data[self.index] if self.index < len(self.docbin.user_data) else None
-        return srsly.msgpack_loads(stored, use_list=False).get(USER_DATA_KEY) if stored else None
+        if not stored:
+            return None
+        # With no hook, srsly would search the installed packages for decoders at each call.
+        return srsly.msgpack.unpackb(stored, raw=False, use_list=False, object_pairs_hook=dict).get(USER_DATA_KEY)
 
     @property
     def fingerprint(self) -> bytes | None:

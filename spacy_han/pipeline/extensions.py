@@ -4,7 +4,9 @@ A record holds only plain values, so it survives every way that spaCy has of sav
 keeps it. A later one's record lies beside that, and is found by the pipe's name.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from spacy.attrs import IDX, SENT_START
@@ -12,7 +14,9 @@ from spacy.tokens import Doc, Span, Token
 
 from .. import migrations
 from ..errors import HanError
-from ..labels.space import Decision
+
+if TYPE_CHECKING:  # It imports Numba, which every spaCy process would then load.
+    from ..labels.space import Decision
 
 ATTENTION_FORMAT = 2
 DECISION_FORMAT = 2

@@ -64,7 +64,7 @@ def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged
 
 def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments, share: float) -> np.ndarray:
     """[units, size] Each occurrence's part of its n-gram's weight. A document's squared weights add up to `share`."""
-    return _weigh(rows, scales, documents.lengths, share)
+    return _weigh(rows.astype(np.int32, copy=False), scales, documents.lengths, share)
 
 
 class Counted:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -51,10 +52,14 @@ def nlp(tickets):
     return spacy.load(tickets / "model-best")
 
 
+def figures(model, data, **keywords):
+    return evaluate(model, data, **keywords).to_dict() | {"data": None}
+
+
 @pytest.mark.parametrize("kind", list(KINDS))
 def test_every_kind_of_data_gives_the_commands_model(kind, nlp):
     torch.testing.assert_close(weights_of(train(KINDS[kind](), overrides=FAST)), weights_of(nlp), atol=0, rtol=0)
-    assert evaluate(nlp, KINDS[kind]()).to_dict() == evaluate(nlp, TICKETS).to_dict()
+    assert figures(nlp, KINDS[kind]()) == figures(nlp, TICKETS)
 
 
 def test_a_call_leaves_no_trace(tmp_path, monkeypatch, capfd):
@@ -170,10 +175,10 @@ def test_a_model_remembers_how_its_data_was_read(tmp_path):
     flags = [part for name, value in reading.items() for part in ("--" + name.replace("_", "-"), value)]
     han("train", tmp_path / "old.csv", tmp_path / "out", *flags, *QUICK)
     model = tmp_path / "out" / "model-best"
-    expected = evaluate(model, tmp_path / "old.csv", **reading).to_dict()
+    expected = figures(model, tmp_path / "old.csv", **reading)
     assert len(expected["labels"]) == 3 and not expected["unseen_labels"]
     for data in tmp_path / "old.csv", tmp_path / "new.csv", frame, rows:
-        assert evaluate(model, data).to_dict() == expected
+        assert figures(model, data) == expected
 
 
 def test_a_model_remembers_its_sheet(tmp_path):
@@ -187,7 +192,9 @@ def test_a_model_remembers_its_sheet(tmp_path):
 def test_each_flag_reaches_its_keyword(name, monkeypatch):
     function, command, given = getattr(spacy_han, name), typer.main.get_command(app).commands[name], {}
     options = {one.name for one in command.params if one.param_type_name == "option"}
-    monkeypatch.setattr(f"{function.__module__}.{name}", lambda *_, **keywords: given.update(keywords))
+    monkeypatch.setattr(
+        f"{function.__module__}.{name}", lambda *_, **keywords: given.update(keywords) or SimpleNamespace(passed=True)
+    )
     han(name, *["a", "b", "c"])
     assert options <= set(given) <= set(inspect.signature(function).parameters)
 

@@ -112,7 +112,7 @@ def test_unseen_words_do_not_pile_up(model, monkeypatch):
     monkeypatch.setattr(scorer, "_MAX_WORDS", -1)
     loaded = scorer.Scorer(str(model))
     before, text = len(loaded.nlp.vocab.strings), "The zyzzyva parcel is late."
-    first, second = (loaded.score([(text, None)], top).over(loaded.labels).scores for top in (0, 1))
+    first, second = (loaded.score([scorer.Text(text)], top).over(loaded.labels).scores for top in (0, 1))
     assert len(loaded.nlp.vocab.strings) == before
     np.testing.assert_allclose(first, second, atol=1e-5)
 

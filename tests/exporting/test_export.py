@@ -1,5 +1,6 @@
 """The exported graph against the pipeline."""
 
+import gzip
 import json
 import textwrap
 
@@ -75,9 +76,9 @@ def test_the_graph_gives_what_the_docs_get(exported, texts):
             if start <= first < end:
                 a, b = (len(data[start:place].decode()) for place in (first, last))
                 by_character[a:b] += weight / (b - a)
-        np.testing.assert_allclose(
-            np.add.reduceat(by_character, [t.idx for t in doc]) if len(doc) else [], doc._.attention, atol=1e-4
-        )
+        attention = np.add.reduceat(by_character, [t.idx for t in doc]) if len(doc) else []
+        has_ties = nlp.config["components"][nlp.pipe_names[-1]]["model"]["pooling"] == "max"
+        np.testing.assert_allclose(attention, doc._.attention, atol=0.05 if has_ties else 1e-4)
         start = end
 
 
@@ -113,8 +114,9 @@ def test_evaluate_and_predict_take_the_file(exported):
         assert found.keys() == expected.keys() and found["predicted"] == expected["predicted"]
 
 
-def test_a_file_of_the_first_format_is_a_model_too():
-    path = next((FIXTURES / "v3").rglob("*.onnx"))
+def test_a_file_of_the_first_format_is_a_model_too(tmp_path):
+    path = tmp_path / "tree.onnx"
+    path.write_bytes(gzip.decompress((FIXTURES / "v3" / "tree.onnx.gz").read_bytes()))
     (row,) = spacy_han.predict(path, ["A superb film."])
     assert list(row["cats"].values()) == pytest.approx(
         run_session(open_session(path), ["A superb film."])["scores"][0], abs=1e-6

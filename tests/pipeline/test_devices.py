@@ -16,6 +16,7 @@ from spacy_han.nn import precision
 from spacy_han.pipeline import devices
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.scoring import workers
+from spacy_han.scoring.scorer import AnyScorer
 
 
 @pytest.mark.parametrize("error", ["ImportError('libcudart.so.12: cannot open')", "RuntimeError('libcudart')"])
@@ -49,9 +50,9 @@ def test_every_task_of_a_worker_selects_the_gpu(tickets, monkeypatch):
     selected = []
     monkeypatch.setattr(workers, "use_gpu", selected.append)
     monkeypatch.setattr("spacy_han.pipeline.loading.use_gpu", selected.append)
-    job = workers.Job(workers.AnyScorer, str(tickets / "model-best"), None, 1, ())
+    job = workers.Job(AnyScorer, str(tickets / "model-best"), None, 1, ())
     for _ in range(2):
-        workers._score(job, [("Late.", None)])
+        workers._score(job, [workers.Text("Late.")])
     assert selected == [1, 1, 1]  # For loading, and for each task.
 
 

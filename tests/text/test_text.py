@@ -214,8 +214,8 @@ def test_ngram_weights_and_their_bound():
     assert len(keys) == len(["a", "b", "c", "d", " ", "a b", "b a", "b c", "c d"])
     scales = ngram_scales(keys, [counted.matrix(Lookup(keys, 1))], targets, Weighting(0.75, 0.6, 0.7))
     found, (_, documents) = ngram_keys(tokens, "word", 2)
-    rows = Lookup(keys, 1)(found)
-    rows, values = (documents.split(array)[0].ravel() for array in (rows, weigh_ngrams(rows, scales, documents)))
+    rows = Lookup(keys, 1).small_rows(found)
+    rows, values = (documents.split(array)[0].ravel() for array in (rows, weigh_ngrams(rows, scales, documents, 1.0)))
     expected = np.zeros(len(scales))
     for row, count in Counter(rows.tolist()).items():
         expected[row] = (1 + np.log(count)) * scales[row]

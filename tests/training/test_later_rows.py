@@ -203,4 +203,6 @@ def test_recent_rows_count_for_more_where_the_labels_have_changed(caplog):
     with caplog.at_level(logging.INFO, "spacy_han"):
         nlp = spacy_han.train(rows, overrides=FOLDED)
     assert "Recent rows" in caplog.text
-    assert spacy_han.evaluate(nlp, dated(200, drifts=False, months=[10], seed=1)).accuracy > 0.8
+    even = spacy_han.train(rows, overrides=FOLDED, date_column="none")
+    later = dated(400, drifts=False, months=[10], seed=1)
+    assert spacy_han.evaluate(nlp, later).accuracy > spacy_han.evaluate(even, later).accuracy + 0.05

@@ -24,8 +24,8 @@ WITH_DEV = [*QUICK, "--dev", 0.1]
 def test_the_lowest_dev_loss_is_kept_and_patience_counts_from_it(tmp_path, monkeypatch):
     losses, weights = iter([5, 3, 4, 2, 2, 6, 7, 1]), []
 
-    def scripted(component, held_out):
-        fit = calibrate(component, held_out)
+    def scripted(component, *rows):
+        fit = calibrate(component, *rows)
         weights.append({name: tensor.clone() for name, tensor in component.classifier.state_dict().items()})
         return fit._replace(loss=next(losses))
 

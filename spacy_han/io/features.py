@@ -26,10 +26,10 @@ _LIST = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
 
 def plain_cell(cell: Any) -> Cell:
     """As a DocBin can hold it."""
-    cell = cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
-    if isinstance(cell, list | tuple | set):
+    cell = cell.tolist() if isinstance(cell, (np.ndarray, np.generic)) else cell
+    if isinstance(cell, (list, tuple, set)):
         return sorted(map(spelling, cell))
-    if isinstance(cell, float | Decimal):
+    if isinstance(cell, (float, Decimal)):
         return None if math.isnan(cell) else float(cell)
     if cell is None or isinstance(cell, ErrorCell) or str(cell) in ("<NA>", "NaT"):
         return None

@@ -77,7 +77,7 @@ def test_the_graph_gives_what_the_docs_get(exported, texts):
                 a, b = (len(data[start:place].decode()) for place in (first, last))
                 by_character[a:b] += weight / (b - a)
         attention = np.add.reduceat(by_character, [t.idx for t in doc]) if len(doc) else []
-        has_ties = nlp.config["components"][nlp.pipe_names[-1]]["model"]["pooling"] == "max"
+        has_ties = nlp.config["components"][nlp.pipe_names[-1]]["model"].get("pooling") == "max"
         np.testing.assert_allclose(attention, doc._.attention, atol=0.05 if has_ties else 1e-4)
         start = end
 

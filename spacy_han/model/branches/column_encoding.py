@@ -65,7 +65,7 @@ class Column:
 
     def features(self, cell: Cell) -> tuple[tuple[int, ...], tuple[float, ...]]:
         """Their places and values."""
-        return self._features(cell) if isinstance(cell, list | tuple) else self._encode(cell)
+        return self._features(cell) if isinstance(cell, (list, tuple)) else self._encode(cell)
 
     def _features(self, cell: Any) -> tuple[tuple[int, ...], tuple[float, ...]]:
         cell = plain_cell(cell)

@@ -62,16 +62,13 @@ def export(
     if others and component is None:
         raise HanError(
             f"The graph would leave out {', '.join(map(repr, others))}, which can change doc.cats too. "
-            "Distil the whole "
-            f"pipeline and export the student, or give `component={classifier.name!r}` to export that classifier alone."
+            "Distil the whole pipeline and export the student, "
+            f"or give `component={classifier.name!r}` to export that classifier alone."
         )
     scorer = Scorer(pipeline, classifier.name)
+    metadata = describe(classifier, scorer.schema, scorer.identity["trained"])
     with outputs.writing(path) as draft:
-        draft.write_bytes(
-            build_model(
-                classifier, small, describe(classifier, scorer.schema, scorer.identity["trained"])
-            ).SerializeToString()
-        )
+        draft.write_bytes(build_model(classifier, small, metadata).SerializeToString())
         texts = sample_texts(classifier)
         difference = largest_difference(classifier, open_session(draft), texts)
         tolerance = _ENCODER_TOLERANCE if encoder_of(classifier.classifier.branches) else _TOLERANCE

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,15 @@ def make_rows(lang, count, multi=False, seed=0):
         labels = [label for label in CLUES[lang] if rng.random() < 0.5] if multi else [list(CLUES[lang])[i % 2]]
         rows.append((make_text(rng, lang, [CLUES[lang][label] for label in labels]), labels))
     return rows
+
+
+def make_table(count=200):
+    """With a date, a group, a feature and a weight."""
+    return [
+        {"text": text, "label": label, "stars": i % 2 + i % 3, "shop": f"s{i % 20}", "worth": 1 + i % 3}
+        | {"day": str(date(2024, 1, 1) + timedelta(i))}
+        for i, (text, (label,)) in enumerate(make_rows("en", count))
+    ]
 
 
 def texts_for(nlp, count=12):

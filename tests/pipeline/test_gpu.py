@@ -20,6 +20,7 @@ from helpers import (
     interrupt,
     make_examples,
     make_rows,
+    make_table,
     module_of,
     scores,
     train,
@@ -156,3 +157,11 @@ def test_summing_gradients_over_nccl(on_gpu, request):
     before = gradients()
     Ranks(device="cuda").sum_gradients([pipe.model])
     torch.testing.assert_close(gradients(), before)
+
+
+@pytest.mark.parametrize("held_out", [{"date_column": "day"}, {"group_column": "shop"}])
+def test_a_table_with_other_columns(held_out, tmp_path):
+    rows = make_table()
+    columns = {"feature_column": "stars", "weight_column": "worth"}
+    assert is_on_gpu(spacy_han.train(rows, out=tmp_path, gpu_id=GPU, overrides=FAST, **columns, **held_out))
+    assert_same_on_both(tmp_path / "model-best", rows)

@@ -48,6 +48,8 @@ class Reader(nn.Module):
             return self._run(pieces, presence)
         is_wanted = self._bfloat16 == "always" or self._bfloat16 == "training" and is_training()
         with torch.autocast("cpu", torch.bfloat16, enabled=is_wanted and has_bfloat16()):
+            if not is_training():  # Only a training run has a cache, which is on the host.
+                return self._run(pieces, None)
             flat = encode_once(self._identity, pieces, lambda some: self._run(some, None).cpu().numpy())
         return to_device(flat, self.head.mean.device).view(-1, *self.encoder.shape)
 

@@ -17,8 +17,9 @@ from ..explanation.explanations import explain_many
 from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
-from ..io.records import Record, as_rows, list_places
+from ..io.records import Record, as_rows
 from ..io.results import Result, Results
+from ..io.tables import list_places
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.reader import DocBinCorpus
 from ..report.phrases import top_phrases

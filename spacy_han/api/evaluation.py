@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -115,7 +116,7 @@ def evaluate(
     scorer = own_scorer(nlp, component, gpu_id)
     if faithfulness and not isinstance(scorer, Scorer):
         raise HanError("An exported file gives no explanations. For `faithfulness=True`, give the pipeline.")
-    records = scorer.read(data, options, labelled=True, part="test")
+    records = scorer.read(data, replace(options, other_columns=as_names(by)), labelled=True, part="test")
     outputs = Outputs("evaluate", force=force)
     outputs.protect([*records.paths, *(Path(str(one)) for one in (nlp, against) if is_graph(one))])
     for path in filter(None, (output, html)):

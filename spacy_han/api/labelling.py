@@ -1,6 +1,6 @@
 """`label`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -9,9 +9,10 @@ from ..io.data import Data, sample
 from ..io.label_files import read_descriptions
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
-from ..io.records import Record, in_batches, list_places
+from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..io.schema import column_named
+from ..io.tables import list_places
 from ..labels.spelling import label_key, spelling
 from ..pipeline.components import classifiers
 from ..scoring.scorer import Scorer
@@ -69,8 +70,11 @@ def label(
         answers = Answers(asked, store)
         chosen = None if n is None else _varied(answers, blank, n)
 
+        def is_wanted(record: Record) -> bool:
+            return bool(record.text) and not has_label(record) and (chosen is None or record.text in chosen)
+
         def wanted() -> Iterator[Record]:
-            return (record for record in blank() if chosen is None or record.text in chosen)
+            return filter(is_wanted, records)
 
         new = sum(1 for _ in answers.unanswered(wanted()))
         whom = getattr(asked, "address", "the teacher")
@@ -81,27 +85,17 @@ def label(
             if tokens := getattr(asked, "tokens", None):
                 log.info(f"Tokens used: {tokens['prompt']:,} in prompts and {tokens['completion']:,} in answers")
         answers.list_unusable(wanted(), "Left blank")
-        # A column of class codes gets codes.
-        cells: dict[str, object] = {label_key(name): name for name in descriptions}
-        if classes:
-            cells = {label_key(name): code for code, name in enumerate(classes)}
+        codes = {label_key(name): code for code, name in enumerate(classes or ())}  # A column of codes gets codes.
+        cells: Mapping[str, object] = codes or {label_key(name): name for name in descriptions}
         strange = []
 
         def cell(record: Record) -> object:
-            own = record.row.fields.get(column)
-            if has_label(record):
-                return own
-            unanswered = own if classes else None
-            is_asked = record.text and (chosen is None or record.text in chosen)
-            cats = answers.cats(record) if is_asked else ""
-            if isinstance(cats, str):
-                return unanswered
-            names = [name for name in cats if cats[name] >= asked.threshold]
-            if answers.names_one:
-                names = [max(cats, key=cats.__getitem__)]
-            if cells and any(label_key(name) not in cells for name in names):
+            names = answers.chosen_labels(record) if is_wanted(record) else None
+            if names and cells and any(label_key(name) not in cells for name in names):
                 strange.append(record.row.place)
-                return unanswered
+                names = None
+            if names is None:
+                return record.row.fields.get(column) if classes or has_label(record) else None
             values = [cells.get(label_key(name), name) for name in names]
             return values[0] if answers.names_one else values
 

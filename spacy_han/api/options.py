@@ -46,8 +46,9 @@ TextColumn = Annotated[ColumnNames, Option("The column of text. Give several to 
 LabelColumn = Annotated[
     ColumnNames, Option("The column of labels. Give several for tick boxes or levels.", flag=list[str])
 ]
-LabelSeparator = Annotated[str | None, Option("The text between several labels in one cell, such as '|'.")]
+LabelSeparator = Annotated[str | None, Option("The text between several labels in one cell, such as '|' or '\\n'.")]
 Separator = Annotated[str | None, Option("The text between columns, if it is no comma, tab, ';' or '|'.")]
+Quote = Annotated[str | None, Option("The character around a text in a CSV, if it is no double quote.", metavar="CHAR")]
 Encoding = Annotated[str | None, Option("Of text files, such as gb18030 or utf-16. Default: utf-8.")]
 Sheet = Annotated[str | None, Option("The sheet of a spreadsheet to read.")]
 NoHeader = Annotated[bool, Option("The first row is data. Columns go by position, from 1.")]
@@ -144,23 +145,41 @@ def read_options(
     no_header: NoHeader = False,
     label_names: LabelNames = None,
     separator: Separator = None,
+    quote: Quote = None,
 ) -> ReadOptions:
+    separator = _unescaped(separator)
+    if separator and separator.strip("\r\n") != separator:
+        raise HanError("`separator=` holds a line break, which parts rows. Give what stands between the columns.")
+    if quote is not None and (len(quote) != 1 or quote.isspace() or quote in f",;|\\{separator or ''}"):
+        raise HanError("`quote=` must be one character that does not part the columns, such as '.")
     return ReadOptions(
         text_column=as_names(text_column),
         label_column=as_names(label_column),
-        label_separator=label_separator,
+        label_separator=_unescaped(label_separator),
         encoding=encoding,
         sheet=sheet,
         no_header=no_header,
         label_names={} if label_names is None else read_label_names(label_names, encoding),
-        separator="\t" if separator == r"\t" else separator,
+        separator=separator,
+        quote=quote,
     )
+
+
+def _unescaped(separator: str | None) -> str | None:
+    """A tab or a line break is hard to type in a shell."""
+    return separator and separator.replace(r"\r\n", "\n").replace(r"\n", "\n").replace(r"\t", "\t")
 
 
 def as_names(columns: ColumnNames) -> tuple[str, ...]:
     return () if columns is None else tuple(map(str, [columns] if isinstance(columns, str | int) else columns))
 
 
-def with_columns(options: ReadOptions, features: ColumnNames, weight: str | int | None) -> ReadOptions:
-    names = tuple(filter(None, as_names(features)))
-    return replace(options, feature_column=names, weight_column=str(weight) if weight else None)
+def with_columns(
+    options: ReadOptions, features: ColumnNames, weight: str | int | None, *others: str | int | None
+) -> ReadOptions:
+    return replace(
+        options,
+        feature_column=tuple(filter(None, as_names(features))),
+        weight_column=str(weight) if weight else None,
+        other_columns=tuple(str(name) for name in others if name),
+    )

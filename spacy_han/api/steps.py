@@ -82,7 +82,7 @@ def convert(
     force: Force = False,
     options: ReadOptions,
 ) -> None:
-    options = with_columns(options, feature_column, weight_column)
+    options = with_columns(options, feature_column, weight_column, date_column, group_column)
     nlp = blank_pipeline(load_config(config, lang, {}))
     parts = {"dev": dev, "test": test}
     paths = {part: out / f"{part}.spacy" for part in ("train", *parts)}
@@ -156,7 +156,9 @@ def recalibrate(
     options: ReadOptions,
 ) -> None:
     scorer = Scorer(model, component, gpu_id)
-    set_rules(scorer.component, make_rules(metric, level_separator, out_of_scope))
+    rules = make_rules(metric, level_separator, out_of_scope)
+    rules.check_levels(scorer.labels)
+    set_rules(scorer.component, rules)
     records = scorer.read(data, options, labelled=True, part="dev")
     records.finish_pass(sum(1 for _ in records))
     fit, held_out = calibrate_on_rows(scorer, records, precision)

@@ -112,7 +112,7 @@ def train(
             "With `from_=`, the model keeps its settings and vectors. Leave out `config=`, `encoder=` and `vectors=`."
         )
     uses_names = label_descriptions is not None and unlabelled is not None and from_ is None
-    options = with_columns(options, feature_column, weight_column)
+    options = with_columns(options, feature_column, weight_column, date_column, group_column)
     rules = make_rules(metric, level_separator, out_of_scope)
     with open_run("train", out, gpu_id, force=force, resume=resume) as run:
         if resume and run.folder.checkpoint.exists():
@@ -171,9 +171,10 @@ def read_label_descriptions(recipe: Recipe, given: object, options: ReadOptions)
 
 
 def _prepare_from_labels(
-    data: object, run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions
+    data: object, run: Run, request: Request, asked: Rules, unlabelled: object, options: ReadOptions
 ) -> None:
     recipe = request.recipe
+    rules = asked
     labels = list(request.descriptions) if unlabelled is not None else []
     schema = None
     if recipe.base:
@@ -187,6 +188,7 @@ def _prepare_from_labels(
     with read_corpus(
         data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
     ) as corpus:
+        asked.check_levels([*corpus.labels, *labels])
         check_labels(corpus)
         _check_language(recipe, corpus)
         read_groups(corpus, request.group_column, schema)
@@ -232,6 +234,7 @@ def _with_unlabelled(request: Request, texts: Data) -> Request:
 
 def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions) -> None:
     """The encoders label the texts, and the model learns from their guesses."""
+    rules.check_levels(request.descriptions)
     texts = read_unlabelled(unlabelled, options, None)
     request = replace(request, unlabelled=sample_unlabelled(texts))
     rows = label_by_names(request, rules, options.multi_label)

@@ -89,7 +89,8 @@ class Data:
 
         if not self._known:
             return source(options)
-        if self._known.sheet or self._known.separator:  # Without these, another reading might pass for right.
+        # Without these, another reading might pass for right.
+        if self._known.sheet or self._known.separator or self._known.quote:
             with suppress(HanError):
                 found = source(self._known.as_options(options))
                 if found.table.has_header or len(found.table.columns) > 1:
@@ -129,7 +130,9 @@ def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
     """A file from `suggest` has a layout of its own, whatever the options say of the files beside it."""
     if not (options.text_column or options.label_column or options.no_header or options.encoding):
         return options
-    plain = replace(options, encoding=None, other_encoding=options.encoding, no_header=False, separator=None)
+    plain = replace(
+        options, encoding=None, other_encoding=options.encoding, no_header=False, separator=None, quote=None
+    )
     with suppress(HanError):
         columns = read_table(path, plain, labelled=True).columns
         if "guess" in columns[:-1] and columns[-1] in (*options.label_column, "label"):

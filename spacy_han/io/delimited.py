@@ -3,6 +3,7 @@
 import csv
 import re
 import statistics
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -18,6 +19,7 @@ from .text_files import MAX_LINE, encoding_of, is_spark_part, read_lines, suffix
 
 _DELIMITERS = ",\t;|"
 _QUOTED = ",", ";", "|"  # Files with any other are often written with no quoting, and then a quote is just text.
+_BACKSLASH = re.compile(r"""\\([\\"'])?""")
 _DECLARED = re.compile(r'"?sep=(.)"?[\t,;]*\s*', re.IGNORECASE)  # Excel's way of naming the delimiter.
 
 
@@ -28,7 +30,7 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     head = head[bool(declared) :]
     own = options.separator or declared and declared[1]
     delimiter = own or max(_DELIMITERS, key=lambda one: _fit(head, one, options))
-    cells = _sample(head, delimiter)
+    cells = _sample(head, delimiter, options)
     if suffix(path) not in (".csv", ".tsv") and not (own or labelled or _is_table(cells, delimiter, options)):
         lines = enumerate(read_lines(path, encoding), 1)
         return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
@@ -36,8 +38,13 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     # A space after a delimiter is no part of a cell, if the header has them or one comes before a quote.
     plain = cells[at] if cells else []
     spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:] if cell)
-    spaced |= delimiter != "\t" and any(re.fullmatch(' +"[^"]*"?', cell) for row in cells for cell in row[1:])
-    rows: Any = islice(_rows(path, encoding, delimiter, spaced), bool(declared), None)
+    quote = options.quote or '"'
+    opening = re.compile(" +{0}[^{0}]*{0}?".format(re.escape(quote)))
+    spaced |= delimiter != "\t" and any(opening.fullmatch(cell) for row in cells for cell in row[1:])
+    dialect = {"delimiter": delimiter, "quotechar": quote, "skipinitialspace": spaced, "strict": True}
+    if len(delimiter) == 1 and _uses_backslashes(path, encoding, dialect):
+        dialect["escapechar"] = "\\"
+    rows: Any = islice(_rows(path, encoding, dialect), bool(declared), None)
     is_named = not labelled and bool(text_names(plain, options))  # Then nothing is gained by doubting it.
     names = None
     if delimiter not in _QUOTED and not options.no_header and not is_named:
@@ -46,11 +53,38 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
         rows = chain(first, rows)
         names = _guess_names(cells, options) if usual_width(cells) == 2 else None
     advice = "" if own else f" It was read with {delimiter!r} between columns; `separator=` names another."
-    return to_table(path, rows, options, names)._replace(advice=advice)
+    table = to_table(path, rows, options, names)._replace(advice=advice)
+    if not options.quote and _has_single_quotes(cells):
+        remark = f'Texts in {path} keep the single quotes around them. To drop those, use `quote="\'"`.'
+        return table._replace(remarks=[*table.remarks, remark])
+    return table
+
+
+def _has_single_quotes(cells: list[list[str]]) -> bool:
+    quoted = sum(any(re.fullmatch("'.+'", cell) for cell in row) for row in cells)
+    return 4 * quoted > len(cells)
+
+
+def _uses_backslashes(path: Path, encoding: str, dialect: dict[str, Any]) -> bool:
+    """Spark and R put one before a quote within a text, where others write the quote twice."""
+
+    def fits(**escaping: str) -> bool:
+        try:
+            deque(parse_csv(read_lines(path, encoding, newline=""), **dialect, **escaping), maxlen=0)
+        except csv.Error:
+            return False
+        return True
+
+    escaped = "\\" + dialect["quotechar"]
+    if not any(escaped in line for line in read_lines(path, encoding)):
+        return False
+    return (is_spark_part(path) or not fits()) and fits(escapechar="\\")
 
 
 def parse_csv(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
     """`csv.reader` with our limit on a cell. That limit is the whole process's, so it is put back after each row."""
+    if dialect.get("escapechar"):  # It would drop the backslash of C:\temp, which not every writer doubles.
+        lines = (_BACKSLASH.sub(lambda found: found[0] if found[1] else r"\\", line) for line in lines)
     reader = csv.reader(lines, **dialect)
     while True:
         limit = csv.field_size_limit(MAX_LINE)
@@ -63,17 +97,17 @@ def parse_csv(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
         yield cells
 
 
-def _sample(head: list[str], delimiter: str) -> list[list[str]]:
+def _sample(head: list[str], delimiter: str, options: ReadOptions) -> list[list[str]]:
     if len(delimiter) > 1:
         return [line.rstrip("\r\n").split(delimiter) for line in head]
     rows: list[list[str]] = []
     with suppress(csv.Error):  # Reading in earnest names the row.
-        rows.extend(parse_csv(head, delimiter=delimiter))
+        rows.extend(parse_csv(head, delimiter=delimiter, quotechar=options.quote or '"'))
     return rows
 
 
 def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bool, bool, float]:
-    cells = _sample(head, delimiter)
+    cells = _sample(head, delimiter, options)
     if not any(map(count_filled, cells)):
         return 0, False, False, 0
     header = cells[find_header(cells, options)]
@@ -116,15 +150,16 @@ def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | No
     return ["label", "text"] if label == 0 else ["text", "label"]
 
 
-def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
-    if len(delimiter) > 1 or delimiter not in _QUOTED and _one_row_a_line(read_lines(path, encoding), delimiter):
+def _rows(path: Path, encoding: str, dialect: dict[str, Any]) -> Iterator[tuple[int, list[str]]]:
+    delimiter = dialect["delimiter"]
+    quote = dialect["quotechar"]
+    if len(delimiter) > 1 or delimiter not in _QUOTED and _one_row_a_line(read_lines(path, encoding), delimiter, quote):
         for number, line in enumerate(read_lines(path, encoding), 1):
             cells = line.rstrip("\n").split(delimiter) if line != "\n" else []
             with suppress(csv.Error):
-                cells = next(parse_csv([line], delimiter=delimiter, strict=True)) if len(delimiter) == 1 else cells
+                cells = next(parse_csv([line], **dialect)) if len(delimiter) == 1 else cells
             yield number, cells
         return
-    dialect = {"delimiter": delimiter, "strict": True, "skipinitialspace": spaced}
     source = read_lines(path, encoding, newline="")
     number = 0
     line_number = 1
@@ -149,19 +184,16 @@ def _rows(path: Path, encoding: str, delimiter: str, spaced: bool) -> Iterator[t
                     f"{path}, row {number + 1} (line {line_number}) has a cell of over {MAX_LINE:,} characters, "
                     "the limit. Split it."
                 ) from error
-            if is_spark_part(path) and '\\"' in lines[-1]:  # Spark puts a backslash before a quote.
-                last = re.sub(r'\\([\\"])', lambda found: found[1].replace('"', '""'), lines[-1])
-            elif re.search(r'"[ \t]+[\r\n]*$', lines[-1]):  # Spaces after a row's closing quote are in no cell.
-                last = lines[-1].rstrip() + "\n"
-            else:
+            if not re.search(rf"{re.escape(quote)}[ \t]+[\r\n]*$", lines[-1]):
                 raise HanError(
                     f"{path}, row {number + 1} (line {line_number}) has a broken quote. "
-                    'Close the quote, and write any quote inside a text twice ("").'
+                    f"Close the quote, and write any quote inside a text twice ({2 * quote})."
                 ) from error
-            source = chain([*lines[:-1], last], source)  # type: ignore[assignment]
+            # Spaces after a row's closing quote are in no cell.
+            source = chain([*lines[:-1], lines[-1].rstrip() + "\n"], source)  # type: ignore[assignment]
             lines.clear()
 
 
-def _one_row_a_line(lines: Iterable[str], delimiter: str) -> bool:
-    counts = {line.count(delimiter) for line in lines if delimiter in line or '"' in line}
+def _one_row_a_line(lines: Iterable[str], delimiter: str, quote: str) -> bool:
+    counts = {line.count(delimiter) for line in lines if delimiter in line or quote in line}
     return len(counts) == 1 and counts != {0}

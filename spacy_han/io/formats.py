@@ -10,16 +10,19 @@ from urllib.parse import unquote
 from spacy.vocab import Vocab
 
 from ..errors import HanError
+from ..labels.spelling import list_labels
 from .arrow import is_saved_dataset, read_parquet, read_saved_dataset
 from .delimited import parse_csv, read_delimited
 from .docbins import docbin_files, holds_docbins, read_entries
 from .jsonfiles import read_json
 from .options import ReadOptions
 from .spreadsheets import read_spreadsheet
-from .tables import PART_NAMES, GivenTokens, Row, Table, given_tokens, locate, table_of
+from .tables import PART_NAMES, SAMPLE_ROWS, GivenTokens, Row, Table, given_tokens, locate, table_of
 from .text_files import encoding_of, is_hidden, is_spark_part, read_lines, suffix
 
 _FASTTEXT_LABEL = re.compile(r"(?:^\"?|[\s,]\s*)__label__(\S+?)(?=,?(?:\s|$|__label__))(?:,(?!\s*__label__))?")
+# Some files have a comma between the labels and the text, with or without spaces.
+_FASTTEXT_COMMA = re.compile(r"^\s*(?:__label__[^\s,]+[\s,]+)*__label__[^\s,]+\s*,(?!\s*__label__)")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -35,7 +38,7 @@ def read_table(path: Path, options: ReadOptions, part: str | None = None, *, lab
     if path.is_dir() and tables_in(path, "*=*/**/*"):
         return table_of(_partitions(path, options, labelled))
     if path.is_dir():
-        return table_of(_folder(path, options))
+        return _read_folder(path, options)
     if suffix(path) in _SPREADSHEETS:
         return read_spreadsheet(path, options)
     if suffix(path) in _PARQUET:
@@ -46,9 +49,13 @@ def read_table(path: Path, options: ReadOptions, part: str | None = None, *, lab
         return table_of(_tang(path, options))
     if suffix(path) in (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".pdf", ".docx", ".numbers"):
         raise HanError(f"{path}: {suffix(path)} files cannot be read. Unpack it, or save it as CSV or xlsx.")
-    head = [line for line in islice(read_lines(path, encoding_of(path, options)), 20) if line.strip()]
-    if sum(bool(_FASTTEXT_LABEL.search(line)) for line in head) > len(head) / 3 and not options.separator:
-        return table_of(_fasttext(path, options))
+    head = [line for _, line in islice(_numbered_lines(path, options), SAMPLE_ROWS)]
+    marked = [line for line in head if "__label__" in line and _FASTTEXT_LABEL.search(line)]
+    # A line with no label says that none applies, and most lines can be such.
+    starts_a_line = suffix(path) not in TABLE_SUFFIXES and any(line.startswith("__label__") for line in marked)
+    if (starts_a_line or len(marked) > len(head) / 3) and not options.separator:
+        has_commas = all(map(_FASTTEXT_COMMA.match, marked))
+        return table_of(_fasttext(path, options, has_commas))._replace(blank_is_none=True)
     return read_delimited(path, options, labelled)
 
 
@@ -58,7 +65,7 @@ def _numbered_lines(path: Path, options: ReadOptions) -> Iterator[tuple[int, str
     )
 
 
-def _fasttext(path: Path, options: ReadOptions) -> Iterator[Row]:
+def _fasttext(path: Path, options: ReadOptions, has_commas: bool) -> Iterator[Row]:
     lines = enumerate(read_lines(path, encoding_of(path, options)), 1)
     for number, line in lines:
         # doccano writes this format as a CSV of one column. A row with no label starts with a space.
@@ -69,11 +76,10 @@ def _fasttext(path: Path, options: ReadOptions) -> Iterator[Row]:
                 raise HanError(f"{locate(path, number)} has a broken quote. Close it, or remove it.") from error
         if not line.strip():
             continue
-        labels = _FASTTEXT_LABEL.findall(line)  # doccano adds its comments at the end.
-        yield Row(
-            number,
-            {"labels": labels or None, "text": _FASTTEXT_LABEL.sub("", line).partition(" __comment__")[0].strip()},
-        )
+        if has_commas:
+            line = _FASTTEXT_COMMA.sub(lambda labels: f"{labels[0][:-1]} ", line)
+        text = _FASTTEXT_LABEL.sub("", line).partition(" __comment__")[0]  # doccano adds its comments at the end.
+        yield Row(number, {"labels": _FASTTEXT_LABEL.findall(line) or None, "text": text.strip()})
 
 
 def _tang(path: Path, options: ReadOptions) -> Iterator[Row]:
@@ -109,23 +115,28 @@ def _partitions(path: Path, options: ReadOptions, labelled: bool) -> Iterator[Ro
             yield Row(Path(f"{file.relative_to(path)}, row {row.place}"), row.fields | own)
 
 
-def _folder(path: Path, options: ReadOptions) -> Iterator[Row]:
+def _read_folder(path: Path, options: ReadOptions) -> Table:
     """A folder for each label, perhaps within train/ and test/ as in aclImdb; or just files of text."""
     children = [child for child in _visible(path, "*") if child.is_dir()]
     is_split = any(child.name.lower() == "train" and any(p.is_dir() for p in child.iterdir()) for child in children)
-    roots = (
-        [(c, PART_NAMES[c.name.lower()]) for c in children if c.name.lower() in PART_NAMES]
-        if is_split
-        else [(path, "")]
-    )
-    for root, part in roots:
-        # aclImdb keeps its unlabelled reviews in unsup/, and notes in loose files beside the labels' folders.
-        labels = [child for child in _visible(root, "*") if child.is_dir() and child.name != "unsup"]
-        for folder in labels or [root]:
-            for file in filter(Path.is_file, _visible(folder, "**/*")):
-                name = file.relative_to(path)
-                fields = {"file": name.as_posix(), "text": "".join(read_lines(file, encoding_of(file, options)))}
-                yield Row(name, fields | ({"label": folder.name} if labels else {}), part=part or None)
+    parts = {child: PART_NAMES.get(child.name.lower()) for child in children}
+    roots: dict[Path, str | None] = {child: part for child, part in parts.items() if part} if is_split else {path: None}
+    # aclImdb keeps its unlabelled reviews in unsup/, and notes in loose files beside the labels' folders.
+    labels = {root: [one for one in _visible(root, "*") if one.is_dir() and one.name != "unsup"] for root in roots}
+
+    def rows() -> Iterator[Row]:
+        for root, folders in labels.items():
+            for folder in folders or [root]:
+                for file in filter(Path.is_file, _visible(folder, "**/*")):
+                    name = file.relative_to(path)
+                    fields = {"file": name.as_posix(), "text": "".join(read_lines(file, encoding_of(file, options)))}
+                    yield Row(name, fields | ({"label": folder.name} if folders else {}), part=roots[root])
+
+    read = {*roots, *chain(*labels.values())}
+    parents = [path] * is_split + [root for root, folders in labels.items() if folders]
+    others = [one.relative_to(path).as_posix() for top in parents for one in _visible(top, "*") if one not in read]
+    remark = f"Skipped in {path}, in no label's folder: {list_labels(others)}"
+    return table_of(rows())._replace(remarks=[remark] if others else [])
 
 
 def _docbins(path: Path, part: str | None) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from spacy.tokens import Doc
+from spacy.training import Example
 
 from ..errors import HanError, warn
 from .arrow import arrow_table
@@ -15,7 +16,7 @@ from .features import USER_DATA_KEY
 from .grids import unique_names
 from .options import ReadOptions
 from .schema import label_names, text_names
-from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, table_of
+from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, pair_fields, table_of
 
 
 def is_a(value: Any, library: str, name: str) -> bool:
@@ -79,9 +80,11 @@ def _numbered(rows: Iterable[dict[str, Any]]) -> Iterator[Row]:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and pandas' own values, as a file would give them."""
+    """A library's own values, as a file would give them."""
     if type(value) is str:
         return value
+    if isinstance(value, Example):
+        return value.reference
     if isinstance(value, np.ndarray | np.number | np.bool_ | np.str_):
         return value.tolist()
     pandas = sys.modules.get("pandas")
@@ -119,12 +122,11 @@ def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
             fields = {"text": item.text} | ({"cats": item.cats} if item.cats else {})
             yield Row(number, fields, given_tokens(item), columns=item.user_data.get(USER_DATA_KEY) or None)
         elif isinstance(item, tuple | list) and len(item) == 2:
-            text, label = map(_plain, item)
-            if isinstance(label, dict) and isinstance(label.get("cats"), dict):  # As in spaCy's own examples.
-                label = label["cats"]
-            yield Row(number, {"text": text, "label": label})
+            yield Row(number, pair_fields(*map(_plain, item)))
         else:
-            raise HanError(f"{locate(name, number)} is not a text, a dict or a (text, label) pair. Make it one.")
+            raise HanError(
+                f"{locate(name, number)} is not a text, a dict, an Example or a (text, label) pair. Make it one."
+            )
 
 
 class _Spool:

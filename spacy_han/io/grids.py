@@ -1,15 +1,17 @@
 """From rows of cells, in a text file or a spreadsheet, to a table with named columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from ..errors import HanError
+from ..errors import HanError, warn
+from ..labels.spelling import spelling
 from .options import ReadOptions
-from .schema import label_names, plain, text_names
-from .tables import SAMPLE_ROWS, Row, Table, locate
+from .schema import column_named, label_names, plain, text_names
+from .tables import SAMPLE_ROWS, Row, Table, list_places, locate
 
 Cells = Sequence[Any]
 
@@ -97,6 +99,7 @@ def to_table(
     at = find_header(cells, options)
     # An unnamed column at the end counts only if it holds something.
     width = max(i + 1 for row in cells for i, cell in enumerate(row) if str(cell).strip())
+    above: list[int] = []
     if names or options.no_header:
         header = names or [""] * width
         body = sample
@@ -106,6 +109,7 @@ def to_table(
     else:
         header = [str(cell).strip() for cell in cells[at]][:width]
         body = sample[at + 1 :]
+        above = [number for number, row in sample[:at] if count_filled(row)]
     columns = unique_names(header)
 
     def named() -> Iterator[Row]:
@@ -114,9 +118,36 @@ def to_table(
                 raise HanError(
                     f"{locate(path, number)} has more cells than the {len(columns)} columns {columns[:20]}. "
                     "Put quotes around any text that holds the separator, and give every column a name. "
-                    "If something else parts the columns, name it with `separator=`."
+                    "For another separator or another kind of quote, use `separator=` or `quote=`."
                 )
             if row or len(columns) == 1:  # With one column, an empty line is an empty answer.
                 yield Row(number, dict(zip(columns, [*row, *[""] * (len(columns) - len(row))])))
 
-    return Table(columns, named(), has_header=body is not sample)
+    remark = f"Skipped in {path}, above the header: {list_places(above)}. If they are data, move the header to the top."
+    return Table(columns, named(), has_header=body is not sample, remarks=[remark] if above else [])
+
+
+def check_unnamed_columns(source: str, table: Table, sample: Sequence[Row], used: Sequence[str]) -> None:
+    """A comma with no quotes around it pushes the rest of a text into such a column."""
+    own = {column_named(table.columns, name) for name in used}
+    for position, name in enumerate(table.columns[1:], 2):  # The first is an index.
+        is_unnamed = table.has_header and name == f"column {position}" or re.fullmatch(r"Unnamed: \d+", name)
+        if not is_unnamed or name in own:
+            continue
+        filled = [row for row in sample if spelling(row.fields.get(name))]
+        if cut := [row.place for row in filled if any(map(_goes_on, islice(row.fields.values(), 1, position)))]:
+            raise HanError(
+                f"In {source}, text has spilt into column {position}, which has no name: {list_places(cut)}. The cause "
+                "is commas with no quotes around them. Put quotes around those texts, or join the columns with "
+                "several `text_column=`. If the column is meant to be there, give it a name."
+            )
+        if places := [row.place for row in filled]:
+            warn(
+                f"Column {position} of {source} has no name, and is not read: {list_places(places)}. If commas "
+                "with no quotes around them pushed text into it, put quotes around those texts. Otherwise, name it."
+            )
+
+
+def _goes_on(cell: object) -> bool:
+    """Whether it starts as the words after a comma do."""
+    return isinstance(cell, str) and bool(re.match(r" [^\W\d]", cell))

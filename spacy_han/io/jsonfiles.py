@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import HanError
 from .options import ReadOptions
-from .tables import Row, locate
+from .tables import Row, locate, pair_fields
 from .text_files import MAX_LINE, encoding_of, read_lines, suffix
 
 _MAX_DEPTH = 50
@@ -23,13 +23,15 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
     encoding = encoding_of(path, options)
     items: Iterable[tuple[int, Any]]
     head = [line.strip() for _, line in islice((pair for pair in lines() if pair[1].strip()), 2)]
-    if not head or head[0][0] + head[0][-1] == "{}" and len(head) == 2:
+    if not head or head[0][0] + head[0][-1] in ("{}", "[]") and len(head) == 2:
         items = ((number, parse_json(path, number, line)) for number, line in lines() if line.strip())
     else:
         items = enumerate(_objects(parse_json(path, 1, _whole(path, lines()))), 1)
     for number, item in items:
+        if isinstance(item, list) and len(item) == 2:
+            item = pair_fields(*item)
         if not isinstance(item, dict):
-            raise HanError(f'{locate(path, number)} is not an object. Write {{"text": "...", "label": "..."}}.')
+            raise HanError(f'{locate(path, number)} is no object or pair. Write {{"text": "...", "label": "..."}}.')
         if _is_too_deep(item):
             raise HanError(f"{locate(path, number)} is nested over {_MAX_DEPTH} deep, the limit. Flatten it.")
         yield Row(number, item)

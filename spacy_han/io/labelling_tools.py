@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import HanError, warn
+from ..labels.cells import from_transformers, read_object
 from ..labels.columns import LEVEL_SEPARATOR
 from ..labels.spelling import spelling
 from .options import ReadOptions
@@ -32,6 +33,7 @@ def read_export(source: str, table: Table, sample: list[Row], options: ReadOptio
         _is_argilla: _read_argilla,
         _is_prodigy: _read_prodigy,
         _is_doccano: _read_doccano,
+        _is_zero_shot: _read_zero_shot,
         _is_own_output: _read_own_output,
     }
     for recognises, read in tools.items():
@@ -259,6 +261,33 @@ def _read_doccano(table: Table, options: ReadOptions, labelled: bool) -> Table:
 
     text = "data" if "text" not in table.columns and "data" in table.columns else None
     return table._replace(rows=rows() if labelled else table.rows, text=text, label=label)
+
+
+def _is_zero_shot(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    labels = column_named(names, "labels")
+    scores = column_named(names, "scores")
+    if not (labels and scores) or options.label_column not in ((), (labels,)):
+        return False
+    return any(spelling(row.fields.get(scores)).startswith("[") for row in sample)
+
+
+def _read_zero_shot(table: Table, options: ReadOptions, labelled: bool) -> Table:
+    """That pipeline of transformers lists every candidate in `labels`, so only `scores` tells which apply."""
+
+    columns = {name: column_named(table.columns, name) or name for name in ("labels", "scores")}
+
+    def with_scores(row: Row) -> Row:
+        cells = {name: row.fields.get(own) for name, own in columns.items()}
+        with suppress(ValueError):
+            lists = {
+                name: read_object(spelling(cell)) if isinstance(cell, str) else cell for name, cell in cells.items()
+            }
+            if (scores := from_transformers(lists)) is not lists:
+                return row._replace(answer=scores)
+        return row._replace(skipped="no list in 'scores' with a number for each of 'labels'")
+
+    text = column_named(table.columns, "sequence")
+    return table._replace(rows=map(with_scores, table.rows) if labelled else table.rows, text=text)
 
 
 def inert(text: str) -> str:

@@ -13,8 +13,11 @@ class ReadOptions:
     no_header: bool = False
     label_names: dict[str, str] = field(default_factory=dict)
     separator: str | None = None
+    quote: str | None = None
     feature_column: tuple[str, ...] = ()
     weight_column: str | None = None
+    other_columns: tuple[str, ...] = ()
+    """Any others that the user has named, such as that of the dates."""
     multi_label: bool = False
     """Whether the task is known to be multi-label."""
     level_separator: str | None = None

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from ..errors import HanError
+from ..errors import HanError, warn
 from ..labels.cells import LabelReader, vote
 from ..labels.spelling import ErrorCell, Labels, spelling
 from .features import USER_DATA_KEY, Columns, plain_cell
+from .grids import check_unnamed_columns
 from .labelling_tools import read_export
+from .nested import with_nested_columns
 from .numbers import read_number
 from .options import ReadOptions
 from .schema import NoLabelColumn, Schema, column_named, list_columns, settle_schema
-from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, locate, too_long
+from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, list_places, locate, too_long
 from .text_files import NOT_TEXT
 
 MAX_CHARACTERS = 1_000_000
@@ -100,8 +102,8 @@ class Source:
         self.labelled = labelled
         self.part = part
         self._read = read
-        self.table, sample = self._open()
         self.known = known
+        self.table, sample = self._open()
         self._sample = sample
         self.schema = settle_schema(name, self.table, sample, options, known, labelled=labelled)
         if (
@@ -114,6 +116,9 @@ class Source:
                 f"The only labels in {name} are a model's own scores, in 'cats'. They cannot measure or calibrate it. "
                 "Add a column of true labels, and name it with `label_column=`."
             )
+        check_unnamed_columns(name, self.table, sample, self._named_columns(self.schema))
+        for remark in self.table.remarks:
+            warn(remark)
         self.labels = self._label_reader(sample)
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
@@ -122,9 +127,20 @@ class Source:
 
     def _open(self) -> tuple[Table, list[Row]]:
         table, sample = self._with_sample(self._read())
+        table = with_nested_columns(table, sample, self._named_columns(self.known))
         if sample:
             table = read_export(self.name, table, sample, self.options, labelled=self.labelled)
         return self._with_sample(table)
+
+    def _named_columns(self, schema: Schema | None) -> list[str]:
+        """By the user, or by that schema."""
+        options = self.options
+        schema = schema or Schema(())
+        names: list[str | None] = [*options.text_column, *options.feature_column, *schema.text, *schema.features]
+        if self.labelled:
+            names += [*options.label_column, *options.other_columns, options.weight_column]
+            names += [*schema.labels, schema.date, schema.group, schema.weight]
+        return list(filter(None, names))
 
     def _with_sample(self, table: Table) -> tuple[Table, list[Row]]:
         sample = list(islice(table.rows, SAMPLE_ROWS))
@@ -260,11 +276,6 @@ def in_batches(
             characters = 0
     if batch:
         yield batch
-
-
-def list_places(places: list[Place], most: int = 10) -> str:
-    more = f" and {len(places) - most:,} more" if len(places) > most else ""
-    return f"{len(places):,} (row{'s' * (len(places) > 1)} {', '.join(map(str, places[:most]))}{more})"
 
 
 def as_row(record: Record, labels: Labels) -> Row:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any, NamedTuple
 
 from ..errors import HanError, warn
@@ -28,6 +29,10 @@ LABEL_NAMES = (
     "rating stars score 评分 星级",
     "annotation",
 )
+_WORD = re.compile(r"[\u4e00-\u9fff]|(?<!\S)[^\W\d_]{2,}\b(?![-_./:]\w)")
+_DATE = re.compile(r"^(?=.{,40}$).*(\d:\d\d|\d[-/.]\d\d?[-/.]\d)")
+_MOST_CLASSES = 300
+"""Among the first rows of a column that is likely to hold labels."""
 
 
 class NoLabelColumn(HanError):
@@ -55,6 +60,7 @@ class Schema(NamedTuple):
     """These two are the columns by which rows were held out."""
     features: Sequence[str] = ()
     weight: str | None = None
+    quote: str | None = None
 
     def __str__(self) -> str:
         return f"text from {_quoted(self.text)}, labels from {_quoted(self.labels)}" + (
@@ -74,6 +80,7 @@ class Schema(NamedTuple):
             label_column=given.label_column or tuple(self.labels),
             sheet=given.sheet or self.sheet,
             separator=given.separator or self.separator,
+            quote=given.quote or self.quote,
             no_header=given.no_header or self.no_header,
         )
 
@@ -149,6 +156,7 @@ def settle_schema(
         encoding=options.encoding or options.other_encoding,
         sheet=table.sheet,
         separator=options.separator,
+        quote=options.quote,
         no_header=options.no_header,
         group=known.group and column_named(table.columns, known.group, by_position=False),
         features=columns.choose_features(options.feature_column, [*text, *labels]),
@@ -169,7 +177,8 @@ class _Columns:
         self.listing = list_columns(self.names)
 
     def choose_text(self, given: Sequence[str], known: Sequence[str]) -> list[str]:
-        usual = self.names if self.names == ["column 1"] else _tier(self.names, TEXT_NAMES)
+        worded = [name for name in self.names if not self._holds_numbers(name)]
+        usual = self.names if self.names == ["column 1"] else _tier(worded, TEXT_NAMES) or _tier(self.names, TEXT_NAMES)
         usual = [self.table.text] if self.table.text else usual
         if text := self.given("text", given) or self._known_text(known, by_position=not usual):
             rivals = [twin for name in text for twin in _twins(self.names, name) if twin not in text]
@@ -179,12 +188,26 @@ class _Columns:
             rivals = [name for name in others if _could_be_text(name, self.cells[name], self.cells[text[0]])]
         else:
             raise self._unclear("text", usual)
+        if not set(text) & set(worded):
+            raise HanError(
+                f"The column {_quoted(text)} of {self.source} holds numbers, and no text. {self.listing} "
+                "Name the text with `text_column=`."
+            )
         if rivals:
             warn(
                 f"The text of {self.source} is read from {_quoted(text)}, and not from {_quoted(rivals)}. "
                 "Choose with `text_column=`, which can name several columns to join."
             )
         return text
+
+    def _holds_numbers(self, name: str) -> bool:
+        """A few texts to score may all happen to be numbers, so for those it takes a better column."""
+        cells = [cell for cell in self.cells[name] if cell is not None]
+        if not all(isinstance(cell, str | Number) for cell in cells) or not as_numbers(
+            filter(None, map(spelling, cells))
+        ):
+            return False
+        return self.labelled or name != "text" and any(map(_count_words, self.cells.values()))
 
     def choose_labels(self, given: Sequence[str], known: Sequence[str], text: Sequence[str]) -> list[str]:
         others = [name for name in self.names if name not in (*text, self.table.scores)]
@@ -288,33 +311,46 @@ def _rival_labels(names: list[str], chosen: list[str], flags: list[str]) -> list
     ]
 
 
+def _count_words(cells: list[Any]) -> int:
+    texts = (cell[:500] for cell in cells[:100] if isinstance(cell, str) and not cell.startswith(("[", "{")))
+    return sum(len(_WORD.findall(text)) for text in texts)
+
+
+def _seldom_repeats(cells: list[Any]) -> bool:
+    return 2 * len(set(map(str, cells))) > len(cells)
+
+
 def _could_be_text(name: str, cells: list[Any], chosen: list[Any]) -> bool:
     """By its name, or because it holds more words than the chosen column does, and seldom the same ones."""
-
-    def words(cells: list[Any]) -> int:
-        texts = (cell[:500] for cell in cells[:100] if isinstance(cell, str) and not cell.startswith(("[", "{")))
-        return sum(len(re.findall(r"[\u4e00-\u9fff]|(?<!\S)[^\W\d_]{2,}\b(?![-_./:]\w)", text)) for text in texts)
-
-    if not words(cells) or cells == chosen:
+    if not _count_words(cells) or cells == chosen:
         return False
-    return (
-        bool(_tier([name], TEXT_NAMES)) or words(cells) > words(chosen) and 2 * len(set(map(str, cells))) > len(cells)
-    )
+    return bool(_tier([name], TEXT_NAMES)) or _count_words(cells) > _count_words(chosen) and _seldom_repeats(cells)
 
 
 def _advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
-    """Labels have the fewest different values, and texts are no numbers."""
-    if (
-        not table.has_header
-        or _tier(table.columns, [*TEXT_NAMES, *LABEL_NAMES])
-        and len(max(table.columns, key=len)) < 20
-    ):
+    has_names = _tier(table.columns, [*TEXT_NAMES, *LABEL_NAMES]) and max(map(len, table.columns)) < 20
+    if not table.has_header or has_names:
         return ""
-    columns = [[spelling(row.fields[name]) for row in sample] for name in table.columns]
-    label = min(range(len(columns)), key=lambda i: len(set(columns[i]))) if labelled and len(columns) > 1 else None
-    texts = [i for i, cells in enumerate(columns) if i != label and not as_numbers(filter(None, cells))]
-    flags = [f"`label_column={label + 1}`"] if label is not None else []
-    flags += [f"`text_column={i + 1}`" for i in texts]
+    columns = {i: [name, *(spelling(row.fields[name]) for row in sample)] for i, name in enumerate(table.columns, 1)}
+    columns = {i: cells for i, cells in columns.items() if not all(map(_DATE.search, cells))}
+    words = {i: _count_words(cells) for i, cells in columns.items()}
+    if not any(words.values()):
+        return ""
+    longest = max(words, key=lambda i: (bool(words[i]) and _seldom_repeats(columns[i]), words[i]))
+
+    def is_text(i: int) -> bool:
+        cells = columns[i]
+        is_title = i == longest - 1 and bool(words[i]) and all(" " in cell for cell in cells if cell)
+        return i == longest or _seldom_repeats(cells) and (is_title or words[i] > 2 * len(cells[:100]))
+
+    def unlike_labels(i: int) -> tuple[bool, bool, bool, int]:
+        """Labels repeat, but vary unless the file is sorted by them. They tend to stand first or last."""
+        values = len(set(columns[i]))
+        return values > min(0.9 * len(columns[i]), _MOST_CLASSES), values == 1, i not in (1, len(table.columns)), values
+
+    flags = [f"`text_column={i}`" for i in columns if is_text(i)]
+    if labelled and (others := [i for i in columns if not is_text(i)]):
+        flags.insert(0, f"`label_column={min(others, key=unlike_labels)}`")
     return f" If its first row is data, use `no_header=True` {' '.join(flags)}."
 
 

@@ -53,7 +53,11 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
     margin = min(next((i for i, cell in enumerate(row) if cell != ""), len(row)) for row in rows)
     # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.
     whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row[margin:]] for row in rows)
-    return to_table(path, enumerate(whole, 1), options)._replace(sheet=best[0] if len(book.sheet_names) > 1 else None)
+    table = to_table(path, enumerate(whole, 1), options)
+    if others := [name for name in known if name != best[0]]:
+        remark = f"The sheet {best[0]!r} of {path} is read, and not {others}. Choose with `sheet=`."
+        table = table._replace(remarks=[*table.remarks, remark])
+    return table._replace(sheet=best[0] if len(book.sheet_names) > 1 else None)
 
 
 def _error_cells(content: io.BytesIO, sheet: str) -> Iterator[tuple[int, int, ErrorCell]]:

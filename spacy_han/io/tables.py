@@ -63,12 +63,20 @@ class Table(NamedTuple):
     """Of a workbook that has several."""
     advice: str = ""
     """What else to try if the columns are not found."""
+    remarks: Sequence[str] = ()
+    """Warnings, as of what the source holds but the table does not."""
 
 
 def table_of(rows: Iterator[Row]) -> Table:
     """For rows that name their own fields."""
     sample = list(islice(rows, SAMPLE_ROWS))
     return Table(list(dict.fromkeys(name for row in sample for name in row.fields)), chain(sample, rows))
+
+
+def pair_fields(text: Any, label: Any) -> dict[str, Any]:
+    if isinstance(label, dict) and isinstance(label.get("cats"), dict):  # As in spaCy's own examples.
+        label = label["cats"]
+    return {"text": text, "label": label}
 
 
 def in_part(own: str | None, wanted: str | None) -> bool:
@@ -89,3 +97,8 @@ def locate(source: Path | str, place: Place) -> str:
 
 def too_long(text: str, limit: int) -> str:
     return f"the text has {len(text):,} characters, and the limit is {limit:,}. Split it"
+
+
+def list_places(places: Sequence[Place], most: int = 10) -> str:
+    more = f" and {len(places) - most:,} more" if len(places) > most else ""
+    return f"{len(places):,} (row{'s' * (len(places) > 1)} {', '.join(map(str, places[:most]))}{more})"

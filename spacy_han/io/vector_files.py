@@ -2,15 +2,19 @@
 
 import io
 import re
+import shutil
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from .._util.files import naming_failure
 from ..errors import HanError, require_gensim, warn
-from .text_files import MAX_LINE, open_binary
+from .text_files import MAX_LINE, check_packed, open_binary
 
 _FASTTEXT_SIGNATURE = (793712314).to_bytes(4, "little")
 
@@ -42,10 +46,27 @@ def _read_fasttext(path: Path) -> tuple[list[str], np.ndarray]:
     from gensim.models.fasttext import load_facebook_vectors
 
     try:
-        keyed = load_facebook_vectors(str(path.resolve()))
+        with _unpacked(path) as plain:
+            keyed = load_facebook_vectors(str(plain.resolve()))
+    except HanError:
+        raise
     except (AssertionError, ValueError, EOFError, NotImplementedError, struct.error) as error:
         raise HanError(f"{path} is cut short, or is no model of word vectors. Use its .vec file. ({error})") from error
     return keyed.index_to_key, keyed.vectors
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """Given a .gz, gensim takes the packed bytes for the vectors, with no error."""
+    if path.suffix.lower() not in (".gz", ".zip"):
+        yield path
+        return
+    check_packed(path)
+    with TemporaryDirectory() as folder:
+        plain = Path(folder, "vectors.bin")
+        with naming_failure(plain), open_binary(path) as packed, plain.open("wb") as file:
+            shutil.copyfileobj(packed, file)
+        yield plain
 
 
 def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:

@@ -18,6 +18,8 @@ _LIST = re.compile(
     re.DOTALL,
 )
 _OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:.*\}}", re.DOTALL)
+_OBJECT_LIST = re.compile(r"\[\s*\{.*\}\s*\]", re.DOTALL)
+_OBJECTS = re.compile(f"{_OBJECT.pattern}|{_OBJECT_LIST.pattern}", re.DOTALL)
 _RANGE = re.compile(rf"[\[(]\s*({_NUMBER}|-inf)\s*(?:,\s*({_NUMBER}|inf)|\+)\s*[\])]")
 _SCALAR = rf"(?:{_NUMBER}|True|False)"
 _ITEM = re.compile(
@@ -52,8 +54,9 @@ class LabelReader:
 
     def __call__(self, cell: object) -> tuple[Labels, bool] | None:
         """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
-        if isinstance(cell, str) and (_OBJECT.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
-            cell = _read_object(cell.strip())
+        if isinstance(cell, str) and (_OBJECTS.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
+            cell = read_object(cell.strip())
+        cell = from_transformers(cell)
         if isinstance(cell, dict) and (name := _named(cell)) is not cell:
             cell = name
         if isinstance(cell, dict):
@@ -111,8 +114,8 @@ class LabelReader:
 
     def _items(self, cell: Any) -> list[Any] | None:
         """Of a list, or of one that Python, NumPy or a person wrote into a cell."""
-        if isinstance(cell, str) and re.fullmatch(r"\s*\[\s*\{.*\}\s*\]\s*", cell, re.DOTALL):
-            cell = _read_object(cell.strip())
+        if isinstance(cell, str) and _OBJECT_LIST.fullmatch(cell.strip()):
+            cell = read_object(cell.strip())
         if isinstance(cell, list | tuple | set):
             return list(map(_named, cell))
         match = isinstance(cell, str) and not self.are_ranges and _LIST.fullmatch(cell.strip())
@@ -138,6 +141,23 @@ class LabelReader:
         ]
 
 
+def from_transformers(answer: Any) -> Any:
+    """What a transformers pipeline gives for one text, as a label or as scores by label. Anything else stays."""
+    if _is_scored_label(answer):
+        return answer["label"]
+    if isinstance(answer, list) and answer and all(map(_is_scored_label, answer)):
+        return {item["label"]: item["score"] for item in answer} if len(answer) > 1 else answer[0]["label"]
+    if isinstance(answer, dict) and isinstance(labels := answer.get("labels"), list):
+        scores = answer.get("scores")
+        if isinstance(scores, list) and len(scores) == len(labels):
+            return dict(zip(map(spelling, labels), scores))
+    return answer
+
+
+def _is_scored_label(item: Any) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("label"), str) and "score" in item
+
+
 def _named(item: Any) -> Any:
     """Issue trackers give a label as an object with a name. In `cats`, a label called "name" has a number."""
     name = item.get("name") if isinstance(item, dict) else None
@@ -153,10 +173,10 @@ def _are_ranges(cells: set[str]) -> bool:
 
 
 def _unquote(quoted: str) -> str:
-    return _read_object(quoted) if "\\" in quoted else quoted[1:-1]
+    return read_object(quoted) if "\\" in quoted else quoted[1:-1]
 
 
-def _read_object(text: str) -> Any:
+def read_object(text: str) -> Any:
     """As JSON or Python writes it."""
     for read in json.loads, ast.literal_eval:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ..errors import HanError
-from .spelling import as_numbers, label_key, spelling
+from .spelling import as_numbers, label_key, list_labels, spelling
 
 METRICS = ("accuracy", "micro_f1", "macro_f1", "mae")
 
@@ -31,6 +31,13 @@ class Rules(NamedTuple):
         """Those that get a score: not a tree's parents, nor the label of rows that are out of scope."""
         parents = {path[:depth] for path in map(self.path, labels) for depth in range(1, len(path))}
         return [label for label in labels if self.path(label) not in parents and not self.is_out_of_scope(label)]
+
+    def check_levels(self, labels: Collection[str]) -> None:
+        if self.level_separator and not any(self.level_separator in label for label in labels):
+            raise HanError(
+                f"No label holds `level_separator={self.level_separator!r}`. Give what stands between a label's "
+                f"levels, or leave it out. The labels: {list_labels(sorted(labels))}"
+            )
 
     def check(self, labels: Collection[str], exclusive: bool) -> None:
         if not exclusive and (self.metric == "mae" or self.level_separator):

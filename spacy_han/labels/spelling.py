@@ -12,6 +12,8 @@ Labels = dict[str, float]
 
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:\.0*|,00?)")
 _FLAGS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
+_ROUNDING = 1e-3
+"""How far past 0 or 1 a rounded score can be."""
 
 
 class ErrorCell(str):
@@ -51,7 +53,7 @@ def as_probability(value: object) -> float | None:
             value = float(spelling(value))
         except ValueError:
             return None
-    return float(value) if 0 <= value <= 1 else None
+    return min(1.0, max(0.0, float(value))) if -_ROUNDING <= value <= 1 + _ROUNDING else None
 
 
 def is_distribution(labels: Labels) -> bool:
@@ -77,6 +79,26 @@ def common_spellings(counts: Counter[str], key: Callable[[str], Hashable] = labe
     for label, _ in counts.most_common():
         classes[key(label)].append(label)
     return {label: spellings[0] for spellings in classes.values() for label in spellings}
+
+
+def likely_typos(counts: Counter[str]) -> dict[str, str]:
+    """Each rare label that is a common one but for a letter or a plural's ending, and that common one."""
+    commonest: dict[str, str] = {}
+    typos = {}
+    for label, count in counts.most_common():
+        near = [commonest.setdefault(form, label) for form in sorted(_near_forms(label))]
+        if usual := [other for other in near if counts[other] >= 3 * count]:
+            typos[label] = max(usual, key=counts.__getitem__)
+    return typos
+
+
+def _near_forms(label: str) -> set[str]:
+    """Two labels share one if a letter was dropped, added, changed or swapped. A short word's letters all count."""
+    key = label_key(label)[:100]
+    letters = (place for word in re.finditer(r"[^\W\d_\u3040-\ud7ff]{5,}", key) for place in range(*word.span()))
+    singulars = {key.removesuffix("s"), re.sub("(?<=[hsxz])es$", "", key), re.sub("ies$", "y", key)}
+    forms = {key, *singulars, *(key[:place] + key[place + 1 :] for place in letters)}
+    return {re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", "", form) for form in forms}
 
 
 def as_numbers(labels: Iterable[str]) -> list[float] | None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,14 @@ class Usage(NamedTuple):
     pools_prompt: bool
     lower_case: bool
     window: int
+
+
+# The default encoders, by a digest of some weights. A copy that transformers saved or cached lacks those files.
+_KNOWN_USAGE = {
+    "294afb4aad17cee6": Usage("query: ", "mean", True, False, 512),
+    "fa945694e40fe073": Usage("", "mean", True, False, 256),
+    "2f8fc0be123a82bc": Usage("", "mean", True, False, 128),
+}
 
 
 class Encoder(NamedTuple):
@@ -93,13 +102,29 @@ def download(name: str) -> Encoder:
                 "which would be random. Download or save it again."
             )
         longest = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512))
-        usage = _read_usage(name, longest)
+        usage = _find_usage(name, model, longest)
     model.config.name_or_path = ""  # It can be a folder on the trainer's machine.
     config = model.config.to_json_string(use_diff=False)
     return Encoder(model.float(), config, tokenizer.backend_tokenizer.to_str(), longest, usage)
 
 
-def _read_usage(name: str, longest: int) -> Usage:
+def _find_usage(name: str, model: Any, longest: int) -> Usage:
+    weights = model.get_input_embeddings().weight[1000:1004].detach().half().cpu().numpy()
+    known = _KNOWN_USAGE.get(blake2b(weights.tobytes(), digest_size=8).hexdigest())
+    if known and (name in _REVISIONS or Path(name).is_dir() and not Path(name, "modules.json").exists()):
+        return known
+    return _read_usage(name, longest, known.prompt if known else _prompt_by_name(name))
+
+
+def _prompt_by_name(name: str) -> str:
+    """The E5 models give theirs only in their README."""
+    folders = Path(name).resolve().parts if Path(name).is_dir() else Path(name).parts
+    own = folders[-3] if folders[-2:-1] == ("snapshots",) else folders[-1]  # The hub's cache names it higher up.
+    saved_from = Path(_read_json(name, "config.json").get("_name_or_path") or "").name
+    return "query: " if re.search(r"(^|[-_ ])e5([-_ ]|$)", f"{own} {saved_from}".lower()) else ""
+
+
+def _read_usage(name: str, longest: int, usual_prompt: str) -> Usage:
     modules = _read_json(name, "modules.json")
     folder = next((module["path"] for module in modules if module["type"].endswith("Pooling")), None)
     pooling = _read_json(name, f"{folder}/config.json") if folder else {}
@@ -112,12 +137,8 @@ def _read_usage(name: str, longest: int) -> Usage:
     model = _read_json(name, "sentence_bert_config.json")
     general = _read_json(name, "config_sentence_transformers.json")
     prompts = {key.lower(): text for key, text in (general.get("prompts") or {}).items()}
-    # The E5 models give their prompt only in their README.
-    folders = Path(name).resolve().parts if Path(name).is_dir() else Path(name).parts
-    own_name = folders[-3] if folders[-2:-1] == ("snapshots",) else folders[-1]  # The hub's cache names it higher up.
-    e5 = "query: " if re.search(r"(^|[-_])e5([-_]|$)", own_name.lower()) else ""
     return Usage(
-        prompts.get(str(general.get("default_prompt_name")).lower()) or prompts.get("classification") or e5,
+        prompts.get(str(general.get("default_prompt_name")).lower()) or prompts.get("classification") or usual_prompt,
         mode,
         pooling.get("include_prompt", True),
         model.get("do_lower_case", False),
@@ -136,11 +157,10 @@ def _fetch(name: str, file: str) -> Path | None:
     from huggingface_hub import cached_assets_path, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 
-    revision = _REVISIONS.get(name)
     try:
-        return Path(hf_hub_download(name, file, revision=revision))
+        return Path(hf_hub_download(name, file))
     except EntryNotFoundError as error:
-        if try_to_load_from_cache(name, file, revision=revision):  # The hub's own note that there is none.
+        if try_to_load_from_cache(name, file):  # The hub's own note that there is none.
             return None
         absent = cached_assets_path("spacy-han", name, "absent") / file.replace("/", "--")
         if any(getattr(getattr(one, "response", None), "status_code", 0) == 404 for one in (error, error.__cause__)):

@@ -101,13 +101,17 @@ def get_shim(model: Any) -> ClassifierShim | None:
     return next((shim for shim in getattr(model, "shims", []) if isinstance(shim, ClassifierShim)), None)
 
 
+def is_our_requirement(requirement: str) -> bool:
+    return bool(re.match(r"spacy[-_]han\b", requirement))
+
+
 def set_requirements(nlp: Language) -> None:
     """Left alone, `spacy package` would pin our minor version, and miss the extras."""
     needed = {extra for one in classifiers(nlp) for part in one.shim.settings.parts() for extra in part.extras}
     if nlp.config["nlp"]["tokenizer"].get("segmenter") == "jieba":
         needed.add("jieba")
     extras = ",".join(sorted(needed))
-    others = [item for item in nlp.meta.get("requirements", []) if not re.match(r"spacy[-_]han\b", item)]
+    others = [item for item in nlp.meta.get("requirements", []) if not is_our_requirement(item)]
     # spaCy looks for our bare name in the list, and does not see it before a bracket.
     ours = [f"spacy-han>={__version__}"] + [f"spacy-han[{extras}]"] * bool(extras)
     nlp.meta["requirements"] = [*ours, *others]

@@ -1,12 +1,15 @@
-"""Three things that the stock textcat pipes keep from their model, and how ours gets them all the same.
+"""What the stock textcat pipes keep from their model, and how ours gets it all the same.
 
 A pipe of our own would need none of this, but then no stock config, scorer or recipe would know the model. Each trick
 rests on a detail of spaCy, which `tests/pipeline/test_stock_pipe.py` checks against the installed release.
 """
 
+from collections.abc import Iterator
 from inspect import currentframe
+from typing import Any
 
 import numpy as np
+from spacy.language import Language
 from spacy.pipeline import TextCategorizer
 from thinc.api import Model
 
@@ -16,15 +19,22 @@ from ..errors import HanError
 SCORE_MARGIN = 1e-6
 
 
-def calling_pipe(model: Model) -> TextCategorizer | None:
-    """A model is told neither its labels nor its pipe's name, so the pipe is found among the callers."""
+def _callers(method: str) -> Iterator[Any]:
     frame = currentframe()
     while frame:
-        pipe = frame.f_locals.get("self") if frame.f_code.co_name == "predict" else None
-        if pipe is not None and getattr(pipe, "model", None) is model:
-            return pipe
+        if frame.f_code.co_name == method:
+            yield frame.f_locals.get("self")
         frame = frame.f_back
-    return None
+
+
+def calling_pipe(model: Model) -> TextCategorizer | None:
+    """A model is told neither its labels nor its pipe's name, so the pipe is found among the callers."""
+    return next((pipe for pipe in _callers("predict") if getattr(pipe, "model", None) is model), None)
+
+
+def loading_pipeline() -> Language | None:
+    """Nor is it told its pipeline, whose meta `spacy package` reads after loading it."""
+    return next((nlp for nlp in _callers("from_disk") if isinstance(nlp, Language)), None)
 
 
 class SoftLabel(float):

@@ -19,10 +19,10 @@ from ..nn.losses import probabilities
 from ..nn.mode import Mode
 from ..nn.tensors import to_device
 from .annotation import annotate_attention, annotate_decisions
-from .components import Component
+from .components import Component, is_our_requirement, set_requirements
 from .extensions import register_extensions
 from .shim import ClassifierShim
-from .stock_pipe import SCORE_MARGIN, calling_pipe, check_exclusive, recover_targets
+from .stock_pipe import SCORE_MARGIN, calling_pipe, check_exclusive, loading_pipeline, recover_targets
 
 NON_FINITE = (
     "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
@@ -36,6 +36,9 @@ class ClassifierModel(Model):
         return convert_recursive(is_xp_array, to_numpy, super().to_dict())
 
     def from_bytes(self, bytes_data: bytes) -> Model:
+        nlp = loading_pipeline()
+        if nlp and not any(map(is_our_requirement, nlp.meta.get("requirements", []))):
+            set_requirements(nlp)  # It was put together from others, as by `spacy assemble`.
         try:
             return super().from_bytes(bytes_data)
         except HanError:

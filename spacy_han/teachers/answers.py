@@ -7,8 +7,8 @@ from typing import Any
 
 from .._util.progress import progress_bar
 from ..errors import HanError, warn
-from ..io.records import Record, as_row, list_places
-from ..io.tables import Row
+from ..io.records import Record, as_row
+from ..io.tables import Row, list_places
 from ..labels.spelling import Labels, is_distribution
 from .store import Store, text_key
 from .teacher import Teacher
@@ -22,9 +22,11 @@ class Answers:
     """One teacher's, streamed from its store. What they have in common is known once all have been asked for."""
 
     def __init__(self, teacher: Teacher, store: Store) -> None:
-        self.teacher, self.store = teacher, store
+        self.teacher = teacher
+        self.store = store
         self.labels: dict[str, None] = {}
         self._forms: Counter[str] = Counter()
+        self._sizes: set[int] = set()
         self._failed: dict[bytes, str] = {}
         self._seconds = 0.0
 
@@ -69,6 +71,7 @@ class Answers:
         for answer, seconds in filter(None, map(self._kept, records())):
             self.labels |= dict.fromkeys(answer)
             self._forms[_form(answer)] += 1
+            self._sizes.add(len(answer))
             self._seconds += seconds
 
     def _kept(self, record: Record) -> tuple[Any, float] | None:
@@ -77,6 +80,9 @@ class Answers:
 
     @property
     def names_one(self) -> bool:
+        is_top_k = len(self._sizes) == 1 and max(self._sizes) < len(self.labels)
+        if self._forms["under one"] and not is_top_k:
+            return False
         return not self._forms["several"] and self._forms["none"] <= _MOST_BLANKS * self._forms.total()
 
     @property
@@ -97,9 +103,18 @@ class Answers:
             return answer
         if _form(answer) == "none":
             return "a score of 0 for every label"
-        if len(answer) == 1:  # The others share what the top label leaves.
-            return dict.fromkeys(self.labels, (1 - sum(answer.values())) / (len(self.labels) - 1)) | answer
+        if len(answer) < len(self.labels) and (len(answer) == 1 or _form(answer) == "under one"):
+            rest = (1 - sum(answer.values())) / (len(self.labels) - len(answer))  # What the top labels leave.
+            return dict.fromkeys(self.labels, rest) | answer
         return answer
+
+    def chosen_labels(self, record: Record) -> list[str] | None:
+        """None if the teacher gave no usable answer."""
+        if isinstance(cats := self.cats(record), str):
+            return None
+        if self.names_one:
+            return [max(cats, key=cats.__getitem__)]
+        return [label for label, score in cats.items() if score >= self.teacher.threshold]
 
     def usable(self, records: Iterable[Record]) -> Iterator[tuple[Record, Labels]]:
         return ((record, cats) for record in records if not isinstance(cats := self.cats(record), str))
@@ -119,4 +134,8 @@ class Answers:
 def _form(answer: Labels | list[str]) -> str:
     if isinstance(answer, list):
         return "several"
-    return "none" if not any(answer.values()) else "one" if len(answer) == 1 or is_distribution(answer) else "several"
+    if not any(answer.values()):
+        return "none"
+    if len(answer) == 1 or is_distribution(answer):
+        return "one"
+    return "under one" if sum(answer.values()) < 1 else "several"

@@ -17,9 +17,11 @@ from spacy.util import minibatch
 from thinc.api import to_numpy
 
 from ..errors import HanError
+from ..io.frames import is_a
 from ..io.records import Record, in_batches
+from ..labels.cells import from_transformers
 from ..labels.space import Decision
-from ..labels.spelling import spelling
+from ..labels.spelling import as_probability, spelling
 from ..pipeline.components import Component, classifiers
 from ..scoring.base import Text, texts_of
 from ..scoring.scorer import AnyScorer, Scorer
@@ -148,7 +150,10 @@ def _are_close(kept: Answer, cats: Mapping[str, float]) -> bool:
 
 
 class FunctionTeacher(Teacher):
-    """Takes a list of texts. For each it gives a label, a list of labels, a dict of scores, or a row of scores."""
+    """Takes a list of texts. For each it gives a label, a list of labels, a dict of scores, or a row of scores.
+
+    It may also return what a transformers pipeline does, or a DataFrame with a column for each label.
+    """
 
     is_known = False
 
@@ -162,7 +167,7 @@ class FunctionTeacher(Teacher):
         for batch in _batches(records):
             began = time.perf_counter()
             given = self.function([record.text for record in batch])
-            answers = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
+            answers = _one_for_each_text(given)
             if len(answers) != len(batch):
                 raise HanError(
                     f"The teacher gave {len(answers)} answers for {len(batch)} texts. Return a list with one each."
@@ -171,7 +176,7 @@ class FunctionTeacher(Teacher):
             yield [Reply(record, self._read(answer), seconds) for record, answer in zip(batch, answers)]
 
     def _read(self, given: Any) -> Answer:
-        given = given.tolist() if hasattr(given, "tolist") else given
+        given = from_transformers(given.tolist() if hasattr(given, "tolist") else given)
         if isinstance(given, Mapping):
             return _checked(given)
         if not isinstance(given, list | tuple | set):
@@ -181,6 +186,17 @@ class FunctionTeacher(Teacher):
         if self.labels and len(self.labels) != len(given):
             return "a row of scores that is not as long as the list of labels"
         return _checked(dict(zip(self.labels or range(len(given)), given)))
+
+
+def _one_for_each_text(given: Any) -> list[Any]:
+    """Iterating over a DataFrame would give its columns."""
+    if is_a(given, "pandas", "DataFrame") or is_a(given, "polars", "DataFrame"):
+        names = list(given.columns)
+        rows = given.to_numpy().tolist()
+        if len(names) == 1 and not all(isinstance(cell, Real) for (cell,) in rows):
+            return [cell for (cell,) in rows]
+        return rows if names == list(range(len(names))) else [dict(zip(names, row)) for row in rows]
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
 
 
 def make_teacher(given: Any, component: str | None, workers: Workers, labels: Sequence[str] = ()) -> Teacher:
@@ -200,9 +216,13 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
 def _checked(cats: Mapping[Any, Any]) -> Answer:
     if not cats:
         return "no answer, as from a pipeline that sets no doc.cats"
-    if not all(isinstance(value, Real) and -1e-6 <= float(value) <= 1 + 1e-6 for value in cats.values()):
-        return "a score that is not a number from 0 to 1"
-    return {str(label): round(min(1.0, max(0.0, float(value))), 6) for label, value in cats.items()}
+    scores = {}
+    for label, value in cats.items():
+        score = as_probability(float(value)) if isinstance(value, Real) else None
+        if score is None:
+            return "a score that is not a number from 0 to 1"
+        scores[str(label)] = round(score, 6)
+    return scores
 
 
 def _code_of(function: Any) -> list[Any]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..errors import HanError, log, warn
 from ..io.dates import UnclearDates, holds_dates, read_dates
-from ..io.records import group_key, list_places
+from ..io.records import group_key
 from ..io.schema import Schema, column_named, plain, words_of_name
-from ..io.tables import SAMPLE_ROWS
+from ..io.tables import SAMPLE_ROWS, list_places
 from ..labels.spelling import spelling
 from ..model.branches.columns import Encoding
 from .corpus import Corpus

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import HanError, log, warn
-from ..io.records import list_places
 from ..io.schema import LABEL_NAMES, plain
-from ..labels.spelling import as_numbers, list_labels
+from ..io.tables import list_places
+from ..labels.spelling import as_numbers, likely_typos, list_labels, spelling
 from ..report.terminal import format_table
 from .corpus import Corpus
 from .split import Split
@@ -54,11 +54,7 @@ def check_english(texts: Sequence[str]) -> None:
 def check_labels(corpus: Corpus) -> None:
     items = corpus.items
     counts = Counter(label for item in items for label in item.true)
-    if merged := [", ".join(map(repr, sorted(forms))) for forms in corpus.written_forms().values() if len(forms) > 1]:
-        warn(f"These spellings count as one label each: {'; '.join(merged[:20])}. If they differ, rename them.")
-    for separator in "|;,#":
-        if any(separator in label and {p.strip() for p in label.split(separator)} & counts.keys() for label in counts):
-            warn(f"Some labels look like lists. If they are, use `label_separator='{separator}'`.")
+    _check_spellings(corpus.written_forms(), counts)
     once = {label for label, count in counts.items() if count == 1}
     if len(items) >= 5 and len(once) >= 0.9 * len(items):
         message = "Nearly every row has a label of its own, so the column looks like an id. Check `label_column=`."
@@ -81,6 +77,19 @@ def check_labels(corpus: Corpus) -> None:
         labels = ", ".join(dict.fromkeys(repr(label) for item in rows for label in item.true))
         places = list_places([item.place for item in rows])
         warn(f"In {rows[0].source.name}, the label {labels} looks like {kind}: {places}. If so, delete the row.")
+
+
+def _check_spellings(written: dict[str, set[str]], counts: Counter[str]) -> None:
+    if merged := [", ".join(map(repr, sorted(forms))) for forms in written.values() if len(forms) > 1]:
+        warn(f"These spellings count as one label each: {'; '.join(merged[:20])}. If they differ, rename them.")
+    forms = set(counts).union(*written.values())
+    for separator in "|;,#\n":
+        parts = (part for form in forms if separator in form for part in form.split(separator))
+        if any(spelling(part) in counts for part in parts):
+            warn(f"Some labels look like lists. If they are, use `label_separator={separator!r}`.")
+    if typos := list(likely_typos(counts).items()):
+        pairs = (f"{rare!r} ({counts[rare]:,}) and {usual!r} ({counts[usual]:,})" for rare, usual in typos[:10])
+        warn(f"These labels are nearly the same, but count as different: {'; '.join(pairs)}. Mend any misspelt one.")
 
 
 def _kind_of_stray_row(corpus: Corpus, row: int, label: str, others_are_words: bool) -> str | None:

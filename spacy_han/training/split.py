@@ -12,7 +12,7 @@ import numpy as np
 
 from ..decisions.splitter import Splitter, latest_rows
 from ..errors import HanError, log, warn
-from ..io.records import list_places
+from ..io.tables import list_places
 from .corpus import Corpus, Item, Parts
 
 DEFAULT_SHARE = 0.1

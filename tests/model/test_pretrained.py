@@ -90,3 +90,15 @@ def test_audit_encodes_each_text_once(tiny_encoder, monkeypatch):
     monkeypatch.setattr(FrozenEncoder, "forward", counted)
     spacy_han.audit(ROWS, encoder=tiny_encoder, overrides=FAST)
     assert np.sum(counts) <= len(ROWS) + 2
+
+
+@pytest.mark.slow
+def test_a_default_encoder_needs_no_network_or_name(tmp_path, monkeypatch):
+    name = "intfloat/e5-small-v2"
+    encoder = pretrained.download(name)
+    assert encoder.usage == pretrained._read_usage(name, 512, "query: ")
+    encoder.model.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(pretrained, "_fetch", None)
+    assert pretrained.download(name).usage == pretrained.download(str(tmp_path)).usage == encoder.usage

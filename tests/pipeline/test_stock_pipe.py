@@ -3,10 +3,15 @@
 import numpy as np
 import pytest
 import spacy
+import srsly
+from helpers import FAST, make_rows
+from spacy.cli.find_threshold import find_threshold
+from spacy.cli.package import get_meta
 from spacy.tokens import Doc
 from spacy.training import Example
 from thinc.api import Model
 
+import spacy_han
 from spacy_han.pipeline.stock_pipe import SoftLabel, calling_pipe, recover_targets
 
 
@@ -44,3 +49,24 @@ def test_a_model_finds_the_pipe_that_calls_it(pipe):
     )
     pipe(Doc(pipe.vocab, words=["text"]))
     assert found == [pipe] and calling_pipe(pipe.model) is None
+
+
+def test_a_pipeline_made_from_others_requires_no_minor_version(tiny_encoder, tmp_path):
+    source = spacy_han.train(make_rows("en", 20), encoder=tiny_encoder, overrides=FAST)
+    nlp = spacy.blank("en")
+    nlp.add_pipe("textcat", source=source)
+    nlp.to_disk(tmp_path)
+    requirements = get_meta(tmp_path, srsly.read_json(tmp_path / "meta.json"))["requirements"]
+    assert [one for one in requirements if "han" in one] == [
+        f"spacy-han>={spacy_han.__version__}",
+        "spacy-han[transformers]",
+    ]
+
+
+def test_find_threshold(tmp_path):
+    spacy_han.train(make_rows("en", 200, multi=True), out=tmp_path, multi_label=True, overrides=FAST)
+    name = "textcat_multilabel"
+    best, _, scores = find_threshold(
+        tmp_path / "model-best", tmp_path / "corpus" / "dev.spacy", name, "threshold", "cats_micro_f", n_trials=3
+    )
+    assert best == 0.5 and scores[0.5] > scores[0] > scores[1]

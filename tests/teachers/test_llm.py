@@ -7,9 +7,11 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from email.utils import formatdate
 from functools import partial, partialmethod
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import openai
@@ -18,10 +20,24 @@ import pytest
 from helpers import han, make_rows
 
 import spacy_han
-from spacy_han.teachers import llm
+from spacy_han.teachers import chat, llm
 
 TEXTS = list(dict.fromkeys(text for text, _ in make_rows("en", 60)))
 KEY = "sk-secret-123"
+
+
+def reply(content, reason="stop", tokens=10):
+    choice = {"message": {"content": content}, "finish_reason": reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": tokens, "completion_tokens": 1}}, {}
+
+
+def failure(status, message, headers=None, **more):
+    return status, {"error": {"message": message, **more}}, headers or {}
+
+
+def blank_rows():
+    found = pd.read_csv("out.csv")
+    return list(found.index[found.label.isna()])
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,17 +46,16 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         text = request["messages"][-1]["content"]
         given = self.server.script(request, text) or ("pos" if "superb" in text else "neg")
-        status, (content, reason) = (
-            (given, (KEY, "")) if isinstance(given, int) else (200, [*given.split("|"), "stop"][:2])
-        )
-        choice = {"message": {"content": content}, "finish_reason": reason}
-        body = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 1}}).encode()
+        if isinstance(given, int):
+            given = failure(given, KEY, {"retry-after-ms": 1})
+        status, body, headers = reply(*given.split("|")) if isinstance(given, str) else given
+        self.server.seen = self.path, self.headers
         with suppress(OSError):  # The client may have timed out.
             self.send_response(status)
-            for header in ("content-type", "application/json"), ("content-length", len(body)), ("retry-after-ms", 1):
+            for header in ({"content-type": "application/json"} | headers).items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, *_):
         pass
@@ -80,8 +95,8 @@ def test_no_answer_is_paid_for_twice_and_a_new_prompt_asks_again(server):
 
 
 def test_a_server_that_rejects_the_constraint_limits_the_rate_stalls_and_cuts_off(server, monkeypatch):
-    monkeypatch.setattr(llm, "_TIMEOUT", 1.0)
-    monkeypatch.setattr(llm, "_RETRIES", 1)
+    monkeypatch.setattr(chat, "_TIMEOUT", 1.0)
+    monkeypatch.setattr(chat, "_RETRIES", 1)
     limited = iter([429])
 
     def script(request, text):
@@ -103,11 +118,92 @@ def test_a_server_that_rejects_the_constraint_limits_the_rate_stalls_and_cuts_of
 
 @pytest.mark.parametrize(
     "given, words, most",
-    [(401, "OPENAI_API_KEY", 1), (404, "--llm", 1), (307, "--base-url", 1), ("Hello!", "Hello!", 30)],
+    [
+        (401, "OPENAI_API_KEY", 1),
+        (403, "OPENAI_API_KEY", 1),
+        (404, "--llm", 1),
+        (307, "--base-url", 1),
+        ("Hello!", "Hello!", 30),
+        (402, "credit is spent", 1),
+        (failure(429, "No more", code="insufficient_quota"), "credit is spent", 1),
+        (failure(200, "No more", code=402), "credit is spent", 1),
+        (failure(429, "Daily limit", {"retry-after": 7200}), "again in 120 minutes", 1),
+        (429, "rate limit", 31),
+    ],
 )
 def test_a_hopeless_run_stops_early_with_its_cause(server, given, words, most):
     server.script = lambda *_: given
     assert words in label(server.url, fails=True) and len(server.requests) <= most and not Path("out.csv").exists()
+
+
+def test_moderation_costs_only_its_rows(server):
+    flagged = failure(403, "This model requires moderation. Your input was flagged.")
+    answers = {TEXTS[0]: flagged, TEXTS[7]: flagged, TEXTS[9]: 403}
+    server.script = lambda request, text: answers.get(text.split("\n")[1])
+    assert "an error: 3 (rows 2, 9, 11)" in label(server.url) and blank_rows() == [0, 7, 9]
+
+
+@pytest.mark.parametrize("broken", [reply("pos", "error"), failure(200, "The provider went away", code=502)])
+def test_an_error_with_status_200_is_asked_again(server, broken):
+    once = iter([broken])
+    server.script = lambda request, text: broken if f"\n{TEXTS[3]}\n" in text else next(once, None)
+    label(server.url)
+    assert blank_rows() == [3]
+    server.script = lambda *_: None
+    assert "Sending 1 texts" in label(server.url) and not blank_rows()
+
+
+def test_content_in_parts(server):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "neg?"}]}, {"type": "text", "text": "pos"}]
+    server.script = lambda *_: reply(parts)
+    label(server.url)
+    assert set(pd.read_csv("out.csv").label) == {"pos"}
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_long_rate_limit_is_waited_out(server, monkeypatch, as_date):
+    waits = []
+    monkeypatch.setattr(chat, "Event", lambda: Mock(wait=waits.append))
+    when = formatdate(time.time() + 300, usegmt=True) if as_date else 300
+    limits = iter([failure(429, "Slow down", {"retry-after": when})] * 7)
+    server.script = lambda *_: next(limits, None)
+    assert "rate limit. Waiting" in label(server.url) and not blank_rows()
+    assert waits == pytest.approx([300] * 7, abs=30)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/chat/completions"])
+def test_an_address_with_a_query(server, ending):
+    label(f"{server.url}{ending}?api-version=2024-10-21", "--n", 1)
+    path, headers = server.seen
+    assert path == "/v1/chat/completions?api-version=2024-10-21" and headers["api-key"] == KEY
+
+
+def test_labels_that_are_equal_as_numbers(server):
+    Path("labels.csv").write_text("label\n1.1\n1.10\n")
+    server.script = lambda request, text: "1.10" if "superb" in text else '{"label": 1.1}'
+    label(server.url)
+    assert list(pd.read_csv("out.csv", dtype=str).label) == ["1.10" if "superb" in text else "1.1" for text in TEXTS]
+
+
+def test_only_the_rejected_parameter_is_dropped(server):
+    server.script = lambda request, text: 400 if "temperature" in request else None
+    label(server.url)
+    assert not blank_rows() and all("response_format" in request for request in server.requests[2:])
+
+
+def test_a_prompt_that_the_server_cut(server):
+    """Tokens of four characters, in a context of 2,048. The third text fills it only by chance."""
+
+    def script(request, text):
+        tokens = 1024 + text.count(" .") if "chance" in text else len(text) // 4
+        return reply("pos", tokens=min(tokens, 2048))
+
+    server.script = script
+    pd.DataFrame({"text": ["so " * 9000, "wonderful " * 900, "By chance", "some " * 900]}).to_csv(
+        "pile.csv", index=False
+    )
+    assert "OLLAMA_CONTEXT_LENGTH): 2 (rows 2, 3)" in label(server.url) and blank_rows() == [0, 1]
+    assert "Sending 2 texts" in label(server.url)
 
 
 def test_the_address_has_no_default(server, monkeypatch):

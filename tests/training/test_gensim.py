@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 import spacy
@@ -25,10 +27,12 @@ def test_keyed_vectors():
     assert np.isclose(np.corrcoef(table, vectors["superb"])[-1, :-1].max(), 1)
 
 
-def test_fasttexts_binary_file(tmp_path):
+@pytest.mark.parametrize("name", ["a.bin", "a.bin.gz"])
+def test_fasttexts_binary_file(name, tmp_path):
     model = models.FastText(SENTENCES, vector_size=8, bucket=100)
     models.fasttext.save_facebook_model(model, str(tmp_path / "a.bin"))
-    words, vectors = read_binary_vectors(tmp_path / "a.bin")
+    (tmp_path / "a.bin.gz").write_bytes(gzip.compress((tmp_path / "a.bin").read_bytes()))
+    words, vectors = read_binary_vectors(tmp_path / name)
     np.testing.assert_allclose(vectors[words.index("superb")], model.wv["superb"], atol=1e-6)
 
 

@@ -21,30 +21,25 @@ from tasks import CORPORA, Task, load_task  # noqa: E402
 
 
 def ours(
-    task: Task, folder: Path, config: str | None = None, seed: int = 0, shared: bool = False, **model: Any
+    task: Task, folder: Path, config: str | None = None, shared: bool = False, **model: Any
 ) -> tuple[peers.Predictor, int]:
     """With `shared`, the word vectors of the default run are used again."""
     vectors = str(folder.parent / "default" / "vectors") if shared else None
     overrides = {f"components.textcat.model.{name}": value for name, value in model.items()}
-    best = train_ours(
-        task.train, task.dev, folder, lang=task.lang, config=config, seed=seed, vectors=vectors, overrides=overrides
-    )
+    best = train_ours(task.train, task.dev, folder, lang=task.lang, config=config, vectors=vectors, overrides=overrides)
     return peers.pipeline_predictor(task, spacy.load(best)), peers.folder_size(best)
 
 
 paper = partial(ours, config="han-paper", shared=True)
 EVERYWHERE = {"default": ours, "svm": peers.svm, "fasttext": peers.fasttext}
-SEEDS = {f"default-seed-{seed}": partial(ours, seed=seed) for seed in (1, 2)}
+FEW = {"few": partial(ours, config="few")}
 EXTRA = {
-    "aclimdb-2000": SEEDS,
-    "reuters21578": SEEDS,
-    "fewclue_csldcp": SEEDS,
-    "aclimdb": SEEDS
-    | {
+    "amazon_stars": FEW,
+    "german_tweets": FEW,
+    "aclimdb": {
         "paper": paper,
         "paper-mean": partial(paper, pooling="mean"),
         "paper-max": partial(paper, pooling="max"),
-        "paper-lstm-mean": partial(paper, cell="lstm", pooling="mean"),
         "spacy-bow": partial(peers.stock, "bow"),
         "spacy-cnn": partial(peers.stock, "cnn"),
         "spacy-ensemble": partial(peers.stock, "default"),

@@ -1,7 +1,6 @@
 """The table and the plot, from the runs that `accuracy.py` has finished."""
 
 import json
-import statistics
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ NAMES = {
     "paper": "`han-paper.cfg`",
     "paper-mean": "`han-paper.cfg`, mean pooling",
     "paper-max": "`han-paper.cfg`, max pooling",
-    "paper-lstm-mean": "`han-paper.cfg`, LSTM and mean",
+    "few": "`few`",
     "svm": "TF-IDF SVM",
     "fasttext": "fastText",
     "spacy-bow": "spaCy bag of words",
@@ -48,9 +47,6 @@ def show(runs: Path) -> None:
             )
             rows.append([task, NAMES[system], f"{100 * result['score']:.1f}", gap, *figures])
     print(markdown(["task", "system", "score", "our lead, 95%", "training, s", "docs/s", "MB"], rows))
-    seeds = [100 * r["score"] for (task, name), r in sorted(results.items()) if task == "aclimdb" and "default" in name]
-    if seeds:
-        print(f"\naclimdb over {len(seeds)} seeds: {statistics.mean(seeds):.2f}, from", [round(s, 2) for s in seeds])
     plot({name: result for (task, name), result in results.items() if task == "aclimdb"}, runs / "accuracy.png")
 
 

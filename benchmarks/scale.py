@@ -37,6 +37,7 @@ print(round(time.process_time() - began), len(set(groups)))
 """
 FLAT = """
 import random, sys, psutil
+from spacy_han.scoring.base import Text
 from spacy_han.scoring.scorer import Scorer
 scorer, rng = Scorer(sys.argv[1]), random.Random(0)
 for batch in range(1, 401):

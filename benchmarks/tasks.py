@@ -10,14 +10,15 @@ from spacy_han.text.near_copies import fingerprint
 
 CORPORA = {
     "aclimdb": "aclimdb",
-    "aclimdb-500": "aclimdb",
     "aclimdb-2000": "aclimdb",
-    "aclimdb-ratings": "aclimdb",
+    "amazon_stars": "amazon_stars",
+    "german_tweets": "few/german_tweets",
     "reuters21578": "reuters21578",
     "thucnews_titles": "thucnews_titles",
     "chnsenticorp": "chnsenticorp",
     "fewclue_csldcp": "fewclue_csldcp",
 }
+LANGUAGES = {"german_tweets": "de", "thucnews_titles": "zh", "chnsenticorp": "zh", "fewclue_csldcp": "zh"}
 
 
 class Task(NamedTuple):
@@ -31,15 +32,16 @@ class Task(NamedTuple):
 
 
 def load_task(data: Path, name: str, seed: int = 0) -> Task:
-    corpus, variant = CORPORA[name], name.partition("-")[2]
+    corpus = CORPORA[name]
+    size = name.partition("-")[2]
 
     def rows(part: str, count: int | None = None) -> Rows:
-        key = "rating" if variant == "ratings" else "label"
         return [
-            {"text": r["text"], "labels": r.get("labels") or [str(r[key])]} for r in read(data, corpus, part, count)
+            {"text": r["text"], "labels": r.get("labels") or [str(r["label"])]} for r in read(data, corpus, part, count)
         ]
 
-    train, test = rows("train", int(variant) if variant.isdigit() else None), rows("test")
+    train = rows("train", int(size) if size else None)
+    test = rows("test")
     if (data / corpus / "dev.jsonl.gz").exists():
         dev = rows("dev")
     else:  # The split that `spacy han train` makes by default.
@@ -50,5 +52,4 @@ def load_task(data: Path, name: str, seed: int = 0) -> Task:
         seen = {row["text"] for row in train}
         dev, test = ([row for row in part if row["text"] not in seen] for part in (dev, test))
     labels = sorted({label for row in train + dev + test for label in row["labels"]})
-    lang = "en" if corpus in ("aclimdb", "reuters21578") else "zh"
-    return Task(lang, corpus == "reuters21578", labels, train, dev, test)
+    return Task(LANGUAGES.get(name, "en"), corpus == "reuters21578", labels, train, dev, test)

@@ -13,7 +13,7 @@ from spacy.util import minibatch
 
 from .. import migrations
 from .._util.files import naming_damage
-from ..errors import HanError, log, warn
+from ..errors import HanError, log, quietly, warn
 from ..io.data import sample
 from ..io.options import ReadOptions
 from ..io.records import Record, in_batches
@@ -231,7 +231,10 @@ def _prepare(
         multi_label=not (recipe.settings.exclusive_classes and answers.exclusive), feature_column=features
     )
     rows = data.training_rows(answers)
-    with read_corpus(rows, parts, options, beside=run.folder.path, rules=rules, known_labels=labels) as corpus:
+    reading = read_corpus(rows, parts, options, beside=run.folder.path, rules=rules, known_labels=labels)
+    with ExitStack() as stack:
+        with quietly():  # These rows are of our own making.
+            corpus = stack.enter_context(reading)
         corpus.schema = data.schema._replace(features=corpus.schema.features)
         corpus.add_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
         check_script(recipe.lang, corpus.sample_texts(200))

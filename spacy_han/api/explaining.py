@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from spacy.tokens import Doc
 
-from ..errors import HanError
+from ..errors import HanError, printable
 from ..explanation.drivers import find_drivers
 from ..explanation.explanations import explain_many, view_of
 from ..io.data import sample
@@ -72,8 +72,8 @@ def explain_texts(
         result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
         outputs.write_json(Path(output), result, indent=None)
     parts = [format_drivers(drivers)] if drivers else []
-    if html or output:
-        return "".join(parts)
+    if written := [printable(f"Wrote {path}") for path in (html, output) if path]:
+        return "\n".join([*parts, *written])
     if not input:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         return format_explanation(view_of(found[0], labels=1), colour=colour, attention=attention)

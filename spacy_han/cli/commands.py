@@ -112,8 +112,7 @@ def explain(
     model: Model, text: Annotated[str | None, Argument(help="The text to explain.")] = None, **keywords: Any
 ) -> None:
     """Show which sentences and words speak for and against a label."""
-    if shown := explaining.explain_texts(model, text, **keywords):
-        print(shown)  # It has its own colours, and its text is already safe.
+    print(explaining.explain_texts(model, text, **keywords))  # It has its own colours, and its text is already safe.
 
 
 @command(suggestion.suggest)

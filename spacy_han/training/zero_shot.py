@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..decisions.held_out import SMALL_CORPUS
-from ..errors import HanError, warn
+from ..errors import HanError, quietly, warn
 from ..io.data import Data, sample
 from ..io.label_files import describe_labels
 from ..io.records import Record
@@ -52,7 +52,8 @@ def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tu
         warn(f"There are only {len(texts):,} different texts to learn from. A few thousand give a better model.")
     (settings,) = (one for one in request.recipe.settings.branches if isinstance(one, SentenceEncoderSettings))
     setup = request.recipe.component.shim.setup(request.recipe.nlp.vocab, None)
-    branch = settings.create(setup, Vocabulary(len(labels)))
+    with quietly():  # Training names the encoders.
+        branch = settings.create(setup, Vocabulary(len(labels)))
     with torch.no_grad():
         branch.encode_names(labels, descriptions)
         _, scores = branch.guess(texts, not multi_label)

@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 from spacy_han.model.branches import encoder
 from spacy_han.pipeline import schedule
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CONTENTS = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+PAGES = [ROOT / "README.md", *(ROOT / name for name in re.findall(r"\((docs/.*?)\)", CONTENTS))]
 BUILDERS = [entry for entry in distribution("spacy-han").entry_points if entry.name.startswith("spacy-han.")]
 
 
@@ -48,7 +49,12 @@ def test_the_examples_run(tiny_encoder, tmp_path, monkeypatch):
     assert "delivery" in han("explain", "steps/model-best", "The parcel is late.")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readme_lists_every_page_of_a_short_manual():
+    assert sorted(PAGES[1:]) == sorted((ROOT / "docs").glob("*.md"))
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) < 17_000
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page

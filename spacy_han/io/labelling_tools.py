@@ -264,30 +264,29 @@ def _read_doccano(table: Table, options: ReadOptions, labelled: bool) -> Table:
 
 
 def _is_zero_shot(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
-    labels = column_named(names, "labels")
-    scores = column_named(names, "scores")
-    if not (labels and scores) or options.label_column not in ((), (labels,)):
+    if not column_named(names, "scores") or options.label_column not in ((), (column_named(names, "labels"),)):
         return False
-    return any(spelling(row.fields.get(scores)).startswith("[") for row in sample)
+    return any(map(_zero_shot_scores, sample))
 
 
 def _read_zero_shot(table: Table, options: ReadOptions, labelled: bool) -> Table:
     """That pipeline of transformers lists every candidate in `labels`, so only `scores` tells which apply."""
 
-    columns = {name: column_named(table.columns, name) or name for name in ("labels", "scores")}
-
     def with_scores(row: Row) -> Row:
-        cells = {name: row.fields.get(own) for name, own in columns.items()}
-        with suppress(ValueError):
-            lists = {
-                name: read_object(spelling(cell)) if isinstance(cell, str) else cell for name, cell in cells.items()
-            }
-            if (scores := from_transformers(lists)) is not lists:
-                return row._replace(answer=scores)
-        return row._replace(skipped="no list in 'scores' with a number for each of 'labels'")
+        scores = _zero_shot_scores(row)
+        return row._replace(answer=scores, skipped=None if scores else "no score for each of its labels")
 
-    text = column_named(table.columns, "sequence")
-    return table._replace(rows=map(with_scores, table.rows) if labelled else table.rows, text=text)
+    rows = map(with_scores, table.rows) if labelled else table.rows
+    return table._replace(rows=rows, text=column_named(table.columns, "sequence"))
+
+
+def _zero_shot_scores(row: Row) -> Any:
+    cells = {plain(name): cell for name, cell in row.fields.items() if plain(name) in ("labels", "scores")}
+    with suppress(ValueError):
+        lists = {name: read_object(spelling(cell)) if isinstance(cell, str) else cell for name, cell in cells.items()}
+        if (scores := from_transformers(lists)) is not lists:
+            return scores
+    return None
 
 
 def inert(text: str) -> str:

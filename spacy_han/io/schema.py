@@ -4,12 +4,11 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Number
 from typing import Any, NamedTuple
 
 from ..errors import HanError, warn
 from ..labels.columns import LEVEL_SEPARATOR, Layout, find_layout, join_cells
-from ..labels.spelling import as_flag, as_numbers, spelling
+from .column_contents import advice_without_header, count_words, holds_flags, holds_numbers, seldom_repeats
 from .options import ReadOptions
 from .tables import Row, Table
 
@@ -29,10 +28,6 @@ LABEL_NAMES = (
     "rating stars score 评分 星级",
     "annotation",
 )
-_WORD = re.compile(r"[\u4e00-\u9fff]|(?<!\S)[^\W\d_]{2,}\b(?![-_./:]\w)")
-_DATE = re.compile(r"^(?=.{,40}$).*(\d:\d\d|\d[-/.]\d\d?[-/.]\d)")
-_MOST_CLASSES = 300
-"""Among the first rows of a column that is likely to hold labels."""
 
 
 class NoLabelColumn(HanError):
@@ -177,8 +172,9 @@ class _Columns:
         self.listing = list_columns(self.names)
 
     def choose_text(self, given: Sequence[str], known: Sequence[str]) -> list[str]:
-        worded = [name for name in self.names if not self._holds_numbers(name)]
-        usual = self.names if self.names == ["column 1"] else _tier(worded, TEXT_NAMES) or _tier(self.names, TEXT_NAMES)
+        named = [name for name in self.names if _tier([name], TEXT_NAMES)]
+        worded = [name for name in named if not self._is_no_text(name)]
+        usual = self.names if self.names == ["column 1"] else _tier(worded or named, TEXT_NAMES)
         usual = [self.table.text] if self.table.text else usual
         if text := self.given("text", given) or self._known_text(known, by_position=not usual):
             rivals = [twin for name in text for twin in _twins(self.names, name) if twin not in text]
@@ -188,7 +184,7 @@ class _Columns:
             rivals = [name for name in others if _could_be_text(name, self.cells[name], self.cells[text[0]])]
         else:
             raise self._unclear("text", usual)
-        if not set(text) & set(worded):
+        if all(map(self._is_no_text, text)):
             raise HanError(
                 f"The column {_quoted(text)} of {self.source} holds numbers, and no text. {self.listing} "
                 "Name the text with `text_column=`."
@@ -200,14 +196,11 @@ class _Columns:
             )
         return text
 
-    def _holds_numbers(self, name: str) -> bool:
+    def _is_no_text(self, name: str) -> bool:
         """A few texts to score may all happen to be numbers, so for those it takes a better column."""
-        cells = [cell for cell in self.cells[name] if cell is not None]
-        if not all(isinstance(cell, str | Number) for cell in cells) or not as_numbers(
-            filter(None, map(spelling, cells))
-        ):
+        if not self.labelled and name == "text" or not holds_numbers(self.cells[name]):
             return False
-        return self.labelled or name != "text" and any(map(_count_words, self.cells.values()))
+        return self.labelled or any(map(count_words, self.cells.values()))
 
     def choose_labels(self, given: Sequence[str], known: Sequence[str], text: Sequence[str]) -> list[str]:
         others = [name for name in self.names if name not in (*text, self.table.scores)]
@@ -215,7 +208,7 @@ class _Columns:
         present = [name for name in self._present(known, by_position=not usual) if name != "cats"]
         if named := self.given("label", given) or (present if len(present) == len(known) else []):
             return list(dict.fromkeys(twin for name in named for twin in _twins(self.names, name)))
-        flags = [name for name in others if _holds_flags(self.cells[name])]
+        flags = [name for name in others if holds_flags(self.cells[name])]
         labels = usual or (flags if len(flags) > 1 else []) or list(filter(None, [self.table.scores]))
         if not labels or len({plain(name).rstrip("0123456789") for name in usual}) > 1:
             raise self._unclear("label", usual)
@@ -282,7 +275,10 @@ class _Columns:
 
     def _unclear(self, what: str, usual: list[str]) -> HanError:
         kind = NoLabelColumn if what == "label" and not usual else HanError
-        advice = "" if usual else _advice_without_header(self.table, self.sample, self.labelled) + self.table.advice
+        has_names = _tier(self.names, [*TEXT_NAMES, *LABEL_NAMES]) and max(map(len, self.names)) < 20
+        advice = "" if usual else self.table.advice
+        if self.table.has_header and not (usual or has_names):
+            advice = advice_without_header(self.table, self.sample, self.labelled) + advice
         return kind(
             f"It is unclear which column of {self.source} holds the {what}. "
             f"{self.listing} Use `{what}_column=`.{advice}"
@@ -311,49 +307,8 @@ def _rival_labels(names: list[str], chosen: list[str], flags: list[str]) -> list
     ]
 
 
-def _count_words(cells: list[Any]) -> int:
-    texts = (cell[:500] for cell in cells[:100] if isinstance(cell, str) and not cell.startswith(("[", "{")))
-    return sum(len(_WORD.findall(text)) for text in texts)
-
-
-def _seldom_repeats(cells: list[Any]) -> bool:
-    return 2 * len(set(map(str, cells))) > len(cells)
-
-
 def _could_be_text(name: str, cells: list[Any], chosen: list[Any]) -> bool:
     """By its name, or because it holds more words than the chosen column does, and seldom the same ones."""
-    if not _count_words(cells) or cells == chosen:
+    if not count_words(cells) or cells == chosen:
         return False
-    return bool(_tier([name], TEXT_NAMES)) or _count_words(cells) > _count_words(chosen) and _seldom_repeats(cells)
-
-
-def _advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
-    has_names = _tier(table.columns, [*TEXT_NAMES, *LABEL_NAMES]) and max(map(len, table.columns)) < 20
-    if not table.has_header or has_names:
-        return ""
-    columns = {i: [name, *(spelling(row.fields[name]) for row in sample)] for i, name in enumerate(table.columns, 1)}
-    columns = {i: cells for i, cells in columns.items() if not all(map(_DATE.search, cells))}
-    words = {i: _count_words(cells) for i, cells in columns.items()}
-    if not any(words.values()):
-        return ""
-    longest = max(words, key=lambda i: (bool(words[i]) and _seldom_repeats(columns[i]), words[i]))
-
-    def is_text(i: int) -> bool:
-        cells = columns[i]
-        is_title = i == longest - 1 and bool(words[i]) and all(" " in cell for cell in cells if cell)
-        return i == longest or _seldom_repeats(cells) and (is_title or words[i] > 2 * len(cells[:100]))
-
-    def unlike_labels(i: int) -> tuple[bool, bool, bool, int]:
-        """Labels repeat, but vary unless the file is sorted by them. They tend to stand first or last."""
-        values = len(set(columns[i]))
-        return values > min(0.9 * len(columns[i]), _MOST_CLASSES), values == 1, i not in (1, len(table.columns)), values
-
-    flags = [f"`text_column={i}`" for i in columns if is_text(i)]
-    if labelled and (others := [i for i in columns if not is_text(i)]):
-        flags.insert(0, f"`label_column={min(others, key=unlike_labels)}`")
-    return f" If its first row is data, use `no_header=True` {' '.join(flags)}."
-
-
-def _holds_flags(cells: list[Any]) -> bool:
-    filled = [cell for cell in cells if spelling(cell)]
-    return bool(filled) and all(as_flag(cell) is not None for cell in filled)
+    return bool(_tier([name], TEXT_NAMES)) or count_words(cells) > count_words(chosen) and seldom_repeats(cells)

@@ -1,0 +1,58 @@
+"""What a column is likely to hold, going by its cells."""
+
+import re
+from numbers import Number
+from typing import Any
+
+from ..labels.spelling import as_flag, as_numbers, spelling
+from .tables import Row, Table
+
+_WORD = re.compile(r"[\u4e00-\u9fff]|(?<!\S)[^\W\d_]{2,}\b(?![-_./:]\w)")
+_DATE = re.compile(r"^(?=.{,40}$).*(\d:\d\d|\d[-/.]\d\d?[-/.]\d)")
+_MOST_CLASSES = 300
+"""Among the first rows of a column that is likely to hold labels."""
+
+
+def count_words(cells: list[Any]) -> int:
+    texts = (cell[:500] for cell in cells[:100] if isinstance(cell, str) and not cell.startswith(("[", "{")))
+    return sum(len(_WORD.findall(text)) for text in texts)
+
+
+def seldom_repeats(cells: list[Any]) -> bool:
+    return 2 * len(set(map(str, cells))) > len(cells)
+
+
+def holds_flags(cells: list[Any]) -> bool:
+    filled = [cell for cell in cells if spelling(cell)]
+    return bool(filled) and all(as_flag(cell) is not None for cell in filled)
+
+
+def holds_numbers(cells: list[Any]) -> bool:
+    if not all(isinstance(cell, str | Number | None) for cell in cells):
+        return False
+    return bool(as_numbers(filter(None, map(spelling, cells))))
+
+
+def advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
+    """The options that would read the table, if its header is really its first row of data."""
+    columns = {i: [name, *(spelling(row.fields[name]) for row in sample)] for i, name in enumerate(table.columns, 1)}
+    columns = {i: cells for i, cells in columns.items() if not all(map(_DATE.search, cells))}
+    words = {i: count_words(cells) for i, cells in columns.items()}
+    if not any(words.values()):
+        return ""
+    longest = max(words, key=lambda i: (bool(words[i]) and seldom_repeats(columns[i]), words[i]))
+
+    def is_text(i: int) -> bool:
+        cells = columns[i]
+        is_title = i == longest - 1 and bool(words[i]) and all(" " in cell for cell in cells if cell)
+        return i == longest or seldom_repeats(cells) and (is_title or words[i] > 2 * len(cells[:100]))
+
+    def unlike_labels(i: int) -> tuple[bool, bool, bool, int]:
+        """Labels repeat, but vary unless the file is sorted by them. They tend to stand first or last."""
+        values = len(set(columns[i]))
+        return values > min(0.9 * len(columns[i]), _MOST_CLASSES), values == 1, i not in (1, len(table.columns)), values
+
+    flags = [f"`text_column={i}`" for i in columns if is_text(i)]
+    if labelled and (others := [i for i in columns if not is_text(i)]):
+        flags.insert(0, f"`label_column={min(others, key=unlike_labels)}`")
+    return f" If its first row is data, use `no_header=True` {' '.join(flags)}."

@@ -20,13 +20,10 @@ from common import arguments, train_ours  # noqa: E402
 from tasks import CORPORA, Task, load_task  # noqa: E402
 
 
-def ours(
-    task: Task, folder: Path, config: str | None = None, shared: bool = False, **model: Any
-) -> tuple[peers.Predictor, int]:
+def ours(task: Task, folder: Path, config: str | None = None, shared: bool = False) -> tuple[peers.Predictor, int]:
     """With `shared`, the word vectors of the default run are used again."""
     vectors = str(folder.parent / "default" / "vectors") if shared else None
-    overrides = {f"components.textcat.model.{name}": value for name, value in model.items()}
-    best = train_ours(task.train, task.dev, folder, lang=task.lang, config=config, vectors=vectors, overrides=overrides)
+    best = train_ours(task.train, task.dev, folder, lang=task.lang, config=config, vectors=vectors)
     return peers.pipeline_predictor(task, spacy.load(best)), peers.folder_size(best)
 
 
@@ -38,8 +35,6 @@ EXTRA = {
     "german_tweets": FEW,
     "aclimdb": {
         "paper": paper,
-        "paper-mean": partial(paper, pooling="mean"),
-        "paper-max": partial(paper, pooling="max"),
         "spacy-bow": partial(peers.stock, "bow"),
         "spacy-cnn": partial(peers.stock, "cnn"),
         "spacy-ensemble": partial(peers.stock, "default"),

@@ -1,4 +1,4 @@
-"""The table and the plot, from the runs that `accuracy.py` has finished."""
+"""The table, from the runs that `accuracy.py` has finished."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,6 @@ from common import markdown
 NAMES = {
     "default": "**spacy-han, default**",
     "paper": "`han-paper.cfg`",
-    "paper-mean": "`han-paper.cfg`, mean pooling",
-    "paper-max": "`han-paper.cfg`, max pooling",
     "few": "`few`",
     "svm": "TF-IDF SVM",
     "fasttext": "fastText",
@@ -47,23 +45,3 @@ def show(runs: Path) -> None:
             )
             rows.append([task, NAMES[system], f"{100 * result['score']:.1f}", gap, *figures])
     print(markdown(["task", "system", "score", "our lead, 95%", "training, s", "docs/s", "MB"], rows))
-    plot({name: result for (task, name), result in results.items() if task == "aclimdb"}, runs / "accuracy.png")
-
-
-def plot(results: dict[str, dict[str, float]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name in (name for name in NAMES if name in results and not name.startswith("paper-")):
-        point = results[name]["documents_a_second"], 100 * results[name]["score"]
-        axes.scatter(*point, s=50, color="#1f6fc5" if name in ("default", "paper") else "#777777")
-        axes.annotate(NAMES[name].strip("*`"), point, (0, 7), textcoords="offset points", ha="center")
-    axes.set(xscale="log", xlabel="raw reviews a second, on one core", ylabel="accuracy, %", title="aclimdb test set")
-    axes.margins(0.2)
-    ticks = [100, 200, 500, 1000, 2000, 5000]
-    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-    axes.minorticks_off()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
-    print(f"The plot is {path}")

@@ -84,7 +84,8 @@ def evaluate(
     data: object,
     *,
     against: Annotated[
-        ModelSource | None, Option("Any other pipeline that sets doc.cats, to compare with.", flag=str, metavar="MODEL")
+        ModelSource | None,
+        Option("An exported file, or any pipeline that sets doc.cats, to compare with.", flag=str, metavar="MODEL"),
     ] = None,
     by: Annotated[
         ColumnNames, Option("Give the figures for each value of this column too.", flag=list[str], metavar="COLUMN")

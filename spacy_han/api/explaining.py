@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from spacy.tokens import Doc
 
-from ..errors import HanError, printable
+from ..errors import HanError, printable, warn
 from ..explanation.drivers import find_drivers
 from ..explanation.explanations import explain_many, view_of
 from ..io.data import sample
@@ -59,6 +59,8 @@ def explain_texts(
     if text is None:
         docs, truths, drivers = _read(scorer, input, options, limit, method)
     else:
+        if scorer.features:
+            warn("The model also reads other columns, and this text has none. To explain a whole row, use `input=`.")
         docs = [scorer.nlp.make_doc(text)]
         truths = [None]
         drivers = None
@@ -71,12 +73,14 @@ def explain_texts(
     if output:
         result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
         outputs.write_json(Path(output), result, indent=None)
-    parts = [format_drivers(drivers)] if drivers else []
+    parts = [format_drivers(drivers)] if drivers and any(drivers.values()) else []
     if written := [printable(f"Wrote {path}") for path in (html, output) if path]:
         return "\n".join([*parts, *written])
-    if not input:
+    if len(found) == 1:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        return format_explanation(view_of(found[0], labels=1), colour=colour, attention=attention)
+        return "\n\n".join(
+            [format_explanation(view_of(found[0], labels=1), colour=colour, attention=attention), *parts]
+        )
     summaries = format_summaries([view_of(one, labels=1) for one in found])
     return "\n\n".join([summaries, *parts, "--html and --output give the evidence in full."])
 

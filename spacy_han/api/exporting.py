@@ -5,7 +5,8 @@ from typing import Annotated
 
 from spacy.pipeline import TextCategorizer
 
-from ..errors import HanError, log, require_extra
+from ..decisions.confidence import NEVER
+from ..errors import HanError, log, require_extra, warn
 from ..io.outputs import Outputs
 from ..io.records import COLUMN_JOINER
 from ..model.branches.columns import columns_of
@@ -77,6 +78,12 @@ def export(
             raise HanError(f"The graph differs from the pipeline by {difference:.2g}, so it was not kept. {cure}")
     size = path.stat().st_size / 1e6
     log.info(f"Wrote {path}, {size:.1f} MB. On {len(texts)} trial texts it is within {difference:.1g} of the pipeline.")
+    abstention = classifier.classifier.calibration.abstention
+    if abstention and abstention.threshold >= NEVER:
+        warn(
+            "This model abstains on every text, as it could not prove its precision. "
+            "Train or calibrate it on more rows."
+        )
     if scorer.schema and len(scorer.schema.text) > 1:
         log.info(
             f"Its text is {' and '.join(map(repr, scorer.schema.text))}, joined by a blank line: {COLUMN_JOINER!r}."
@@ -87,4 +94,6 @@ def export(
         + ("np.array([np.nan], np.float32)" if one.reading.kind == "numbers" else 'np.array([""])')
         for one in (branch.encoding.columns if branch else ())
     )
-    log.info(_USAGE.format(path=str(path), columns="".join(f"{line}  # Missing.\n" for line in lines)))
+    log.info(
+        _USAGE.format(path=str(path), columns="".join(f"{line}  # Missing. Put in your value.\n" for line in lines))
+    )

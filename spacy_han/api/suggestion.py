@@ -121,14 +121,10 @@ def _describe_widths(scorer: Scorer, rows: int, decided: int) -> None:
         low, high = wilson_interval(share * total, total)
         return f"{50 * (high - low):.1f} points"
 
-    lines = [f"With these {rows:,} rows labelled, the accuracy's 95% interval will be at most ±{width(0.5, rows)}."]
-    if (accuracy := scorer.nlp.meta.get("performance", {}).get("accuracy")) is not None:
-        lines.append(f"At {accuracy:.0%}, as in training, it is ±{width(accuracy, rows)}.")
+    lines = [f"Once labelled, these {rows:,} rows give the accuracy to within {width(0.5, rows)}, 19 times in 20."]
     if (precision := scorer.classifier.calibration.precision) and decided:
-        lines.append(
-            f"The model decides {decided:,} of them, which gives its precision to ±{width(precision, decided)}."
-        )
-    log.info(" ".join([*lines, "Four times the rows halve that."]))
+        lines.append(f"The {decided:,} that the model decides give its precision to about {width(precision, decided)}.")
+    log.info(" ".join([*lines, "Four times as many rows halve the margin."]))
 
 
 def _excluded(scorer: Scorer, exclude: Any, pool: Data) -> Iterator[Record]:

@@ -66,7 +66,8 @@ _HEADINGS = {
     "cross-validation": "By cross-validation: each row was scored by a model that had not learned from it.\n"
     "The saved model learned from every row.",
     "unseen groups": "On unseen groups: each row was scored by a model that had learned from no row of its group.",
-    "later rows": "On the latest rows, by a model of the earlier ones. The saved model learned from the latest too.",
+    "later rows": "On the latest rows, scored by a model that learned only from earlier ones.\n"
+    "The saved model learned from the latest too.",
 }
 
 

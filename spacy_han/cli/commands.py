@@ -35,6 +35,7 @@ Texts = Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of t
 Table = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
 OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write to.")]
 Model = Annotated[str, Argument(help="A pipeline's folder, or an installed pipeline's name.")]
+ModelOrFile = Annotated[str, Argument(help="A pipeline's folder or installed name, or an exported .onnx file.")]
 Folder = Annotated[Path, Argument(help="A pipeline's folder.")]
 
 
@@ -93,7 +94,7 @@ def label(unlabelled: Texts, output: Table, **keywords: Any) -> None:
 
 
 @command(evaluation.evaluate)
-def evaluate(model: Model, inputs: Inputs, **keywords: Any) -> None:
+def evaluate(model: ModelOrFile, inputs: Inputs, **keywords: Any) -> None:
     """Measure a model on a labelled file."""
     report = evaluation.evaluate(model, inputs, **keywords)
     say(with_flags(str(report)))
@@ -102,7 +103,7 @@ def evaluate(model: Model, inputs: Inputs, **keywords: Any) -> None:
 
 
 @command(prediction.predict)
-def predict(model: Model, inputs: Inputs, output: Table, **keywords: Any) -> None:
+def predict(model: ModelOrFile, inputs: Inputs, output: Table, **keywords: Any) -> None:
     """Write each row again, in order, with `predicted` and `cats` added."""
     prediction.predict(model, inputs, output=output, **keywords)
 

@@ -36,6 +36,11 @@ def holds_numbers(cells: list[Any]) -> bool:
 def advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
     """The options that would read the table, if its header is really its first row of data."""
     columns = {i: [name, *(spelling(row.fields[name]) for row in sample)] for i, name in enumerate(table.columns, 1)}
+    if any(
+        holds_numbers(cells[1:]) and cells[0][0].isalpha() and not cells[0].startswith("column ")
+        for cells in columns.values()
+    ):
+        return ""  # A word above numbers is a name.
     columns = {i: cells for i, cells in columns.items() if not all(map(_DATE.search, cells))}
     words = {i: count_words(cells) for i, cells in columns.items()}
     if not any(words.values()):

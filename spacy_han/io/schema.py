@@ -137,7 +137,8 @@ def settle_schema(
     known = known or Schema(())
     columns = _Columns(source, table, sample, labelled)
     text = columns.choose_text(options.text_column, known.text)
-    labels = columns.choose_labels(options.label_column, known.labels, text) if labelled else []
+    features = filter(None, (column_named(table.columns, name) for name in options.feature_column))
+    labels = columns.choose_labels(options.label_column, known.labels, [*text, *features]) if labelled else []
     layout = known.layout if labels == list(known.labels) else None
     if len(labels) > 1 and (layout is None or options.level_separator):
         layout = columns.find_layout(labels, options)
@@ -202,8 +203,8 @@ class _Columns:
             return False
         return self.labelled or any(map(count_words, self.cells.values()))
 
-    def choose_labels(self, given: Sequence[str], known: Sequence[str], text: Sequence[str]) -> list[str]:
-        others = [name for name in self.names if name not in (*text, self.table.scores)]
+    def choose_labels(self, given: Sequence[str], known: Sequence[str], taken: Sequence[str]) -> list[str]:
+        others = [name for name in self.names if name not in (*taken, self.table.scores)]
         usual = [self.table.label] if self.table.label else _usual_labels(others)
         present = [name for name in self._present(known, by_position=not usual) if name != "cats"]
         if named := self.given("label", given) or (present if len(present) == len(known) else []):
@@ -226,8 +227,9 @@ class _Columns:
         names = [column_named(carried or self.names, name) for name in wanted]
         if lacking := [name for name, found in zip(wanted, names) if found is None]:
             raise HanError(
-                f"The model reads the column {_quoted(lacking)}, but {self.source} lacks it. "
-                f"{list_columns(carried or self.names)} Add it, even if it is empty, or check `feature_column=`."
+                f"{self.source} lacks these feature columns: {_quoted(lacking)}. "
+                f"{list_columns(carried or self.names)} Add them, even if they are empty. "
+                "If you are training, check `feature_column=`."
             )
         if not carried and (both := [name for name in taken if name in names]):
             raise HanError(

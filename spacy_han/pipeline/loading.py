@@ -24,7 +24,10 @@ def load_pipeline(model: ModelSource, gpu_id: int = -1) -> Language:
     use_gpu(gpu_id)
     path = Path(model)
     if path.suffix.lower() == ".onnx":
-        raise HanError(f"{model} is an exported file, which only `evaluate` and `predict` take. Give the pipeline.")
+        raise HanError(
+            f"{model} is an exported file, which only `evaluate` and `predict` take. "
+            "Give the folder that it was exported from."
+        )
     if not (path / "meta.json").exists() and not spacy.util.is_package(str(model)):
         hint = f" Try {path / 'model-best'}." if (path / "model-best").exists() else ""
         raise HanError(f"{model} is neither a pipeline's folder nor an installed pipeline.{hint}")

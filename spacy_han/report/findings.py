@@ -38,7 +38,13 @@ def describe_subject(metrics: Metrics) -> list[str]:
     if "model" not in metrics:
         return []
     other = [f"Against: {describe_model(metrics['against']['model'])}"] if "against" in metrics else []
-    return [f"Model: {describe_model(metrics['model'])}", *other, f"Data: {metrics['data']}"]
+    lines = [f"Model: {describe_model(metrics['model'])}", *other, f"Data: {metrics['data']}"]
+    if total := metrics.get("total_weight"):
+        lines.append(
+            f"Each row counts by its weight, in every figure and count. The weights of these {metrics['documents']:,} "
+            f"rows add up to {total:,.0f}."
+        )
+    return lines
 
 
 def describe_outlook(metrics: Metrics) -> list[str]:
@@ -55,7 +61,7 @@ def describe_outlook(metrics: Metrics) -> list[str]:
         lines.append(f"Unseen groups score {groups:.1%}, and shuffled rows {shuffled:.1%}: {meaning}.")
     if later is not None:
         usual = f"shuffled rows {shuffled:.1%}" if groups is None else f"unseen groups {groups:.1%}"
-        meaning = "time does no harm that shows beyond noise"
+        meaning = f"time does no harm that shows beyond noise, so expect about {metrics['accuracy']:.0%}"
         if metrics["method"] == "later rows":
             meaning = "the data changes over time, so expect the lower figure, and train again often"
         lines.append(f"The latest rows score {later:.1%}, and {usual}: {meaning}.")
@@ -85,8 +91,8 @@ def describe_comparison(metrics: Metrics) -> list[str]:
         return []
     other = metrics["against"]
     sides = (
-        f"{name} decides {own['coverage']:.1%} of the rows, "
-        + ("" if own["precision"] is None else f"with {own['precision']:.1%} precision and ")
+        f"{name} decides {own['coverage']:.1%} of the rows, with "
+        + ("" if own["precision"] is None else f"{own['precision']:.1%} precision and ")
         + f"{own['wrong_decisions']:,} wrong decisions"
         for name, own in (("This model", metrics), ("The other", other))
     )
@@ -106,8 +112,9 @@ def _describe_difference(metrics: Metrics) -> str:
         "worse": "This model is worse, by more than noise.",
         "noise": "The difference is within the noise, so these rows cannot tell the models apart.",
     }[other["verdict"]]
+    subject = "It" if metrics["coverage"] == other["coverage"] == 1 else "If neither may abstain, it"
     return (
-        f"{verdict} It scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "
+        f"{verdict} {subject} scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "
         f"{100 * other['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
         f"It alone is right on {other['only_this_right']:,} rows, and the other alone on {other['only_other_right']:,}."
     )

@@ -71,7 +71,7 @@ class Outcomes(NamedTuple):
         return {
             "coverage": self.design.share(decided, self.can_judge & among),
             "precision": self.design.share(self.acted_right, decided),
-            "wrong_decisions": int((~self.acted_right[decided]).sum()),
+            "wrong_decisions": round(self.design.total(decided & ~self.acted_right)),
         }
 
 
@@ -88,6 +88,8 @@ def all_metrics(
     metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact], weights[is_exact])
     metrics["accuracy_interval"] = share_interval(outcomes.right, design, is_exact)
     metrics |= outcomes.decisions()
+    if design.weights is not None:
+        metrics["total_weight"] = design.total(is_exact)
     metrics["coverage_curve"] = coverage_curve(
         found.confidence[outcomes.can_judge], outcomes.acted_right[outcomes.can_judge]
     )
@@ -166,7 +168,7 @@ def compute_metrics(
                 "precision": float(hits[i] / max(_NOTHING, calls[i])),
                 "recall": float(hits[i] / max(_NOTHING, support[i])),
                 "f1": float(f1[i]),
-                "support": math.ceil(support[i] - _NOTHING),
+                "support": round(support[i]) or int(support[i] > _NOTHING),
                 "false_positives": round(calls[i] - hits[i]),
                 "false_negatives": round(support[i] - hits[i]),
             }

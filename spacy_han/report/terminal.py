@@ -120,7 +120,7 @@ def _comparison(m: dict[str, Any]) -> list[str]:
         for row in m["against"]["rows"]
     ]
     changes = [format_table(["changed most", "F1", "other's F1", "support"], labels)] if labels else []
-    return [*changes, *filter(None, ["\n".join(rows)])]
+    return [*changes, "\n".join(["Rows on which the models differ:", *rows])] if rows else changes
 
 
 def format_traffic(

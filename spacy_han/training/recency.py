@@ -43,4 +43,7 @@ def favour_recent_rows(corpus: Corpus) -> None:
     weights = ratio**ranks
     for item, weight in zip(corpus.items, (weights / weights.mean()).tolist()):
         item.weight *= weight if item.part is None else 1
-    log.info(f"Recent rows say more about the next ones, so the newest count {ratio:g} times as much as the oldest.")
+    log.info(
+        f"Recent rows say more about the next ones, so the newest weigh {ratio:g} times as much as the oldest, "
+        "both in training and in its report."
+    )

@@ -49,7 +49,10 @@ def choose_trials(request: Request, corpus: Corpus) -> dict[TrialName, np.ndarra
         if (latest & is_new).sum() >= _FEWEST_ROWS and latest.sum() <= _LARGEST_SHARE * is_own.sum():
             trials["later"] = latest & is_new
             start = np.nanmin(corpus.dates[latest]).astype("datetime64[D]")
-            log.info(f"A model of the earlier rows is measured on the {trials['later'].sum():,} from {start} on.")
+            log.info(
+                f"A second model learns from the rows before {start}, "
+                f"and is tested on the {trials['later'].sum():,} since."
+            )
         else:
             log.info("There are too few new rows or different dates to measure the latest rows apart.")
     if corpus.schema.group:

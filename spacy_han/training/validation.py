@@ -12,7 +12,7 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 
 from .._util.files import replacing, write_json
-from ..decisions.confidence import BOUND, NEVER, Abstention
+from ..decisions.confidence import NEVER, Abstention
 from ..decisions.groups import join_groups, uneven
 from ..decisions.held_out import HeldOut, Prediction, Trial, lacks_most_labels
 from ..decisions.mixing import Fit
@@ -84,9 +84,9 @@ def describe_abstention(classifier: Classifier) -> None:
             warn("The model has no threshold, so it refuses no text, in scope or out. Give `precision=`, such as 0.95.")
     elif found.threshold < NEVER:
         log.info(
-            f"For {100 * found.precision:g}% precision, with {BOUND:.0%} confidence, the model decides from a "
-            f"confidence of {max(0, found.threshold):.3f} up. "
-            f"That covers {found.coverage:.0%} of {found.rows:,} held-out rows."
+            f"To keep {100 * found.precision:g}% precision, the model abstains below a confidence of "
+            f"{max(0, found.threshold):.3f}. "
+            f"It then decides {found.coverage:.0%} of {found.rows:,} distinct held-out rows."
         )
     else:
         problem, cure = explain_shortfall(found)
@@ -101,9 +101,9 @@ def explain_shortfall(found: Abstention) -> tuple[str, str]:
         return f"No rows were held out to keep the earlier model's promise of {wanted}", cure
     cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
     if found.rows_needed:
-        cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough."
+        cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough to prove it."
     if found.supported >= 0.5:
-        cure += f" They do support `precision={found.supported:.2g}`."
+        cure += f" The present rows support `precision={found.supported:.2g}`."
     return f"The {found.rows:,} held-out rows cannot support {wanted}", cure
 
 

@@ -222,6 +222,12 @@ def test_advice_for_a_file_with_no_header(line, advice, write):
     assert tuple(map(int, re.findall(r"_column=(\d)", str(error.value)))) == advice
 
 
+def test_no_such_advice_where_the_header_is_plain(write):
+    with pytest.raises(HanError, match="label_column") as error:
+        read(write("a.csv", "Review,Recommended,wifi_connectivity_rating\nSo late,maybe,4\nSo dear,never,2\n"))
+    assert "no_header" not in str(error.value)
+
+
 @pytest.mark.parametrize(
     "rare, usual, is_typo",
     [

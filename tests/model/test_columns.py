@@ -69,7 +69,7 @@ def test_a_text_alone_has_its_own_mix_and_promise(model):
 
 
 def test_a_lacking_column_is_named_and_an_unseen_value_is_missing(model):
-    with pytest.raises(HanError, match="'price'.*lacks it"):
+    with pytest.raises(HanError, match="lacks these feature columns: 'price'"):
         spacy_han.predict(model, pd.DataFrame(TEST).drop(columns="price"))
     unseen, missing, spelt, usual = spacy_han.predict(
         model, [TEST[0] | {"plan": one} for one in ("Gold", None, " PRO", "Pro")]

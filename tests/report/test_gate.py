@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import spacy
 import srsly
-from helpers import FAST, SAMPLES, han
+from helpers import FAST, QUICK, QUICK_FOLDED, SAMPLES, han, make_table
 from typer.testing import CliRunner
 
 import spacy_han
@@ -176,3 +176,26 @@ def test_a_random_sample_is_like_the_traffic(model, tmp_path):
     output = han("suggest", model, tmp_path / "a.jsonl", tmp_path / "b.csv", "--random", "--n", 400)
     is_copy = pd.read_csv(tmp_path / "b.csv").text == "aclue again"
     assert "at most ±4.9 points" in output and np.mean(is_copy[:200]) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_weighted_report_says_so_and_its_counts_agree(tmp_path):
+    rows = [row | {"label": "pos"} if i % 7 == 0 else row for i, row in enumerate(make_table())]
+    pd.DataFrame(rows).to_csv(tmp_path / "a.csv", index=False)
+    flags = "--weight-column", "worth", "--date-column", "none"
+    output = han("train", tmp_path / "a.csv", tmp_path / "out", *flags, *QUICK_FOLDED)
+    assert "The weights of these 200 rows add up to 399." in output
+    metrics = srsly.read_json(tmp_path / "out" / "dev-metrics.json")
+    (_, missed), (taken, _) = metrics["confusion"]["matrix"]
+    assert metrics["wrong_decisions"] == missed + taken > 0
+
+
+def test_a_model_that_decides_nothing_is_not_exported_in_silence(tmp_path):
+    han("train", SAMPLES / "tickets.csv", tmp_path, "--precision", 0.99, *QUICK)
+    assert "abstains on every text" in han("export", tmp_path / "model-best", tmp_path / "a.onnx")
+
+
+def test_explaining_one_row_with_its_columns(tmp_path):
+    spacy_han.train(make_table(), out=tmp_path, feature_column="stars", date_column="none", overrides=FAST)
+    (tmp_path / "a.csv").write_text("text,stars\nA superb film.,3\n")
+    assert "stars: 3" in han("explain", tmp_path / "model-best", "--input", tmp_path / "a.csv")
+    assert "--input" in han("explain", tmp_path / "model-best", "A superb film.")

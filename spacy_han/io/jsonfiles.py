@@ -79,6 +79,8 @@ def _objects(data: Any) -> list[Any]:
         and isinstance(data.get("data", data.get("fields")), dict)
     ):
         return [data]
+    if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):  # pandas' orient="split".
+        return [dict(zip(map(str, data["columns"]), row)) if isinstance(row, list) else row for row in data["data"]]
     lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(lists) == 1:
         return lists[0]

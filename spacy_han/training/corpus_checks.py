@@ -55,6 +55,11 @@ def check_labels(corpus: Corpus) -> None:
     items = corpus.items
     counts = Counter(label for item in items for label in item.true)
     _check_spellings(corpus.written_forms(), counts)
+    if corpus.multi_label and len(counts) > 1 and min(counts.values()) == len(items) > 1:
+        warn(
+            f"Every row of {corpus.name} has every label. If those are only candidates, and a column such as 'scores' "
+            "says which apply, write its lists with commas, as in [0.8, 0.2]. Otherwise check `label_column=`."
+        )
     once = {label for label, count in counts.items() if count == 1}
     if len(items) >= 5 and len(once) >= 0.9 * len(items):
         message = "Nearly every row has a label of its own, so the column looks like an id. Check `label_column=`."
@@ -85,7 +90,7 @@ def _check_spellings(written: dict[str, set[str]], counts: Counter[str]) -> None
     forms = set(counts).union(*written.values())
     for separator in "|;,#\n":
         parts = (part for form in forms if separator in form for part in form.split(separator))
-        if any(spelling(part) in counts for part in parts):
+        if any(separator == "\n" or spelling(part) in counts for part in parts):
             warn(f"Some labels look like lists. If they are, use `label_separator={separator!r}`.")
     if typos := list(likely_typos(counts).items()):
         pairs = (f"{rare!r} ({counts[rare]:,}) and {usual!r} ({counts[usual]:,})" for rare, usual in typos[:10])

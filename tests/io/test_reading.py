@@ -64,6 +64,8 @@ FORMS = {
     "array.json": json.dumps(OBJECTS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": OBJECTS}),
     "pandas.json": json.dumps({key: dict(enumerate(row[key] for row in OBJECTS)) for key in ("text", "label")}),
+    "split.json": json.dumps({"columns": ["text", "label"], "index": [0, 1, 2, 3], "data": ROWS}),
+    "pairs.json": json.dumps(ROWS),
     "cats.jsonl": lines({"text": text, "cats": {"other": 0, label: 1.0}} for text, label in ROWS),
     "prodigy.jsonl": lines(
         [{"text": text, "accept": [label], "answer": "accept"} for text, label in ROWS]

@@ -107,6 +107,11 @@ def test_zero_shot_scores_after_a_spreadsheet(write):
     assert read(path)[0].labels == {"a": 0.25, "b": 0.75}
 
 
+def test_candidates_whose_scores_cannot_be_read_are_named(write, tmp_path):
+    path = write("a.csv", "text,labels,scores\n" + "".join(f"Box {i},['a' 'b'],[0.2 0.8]\n" for i in range(9)))
+    assert "'scores'" in han("convert", path, tmp_path / "corpus")
+
+
 def test_a_comma_in_only_some_fasttext_labels_is_part_of_them(write):
     found = read(write("a.txt", "__label__arts,crafts Glue and paper\n__label__food , she said\n__label__food Soup\n"))
     assert list(counts(found)) == ["arts,crafts", "food"]

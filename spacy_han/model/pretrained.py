@@ -78,6 +78,8 @@ def check_available(name: str) -> None:
     from transformers import AutoConfig
 
     with _loading(name):
+        if Path(name).is_dir() and not Path(name, "config.json").exists():  # transformers may guess from the name.
+            raise FileNotFoundError("The folder has no config.json.")
         config = AutoConfig.from_pretrained(name, trust_remote_code=False, revision=_REVISIONS.get(name))
     if config.is_encoder_decoder or config.model_type == "dpr":
         raise HanError(f"'{name}' is a {config.model_type} model, which is no plain encoder. {_ANOTHER}")

@@ -104,7 +104,8 @@ class OwnTokens(Tokens):
     def characters(self, tokens: np.ndarray | slice = slice(None), longest: int | None = None) -> Ragged:
         """The code points of these tokens."""
         starts, ends = self.bounds[tokens].T
-        segments = Segments((ends - starts).clip(max=longest))
+        lengths = ends - starts
+        segments = Segments(lengths if longest is None else np.minimum(lengths, longest))
         return Ragged(self.codes[np.arange(segments.total) + (starts - segments.starts)[segments.owners]], segments)
 
     def lower_case_words(self, longest: int) -> tuple[np.ndarray, np.ndarray]:

@@ -88,7 +88,7 @@ def test_calibrate_stores_a_threshold_or_says_what_is_missing(tickets, tmp_path)
     assert spacy.load(model)("The parcel is late.")._.decision == "delivery"
     han("calibrate", model, TICKETS, "--precision", 0.99, "--force")
     assert spacy.load(model)("The parcel is late.")._.decision is None
-    assert "covers 100%" in han("calibrate", model, TICKETS, "--precision", 0.95)
+    assert "decides 100%" in han("calibrate", model, TICKETS, "--precision", 0.95)
     assert "not a share" in han("calibrate", model, TICKETS, "--precision", 95, fails=True)
     with pytest.raises(HanError, match="`dev=`"):
         train(TICKETS, precision=0.9, dev=0, overrides=FAST)

@@ -64,6 +64,7 @@ def test_other_architectures_are_refused_by_name(kind, settings, folder):
         spacy_han.train(ROWS, encoder=folder, overrides=FAST)
 
 
+@pytest.mark.skipif(transformers.__version__.startswith("5.0."), reason="its ModernBERT takes no weighted mask")
 def test_a_sliding_window_holds_in_explanations_too(folder):
     ids = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
     config = transformers.ModernBertConfig(local_attention=4, initializer_range=0.5, **SHAPE, **ids)

@@ -23,6 +23,7 @@ def on_device(monkeypatch):
     @contextmanager
     def on_device():
         with monkeypatch.context() as patch, PretendGpu() as gpu:
+            patch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda self: None)  # That is for cuDNN.
             for module in "pipeline.shim", "training.checkpoints":
                 patch.setattr(f"spacy_han.{module}.current_device", lambda: DEVICE)
             yield gpu

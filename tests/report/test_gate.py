@@ -175,7 +175,7 @@ def test_a_random_sample_is_like_the_traffic(model, tmp_path):
     srsly.write_jsonl(tmp_path / "a.jsonl", rows)
     output = han("suggest", model, tmp_path / "a.jsonl", tmp_path / "b.csv", "--random", "--n", 400)
     is_copy = pd.read_csv(tmp_path / "b.csv").text == "aclue again"
-    assert "at most ±4.9 points" in output and np.mean(is_copy[:200]) == pytest.approx(0.5, abs=0.1)
+    assert "within 4.9 points" in output and np.mean(is_copy[:200]) == pytest.approx(0.5, abs=0.1)
 
 
 def test_a_weighted_report_says_so_and_its_counts_agree(tmp_path):

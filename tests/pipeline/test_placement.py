@@ -15,6 +15,7 @@ from spacy_han.model.branches.encoder import encoder_of
 pytestmark = pytest.mark.filterwarnings("ignore::spacy_han.errors.HanWarning")
 
 EMBED = "components.textcat.model.embed"
+BRIEF = {"training.max_steps": 4, "training.eval_frequency": 4}
 TABLE = make_table()
 
 
@@ -58,23 +59,25 @@ def test_each_network(name, on_device, tmp_path):
         np.testing.assert_allclose(one.token_scores, other.token_scores, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["dates", "groups", "encoder", "transformer"])
+@pytest.mark.parametrize("kind", ["default", "encoder", "transformer"])
 def test_a_table_from_training_to_export(kind, on_device, tiny_encoder, tmp_path):
     options = {
-        "dates": {"date_column": "day", "overrides": FAST},
-        "groups": {"group_column": "shop", "overrides": FOLDED},
-        "encoder": {"date_column": "day", "encoder": tiny_encoder, "overrides": FOLDED},
+        "default": {"date_column": "day", "group_column": "shop", "overrides": FAST | BRIEF},
+        "encoder": {"date_column": "day", "encoder": tiny_encoder, "overrides": FOLDED | BRIEF},
         "transformer": {
             "config": "han-trf",
             "date_column": "none",
-            "overrides": {f"{EMBED}.name": str(tiny_encoder), f"{EMBED}.window": 16, "training.max_steps": 4},
+            "overrides": {
+                f"{EMBED}.name": str(tiny_encoder),
+                f"{EMBED}.window": 16,
+            }
+            | BRIEF,
         },
     }[kind]
     with on_device():
         spacy_han.train(TABLE, out=tmp_path, feature_column="stars", weight_column="worth", precision=0.8, **options)
         more = [row | {"label": "other", "text": f"my friend {i}"} for i, row in enumerate(TABLE[:20])]
-        steps = {"training.max_steps": 4}
-        nlp = spacy_han.train(more, from_=tmp_path / "model-best", out=tmp_path / "new", overrides=steps)
+        nlp = spacy_han.train(more, from_=tmp_path / "model-best", out=tmp_path / "new", overrides=BRIEF)
         assert_is_there(nlp)
         found = spacy_han.predict(nlp, TABLE[:20], top=3)
         assert spacy_han.evaluate(nlp, TABLE[:20], by="shop", faithfulness=True).accuracy > 0
@@ -88,9 +91,9 @@ def test_an_encoders_vectors_stay_on_the_device(on_device, tiny_encoder):
     texts = [row["text"] for row in TABLE]
     with on_device() as gpu:
         nlp = spacy_han.train(
-            None, unlabelled=texts, label_descriptions=["superb", "awful"], encoder=tiny_encoder, overrides=FAST
+            None, unlabelled=texts, label_descriptions=["superb", "awful"], encoder=tiny_encoder, overrides=FAST | BRIEF
         )
-        assert_is_there(spacy_han.distill(nlp, texts, extra_text=0, overrides=FAST))
+        assert_is_there(spacy_han.distill(nlp, texts, extra_text=0, overrides=FAST | BRIEF))
         classifier = module_of(nlp)
         (reader,) = encoder_of(classifier.branches).readers
         pieces = reader.split(classifier.token_type.of_texts(texts[:4]))

@@ -23,13 +23,13 @@ FIXTURES = ROOT / "tests" / "fixtures"
 MODEL = "components.textcat.model."
 RECIPES = {
     "han": ("en", False, {"precision": 0.7, "dev": 0.3}, {}),
+    "bilstm": ("zh", False, {}, {MODEL + "hidden": 8, MODEL + "layers": 2}),
     "multi": (
         "en",
         True,
         {},
         {MODEL + "cell": "lstm", MODEL + "key_projection": False, MODEL + "max_sentence_length": 4},
     ),
-    "bilstm": ("zh", False, {}, {MODEL + "hidden": 8, MODEL + "layers": 2}),
     "han-zh": ("zh", False, {"config": "han-zh"}, {MODEL + "embed.tones": True, MODEL + "pooling": "max"}),
     "sequence": ("zh", False, {"config": "han-zh"}, {MODEL + "embed.combine": "sequence", MODEL + "pooling": "mean"}),
 }
@@ -130,6 +130,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("exported", ["han", "bilstm"], indirect=True)
 def test_a_million_characters_beside_short_texts(exported):
     nlp, session, _ = exported
     long = " ".join(texts_for(nlp, 50)) * 5000

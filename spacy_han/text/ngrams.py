@@ -139,7 +139,10 @@ def tfidf(batches: Sequence[Tokens], most: int) -> scipy.sparse.csr_array:
     counted = Counted(batches, "word", 2)
     keys = choose_ngrams([counted], most)
     matrix = counted.matrix(Lookup(keys, spare=1))
-    return unit_vectors([matrix], [1], ngram_scales(keys, [matrix], np.ones((matrix.shape[0], 1)), Weighting(1, 0, 1)))
+    scales = ngram_scales(keys, [matrix], np.ones((matrix.shape[0], 1)), Weighting(1, 0, 1))
+    vectors = unit_vectors([matrix], [1], scales)
+    vectors.sum_duplicates()  # Every unknown n-gram is an entry of one column, and a product would pair them all.
+    return vectors
 
 
 def _log_ratio(counts: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from spacy.tokens import Doc
 
 from spacy_han._util.hashing import Lookup
 from spacy_han.text.characters import read_characters
-from spacy_han.text.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, weigh_ngrams
+from spacy_han.text.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, tfidf, weigh_ngrams
+from spacy_han.text.own_tokens import OwnTokens
 from spacy_han.text.pinyin import simplify
 from spacy_han.text.script import syllables
 from spacy_han.text.tokens import Tokens
@@ -220,3 +221,8 @@ def test_ngram_weights_and_their_bound():
     for row, count in Counter(rows.tolist()).items():
         expected[row] = (1 + np.log(count)) * scales[row]
     np.testing.assert_allclose(np.bincount(rows, values, len(scales)), expected / np.linalg.norm(expected), atol=1e-6)
+
+
+def test_tfidf_has_one_entry_for_all_of_a_texts_unknown_ngrams():
+    vectors = tfidf([OwnTokens.of_texts(["a b c d e f g", "a h i j k l m"])], 1)
+    assert vectors.nnz <= 4 and np.allclose((vectors @ vectors.T).diagonal(), 1)

@@ -9,6 +9,7 @@ import pytest
 import spacy
 from helpers import ROOT, han, make_rows, module_of, scores
 from spacy.tokens import DocBin
+from spacy.vocab import Vocab
 
 import spacy_han
 from spacy_han.errors import HanError
@@ -58,8 +59,8 @@ def test_pickled_classifiers():
     assert nlp("The parcel is late.").cats == pickle.loads(pickle.dumps(nlp))("The parcel is late.").cats == expected
 
 
-def unpickle(name):
-    return pickle.loads(gzip.decompress((FIXTURES / "v2" / f"{name}.pickle.gz").read_bytes()))
+def unpickle(name, release="v2"):
+    return pickle.loads(gzip.decompress((FIXTURES / release / f"{name}.pickle.gz").read_bytes()))
 
 
 @pytest.mark.parametrize("name", ["han", "multi", "bilstm", "few", "folder"])
@@ -74,7 +75,10 @@ def test_the_second_releases_pipelines_and_their_stored_decisions(name):
 
 def assert_same_docs(nlp, path):
     stored = list(DocBin(store_user_data=True).from_disk(path).get_docs(nlp.vocab))
-    for doc, now in zip(stored, nlp.pipe(doc.text for doc in stored), strict=True):
+    inputs = [nlp.make_doc(doc.text) for doc in stored]
+    for doc, new in zip(stored, inputs):
+        new._.columns = doc._.columns
+    for doc, now in zip(stored, nlp.pipe(inputs), strict=True):
         np.testing.assert_allclose(*([*scores(d), d._.confidence, *d._.attention] for d in (now, doc)), atol=1e-5)
         assert now._.decisions == doc._.decisions and [t.text for t in now] == [t.text for t in doc]
 
@@ -100,6 +104,34 @@ def test_the_third_releases_runs_end_with_the_model_that_it_would_have_made(name
     assert_same_docs(nlp, FIXTURES / "v3" / f"{name}.spacy")
 
 
+@pytest.mark.parametrize("name", ["columns", "zh", "few", "transformer"])
+def test_the_fourth_releases_pipelines_also_once_saved_again(name, tmp_path):
+    nlp = spacy.load(FIXTURES / "v4" / name)
+    nlp.to_disk(tmp_path)
+    for loaded in nlp, spacy.load(tmp_path):
+        assert_same_docs(loaded, FIXTURES / "v4" / f"{name}.spacy")
+
+
+def test_the_fourth_releases_pickled_pipeline():
+    assert_same_docs(unpickle("columns", "v4"), FIXTURES / "v4" / "columns.spacy")
+
+
+def test_the_fourth_releases_run_with_dates_and_groups_ends_with_the_model_that_it_would_have_made(tmp_path):
+    shutil.copytree(FIXTURES / "v4" / "run", tmp_path / "run")
+    assert_same_docs(spacy_han.train(None, out=tmp_path / "run", resume=True), FIXTURES / "v4" / "run.spacy")
+
+
+def test_the_fourth_releases_graph_with_columns(tmp_path):
+    (tmp_path / "old.onnx").write_bytes(gzip.decompress((FIXTURES / "v4" / "columns.onnx.gz").read_bytes()))
+    spacy_han.export(FIXTURES / "v4" / "columns", tmp_path / "new.onnx")
+    stored = list(DocBin(store_user_data=True).from_disk(FIXTURES / "v4" / "columns.spacy").get_docs(Vocab()))
+    empty = dict.fromkeys(stored[0]._.columns)
+    rows = [{"text": doc.text} | (doc._.columns or empty) for doc in stored]
+    for age in "old", "new":
+        predicted = [list(row["cats"].values()) for row in spacy_han.predict(tmp_path / f"{age}.onnx", rows)]
+        np.testing.assert_allclose(predicted, [scores(doc) for doc in stored], atol=1e-4)
+
+
 def test_a_config_that_leaves_the_reading_settings_open_keeps_a_saved_models(tmp_path):
     old, text = spacy.load(FIXTURES / "v1" / "han"), "late \n parcel" + "😀" * 20
     old.to_disk(tmp_path)
@@ -116,8 +148,9 @@ def test_a_config_that_leaves_the_reading_settings_open_keeps_a_saved_models(tmp
     assert all(find_classifier(new).shim.settings.switches().values()) and len(new.make_doc(text)) == 23
 
 
-def test_a_pickled_estimator():
-    estimator, expected = unpickle("estimator")
+@pytest.mark.parametrize("release", ["v2", "v4"])
+def test_a_pickled_estimator(release):
+    estimator, expected = unpickle("estimator", release)
     np.testing.assert_allclose(estimator.predict_proba(["a superb film", "an awful night"]), expected, atol=1e-5)
 
 
@@ -144,15 +177,19 @@ def test_the_third_releases_rules_decisions_and_graph(tmp_path):
         assert now._.decisions == doc._.decisions
 
 
-def test_answers_kept_in_a_database(tmp_path, monkeypatch):
-    shutil.copy(FIXTURES / "v3" / "teacher-answers.sqlite", tmp_path)
+@pytest.mark.parametrize(
+    "release, model, text, label",
+    [("v3", "tree", "the money was back.", "bill > refund"), ("v4", "few", "the film was superb.", "pos")],
+)
+def test_answers_kept_in_a_database(release, model, text, label, tmp_path, monkeypatch):
+    shutil.copy(FIXTURES / release / "teacher-answers.sqlite", tmp_path)
     monkeypatch.setattr(PipelineTeacher, "replies", lambda self, records: (1 / 0 for _ in records))
-    records = Data(["the money was back."], ReadOptions(), labelled=False)
-    teacher = make_teacher(FIXTURES / "v3" / "tree", None, Workers())
+    records = Data([text], ReadOptions(), labelled=False)
+    teacher = make_teacher(FIXTURES / release / model, None, Workers())
     with open_store(tmp_path / "student", teacher, resume=False) as store:
         answers = Answers(teacher, store)
         answers.ask(lambda: records, "")
-        assert true_labels(answers.cats(*records)) == ["bill > refund"]
+        assert true_labels(answers.cats(*records)) == [label]
 
 
 def test_docbins():

@@ -46,6 +46,10 @@ vars:
   labels: 500
   unlabelled: 2000
 
+  # Workflow `pretrain`. It needs the transformers extra, and a file of sentences in the language `lang`.
+  sentences: assets/samples/unlabelled.txt
+  pretrain_epochs: 8
+
 directories: [assets, corpus, vectors, training, metrics, packages]
 
 workflows:
@@ -53,6 +57,7 @@ workflows:
   zh: [download-zh, convert-zh, vectors-zh, train-zh, evaluate-zh, package-zh, plugin]
   paper: [convert-paper, vectors-paper, train-paper, evaluate-paper]
   distill: [download, draw, teacher, student, package-student, plugin]
+  pretrain: [encode-sentences, pretrain-network]
 
 commands:
   - name: plugin
@@ -79,7 +84,7 @@ commands:
     outputs: ["corpus/${vars.name}"]
 
   - name: vectors
-    help: Train word2vec on the training text, if the config reads it
+    help: Train word2vec on the training text, if the network starts from scratch
     script:
       - >-
         python -m spacy han vectors corpus/${vars.name}/train.spacy vectors/${vars.name} --trainer ${vars.trainer}
@@ -91,11 +96,12 @@ commands:
     help: Train, then calibrate on the dev set
     script:
       - >-
-        python scripts/fit_config.py "${vars.config}" corpus/${vars.name} training/${vars.name}/config.cfg
+        python scripts/fit_config.py "${vars.config}" corpus/${vars.name} vectors/${vars.name}
+        training/${vars.name}/config.cfg
       - >-
         python -m spacy train training/${vars.name}/config.cfg --output training/${vars.name}
         --paths.train corpus/${vars.name}/train.spacy --paths.dev corpus/${vars.name}/dev.spacy
-        --paths.vectors vectors/${vars.name} --nlp.lang ${vars.lang} --gpu-id ${vars.gpu}
+        --nlp.lang ${vars.lang} --gpu-id ${vars.gpu}
       - >-
         python -m spacy han calibrate training/${vars.name}/model-best corpus/${vars.name}/dev.spacy
         --gpu-id ${vars.gpu}
@@ -147,6 +153,20 @@ commands:
         --extra-text 0 --gpu-id ${vars.gpu} --force
     deps: ["training/${vars.student_name}-teacher/model-best", "corpus/${vars.student_name}"]
     outputs: ["training/${vars.student_name}/model-best"]
+
+  - name: encode-sentences
+    help: Have pretrained encoders give each sentence a vector. It goes on from its last shard if it was stopped
+    script:
+      - python scripts/encode_sentences.py "${vars.sentences}" corpus/pretrain-${vars.lang} --lang ${vars.lang}
+
+  - name: pretrain-network
+    help: Train a network to give those vectors
+    script:
+      - >-
+        python scripts/pretrain.py corpus/pretrain-${vars.lang} training/pretrained/${vars.lang}.safetensors
+        --epochs ${vars.pretrain_epochs}
+    deps: ["corpus/pretrain-${vars.lang}"]
+    outputs: ["training/pretrained/${vars.lang}.safetensors"]
 
   # The other workflows run the steps above with their own variables.
   - name: download-zh

@@ -23,8 +23,15 @@ Values = dict[str, Any]
 
 
 def upgrade_model(version: int, facts: Values) -> Values:
-    if version > 1:
-        return facts
+    if version < 2:
+        facts = _upgrade_first_model(facts)
+    if version < 3:  # These were the sizes unless the config gave others.
+        sizes = {"word_hidden": 50, "sentence_hidden": 50, "cell": "gru", "hidden": 128, "layers": 2}
+        facts = facts | {"switches": facts["switches"] | sizes}
+    return facts
+
+
+def _upgrade_first_model(facts: Values) -> Values:
     # These were off unless the config said otherwise.
     facts = facts | {"switches": {"own_tokens": False, "skip_whitespace": False, "fold_unicode": False}}
     if "encoder" in facts:

@@ -34,7 +34,7 @@ from ..teachers.teacher import PipelineTeacher, Teacher, make_teacher
 from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_script
 from ..training.folder import RunFolder
-from ..training.plan import Request
+from ..training.plan import Request, settle_start
 from ..training.recipes import classifier_block, corpus_callback, make_recipe
 from ..training.run import Run, open_run, prepare_run, train_run
 from ..training.validation import calibrate_on_rows, describe_abstention, save_calibration
@@ -238,7 +238,8 @@ def _prepare(
         corpus.schema = data.schema._replace(features=corpus.schema.features)
         corpus.add_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
         check_script(recipe.lang, corpus.sample_texts(200))
-        if encoder and recipe.needs_vectors:
+        request = replace(request, recipe=settle_start(request, corpus))
+        if encoder and request.recipe.needs_vectors:
             batches = map(recipe.settings.token_type.of, minibatch(map(recipe.nlp.make_doc, corpus.texts()), 1000))
             request = replace(request, vectors=encoder_vectors(encoder, recipe.nlp, batches, request.vector_width or 0))
         prepare_run(run, request, corpus)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from spacy.tokens import Doc
 from spacy.training import Example
+from thinc.api import Config
 
 from ..decisions.confidence import NEVER
 from ..decisions.held_out import HeldOut
@@ -18,7 +20,9 @@ from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..labels.rules import make_rules
 from ..model.embeddings import characters, words
+from ..model.starting_point import TEXTS_TO_JUDGE_BY
 from ..pipeline.components import classifiers
+from ..pipeline.reader import DocBinCorpus, survey
 from ..report.metrics import main_figures
 from ..scoring.scorer import Scorer
 from ..text.own_tokens import OwnTokens
@@ -29,7 +33,7 @@ from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_labels, check_script, describe_split
 from ..training.hints import QuickModel, suggest_groups
 from ..training.packaging import build_wheel
-from ..training.recipes import blank_pipeline, load_config, reads_own_tokens, reads_vectors
+from ..training.recipes import blank_pipeline, load_config, make_recipe, reads_own_tokens, reads_vectors
 from ..training.split import shares_of, split_corpus
 from ..training.validation import (
     calibrate_on_rows,
@@ -116,22 +120,28 @@ def make_vectors(
     trainer: Annotated[str, Option("builtin, or gensim for its Word2Vec.")] = "builtin",
     seed: Seed = None,
     workers: Annotated[int, Option("More is faster, but then a seed no longer fixes the result.", least=1)] = 1,
-    if_needed: Annotated[bool, Option("Train none unless the config reads vectors.")] = False,
+    if_needed: Annotated[bool, Option("Train none if the config reads none, or if its network is pretrained.")] = False,
     force: Force = False,
     options: ReadOptions,
 ) -> None:
     loaded = load_config(config, lang, {})
-    if if_needed and not reads_vectors(loaded):
-        out.mkdir(parents=True, exist_ok=True)
-        return log.info("The config reads no word vectors, so none are trained.")
     nlp = blank_pipeline(loaded)
     outputs = Outputs("vectors", force=force)
     outputs.protect(data)
     outputs.claim(out, folder=True)
     if len(data) == 1 and holds_docbins(data[0]):
         docs = sample_docbins(nlp, data[0])
+        documents = len(survey(nlp, DocBinCorpus(data[0], part="train")).lengths)
     else:
-        docs = docs_of(nlp, read_unlabelled(data, options, None))
+        records = read_unlabelled(data, options, None)
+        docs = docs_of(nlp, records)
+        documents = sum(1 for _ in records)
+    first = list(islice(docs, TEXTS_TO_JUDGE_BY))
+    docs = chain(first, docs)
+    if if_needed and not _needs_vectors(loaded, first, documents):
+        with outputs.writing(out, folder=True) as draft:  # Earlier vectors would be trained with, if they stayed.
+            draft.mkdir(exist_ok=True)
+        return log.info("The model will not start from word vectors, so none are trained.")
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
     token_type = OwnTokens if reads_own_tokens(loaded) else Tokens
     vectors = train_vectors(
@@ -139,6 +149,15 @@ def make_vectors(
     )
     save_vectors(str(nlp.lang), vectors, out, outputs)
     log.info(f"Wrote {len(vectors.words):,} vectors, {width} wide, to {out}")
+
+
+def _needs_vectors(config: Config, sample: list[Doc], documents: int) -> bool:
+    if not reads_vectors(config):
+        return False
+    start = make_recipe(config, None).choose_start([doc.text for doc in sample if len(doc)], documents, False)
+    if start.message:
+        log.info(start.message)
+    return start.network is None
 
 
 @public_call(labels=True)

@@ -24,7 +24,7 @@ from ..training.corpus import Corpus, read_corpus
 from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
 from ..training.folder import RunFolder
 from ..training.hints import QuickModel, suggest_features, suggest_groups
-from ..training.plan import Plan, Request, is_small
+from ..training.plan import Plan, Request, is_small, settle_start
 from ..training.recency import favour_recent_rows
 from ..training.recipes import Recipe, make_recipe
 from ..training.run import Run, open_run, prepare_run, train_run
@@ -205,6 +205,7 @@ def _prepare_from_labels(
         if not corpus.schema.features:
             suggest_features(quick)
         favour_recent_rows(corpus)
+        request = replace(request, recipe=settle_start(request, corpus))
         if unlabelled is not None:
             request = _with_unlabelled(request, read_unlabelled(unlabelled, None, corpus.schema))
         keys = set(map(label_key, corpus.labels))
@@ -216,8 +217,7 @@ def _prepare_from_labels(
         prepare_run(run, request, corpus)
         if is_small(corpus.items) and not recipe.has_encoder and not recipe.base:
             log.info(
-                "With so few labelled examples, `config='few'` is likely to be much more accurate. "
-                "It downloads an encoder."
+                "With so few labelled examples, `config='few'` is likely to be more accurate. It downloads an encoder."
             )
 
 
@@ -226,7 +226,13 @@ def _with_unlabelled(request: Request, texts: Data) -> Request:
     recipe = request.recipe
     if recipe.has_encoder or recipe.base:
         request = replace(request, unlabelled=sample_unlabelled(texts))
-    if not recipe.base and recipe.settings.word2vec_width():
+    if recipe.is_pretrained:
+        if not request.unlabelled:
+            warn(
+                "The pretrained network needs no word vectors, so `unlabelled=` is not used. "
+                "An encoder can learn from those texts: add `config='few'`."
+            )
+    elif not recipe.base and recipe.settings.word2vec_width():
         request = replace(request, more_text=docs_of(recipe.nlp, texts))
     elif not request.unlabelled:
         raise HanError("This config's embedding takes no word2vec vectors. Leave out `unlabelled=`.")

@@ -1,12 +1,13 @@
 """The encoder branch in a graph. `nn/sentence_encoder.py` defines what is computed."""
 
 import numpy as np
-import torch
 
 from ..model.branches.encoder import EncoderBranch
-from ..model.branches.encoder_reader import Reader
-from ..nn.sentence_encoder import FrozenEncoder, KernelHead
+from ..model.branches.encoder_reader import EncoderReader
+from ..nn.kernel_head import KernelHead
+from ..nn.sentence_encoder import FrozenEncoder
 from .graph import Value
+from .kernel_heads import head_scores
 from .networks import array
 from .runs import Block, Runs
 from .text import TextGraph
@@ -21,15 +22,13 @@ def encoder_logits(branch: EncoderBranch, text: TextGraph, small: bool, folds: b
     logits = text.graph.constant(array(branch.module.bias))
     nearness = []
     for reader in branch.readers:
-        z = _normalise(reader.head, _vectors(reader, text, small, folds))
-        cosines = _cosines(z, array(reader.head.centres), small)
-        logits = logits + _scores(reader.head, z, cosines)
-        labelled = np.arange(reader.state.get("unlabelled", 0), len(reader.head.centres) + 1)
-        nearness.append(cosines.pad(0, 1, axis=1).take(labelled, axis=1).reduce("Max", 1))
+        scores, nearest = head_scores(reader, _normalise(reader.head, _vectors(reader, text, small, folds)), small)
+        logits = logits + scores
+        nearness.append(nearest)
     return logits, text.graph.Mean(*nearness).to(float)
 
 
-def _vectors(reader: Reader, text: TextGraph, small: bool, folds: bool) -> Value:
+def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -> Value:
     """[texts, layers, width]"""
     graph = text.graph
     pieces = reader.pieces
@@ -81,25 +80,3 @@ def _normalise(head: KernelHead, vectors: Value) -> Value:
     upper = centred.take(np.arange(len(head.mean) - 1), axis=1).reshape(0, -1)
     parts = [vectors.graph.LpNormalization(part, axis=1) for part in (upper, centred.take(-1, axis=1))]
     return parts[0].append(parts[1], axis=1) * 2**-0.5
-
-
-def _cosines(z: Value, centres: np.ndarray, small: bool) -> Value:
-    """The centres' rounding errors cancel over their many dimensions. They are widened when the model is loaded."""
-    if not small or not len(centres):
-        return z @ centres.T
-    steps = np.abs(centres).max(1).clip(min=1e-12) / 127
-    return z @ z.graph.widened((centres.T / steps).round().astype(np.int8)) * steps
-
-
-@torch.no_grad()
-def _scores(head: KernelHead, z: Value, cosines: Value) -> Value:
-    """The terms of the regression are large and nearly cancel, so they are summed in double precision."""
-    graph = z.graph
-    width = head.names.shape[1]
-    basis = torch.eye(width, device=head.names.device)  # Both other parts are linear in the pooled vector.
-    linear = head.weights[1] * head.name_cosines(basis) + head.pooled(basis) @ head.linear.T
-    scores = z.take(np.arange(-width, 0), axis=1) @ array(linear)
-    if not len(head.centres):
-        return scores
-    kernel = (graph.Exp(cosines - 1) + 1).to(float)
-    return scores + (kernel @ graph.widened(array(head.coefficients), float)).to(np.float32) * head.weights[0].item()

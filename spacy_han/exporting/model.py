@@ -12,8 +12,10 @@ from ..errors import HanError
 from ..labels.space import LabelSpace
 from ..model.branches.columns import ColumnBranch, columns_of
 from ..model.branches.encoder import EncoderBranch, encoder_of
-from ..model.branches.network import NetworkBranch, NetworkSettings
+from ..model.branches.network import NetworkSettings
+from ..model.branches.network_branch import NetworkBranch
 from ..model.branches.ngrams import NGramBranch
+from ..model.branches.pretrained_branch import PretrainedBranch
 from ..model.embeddings.characters import CharPinyinSettings
 from ..model.embeddings.tok2vec import Tok2VecSettings
 from ..model.embeddings.words import WordSettings
@@ -21,7 +23,8 @@ from ..pipeline.components import Component
 from . import transformers
 from .columns import column_inputs, column_logits
 from .graph import Graph, Value
-from .networks import network_logits
+from .kernel_heads import pretrained_logits
+from .networks import network_outputs
 from .ngrams import ngram_logits
 from .runs import OneRun, Runs
 from .tables import KeyedTables
@@ -141,8 +144,9 @@ class _Writer:
         parts: list[tuple[Value, Value | None]] = []
         for branch in self.classifier.branches:
             if isinstance(branch, NetworkBranch):
-                logits, attention = network_logits(branch, text, self.small)
-                parts.append((logits, None))
+                outputs, attention = network_outputs(branch, text, self.small)
+                is_pretrained = isinstance(branch, PretrainedBranch)
+                parts.append(pretrained_logits(branch, outputs) if is_pretrained else (outputs, None))  # type: ignore[arg-type]
             elif isinstance(branch, NGramBranch):
                 parts.append(ngram_logits(branch, text, self.tables[branch]))
             elif isinstance(branch, EncoderBranch):
@@ -214,7 +218,7 @@ def _predict(space: LabelSpace, scores: Value) -> tuple[Value, Value]:
 
 
 def _familiarity_shift(calibration: Calibration, labels: int, familiarity: list[Value | None]) -> Any:
-    """As in `confidences`. The network has no familiarity, and so shifts nothing."""
+    """As in `confidences`. A branch that has no familiarity shifts nothing."""
     if calibration.familiarity is None:
         return None
     shift: Any = 0.0

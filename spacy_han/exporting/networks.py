@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from ..model.branches.network import NetworkBranch
+from ..model.branches.network_branch import NetworkBranch
 from ..model.embeddings.characters import Characters
 from ..model.embeddings.words import Words
 from ..nn.bilstm import BiLSTMAttention
 from ..nn.han import HAN
 from ..nn.pooling import AttentionPooling, MeanPooling
 from ..nn.recurrent import BiRNN
+from ..text.character_kinds import FACTORS
+from ..text.stems import LONGEST_STEM
 from .graph import Turn, Value
 from .runs import Block, Runs
 from .tables import KeyedTables, by_code_point
@@ -54,8 +56,8 @@ def syllables_of(text: TextGraph, tones: bool) -> tuple[Value, np.ndarray]:
     return by_code_point(usual[text.script.plain], text.codes), keys
 
 
-def network_logits(branch: NetworkBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
-    """The logits [texts, labels] and the attention [tokens]."""
+def network_outputs(branch: NetworkBranch, text: TextGraph, small: bool) -> tuple[Value, Value]:
+    """Return the network's outputs [texts, outputs] and the attention [tokens]."""
     network = branch.network
     sentences, documents = text.sentences(branch.rule.longest) if isinstance(network, HAN) else (text.documents, None)
     positions = _positions(branch.embedding, text, sentences, small)
@@ -73,11 +75,12 @@ def _positions(embedding: object, text: TextGraph, sentences: Runs, small: bool)
     graph = text.graph
     if isinstance(embedding, Words):
         tables = KeyedTables(graph, embedding.lookup.keys, small)
-        return Positions(tables.find(text.keys), partial(tables.take, array(embedding.tables()[0])), sentences, None)
+        slots = _stem_slots(text, tables) if embedding.reads_stems else tables.find(text.keys)
+        return Positions(slots, partial(tables.take_vectors, array(embedding.tables()[0])), sentences, None)
     assert isinstance(embedding, Characters)
     tables = KeyedTables(graph, embedding.characters.keys, small)
     slots = tables.find(simplified(text))
-    characters = partial(tables.take, array(embedding.module.characters.weight))
+    characters = partial(tables.take_vectors, array(embedding.module.characters.weight))
     runs = sentences.resized(text.tokens.lengths, slots.length)
     if not embedding.settings.pinyin:
         return Positions(slots, characters, runs, text.tokens.owners)
@@ -103,16 +106,42 @@ def _positions(embedding: object, text: TextGraph, sentences: Runs, small: bool)
     return Positions(rows, either, doubled, text.tokens.owners[sources])
 
 
+def _stem_slots(text: TextGraph, tables: KeyedTables) -> Value:
+    """Compute `text.stems.stem_rows`, with slots in place of rows."""
+    graph = text.graph
+    slots = tables.find(text.keys)
+    is_unlisted = slots.equals(tables.unknown)
+
+    def with_stems() -> list[Value]:
+        unlisted = is_unlisted.nonzero
+        places = np.arange(LONGEST_STEM)
+        codes = text.lower.pad(0, LONGEST_STEM)[text.tokens.starts.pick(unlisted).column + places]
+        keys = ((codes + 1) * FACTORS[:LONGEST_STEM]).cumsum(1)
+        candidates = tables.find(keys.reshape(-1)).reshape(-1, LONGEST_STEM)
+        fits = (candidates < tables.unknown) & (text.tokens.lengths.pick(unlisted).column > places)
+        # The length comes first in this number, so the greatest is the longest stem's.
+        ranked = graph.Where(fits, candidates + (places + 1) * (tables.unknown + 1), tables.unknown)
+        return [slots.scatter(unlisted, ranked.reduce("Max", 1) % (tables.unknown + 1))]
+
+    return graph.choose(is_unlisted.to(np.float32).reduce("Max") > 0, with_stems, lambda: [slots])[0]
+
+
 def _han(han: HAN, words: Positions, documents: Runs, cells: int | None) -> tuple[Value, Value]:
+    def read(encoder: BiRNN, pooling: nn.Module, vectors: Value, block: Block) -> tuple[list[Value], list[Value]]:
+        (pooled,), (weights,) = _pool(pooling, _joined(_recur(encoder, vectors, block)[0]), block)
+        if han.shortcuts:
+            pooled = (weights.unsqueeze(1) @ vectors.transpose(1, 0, 2)).squeeze(1).append(pooled, axis=1)
+        return [pooled], [weights]
+
     def read_words(block: Block) -> tuple[list[Value], list[Value]]:
         vectors = words.vectors(block.take(words.rows).transpose(1, 0))
-        return _pool(han.word_pooling, _joined(_recur(han.word_encoder, vectors, block)[0]), block)
+        return read(han.word_encoder, han.word_pooling, vectors, block)
 
     sentences, word_weights = words.runs.map(read_words, cells)
 
     def read_sentences(block: Block) -> tuple[list[Value], list[Value]]:
         vectors = block.take(sentences).transpose(1, 0, 2)
-        return _pool(han.sentence_pooling, _joined(_recur(han.sentence_encoder, vectors, block)[0]), block)
+        return read(han.sentence_encoder, han.sentence_pooling, vectors, block)
 
     document, weights = documents.map(read_sentences, cells)
     return linear(han.output, document), word_weights * words.runs.spread(weights)

@@ -7,9 +7,11 @@ import math
 from itertools import count
 
 import numpy as np
+import torch
 
 from .._util.hashing import scatter
 from .._util.jit import compiled
+from ..nn.quantization import PackedTable, quantize
 from .graph import Graph, Value
 
 _KEYS_PER_BUCKET = 3
@@ -53,15 +55,28 @@ class KeyedTables:
         own = self.graph.constant(self._by_slot(table))
         return own.pick(slots) if table.ndim == 1 else own[slots]
 
+    def take_vectors(self, table: np.ndarray, slots: Value) -> Value:
+        """Do as `take` does, for an embedding's table. Its pretrained rows that have not changed stay in 8 bits."""
+        packed = PackedTable.of(torch.from_numpy(self._by_slot(table)))
+        if self.small or not packed.is_smaller:
+            return self.take(table, slots)
+        levels, steps, changed, values = (part.numpy() for part in packed)
+        steps[changed] = 0
+        unchanged = self.graph.constant(levels)[slots].to(np.float32) * self.graph.constant(steps, np.float32)[slots]
+        if not len(changed):
+            return unchanged
+        places = np.zeros(len(levels), np.int32)
+        places[changed] = np.arange(1, len(changed) + 1)
+        return unchanged + self.graph.constant(np.pad(values, [(1, 0), (0, 0)]))[self.graph.constant(places)[slots]]
+
 
 def take_small(table: np.ndarray, rows: Value) -> Value:
     """From a table of floats that is stored in 8 bits, with a step for each row, or if it is narrow in 16."""
     graph = rows.graph
     if table[0].size <= 2:
         return graph.constant(table, np.float16)[rows].to(np.float32)
-    steps = (np.abs(table).max(1, keepdims=True) / 127).astype(np.float16).clip(min=1e-7)
-    levels = graph.constant((table / steps).round().clip(-127, 127), np.int8)
-    return levels[rows].to(np.float32) * graph.constant(steps)[rows].to(np.float32)
+    levels, steps = (graph.constant(part.numpy()) for part in quantize(torch.from_numpy(table)))
+    return levels[rows].to(np.float32) * steps[rows].to(np.float32)
 
 
 def by_code_point(table: np.ndarray, codes: Value) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -71,8 +71,8 @@ class ClassifierSettings(Validated):
         given = {name: value for part in (self, *self.branches) for name, value in part if name in _SWITCHES}
         return {name: value is not False for name, value in given.items()}
 
-    def with_switches(self, saved: dict[str, bool]) -> "ClassifierSettings":
-        def left_open(part: Validated) -> dict[str, bool]:
+    def with_switches(self, saved: dict[str, Any]) -> "ClassifierSettings":
+        def left_open(part: Validated) -> dict[str, Any]:
             return {name: saved[name] for name, value in part if value is None and name in saved}
 
         branches = tuple(branch.model_copy(update=left_open(branch)) for branch in self.branches)
@@ -137,8 +137,6 @@ class Classifier(nn.Module):
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
         self.will_be_calibrated = False
         """Whether our own loop trains it. Any other update makes its threshold void."""
-        self.open_vocabulary = False
-        """Whether training adds the words that it meets, as it must to learn a label that was added later."""
         for branch in branches:
             for name, module in branch.modules.items():
                 self.add_module(name, module)
@@ -311,15 +309,15 @@ class Classifier(nn.Module):
         for branch in self.branches:
             branch.add_labels(count)
             branch.solved = False
+            branch.wants_words = True
         self.calibration = self.calibration.with_more_labels(count)
         extend(self, "label_counts", 1, count, 0.0)
         self.vocabulary.labels += count
-        self.open_vocabulary = True
 
-    def add_words(self, batches: Sequence[Tokens]) -> None:
+    def add_words(self, batches: Sequence[Tokens], branches: Sequence[Branch]) -> None:
         for tokens in batches:
             tokens.script = self.script
-        grew = [branch.add_words(batches) for branch in self.branches]
+        grew = [branch.add_words(batches) for branch in branches]
         if any(grew):
             self._cache_key = object()  # Features in the Docs' caches hold the old rows.
 
@@ -330,8 +328,9 @@ class Classifier(nn.Module):
         self.vocabulary.states.update(schema=setup.corpus.schema, words=words)
         setup.corpus.provenance.store(self.vocabulary)
         self.calibration = self.calibration.outdated()
-        self.add_words(setup.corpus.batches)
-        self.open_vocabulary = False
+        for branch in self.branches:
+            branch.wants_words = False
+        self.add_words(setup.corpus.batches, self.branches)
         for branch in self.branches:
             branch.resume_on(setup)
         self.learn_columns(setup)

@@ -100,8 +100,12 @@ class Branch(ABC):
     """Its part in the mix, against the other branches', until held-out scores say otherwise."""
     is_cheap = False
     """Whether it costs so little that `predict(fast=True)` asks it first."""
+    is_pretrained = False
+    """Whether it starts from weights that a few steps are enough to tune."""
     path_power = 1
     """Integrated gradients samples the scales t ** path_power, so a higher power looks more closely near 0."""
+    wants_words = False
+    """Whether training adds words as it meets them, as it must for a label or a corpus that it was not made for."""
     solved = False
     """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
     held_out: Callable[[], Prediction] | None = None
@@ -134,6 +138,14 @@ class Branch(ABC):
     def add_words(self, batches: Sequence[Tokens]) -> bool:
         """Make room for what these texts hold that is unknown so far. Returns whether there was any."""
         return False
+
+    def mark_solved(self, held_out: Prediction | None) -> None:
+        """Note that it was fitted exactly, with these held-out predictions if the corpus is small."""
+        self.solved = True
+        self.held_out = None if held_out is None else lambda: held_out
+
+    def leave_out(self, documents: np.ndarray) -> None:  # noqa: B027
+        """Before a fold's steps, forget whatever its first weights took from the corpus's masked `documents`."""
 
     def add_to_logits(self, offsets: Tensor) -> None:
         """Only a branch that sets `held_out` needs it."""
@@ -168,8 +180,8 @@ class Embedding(ABC):
         """`embed`, for an embedding that has `tables`."""
         raise NotImplementedError
 
-    def add_words(self, batches: Sequence[Tokens]) -> bool:
-        """See `Branch.add_words`."""
+    def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:
+        """Give rows to the unknown words of these texts, or without `rare` to the frequent ones. True if any came."""
         return False
 
 
@@ -197,6 +209,10 @@ class PartSettings(Validated, ABC):
         """For each way in which it reads syllables, whether they have tones. None if it reads no characters at all."""
         return None
 
+    def own_shape(self) -> list[str]:
+        """Return the settings that are given, and that a pretrained network would have to ignore."""
+        return []
+
     def word2vec_width(self) -> int | None:
         """The width of the word vectors that it starts from, or None if it reads none."""
         return None
@@ -217,3 +233,6 @@ class BranchSettings(PartSettings):
 
 class EmbeddingSettings(PartSettings):
     """Makes an `Embedding`."""
+
+    unit: ClassVar[str | None] = None
+    """What its table lists, if a pretrained network can bring that table: "words" or "characters"."""

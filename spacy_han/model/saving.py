@@ -1,7 +1,8 @@
 """A classifier's saved file.
 
-Format 2 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `weights` as safetensors.
-None of these can hold code. An uninitialised model saves `format` alone.
+Format 3 is a msgpack map: `format`, `facts` (JSON values), and `arrays` and `weights` as safetensors. Among the
+weights, an embedding's table may be a `PackedTable`. None of these can hold code.
+An uninitialised model saves `format` alone.
 """
 
 from dataclasses import replace
@@ -20,10 +21,11 @@ from ..decisions.calibration import Calibration, Shortcut
 from ..decisions.confidence import Abstention
 from ..errors import DamagedFile, HanError
 from ..labels.rules import Rules
+from ..nn.quantization import pack_tables, unpack_tables
 from .classifier import Classifier, ClassifierSettings
 from .vocabulary import Vocabulary
 
-FORMAT = 2
+FORMAT = 3
 DAMAGED = "The classifier's model file is cut short or damaged. Copy or install the pipeline again."
 
 
@@ -40,7 +42,7 @@ def to_bytes(classifier: Classifier | None) -> bytes:
             facts["text_alone"] = {"mix": alone.mix.tolist(), "offsets": alone.offsets.tolist(), **_facts_of(alone)}
         message["facts"] = vocabulary.states | facts
         message["arrays"] = safetensors.numpy.save(vocabulary.arrays)
-        message["weights"] = safetensors.torch.save(weights)
+        message["weights"] = safetensors.torch.save(pack_tables(weights))
     return srsly.msgpack_dumps(message)
 
 
@@ -55,7 +57,7 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
         return None
     try:
         facts = migrations.upgrade_model(message["format"], message["facts"])
-        weights = safetensors.torch.load(message["weights"])
+        weights = unpack_tables(safetensors.torch.load(message["weights"]))
         vocabulary = Vocabulary(facts.pop("labels"), facts, safetensors.numpy.load(message["arrays"]))
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
             classifier = settings.with_switches(facts.pop("switches")).load(vocabulary)

@@ -21,6 +21,10 @@ class Validated(BaseModel):
             rule = first["msg"].replace("Input", "It")
             raise HanError(f"The model setting '{first['loc'][0]}' cannot be {first['input']!r}. {rule}.") from None
 
+    def changed(self, *names: str) -> list[str]:
+        """Return those of these settings that differ from their defaults."""
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+
     # Pickled as plain values, so that a setting added by a later release gets its default.
     def __getstate__(self) -> dict[str, Any]:
         return dict(self)

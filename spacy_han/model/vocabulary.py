@@ -32,13 +32,13 @@ class Vocabulary:
     def set_lookup(self, name: str, keys: np.ndarray, spare: int) -> None:
         self.arrays[name], self.states[f"spare_{name}"] = keys, spare
 
-    def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int) -> np.ndarray:
-        """Lists up to `most` more keys, most frequent first. Returns the rows that have stood for them so far."""
+    def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int, least: int = 1) -> np.ndarray:
+        """List and return up to `most` more keys, of those that occur `least` times, most frequent first."""
         lookup = self.lookup(name)
-        keys, _ = count_keys(batches)
+        keys, _ = count_keys(batches, least)
         keys = keys[lookup(keys) < lookup.spare][: max(0, most)]
         self.arrays[name] = np.concatenate([lookup.keys, keys])
-        return lookup(keys)
+        return keys
 
     def lookup(self, name: str) -> Lookup:
         return Lookup(self.arrays[name], self.states[f"spare_{name}"])

@@ -1,4 +1,8 @@
-"""The Hierarchical Attention Network (Yang et al. 2016, section 2)."""
+"""The Hierarchical Attention Network (Yang et al. 2016, section 2).
+
+The pretrained network adds a shortcut around each encoder: attention pools [x_t; h_t], where the paper pools h_t. So a
+document's vector holds a weighted mean of its words' own vectors, and the encoders only learn what context adds.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -16,37 +20,47 @@ class HAN(nn.Module):
     def __init__(
         self,
         width: int,
-        labels: int,
+        outputs: int,
         *,
         word_hidden: int,
         sentence_hidden: int,
         cell: str,
-        pooling: str,
-        key_projection: bool,
+        pooling: str = "attention",
+        key_projection: bool = True,
+        key_width: int | None = None,
+        shortcuts: bool = False,
     ) -> None:
         super().__init__()
+        self.shortcuts = shortcuts
+        sentence_width = 2 * word_hidden + (width if shortcuts else 0)
+        document_width = 2 * sentence_hidden + (sentence_width if shortcuts else 0)
         self.word_encoder = BiRNN(cell, width, word_hidden)
-        self.word_pooling = make_pooling(pooling, 2 * word_hidden, key_projection)
-        self.sentence_encoder = BiRNN(cell, 2 * word_hidden, sentence_hidden)
-        self.sentence_pooling = make_pooling(pooling, 2 * sentence_hidden, key_projection)
-        self.output = nn.Linear(2 * sentence_hidden, labels)
+        self.word_pooling = make_pooling(pooling, 2 * word_hidden, key_projection, key_width)
+        self.sentence_encoder = BiRNN(cell, sentence_width, sentence_hidden)
+        self.sentence_pooling = make_pooling(pooling, 2 * sentence_hidden, key_projection, key_width)
+        self.output = nn.Linear(document_width, outputs)
 
     def forward(self, words: Sequences, documents: Segments, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
         """`words` holds S sentences of T positions in all, and `documents` groups them into B documents.
 
-        Returns the logits [B, labels], the word weights [T] and the sentence weights [S].
+        Returns the outputs [B, outputs], the word weights [T] and the sentence weights [S].
         """
-        sentences, word_weights = self._read_sentences(words, mode)  # Equations 5-7: s_i and alpha_it.
-        states = self.sentence_encoder(Sequences.of(mode.drop(sentences), documents), mode)
-        document, sentence_weights = self.sentence_pooling(states, documents)  # 8-10: v and alpha_i.
+        vectors, word_weights = self._read_sentences(words, mode)  # Equations 5-7: s_i and alpha_it.
+        sentences = Sequences.of(mode.drop(vectors), documents)
+        # Equations 8-10: v and alpha_i.
+        document, sentence_weights = self._read(self.sentence_encoder, self.sentence_pooling, sentences, mode)
         return self.output(mode.drop(document)), word_weights, sentence_weights  # 11, before its softmax.
 
     def _read_sentences(self, words: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
         if torch.is_grad_enabled() or words.segments.total <= POSITIONS_AT_ONCE:
-            return self.word_pooling(self.word_encoder(words, mode), words.segments)
-        vectors, weights = [], []
-        for positions, segments in words.segments.groups(POSITIONS_AT_ONCE):
-            part = self.word_pooling(self.word_encoder(words.select(positions, segments), mode), segments)
-            vectors.append(part[0])
-            weights.append(part[1])
+            return self._read(self.word_encoder, self.word_pooling, words, mode)
+        groups = (words.select(*group) for group in words.segments.groups(POSITIONS_AT_ONCE))
+        vectors, weights = zip(*(self._read(self.word_encoder, self.word_pooling, group, mode) for group in groups))
         return torch.cat(vectors), torch.cat(weights)
+
+    def _read(self, encoder: BiRNN, pooling: nn.Module, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
+        """Return one vector for each sequence, and each position's weight in it."""
+        states = encoder(inputs, mode)
+        if self.shortcuts:
+            return pooling(states, inputs.segments, torch.cat([inputs.dense(), states], 1))
+        return pooling(states, inputs.segments)

@@ -16,15 +16,17 @@ class AttentionPooling(nn.Module):
     s = sum_t alpha_t h_t
     """
 
-    def __init__(self, width: int, key_projection: bool) -> None:
+    def __init__(self, width: int, key_projection: bool, key_width: int | None = None) -> None:
         super().__init__()
-        self.projection = nn.Linear(width, width) if key_projection else None
-        self.context = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
+        key_width = key_width or width
+        self.projection = nn.Linear(width, key_width) if key_projection else None
+        self.context = nn.Parameter(torch.empty(key_width).uniform_(-(key_width**-0.5), key_width**-0.5))
 
-    def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+    def forward(self, states: Tensor, segments: Segments, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Pool the states, or other `values` [T, any width] by the weights that the states get."""
         keys = states if self.projection is None else linear(states, self.projection.weight, self.projection.bias)
         queries = self.context.expand(len(segments), -1)
-        return attend(keys, queries, states, segments, squash=self.projection is not None)
+        return attend(keys, queries, states if values is None else values, segments, squash=self.projection is not None)
 
 
 class MeanPooling(nn.Module):
@@ -47,7 +49,7 @@ class MaxPooling(nn.Module):
         return pooled, wins / wins.new_zeros(len(segments)).index_add(0, owners, wins)[owners]
 
 
-def make_pooling(kind: str, width: int, key_projection: bool) -> nn.Module:
+def make_pooling(kind: str, width: int, key_projection: bool, key_width: int | None) -> nn.Module:
     if kind == "attention":
-        return AttentionPooling(width, key_projection)
+        return AttentionPooling(width, key_projection, key_width)
     return {"mean": MeanPooling, "max": MaxPooling}[kind]()

@@ -4,21 +4,24 @@ One short text costs less arithmetic than a few dozen PyTorch calls do, so there
 define what is computed.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from .._util.hashing import distinct
+from .._util.jit import compiled
 from .._util.ragged import Segments
 from .bilstm import CHUNK, BiLSTMAttention
 from .han import HAN
+from .kernel_head import KernelHead
 from .kernels import cpu_attention, cpu_recurrence
 from .kernels.memory import workspace
-from .kernels.products import matmul
+from .kernels.products import matmul, packed
 from .mode import Mode
 from .pooling import AttentionPooling, MeanPooling
 from .recurrent import BiRNN
@@ -26,6 +29,7 @@ from .recurrent import BiRNN
 # HAN reads this many words at a time, so that their states are still in the cache when attention reads them.
 WORDS_AT_ONCE = 1 << 13
 
+Prepared = TypeVar("Prepared")
 Pooling = Callable[[np.ndarray, Segments], tuple[np.ndarray, np.ndarray]]
 
 
@@ -33,9 +37,28 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
+class WeightCache(Generic[Prepared]):
+    """Keeps what `prepare` makes of some modules' weights, until one of them changes."""
+
+    def __init__(self, modules: Sequence[nn.Module], prepare: Callable[[], Prepared]) -> None:
+        parts = (part for module in modules for part in module.modules())
+        self._stores: list[Any] = [store for part in parts for store in (part._parameters, part._buffers) if store]
+        self._prepare = prepare
+        self._kept: tuple[list[tuple[int, int]], list[Tensor], Prepared] | None = None
+
+    def get(self) -> Prepared:
+        weights = [weight for store in self._stores for weight in store.values() if weight is not None]
+        versions = [(weight.data_ptr(), weight._version) for weight in weights]
+        kept = self._kept
+        if kept is None or kept[0] != versions:
+            # Holding the weights keeps any other tensor from taking their addresses.
+            kept = self._kept = versions, [weight.detach() for weight in weights], self._prepare()
+        return kept[2]
+
+
 class Dense:
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.weight = _array(weight.T)
+        self._panels = packed(weight.detach().T)
         self.bias = np.zeros(len(weight), np.float32) if bias is None else _array(bias)
 
     @classmethod
@@ -43,14 +66,14 @@ class Dense:
         return cls(layer.weight, layer.bias)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return matmul(inputs, self.weight, self.bias)
+        return matmul(inputs, self._panels, self.bias)
 
 
 class ProjectedTable:
     """W_ih x for each row of a table, computed when it is first wanted. Two threads would write the same values."""
 
     def __init__(self, table: np.ndarray, w_ih: Dense) -> None:
-        self._table = table
+        self.table = table
         self._w_ih = w_ih
         self._gates = workspace(len(table) * len(w_ih.bias)).reshape(len(table), 2, -1)
         self._is_due = np.ones(len(table), bool)
@@ -59,7 +82,7 @@ class ProjectedTable:
         due = rows[self._is_due[rows]]
         if len(due):
             due = np.unique(due)
-            self._gates[due] = self._w_ih(self._table[due]).reshape(len(due), 2, -1)
+            self._gates[due] = self._w_ih(self.table[due]).reshape(len(due), 2, -1)
             self._is_due[due] = False
         return self._gates
 
@@ -70,6 +93,13 @@ class Inputs(NamedTuple):
     tables: Sequence[ProjectedTable]
     rows: Sequence[np.ndarray]
     segments: Segments
+
+    def pooled(self, positions: slice, weights: np.ndarray, segments: Segments) -> list[np.ndarray]:
+        """Return, for each table, the weighted sum of each sequence's rows."""
+        return [
+            cpu_attention.pool_rows(projected.table, np.ascontiguousarray(rows[positions]), weights, segments)
+            for projected, rows in zip(self.tables, self.rows)
+        ]
 
     def gates(self, positions: slice) -> tuple[np.ndarray, np.ndarray]:
         """`gates_in` and `rows` for the recurrence."""
@@ -137,16 +167,24 @@ class HANPredictor:
         self._sentence_encoder = Recurrent(han.sentence_encoder)
         self._sentence_pooling = _pooling(han.sentence_pooling, 2 * han.sentence_encoder.hidden)
         self._output = Dense.of(han.output)
+        self._shortcuts = han.shortcuts
 
     def __call__(self, words: Inputs, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        parts = [
-            self._word_pooling(self.first_layer.over_gates(*words.gates(positions), segments), segments)
-            for positions, segments in words.segments.groups(WORDS_AT_ONCE)
-        ]
-        sentences, word_weights = _joined(parts)
+        groups = words.segments.groups(WORDS_AT_ONCE)
+        sentences, word_weights = _joined([self._read_sentences(words, *group) for group in groups])
         states = self._sentence_encoder.over_vectors(sentences, documents)
         document, sentence_weights = self._sentence_pooling(states, documents)
+        if self._shortcuts:
+            shortcut = cpu_attention.pool_rows(sentences, np.arange(len(sentences)), sentence_weights, documents)
+            document = np.concatenate([shortcut, document], 1)
         return self._output(document), word_weights, sentence_weights
+
+    def _read_sentences(self, words: Inputs, positions: slice, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
+        states = self.first_layer.over_gates(*words.gates(positions), segments)
+        sentences, weights = self._word_pooling(states, segments)
+        if self._shortcuts:
+            sentences = np.concatenate([*words.pooled(positions, weights, segments), sentences], 1)
+        return sentences, weights
 
 
 class BiLSTMPredictor:
@@ -174,3 +212,33 @@ class BiLSTMPredictor:
 
 def predictor_of(network: HAN | BiLSTMAttention) -> HANPredictor | BiLSTMPredictor:
     return HANPredictor(network) if isinstance(network, HAN) else BiLSTMPredictor(network)
+
+
+class HeadPredictor:
+    """Computes a `KernelHead` over documents that have one vector each, and adds a bias."""
+
+    def __init__(self, head: KernelHead, bias: Tensor) -> None:
+        self._mean = _array(head.mean)
+        self._cosines = Dense(head.centres)
+        # kernel = expm1(cosine) / e + 1 / e + 1. Only the first term varies, and it is small, so float32 is enough.
+        coefficients = head.weights[0] * head.coefficients.double()
+        constant = (1 / math.e + 1) * coefficients.sum(0)
+        self._regression = Dense((coefficients.T / math.e).float())
+        self._linear = Dense(head.linear_terms().T, (bias + constant).float())
+
+    def __call__(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the logits, and each document's cosine to the nearest centre if there are any."""
+        z = _unit_length(vectors - self._mean)
+        logits = self._linear(z)
+        if not len(self._cosines.bias):
+            return logits, None
+        cosines = self._cosines(z)
+        nearness = np.maximum.reduce(cosines, 1, initial=0)
+        return logits + self._regression(np.expm1(cosines, out=cosines)), nearness
+
+
+@compiled
+def _unit_length(vectors: np.ndarray) -> np.ndarray:
+    for vector in vectors:
+        vector /= max(np.sqrt((vector * vector).sum()), 1e-12)
+    return vectors

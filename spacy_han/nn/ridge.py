@@ -13,11 +13,13 @@ from torch import Tensor
 
 _ROWS_AT_ONCE = 4096
 _IMPUTATION_ROUNDS = 8
+# Near-copies add directions this small. They would need huge coefficients, which magnify rounding errors.
+_SMALLEST_EIGENVALUE = 1e-3
 
 
 def kernel(vectors: Tensor, centres: Tensor) -> Tensor:
     """For vectors of unit length, the Gaussian kernel. The added 1 gives each label a bias."""
-    return (vectors @ centres.T - 1).exp() + 1
+    return ((vectors @ centres.T).double() - 1).exp() + 1
 
 
 class KernelRidge:
@@ -32,7 +34,7 @@ class KernelRidge:
         self.centres = vectors[:centres].double()
         inner = kernel(self.centres, self.centres)
         values, basis = torch.linalg.eigh(inner)
-        kept = values > 1e-6  # Copies of a text add no direction.
+        kept = values > _SMALLEST_EIGENVALUE
         self.spectrum = values[kept]
         self.projection = basis[:, kept] * values[kept].rsqrt()
         if len(vectors) > centres or (self.roots != 1).any():

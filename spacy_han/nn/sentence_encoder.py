@@ -1,4 +1,4 @@
-"""A frozen pretrained encoder, and the head that scores its document vectors."""
+"""A frozen pretrained encoder, from word pieces to a vector for each document."""
 
 from typing import Any
 
@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .._util.ragged import Segments
-from .mode import Mode
-from .ridge import kernel
 from .tensors import to_device
 
 _PIECES_AT_ONCE = {"cpu": 1536, "cuda": 32768}
@@ -90,62 +88,3 @@ class FrozenEncoder(nn.Module):
         else:
             own = {"mean": means[-1], "cls": last[:, 0], "lasttoken": last[range(len(last)), lengths]}[self.pooling]
         return torch.stack([*means, own], 1)
-
-
-class KernelHead(nn.Module):
-    """scores = a * kernel(z, centres) @ coefficients + b * cos(vector, each label's name) + linear(vector)
-
-    z joins the centred pooled vector and the centred upper layers, at equal lengths. The linear layer stays at
-    0 unless the model is trained by gradient steps.
-    """
-
-    mean: Tensor
-    spreads: Tensor
-    centres: Tensor
-    coefficients: Tensor
-    names: Tensor
-    """[labels, width] Zeros for a name that says nothing."""
-    weights: Tensor
-    """a and b"""
-
-    learn_rate_scale = 20.0
-
-    def __init__(self, shape: tuple[int, int], centres: int, labels: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("spreads", torch.ones(shape[0], 1))
-        self.register_buffer("centres", torch.zeros(centres, shape[0] * shape[1]))
-        self.register_buffer("coefficients", torch.zeros(centres, labels))
-        self.register_buffer("names", torch.zeros(labels, shape[1]))
-        self.register_buffer("weights", torch.zeros(2))
-        self.linear = nn.Parameter(torch.zeros(labels, shape[1]))
-
-    def centre_on(self, vectors: Tensor) -> None:
-        self.mean = vectors.float().mean(0)
-        self.spreads = (vectors - self.mean).square().sum(2, keepdim=True).mean(0).sqrt().clamp(min=1e-6)
-
-    def normalise(self, vectors: Tensor) -> Tensor:
-        """z, at unit length."""
-        centred = (vectors - self.mean) / self.spreads
-        return torch.cat([F.normalize(centred[:, :-1].flatten(1)), F.normalize(centred[:, -1])], 1) / 2**0.5
-
-    def pooled(self, z: Tensor) -> Tensor:
-        return z[:, -self.names.shape[1] :] * 2**0.5
-
-    def regression(self, z: Tensor) -> Tensor:
-        # The terms are large and nearly cancel, so single precision would make a score depend on its batch.
-        return (kernel(z, self.centres).double() @ self.coefficients.double()).float()
-
-    def name_cosines(self, z: Tensor) -> Tensor:
-        named = self.names.any(1, keepdim=True)
-        middle = self.names.sum(0) / named.sum() if named.sum() > 1 else self.mean[-1]
-        return self.pooled(z) @ (F.normalize(self.names - middle) * named).T
-
-    def nearness(self, z: Tensor, skipped: int, left_out: Tensor | None = None) -> Tensor:
-        """The cosine to the nearest centre after the first `skipped`. `left_out` [documents, centres] masks some."""
-        cosines = z.detach() @ self.centres[skipped:].T
-        return F.pad(cosines if left_out is None else cosines * ~left_out, (0, 1)).amax(1)
-
-    def forward(self, z: Tensor, mode: Mode) -> Tensor:
-        fitted = self.weights[0] * self.regression(z) + self.weights[1] * self.name_cosines(z)
-        return fitted + self.pooled(z) @ mode.weight(self.linear).T

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from spacy.language import Language
@@ -22,23 +23,29 @@ from ..model.provenance import Provenance
 from .components import Component, classifiers, set_requirements, thinc_models
 from .privacy import note_needed_strings
 from .reader import AnyCorpus, DocBinCorpus, LabelledDoc, find_groups, holds_any, real_rows, sample_docs, survey
-from .schedule import choose_batch_size, count_batches, fit_steps
+from .schedule import TUNING_EPOCHS, Duration, fit_schedule
 
 # Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
 _COUNTED_TOKENS = 8_000_000
 _READER = "han_corpus_reader"
+_SCHEDULER = "han_scheduler"
 
 
 def create_read_corpus_v1(
-    epochs: float = 3.0, min_steps: int = 1000, folds: int = 0, small_corpus: int = SMALL_CORPUS
+    epochs: float = 3.0,
+    min_steps: int = 1000,
+    folds: int = 0,
+    small_corpus: int = SMALL_CORPUS,
+    tuning_epochs: float = TUNING_EPOCHS,
 ) -> Callable[[Language], Language]:
     """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
 
     epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
     min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
-    folds: Above 1, a small corpus has its n-grams solved exactly, and without dev data `spacy_han.train`
-        cross-validates it in this many folds.
+    folds: Above 1, a small corpus is solved exactly as far as it can be. Without dev data, `spacy_han.train`
+        cross-validates it, and trains a network that takes steps in this many folds.
     small_corpus: The most documents that a small corpus has, up to 10,000.
+    tuning_epochs: Takes the place of `epochs` and `min_steps` where only the pretrained network takes steps.
     """
 
     def add_reader(nlp: Language) -> Language:
@@ -50,7 +57,8 @@ def create_read_corpus_v1(
             training["dropout"] = float(training["dropout"])
         if _READER not in nlp.component_names:
             most = min(small_corpus, MOST_TO_FOLD) if folds > 1 else 0
-            nlp.add_pipe(_READER, first=True, config={"epochs": epochs, "min_steps": min_steps, "small_corpus": most})
+            nlp.add_pipe(_READER, first=True, config={"small_corpus": most})
+            nlp.add_pipe(_SCHEDULER, config=Duration(epochs, min_steps, tuning_epochs)._asdict())
         return nlp
 
     return add_reader
@@ -64,8 +72,6 @@ class CorpusReader:
 
     nlp: Language
     name: str
-    epochs: float
-    min_steps: int
     small_corpus: int
 
     def __call__(self, doc: Doc) -> Doc:
@@ -76,18 +82,36 @@ class CorpusReader:
         config = nlp.config.interpolate()
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
         if _is_training_corpus(nlp, corpus, get_examples):
-            show_corpus(nlp, corpus, self.epochs, self.min_steps, self.small_corpus)
+            scheduler: Any = nlp.get_pipe(_SCHEDULER)
+            scheduler.lengths = show_corpus(nlp, corpus, self.small_corpus)
 
 
-def show_corpus(
-    nlp: Language,
-    corpus: AnyCorpus,
-    epochs: float,
-    min_steps: int,
-    small_corpus: int,
-    earlier: Provenance | None = None,
-) -> None:
-    """Adds the labels, hands each classifier its `CorpusStats`, and fits the schedule.
+@Language.factory(_SCHEDULER)
+@dataclass
+class Scheduler:
+    """Stands last in the pipeline until it is initialised, by when the classifiers know which parts need steps."""
+
+    nlp: Language
+    name: str
+    epochs: float
+    min_steps: int
+    tuning_epochs: float
+
+    def __post_init__(self) -> None:
+        self.lengths: list[int] = []
+        """Of the training documents, once the reader has seen them."""
+
+    def __call__(self, doc: Doc) -> Doc:
+        return doc
+
+    def initialize(self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language) -> None:
+        nlp.remove_pipe(self.name)
+        if self.lengths:
+            fit_schedule(nlp, self.lengths, Duration(self.epochs, self.min_steps, self.tuning_epochs))
+
+
+def show_corpus(nlp: Language, corpus: AnyCorpus, small_corpus: int, earlier: Provenance | None = None) -> list[int]:
+    """Add the labels, hand each classifier its `CorpusStats`, and return the documents' lengths.
 
     `earlier` is that of a trained model, which learns on.
     """
@@ -104,12 +128,7 @@ def show_corpus(
         stats.provenance = (earlier or Provenance()).then(real_rows(nlp, corpus), component.labels)
         component.shim.corpus = stats
         nlp.meta["trained"] = {"date": date.today().isoformat(), **(stats.provenance.trained or {})}
-
-    training, batcher = nlp.config["training"], config["training"]["batcher"]
-    if batcher.get("size", 0) is None:
-        batcher["size"] = training["batcher"]["size"] = choose_batch_size(len(lengths))
-    batches = count_batches(registry.resolve({"batcher": batcher})["batcher"], lengths)
-    training.update(fit_steps(config["training"], batches, epochs, min_steps))
+    return lengths
 
 
 def _is_training_corpus(nlp: Language, corpus: AnyCorpus, get_examples: Callable[[], Iterable[Example]]) -> bool:

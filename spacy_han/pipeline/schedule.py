@@ -2,15 +2,32 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from spacy.language import Language
+from spacy.util import registry
 
 from ..errors import HanError
+from .components import classifiers
 
 Document = TypeVar("Document", bound=Sized)
 
+_NO_STEPS = -1
+"""As `max_steps`, it makes spaCy evaluate and save once, and stop. In a config that is used again, it is left open."""
+TUNING_EPOCHS = 3.0
+_MIN_TUNING_STEPS = 40
+_TUNING_BATCH = 16
 _MAX_EPOCHS = 40
 _EVALUATIONS = 12
 _MAX_STEPS_BETWEEN_EVALUATIONS = 1500
+
+
+class Duration(NamedTuple):
+    """How long to train where the config leaves that open. `spacy-han.ReadCorpus.v1` describes each field."""
+
+    epochs: float = 3.0
+    min_steps: int = 1000
+    tuning_epochs: float = TUNING_EPOCHS
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,27 @@ def create_batcher_v1(size: int | None = None, max_tokens: int = 100_000) -> Bat
     return Batcher(size, max_tokens)
 
 
+def fit_schedule(nlp: Language, lengths: Sequence[int], duration: Duration) -> None:
+    """Fill in the batch size and the steps of an initialised pipeline, for documents of these lengths."""
+    given = nlp.config.interpolate()["training"]
+    training = nlp.config["training"]
+    ours = {component.name: component.classifier for component in classifiers(nlp)}
+    trainable = {name for name, pipe in nlp.pipeline if getattr(pipe, "is_trainable", False)}
+    learners = trainable - set(given["frozen_components"])
+    only_ours = bool(learners) and learners <= ours.keys()
+    unsolved = [branch for name in learners & ours.keys() for branch in ours[name].unsolved]
+    only_tunes = only_ours and all(branch.is_pretrained for branch in unsolved)
+    if given["batcher"].get("size", 0) is None:
+        size = _TUNING_BATCH if only_tunes else choose_batch_size(len(lengths))
+        given["batcher"]["size"] = training["batcher"]["size"] = size
+    batches = count_batches(registry.resolve({"batcher": given["batcher"]})["batcher"], lengths)
+    epochs = duration.tuning_epochs if only_tunes else duration.epochs
+    min_steps = min(duration.min_steps, _MIN_TUNING_STEPS) if only_tunes else duration.min_steps
+    training.update(fit_steps(given, batches, epochs, min_steps))
+    if only_ours and not unsolved:
+        training["max_steps"] = _NO_STEPS
+
+
 def choose_batch_size(documents: int) -> int:
     return 64 if documents >= 4000 else 32 if documents >= 1000 else 16
 
@@ -61,14 +99,15 @@ def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: 
 
     spaCy saves only at an evaluation, so the last step is made to be one.
     """
-    steps, frequency = training["max_steps"], training["eval_frequency"]
+    steps = max(0, training["max_steps"])
+    frequency = training["eval_frequency"]
     if training["max_epochs"] > 0:
         steps = max(1, min(steps or float("inf"), last_step(training["max_epochs"], batches)))
     elif not steps:
         steps = max(round(epochs * batches), min(min_steps, _MAX_EPOCHS * batches), 1)
     if not frequency:
         frequency = min(_MAX_STEPS_BETWEEN_EVALUATIONS, max(1, steps // _EVALUATIONS))
-        if training["max_steps"] or training["max_epochs"] > 0:
+        if training["max_steps"] > 0 or training["max_epochs"] > 0:
             divisors = (n for n in range(frequency, steps + 1) if steps % n == 0)
             frequency = next((n for n in divisors if n <= 2 * frequency), frequency)
         else:

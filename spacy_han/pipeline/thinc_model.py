@@ -99,7 +99,7 @@ def _resize_output(model: Model, labels: int) -> Model:
 
 
 def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndarray, Callable]:
-    if not is_train or not any(map(len, docs)):
+    if not is_train or not any(map(len, docs)) or not _classifier(model).unsolved:
         return _predict(model, docs), lambda d_scores: []
     classifier = _classifier(model)
     tokens = sum(map(len, docs))
@@ -127,8 +127,8 @@ def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
     classifier = _classifier(model)
     scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
-    if classifier.open_vocabulary:
-        classifier.add_words([classifier.settings.token_type.of([docs[i] for i in filled])])
+    if growing := [branch for branch in classifier.branches if branch.wants_words]:
+        classifier.add_words([classifier.settings.token_type.of([docs[i] for i in filled])], growing)
     dropout = classifier.settings.dropout
     mode = Mode(learn=True, dropout=model.attrs["dropout_rate"] if dropout is None else dropout)
     with torch.enable_grad():

@@ -37,12 +37,17 @@ def cross_validate(
     branches = component.classifier.branches
     logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])
-    masks = [mask for mask in stats.folds(folds) if not mask.all()]
+    masks = [mask for mask in stats.folds(folds) if not mask.all()] if component.classifier.unsolved else []
+    if not masks:
+        for rows in minibatch(range(len(entries), len(docs)), 256):
+            logits[rows], familiarity[rows] = predict_branches(nlp, component, [docs[i] for i in rows])
     steps = [round(count_steps(nlp, training) * (~mask).mean()) for mask in masks]
     restore = _snapshot(nlp)
     with progress_bar("Cross-validating", "steps", total=sum(steps)) as bar:
         for fold, (mask, count) in enumerate(zip(masks, steps)):
             training = resolve_training(nlp)  # With a new optimiser.
+            for branch in component.classifier.unsolved:
+                branch.leave_out(mask)
             rest = Subset(list(compress(entries, ~mask)))
             batches = stream_batches(nlp, rest, training["batcher"], training["seed"] or 0, Ranks(), 0)
             for _ in islice(take_steps(nlp, training, batches, Ranks()), count):

@@ -77,7 +77,8 @@ class RunFolder:
     def prepare(self, request: Request, corpus: Corpus, split: Split, plan: Plan) -> None:
         """An earlier run stays whole until this, when the data is known to be good."""
         recipe = request.recipe
-        trains_vectors = request.vectors is None and (recipe.needs_vectors or request.more_text is not None)
+        has_more_text = request.more_text is not None and not recipe.is_pretrained
+        trains_vectors = request.vectors is None and (recipe.needs_vectors or has_more_text)
         lists: dict[str, object] = {}
         if request.descriptions:
             lists["descriptions"] = [

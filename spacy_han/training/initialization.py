@@ -9,6 +9,7 @@ from ..decisions.held_out import SMALL_CORPUS
 from ..pipeline.callbacks import show_corpus
 from ..pipeline.components import find_classifier
 from ..pipeline.privacy import note_needed_strings
+from ..pipeline.schedule import Duration, fit_schedule
 from .loop import resolve_training
 from .recipes import classifier_name, corpus_callback
 
@@ -32,12 +33,13 @@ def continue_from_base(config: Config) -> Language:
     nlp.from_disk(config["paths"]["base"], exclude=["config"])
     note_needed_strings(nlp)
     nlp.meta.pop("performance", None)
-    callback = {"epochs": 3, "min_steps": 1000} | corpus_callback(config)
+    duration = Duration(**{name: value for name, value in corpus_callback(config).items() if name in Duration._fields})
     shim = find_classifier(nlp, classifier_name(config)).shim
     corpus = resolve_training(nlp)["train_corpus"]
     parent = nlp.meta.get("trained", {}) | {"name": f"{nlp.lang}_{nlp.meta['name']}", "version": nlp.meta["version"]}
-    show_corpus(nlp, corpus, callback["epochs"], callback["min_steps"], SMALL_CORPUS, shim.module.provenance)
+    lengths = show_corpus(nlp, corpus, SMALL_CORPUS, shim.module.provenance)
     nlp.meta["trained"]["parent"] = {name: parent.get(name) for name in _OF_PARENT}
     shim.module.resume_on(shim.setup(nlp.vocab, shim.corpus))
     shim.corpus = None
+    fit_schedule(nlp, lengths, duration)
     return nlp

@@ -44,7 +44,7 @@ def resolve_training(nlp: Language) -> Training:
 def count_steps(nlp: Language, training: Training) -> int:
     """Every rank must agree on the end, so it is a number of steps. spaCy counts `max_steps` from 0."""
     if training["max_steps"]:
-        return training["max_steps"] + 1
+        return max(0, training["max_steps"]) + 1
     return training["max_epochs"] * count_batches(training["batcher"], survey(nlp, training["train_corpus"]).lengths)
 
 
@@ -171,9 +171,9 @@ class _Keeper:
         progress.finished |= 0 < self.training["patience"] <= progress.steps - progress.best_steps
         self.save_checkpoint(progress)
         seconds = time.monotonic() - self.began
-        log.info(
-            f"step {progress.steps - 1:>6}  epoch {epoch + 1:>2}  {seconds:5.0f} s  {fit or ''}{'  saved' * is_best}"
-        )
+        place = f"step {progress.steps - 1:>6}  epoch {epoch + 1:>2}  {seconds:5.0f} s"
+        if self.component.classifier.unsolved:
+            log.info(f"{place}  {fit or ''}{'  saved' * is_best}")
 
     def _save_model(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.component.classifier.parameters()):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,10 +13,11 @@ from spacy.tokens import Doc
 from thinc.api import Config
 
 from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS, lacks_most_labels
-from ..errors import HanError, warn
+from ..errors import HanError, log, warn
 from ..labels.rules import Rules
 from ..labels.spelling import list_labels
 from ..model.provenance import as_hashes
+from ..model.starting_point import TEXTS_TO_JUDGE_BY
 from .corpus import Corpus, Item
 from .recipes import Recipe, classifier_block, classifier_name, corpus_callback
 from .split import DEFAULT_SHARE, Split, shares_of, split_corpus
@@ -24,6 +25,8 @@ from .vectors import WordVectors
 
 # With no dev set to stop it, a network that trains for longer only learns a small corpus by heart.
 _MIN_STEPS_WITHOUT_DEV = 200
+# Each fold tunes the pretrained network again, so long texts get one epoch, and shorter ones up to two.
+_CHARACTERS_TO_TUNE_ON = 3_000_000
 # A threshold is lower, and so decides more texts, the more rows vouch for it.
 _DEV_ROWS_FOR_DECISIONS = 2000
 _LARGEST_DEV_SHARE = 0.2
@@ -56,7 +59,7 @@ class Request:
     vectors: WordVectors | str | None = None
     """Or the name of a pipeline that has them."""
     more_text: Iterable[Doc] | None = None
-    """For word2vec."""
+    """For word2vec, if the network starts from scratch."""
     vector_width: int | None = None
 
 
@@ -91,6 +94,21 @@ class Plan(BaseModel, frozen=True):
     """If there is one, the held-out rows are of groups that the model has not seen."""
     trials: tuple[TrialName, ...] = ()
     """Other ways to hold rows out, each with a model of its own."""
+
+
+def settle_start(request: Request, corpus: Corpus) -> Recipe:
+    """Return the recipe with a config that says whether the network is pretrained, and tell the user which it is."""
+    recipe = request.recipe
+    if recipe.base or recipe.is_settled:
+        return recipe
+    has_vectors = request.vectors is not None or bool(recipe.config.interpolate()["initialize"]["vectors"])
+    start = recipe.choose_start(corpus.sample_texts(TEXTS_TO_JUDGE_BY), len(corpus.items), has_vectors)
+    if start.message:
+        log.info(start.message)
+    config = recipe.config.copy()
+    network = classifier_block(config)
+    network["pretrained"] = network.get("pretrained") or start.network is not None
+    return replace(recipe, config=config, is_settled=True)
 
 
 def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> tuple[Split, Plan]:
@@ -199,6 +217,8 @@ def make_config(recipe: Recipe, plan: Plan, corpus: Corpus, split: Split, paths:
         rows = len(split.items(corpus, "train"))
         steps = _MIN_STEPS_WITHOUT_DEV * max(SMALL_CORPUS, rows) // SMALL_CORPUS
         callback["min_steps"] = min(callback.get("min_steps", steps), steps)
+        characters = sum(item.characters for item in split.items(corpus, "train"))
+        callback.setdefault("tuning_epochs", round(float(np.clip(_CHARACTERS_TO_TUNE_ON / characters, 1, 2)), 2))
         if rows > SMALL_CORPUS and plan.validation == "cross-validation":
             callback["small_corpus"] = rows
     if corpus.multi_label:
@@ -236,7 +256,7 @@ def bound_memory(config: Config, *, sharded: bool) -> None:
     if not callback:
         return
     if training["max_epochs"] > 0 and not training["max_steps"]:
-        callback.update(epochs=training["max_epochs"], min_steps=0)
+        callback.update(epochs=training["max_epochs"], tuning_epochs=training["max_epochs"], min_steps=0)
         training["max_epochs"] = 0
     if sharded and _reads_docbins(config, "train") and _reads_docbins(config, "dev") and not training["max_epochs"]:
         training["max_epochs"] = -1  # So that plain `spacy train` streams it as well.

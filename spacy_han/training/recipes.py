@@ -16,8 +16,11 @@ from spacy.util import registry
 from thinc.api import Config
 
 from ..errors import HanError
+from ..model.branches.network import NetworkSettings
 from ..model.classifier import ClassifierSettings
+from ..model.starting_point import Circumstances, Start, choose_start
 from ..pipeline.components import Component, find_classifier
+from ..text.own_tokens import OwnTokens
 
 ConfigSource = str | PathLike | Mapping
 """A shipped config's name, a file or a `Config`."""
@@ -41,6 +44,8 @@ class Recipe:
     """The trained pipeline to continue from. `nlp` then has its weights."""
     assumes_english: bool
     """Whether it got the English encoders only because no language was given."""
+    is_settled: bool = False
+    """Whether `plan.settle_start` has written into the config how the network starts."""
 
     @property
     def component(self) -> Component:
@@ -63,11 +68,21 @@ class Recipe:
         return bool(classifier_block(self.config).get("encoder"))
 
     @property
+    def is_pretrained(self) -> bool:
+        """Whether the config starts the network from pretrained weights."""
+        return bool(classifier_block(self.config).get("pretrained"))
+
+    @property
     def needs_vectors(self) -> bool:
         """Whether its embedding starts from word vectors, and the config names none."""
-        return (
-            reads_vectors(self.config) and bool(self.settings.word2vec_width()) and not self.config["paths"]["vectors"]
-        )
+        takes_vectors = reads_vectors(self.config) and bool(self.settings.word2vec_width()) and not self.is_pretrained
+        return takes_vectors and not self.config["paths"]["vectors"]
+
+    def choose_start(self, texts: Sequence[str], documents: int, has_vectors: bool) -> Start:
+        """Return how its network would start on a corpus of so many `documents`, of which `texts` are a sample."""
+        (network,) = (branch for branch in self.settings.branches if isinstance(branch, NetworkSettings))
+        sample = OwnTokens.of_texts(texts) if texts else None
+        return choose_start(network, Circumstances(self.lang, self.settings.token_type, has_vectors, sample, documents))
 
 
 def make_recipe(
@@ -96,7 +111,7 @@ def make_recipe(
         names = [str(Path(name).resolve() if Path(name).is_dir() else name) for name in encoders]
         model["encoder"] = block | {"name": names}
     training = loaded.interpolate()["training"]
-    if not corpus_callback(loaded) and training["max_epochs"] <= 0 and not training["max_steps"]:
+    if not corpus_callback(loaded) and training["max_epochs"] <= 0 and training["max_steps"] <= 0:
         raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
     with _naming_missing_language(loaded):
         nlp = spacy.util.load_model_from_config(loaded, auto_fill=True)

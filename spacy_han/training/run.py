@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +28,7 @@ from .cross_validation import cross_validate
 from .folder import RunFolder
 from .initialization import continue_from_base, initialize
 from .loop import run_loop
-from .plan import Plan, Request, plan_run
+from .plan import Plan, Request, plan_run, settle_start
 from .ranks import Ranks, join_ranks
 from .recipes import classifier_name
 from .rehearsal import add_rehearsal, balance_labels
@@ -79,6 +80,7 @@ def _random_state_restored() -> Iterator[None]:
 
 def prepare_run(run: Run, request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> None:
     """Splits the corpus, plans the run, and writes its folder. `left_out` masks rows that the run must not see."""
+    request = replace(request, recipe=settle_start(request, corpus))
     split, plan = plan_run(request, corpus, left_out)
     if plan.source != "names":  # That report says it in its own terms.
         describe_split(corpus, split)
@@ -100,7 +102,7 @@ def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
     fits_schedule = not config["training"]["eval_frequency"]
     nlp = continue_from_base(config) if plan.continues else initialize(config, run.gpu_id)
     if plan.is_brief and fits_schedule:  # Its only evaluation is the last step.
-        nlp.config["training"]["eval_frequency"] = nlp.config["training"]["max_steps"]
+        nlp.config["training"]["eval_frequency"] = max(0, nlp.config["training"]["max_steps"])
     component = find_classifier(nlp, classifier_name(config))
     held_out = None
     if not folder.checkpoint.exists():  # A checkpoint holds all that this settles.

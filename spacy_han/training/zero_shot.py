@@ -13,6 +13,7 @@ from ..io.records import Record
 from ..labels.rules import Rules
 from ..labels.spelling import Labels, list_labels
 from ..model.branches.encoder import SentenceEncoderSettings
+from ..model.branches.ridge_fitting import encode_names
 from ..model.vocabulary import Vocabulary
 from ..scoring.base import Text
 from ..scoring.scorer import Scorer
@@ -55,7 +56,7 @@ def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tu
     with quietly():  # Training names the encoders.
         branch = settings.create(setup, Vocabulary(len(labels)))
     with torch.no_grad():
-        branch.encode_names(labels, descriptions)
+        encode_names(branch.readers, labels, descriptions)
         _, scores = branch.guess(texts, not multi_label)
     return [(text, dict(zip(labels, own))) for text, own in zip(texts, scores.tolist())]
 

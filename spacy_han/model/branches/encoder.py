@@ -1,25 +1,19 @@
 """Frozen pretrained encoders, each with kernel ridge regression on its vectors and the cosine to each label's name."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import compress
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import srsly
 import torch
 from pydantic import PositiveInt
-from spacy.tokens import Doc
-from spacy.vocab import Vocab
 from torch import Tensor, nn
 
 from ..._util.ragged import Ragged, Segments
-from ...decisions.held_out import MOST_TO_FOLD, Prediction
-from ...decisions.mixing import fit_weights
 from ...errors import log
-from ...io.label_files import describe_labels, read_descriptions
+from ...io.label_files import read_descriptions
 from ...nn.mode import Mode
-from ...nn.ridge import KernelRidge, kernel
+from ...nn.ridge import KernelRidge
 from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
 from ...text.own_tokens import OwnTokens
@@ -29,19 +23,16 @@ from ..pretrained import build_transformer, check_available
 from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
 from ..vocabulary import Vocabulary
 from .encoder_cache import load_once
-from .encoder_reader import Reader
+from .encoder_reader import EncoderReader
+from .ridge_fitting import Limits, Reader, Regression, continue_heads, encode_names, solve_heads
 from .zero_shot import guess_labels
 
 # The first is better at sentiment and the second at intents. Together they are as good as the better one.
 ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
 
-_PENALTIES = (0.03, 0.1, 0.3, 1.0)
-_PRIOR_WEIGHTS = (1, 0.25, 0.25)
 _UNLABELLED_PENALTY = 1.0
 _FEWEST_UNLABELLED = 50
-_SMALLEST_SHARE = 0.05  # An encoder with less weight in the mix is not worth running.
-_LOGITS_PER_SCORE = 8.0  # About what the fitted weights come to, so that the pull toward the prior is fair.
 
 
 class EncoderState(NamedTuple):
@@ -72,6 +63,10 @@ class SentenceEncoderSettings(BranchSettings):
     bfloat16: Literal["never", "training", "always"] = "never"
     unlabelled: str | None = None
 
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_centres, self.max_documents)
+
     def names(self, lang: str) -> list[str]:
         return [self.name] if isinstance(self.name, str) else self.name or (ENGLISH if lang == "en" else MULTILINGUAL)
 
@@ -101,26 +96,6 @@ class SentenceEncoderSettings(BranchSettings):
         return branch
 
 
-class Regression(NamedTuple):
-    centres: Tensor
-    coefficients: Tensor
-
-
-class Candidate(NamedTuple):
-    """What one encoder says of rows that its regression did not learn from."""
-
-    scores: Tensor
-    """[documents, parts, labels] Its regression, the cosines to the names, and any regression on unlabelled texts."""
-    nearness: Tensor
-
-
-class Weights(NamedTuple):
-    parts: np.ndarray
-    """[encoders, parts]"""
-    bias: float
-    loss: float
-
-
 class Inputs(NamedTuple):
     features: list[Features]
     """For each encoder."""
@@ -136,7 +111,7 @@ class EncoderBranch(Branch):
     def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
         self.settings, self.vocabulary = settings, vocabulary
         self.readers = [
-            Reader(*pair, vocabulary.labels, settings.bfloat16)
+            EncoderReader(*pair, vocabulary.labels, settings.bfloat16)
             for pair in zip(vocabulary.get(EncoderState).encoders, transformers)
         ]
         self.module: Any = nn.ModuleList(self.readers)
@@ -181,8 +156,7 @@ class EncoderBranch(Branch):
 
     def add_labels(self, count: int) -> None:
         for reader in self.readers:
-            for name, dim in ("coefficients", 1), ("names", 0), ("linear", 0):
-                extend(reader.head, name, dim, count, 0.0)
+            reader.head.add_labels(count)
         extend(self.module, "bias", 0, count, self.module.bias.mean().item())
 
     def add_to_logits(self, offsets: Tensor) -> None:
@@ -190,73 +164,11 @@ class EncoderBranch(Branch):
 
     @torch.no_grad()
     def solve(self, setup: Setup, corpus: CorpusStats) -> None:
-        """Held-out scores choose each regression's penalty, and then the weights of all the parts."""
-        self.encode_names(corpus.space.names, self._descriptions())
-        batches, targets = self._sample(corpus)
-        groups = corpus.groups[: min(len(targets), MOST_TO_FOLD if corpus.small else self.settings.max_centres)]
-        copies = to_device(corpus.copies[: len(targets)], targets.device)
-        weigh = partial(
-            _weigh,
-            targets=corpus.targets[: len(groups)],
-            exclusive=setup.exclusive,
-            copies=corpus.copies[: len(groups)],
-        )
-        unlabelled = self._fit_unlabelled(setup.exclusive)
-        candidates = {
-            reader: self._fit_reader(
-                reader, batches, targets, copies, groups, weigh, unlabelled.get(reader), corpus.small
-            )
-            for reader in self.readers
-        }
-        scores, weights = _choose_parts(candidates, weigh)
-        self._keep(list(scores))
-        parts = _LOGITS_PER_SCORE * targets.new_tensor(weights.parts)
-        for reader, own in zip(self.readers, parts):
-            reader.head.weights.copy_(own[:2])
-            if len(own) > 2:
-                reader.add_unlabelled(*unlabelled[reader], own[2])
-        self.module.bias.fill_(weights.bias)
-        if setup.class_weights:  # Taking the labels' base rates out of the logits does what weighting the loss would.
-            true = targets.nansum(0) + 1
-            false = (1 - targets).nansum(0) + 1
-            self.module.bias += (true.mean() / true).log() if setup.exclusive else (false / true).log() / 2
-        self.solved = True
-        if corpus.small:
-            logits = torch.einsum("dpl,p->dl", torch.cat(list(scores.values()), 1), parts.flatten()) + self.module.bias
-            nearness = torch.stack([candidates[reader].nearness for reader in scores]).mean(0)
-            self.held_out = partial(Prediction, logits.cpu().numpy(), nearness.cpu().numpy())
-
-    def _fit_reader(
-        self,
-        reader: Reader,
-        batches: Sequence[Tokens],
-        targets: Tensor,
-        copies: Tensor,
-        groups: np.ndarray,
-        weigh: Callable[[list[Tensor]], Weights],
-        unlabelled: Regression | None,
-        is_small: bool,
-    ) -> Candidate:
-        """Sets its regression. The first rows, which `groups` covers, are scored."""
-        most = self.settings.max_centres
-        vectors = reader.vectors(batches)
-        if unlabelled is None:
-            reader.head.centre_on(vectors[:most])
-        z = torch.cat([reader.head.normalise(part) for part in vectors.split(4096)])
-        del vectors
-        scored = z[: len(groups)]
-        ridge = KernelRidge(z, most, targets, copies)
-        cosines = reader.head.name_cosines(scored)
-        trials = {penalty: torch.stack([ridge.held_out(penalty, groups), cosines], 1) for penalty in _PENALTIES}
-        penalty = min(trials, key=lambda one: weigh([trials[one]]).loss)
-        reader.set_regression(z[:most], ridge.coefficients(penalty))
-        reader.state["penalty"] = penalty
-        scores = trials[penalty]
-        if unlabelled:  # Its guesses owe nothing to the labels, so they are held out from every row.
-            guesses = kernel(scored, unlabelled.centres) @ unlabelled.coefficients
-            scores = torch.cat([scores, guesses[:, None]], 1)
-        same_group = to_device(groups[:, None] == groups[:most], z.device)
-        return Candidate(scores, reader.nearness(scored, same_group) if is_small else scored[:0, 0])
+        encode_names(self.readers, corpus.space.names, self._descriptions())
+        solution = solve_heads(self.readers, setup, self.settings.limits, self._fit_unlabelled(setup.exclusive))
+        self._keep(solution.readers)
+        self.module.bias.copy_(solution.bias)
+        self.mark_solved(solution.held_out)
 
     def guess(self, texts: Sequence[str], exclusive: bool) -> tuple[list[Tensor], Tensor]:
         """Centres each encoder on the texts. Returns each one's vectors, and soft labels from the labels' names."""
@@ -284,33 +196,10 @@ class EncoderBranch(Branch):
                 del self.readers[i], self.module[i]
         self.vocabulary.put(EncoderState([reader.state for reader in self.readers]))
 
-    @torch.no_grad()
     def resume_on(self, setup: Setup) -> None:
-        """Fits what the new rows need added, while the old centres ask for no change. That equals a fit to both."""
-        if setup.corpus is None or not all(reader.state["centres"] for reader in self.readers):
-            return
-        self.encode_names(setup.corpus.space.names, self._descriptions())
-        batches, targets = self._sample(setup.corpus)
-        logits = self.module.bias
-        for reader in self.readers:
-            head = reader.head
-            new = reader.head.normalise(reader.vectors(batches))
-            old = len(reader.head.centres)
-            z = torch.cat([head.centres, new])
-            centres = old + self.settings.max_centres
-            penalty = reader.state["penalty"]
-            residuals = torch.cat([torch.zeros_like(head.coefficients), targets - head.regression(new)])
-            copies = np.append(np.ones(old, np.float32), setup.corpus.copies[: len(new)])
-            ridge = KernelRidge(z, centres, residuals, to_device(copies, z.device))
-            if setup.corpus.small:
-                changes = ridge.held_out(penalty, np.append(np.arange(old), old + setup.corpus.groups))[old:]
-                logits = logits + head(new, Mode()) + head.weights[0] * changes
-            coefficients = ridge.coefficients(penalty)
-            coefficients[:old] += head.coefficients
-            reader.set_regression(z[:centres], coefficients)
-        if setup.corpus.small:
-            self.held_out = partial(Prediction, logits.cpu().numpy(), np.zeros(len(logits)))
-        self.solved = True
+        if setup.corpus and all(reader.state["centres"] for reader in self.readers):
+            encode_names(self.readers, setup.corpus.space.names, self._descriptions())
+            self.mark_solved(continue_heads(self.readers, self.module.bias, setup.corpus, self.settings.limits))
 
     @torch.no_grad()
     def describe(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
@@ -320,48 +209,8 @@ class EncoderBranch(Branch):
         logits = sum((reader.head(z, Mode()) for reader, z in zip(self.readers, zs)), self.module.bias)
         return vectors.cpu().numpy(), logits.cpu().numpy()
 
-    def _sample(self, corpus: CorpusStats) -> tuple[Sequence[Tokens], Tensor]:
-        """Whole batches, up to about `max_documents`, and their targets."""
-        ends = np.cumsum([len(tokens.documents) for tokens in corpus.batches])
-        count = (
-            len(ends) if corpus.small else min(len(ends), int(np.searchsorted(ends, self.settings.max_documents)) + 1)
-        )
-        return corpus.batches[:count], to_device(corpus.targets[: ends[count - 1]], self.module.bias.device)
-
     def _descriptions(self) -> dict[str, str]:
         return read_descriptions(self.settings.descriptions) if self.settings.descriptions else {}
-
-    def encode_names(self, labels: Sequence[str], descriptions: Mapping[str, str]) -> None:
-        """A label that already has a vector keeps it, unless it is given a description."""
-        texts = describe_labels(labels, descriptions)
-        known = self.readers[0].head.names.any(1)
-        if wanted := [i for i, text in enumerate(texts) if text and (text in descriptions.values() or not known[i])]:
-            vocab = Vocab()
-            tokens = Tokens.of([Doc(vocab, words=[texts[i]], spaces=[False]) for i in wanted])
-            for reader in self.readers:
-                reader.head.names[wanted] = reader.encode(reader.split(tokens))[:, -1]
-
-
-def _weigh(scores: list[Tensor], targets: np.ndarray, exclusive: bool, copies: np.ndarray) -> Weights:
-    """For each encoder's [documents, parts, labels]."""
-    prior = np.tile(_PRIOR_WEIGHTS[: scores[0].shape[1]], len(scores)) / len(scores)
-    logits = _LOGITS_PER_SCORE * torch.cat(scores, 1).cpu().numpy()
-    weights, bias, loss = fit_weights(logits, targets, prior, exclusive, bias=-_LOGITS_PER_SCORE / 2, rows=copies)
-    return Weights(weights.reshape(len(scores), -1), bias, loss)
-
-
-def _choose_parts(
-    candidates: dict[Reader, Candidate], weigh: Callable[[list[Tensor]], Weights]
-) -> tuple[dict[Reader, Tensor], Weights]:
-    """Leaves out the unlabelled texts unless they lower the loss, and any encoder with little weight."""
-    counts = range(2, next(iter(candidates.values())).scores.shape[1] + 1)
-    fits = {count: weigh([one.scores[:, :count] for one in candidates.values()]) for count in counts}
-    count = min(fits, key=lambda count: fits[count].loss)
-    scores = {reader: one.scores[:, :count] for reader, one in candidates.items()}
-    spreads = np.array([own.std(0, correction=0).mean(1).tolist() for own in scores.values()])
-    shares = (fits[count].parts * spreads).sum(1)
-    kept = dict(compress(scores.items(), shares >= min(_SMALLEST_SHARE * shares.sum(), shares.max())))
-    return kept, fits[count] if len(kept) == len(scores) else weigh(list(kept.values()))
 
 
 def encoder_of(branches: Sequence[Branch]) -> EncoderBranch | None:

@@ -12,19 +12,21 @@ from torch import Tensor, nn
 
 from ..._util.progress import progress_bar
 from ..._util.ragged import Segments
+from ...nn.kernel_head import KernelHead
 from ...nn.precision import has_bfloat16
-from ...nn.sentence_encoder import FrozenEncoder, KernelHead
+from ...nn.sentence_encoder import FrozenEncoder
 from ...nn.tensors import to_device
 from ...text.feature_cache import Features
 from ...text.sentences import sentence_lengths
 from ...text.tokens import Tokens
 from ..pretrained import Usage
 from .encoder_cache import LONGEST_WINDOW, encode_once, is_training
+from .ridge_fitting import Reader
 
 _LINE_BREAK = re.compile(r"<br\s?/?>", re.IGNORECASE)
 
 
-class Reader(nn.Module):
+class EncoderReader(nn.Module, Reader):
     def __init__(self, state: dict[str, Any], transformer: Any, labels: int, bfloat16: str) -> None:
         from ...text.wordpieces import WordPieces
 
@@ -70,22 +72,3 @@ class Reader(nn.Module):
                 parts.append(self.encode(self.split(tokens)))
                 bar.update(len(tokens.documents))
         return torch.cat(parts)
-
-    def set_regression(self, centres: Tensor, coefficients: Tensor) -> None:
-        self.head.centres = centres.clone()
-        self.head.coefficients = coefficients
-        self.state["centres"] = len(centres)
-
-    def add_unlabelled(self, centres: Tensor, coefficients: Tensor, weight: Tensor) -> None:
-        """Joins a second regression to the first, with both weights folded into the coefficients."""
-        head = self.head
-        joined = torch.cat([weight * coefficients, head.weights[0] * head.coefficients]) / (
-            head.weights[0] + weight + 1e-9
-        )
-        self.set_regression(torch.cat([centres, head.centres]), joined)
-        head.weights[0] += weight
-        self.state["unlabelled"] = len(centres)
-
-    def nearness(self, z: Tensor, left_out: Tensor | None = None) -> Tensor:
-        """To labelled texts only, since a pile can hold texts that belong to no label."""
-        return self.head.nearness(z, self.state.get("unlabelled", 0), left_out)

@@ -47,6 +47,7 @@ _SMALL_SYLLABLE_SHARE = 0.2  # Syllables cost a small corpus some accuracy on cl
 _COST = 1.5
 # So many that a fold's model is nearly the final one, and its scores do not understate that one's.
 _FOLDS = 20
+_FOLDS_OF_MUCH_TEXT, _MUCH_TEXT = 8, 200_000  # In tokens.
 
 
 class NGramState(NamedTuple):
@@ -188,7 +189,8 @@ class NGramBranch(Branch):
             return False
         found = (ngram_keys(tokens, unit, self.settings.size)[0] for tokens in batches for unit in self.units)
         room = 2 * self.settings.capacity(self.vocabulary.labels) - len(self.lookup)
-        rows = self.vocabulary.add_keys("ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in found), room)
+        added = self.vocabulary.add_keys("ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in found), room)
+        rows = self.lookup(added)
         if len(rows):
             self.lookup = self.vocabulary.lookup("ngrams")
             self.scales = np.append(self.scales, np.full(len(rows), np.median(self.scales[1:]), np.float32))
@@ -229,7 +231,8 @@ class NGramBranch(Branch):
         counts = matrices[0].copy()
         counts.data = np.exp(counts.data - 1)
         lengths = np.maximum(1, counts @ is_single)
-        for out in corpus.folds(_FOLDS if weighting else _FOLDS // 2):
+        folds = _FOLDS_OF_MUCH_TEXT if sum(map(len, corpus.batches)) > _MUCH_TEXT else _FOLDS
+        for out in corpus.folds(folds if weighting else min(folds, _FOLDS // 2)):
             targets = corpus.targets[~out]
             scales = self.scales
             if weighting:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .encoder_reader import Reader
+from .ridge_fitting import Reader
 
 _NEIGHBOURS = 10
 _FIRST_ENCODERS_SAY = 1.5

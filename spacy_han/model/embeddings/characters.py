@@ -1,7 +1,7 @@
 """Trained tables of characters and of their pinyin syllables."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -24,12 +24,13 @@ from ..vocabulary import Vocabulary
 from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, TableState, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 256
+_WITH_NETWORK_RATE_SCALE = 0.3
 
 
 class CharPinyinSettings(EmbeddingSettings):
     """Tables of characters and of their pinyin syllables.
 
-    width: None takes the width of the pipeline's character vectors, or 256.
+    width: None takes the width of the pretrained network's table or of the pipeline's character vectors, or 256.
     pinyin: Whether to read syllables at all.
     pinyin_width: The syllables' width when `combine` is "features".
     combine: "features" joins the two vectors at each position. "sequence" reads syllables after characters.
@@ -39,6 +40,8 @@ class CharPinyinSettings(EmbeddingSettings):
     homophone_noise: The share of characters swapped in training for others that sound the same.
     learn_rate_scale: Multiplies the tables' usual learning rate.
     """
+
+    unit: ClassVar[str] = "characters"
 
     width: PositiveInt | None = None
     pinyin: bool = True
@@ -55,6 +58,9 @@ class CharPinyinSettings(EmbeddingSettings):
 
     def word2vec_width(self) -> int:
         return self.width or DEFAULT_WIDTH
+
+    def own_shape(self) -> list[str]:
+        return self.changed("width", "pinyin", "pinyin_width", "combine", "tones")
 
     def load(self, vocabulary: Vocabulary) -> "Characters":
         return Characters(self, vocabulary)
@@ -73,11 +79,9 @@ class CharPinyinSettings(EmbeddingSettings):
         vocabulary.set_lookup("syllables", INSTALLED.readings(self.tones).keys[1:], 1)
         embedding = self.load(vocabulary)
         module = embedding.module
-        rows = torch.from_numpy(embedding.characters(seen))
         module.characters.weight.data = table
         module.syllables.weight.data = INITIAL_STD * torch.randn(module.syllables.weight.shape)
-        module.sounds[rows] = torch.from_numpy(INSTALLED.readings(False).usual[seen].astype(np.int64))
-        module.frequencies[rows] = torch.from_numpy(counts.astype(np.int64))
+        embedding.set_homophones(seen, counts)
         return embedding
 
 
@@ -87,7 +91,8 @@ class Characters(Embedding):
     def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
         self.settings = settings
         self.vocabulary = vocabulary
-        width = vocabulary.get(TableState).width
+        state = vocabulary.get(TableState)
+        width = state.width
         self.characters, self.syllables = vocabulary.lookup("characters"), vocabulary.lookup("syllables")
         self.module = CharPinyinEmbedding(
             len(self.characters),
@@ -97,7 +102,7 @@ class Characters(Embedding):
             combine=settings.combine if settings.pinyin else None,
             char_dropout=settings.char_dropout,
             homophone_noise=settings.homophone_noise,
-            learn_rate_scale=settings.learn_rate_scale,
+            learn_rate_scale=settings.learn_rate_scale * (_WITH_NETWORK_RATE_SCALE if state.with_network else 1),
         )
         self.width = self.module.width
 
@@ -120,8 +125,16 @@ class Characters(Embedding):
         rows, segments, sources = self.module.look_up(features["ids"].values, _characters(sentences, owners))
         return rows, segments, owners[sources]
 
-    def add_words(self, batches: Sequence[Tokens]) -> bool:
-        rows = self.vocabulary.add_keys("characters", (read_characters(one).codes for one in batches), MAX_NEW_ROWS)
+    def set_homophones(self, characters: np.ndarray, counts: np.ndarray) -> None:
+        """Note how these listed characters sound and how common they are, which homophone noise draws by."""
+        rows = torch.from_numpy(self.characters(characters))
+        self.module.sounds[rows] = torch.from_numpy(INSTALLED.readings(False).usual[characters].astype(np.int64))
+        self.module.frequencies[rows] = torch.from_numpy(counts.astype(np.int64))
+
+    def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:
+        codes = (read_characters(tokens).codes for tokens in batches)
+        added = self.vocabulary.add_keys("characters", codes, MAX_NEW_ROWS, 1 if rare else self.settings.min_count)
+        rows = self.characters(added)
         if len(rows):
             self.characters = self.vocabulary.lookup("characters")
             self.module.characters.copy_rows(rows, NEW_ROW_NOISE)

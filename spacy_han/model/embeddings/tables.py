@@ -20,6 +20,9 @@ NEW_ROW_NOISE = 0.5  # A word that a trained model meets starts near the unknown
 class TableState(NamedTuple):
     width: int
     pretrained: bool = False
+    """Whether it started from word vectors."""
+    with_network: bool = False
+    """Whether it was pretrained together with its network."""
 
 
 class Pretrained(NamedTuple):

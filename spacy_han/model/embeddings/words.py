@@ -1,6 +1,7 @@
 """A trained table of lower-cased words."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -13,6 +14,8 @@ from ...nn.embeddings import WordEmbedding
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...text.feature_cache import Features
+from ...text.own_tokens import OwnTokens
+from ...text.stems import stem_rows
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Lookups, Setup
 from ..settings import Share
@@ -22,18 +25,23 @@ from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, TableState, initial
 DEFAULT_WIDTH = 200
 # Pretrained word vectors that are tuned at the full rate memorise names within an epoch.
 _PRETRAINED_RATE_SCALE = 0.1
+_WITH_NETWORK_RATE_SCALE = 0.3
+# A vocabulary that stays open is copied at each step that brings a word, so it stops growing here.
+_MOST_ROWS_WITH_STEMS = 200_000
 
 
 class WordSettings(EmbeddingSettings):
-    """A table of lower-cased words, which starts from the pipeline's vectors if it has any.
+    """A table of lower-cased words, which starts from the pretrained network's or from the pipeline's vectors.
 
-    width: None takes the vectors' width, or 200.
-    min_count: A rarer word is unknown, unless it has a vector.
+    width: None takes the width of those, or 200.
+    min_count: A rarer word gets no row of its own, unless it has a vector.
     max_vectors: Later vectors are kept only for words in the training text.
     frozen: Whether the vectors stay as they are.
     word_dropout: The share of words replaced by the unknown word in training.
     learn_rate_scale: Multiplies the table's usual learning rate.
     """
+
+    unit: ClassVar[str] = "words"
 
     width: PositiveInt | None = None
     min_count: PositiveInt = 5
@@ -44,6 +52,9 @@ class WordSettings(EmbeddingSettings):
 
     def word2vec_width(self) -> int:
         return self.width or DEFAULT_WIDTH
+
+    def own_shape(self) -> list[str]:
+        return self.changed("width", "frozen")
 
     def load(self, vocabulary: Vocabulary) -> "Words":
         return Words(self, vocabulary)
@@ -72,17 +83,25 @@ class Words(Embedding):
     def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.lookup = vocabulary.lookup("words")
-        self.width = vocabulary.get(TableState).width
-        scale = 0.0 if settings.frozen else _PRETRAINED_RATE_SCALE if vocabulary.get(TableState).pretrained else 1.0
+        self.min_count = settings.min_count
+        state = vocabulary.get(TableState)
+        self.width = state.width
+        self.reads_stems = state.with_network
+        scale = _WITH_NETWORK_RATE_SCALE if state.with_network else _PRETRAINED_RATE_SCALE if state.pretrained else 1.0
         self.module = WordEmbedding(
             len(self.lookup),
             self.width,
             word_dropout=settings.word_dropout,
-            learn_rate_scale=settings.learn_rate_scale * scale,
+            learn_rate_scale=0.0 if settings.frozen else settings.learn_rate_scale * scale,
         )
 
     def read(self, tokens: Tokens, sentences: Ragged) -> Features:
-        return {"ids": Ragged(self.lookup(tokens.lower), tokens.documents)}
+        return {"ids": Ragged(self._rows(tokens), tokens.documents)}
+
+    def _rows(self, tokens: Tokens) -> np.ndarray:
+        if self.reads_stems and isinstance(tokens, OwnTokens):
+            return stem_rows(tokens, self.lookup)
+        return self.lookup(tokens.lower)
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
         return self.module(features["ids"].values, sentences, mode)
@@ -93,9 +112,14 @@ class Words(Embedding):
     def look_up(self, features: Features, batch: Batch, sentences: Segments) -> Lookups:
         return [features["ids"].values], sentences, np.arange(sentences.total)
 
-    def add_words(self, batches: Sequence[Tokens]) -> bool:
-        rows = self.vocabulary.add_keys("words", (tokens.lower for tokens in batches), MAX_NEW_ROWS)
-        if len(rows):
+    def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:
+        """Each new word starts near the row that has stood for it so far."""
+        keys = np.concatenate([tokens.lower for tokens in batches])
+        most = min(MAX_NEW_ROWS, _MOST_ROWS_WITH_STEMS - len(self.lookup)) if self.reads_stems else MAX_NEW_ROWS
+        added = self.vocabulary.add_keys("words", [keys], most, 1 if rare else self.min_count)
+        if len(added):
+            rows = np.concatenate([self._rows(tokens) for tokens in batches])
+            distinct_keys, firsts = np.unique(keys, return_index=True)
+            self.module.words.copy_rows(rows[firsts[distinct_keys.searchsorted(added)]], NEW_ROW_NOISE)
             self.lookup = self.vocabulary.lookup("words")
-            self.module.words.copy_rows(rows, NEW_ROW_NOISE)
-        return bool(len(rows))
+        return bool(len(added))

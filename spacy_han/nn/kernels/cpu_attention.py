@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._util.jit import compiled
+from ..._util.jit import compiled, prefetch
 from ..._util.ragged import Segments
 from . import threads
 from .memory import as_arrays, empty
 from .simd import LANES, flush, fma, load, splat, store, tanh, total
 
 _BLOCK = 256
+_AHEAD = 8  # A table is larger than the cache, so a row is fetched this many positions before it is read.
 
 
 class Attend(torch.autograd.Function):
@@ -46,6 +47,13 @@ def predict(
     arrays = keys, queries, values, pooled, weights
     threads.run(_forward, segments.total, segments.starts, segments.ends, squash, *arrays)
     return pooled, weights
+
+
+def pool_rows(table: np.ndarray, rows: np.ndarray, weights: np.ndarray, segments: Segments) -> np.ndarray:
+    """Return each sequence's weighted sum of its positions' rows of a table, without gathering them first."""
+    pooled = np.empty((len(segments), table.shape[1]), np.float32)
+    threads.run(_pool_rows, segments.total, segments.starts, segments.ends, table, rows, weights, pooled)
+    return pooled
 
 
 @compiled
@@ -86,6 +94,24 @@ def _forward(
                     part = fma(splat(weights[t]), load(values, t * V + j, V - j), part)
                 whole = whole + part
             store(pooled, s * V + j, V - j, whole)
+
+
+@compiled
+def _pool_rows(
+    worker: int, workers: int, starts: np.ndarray, ends: np.ndarray,
+    table: np.ndarray, rows: np.ndarray, weights: np.ndarray, pooled: Any,
+) -> None:  # fmt: skip
+    V = table.shape[1]
+    first, last = _share(worker, workers, starts, ends)
+    for s in range(first, last):
+        pooled[s] = 0
+        for t in range(starts[s], ends[s]):
+            weight = splat(weights[t])
+            coming = rows[min(t + _AHEAD, len(rows) - 1)]
+            for j in range(0, V, LANES):
+                prefetch(table, coming * V + j)
+                row = load(table, rows[t] * V + j, V - j)
+                store(pooled, s * V + j, V - j, fma(weight, row, load(pooled, s * V + j, V - j)))
 
 
 @compiled

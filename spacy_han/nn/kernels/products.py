@@ -45,33 +45,32 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     return out[0] if parts == 1 else out.sum(0)
 
 
-def matmul(left: np.ndarray, right: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """`product`, for contiguous arrays. A row's result does not depend on the other rows."""
+def matmul(left: np.ndarray, panels: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Return `left` @ a `packed` matrix + `bias`. A row's result does not depend on the other rows."""
     if len(left) <= _ROWS_PER_JOB:
-        return _matmul(left, right, bias)
+        return _matmul(left, panels, bias)
     parts: list[Any] = [left[first : first + _ROWS_PER_JOB] for first in range(0, len(left), _ROWS_PER_JOB)]
     out = workspace(len(left) * len(bias)).reshape(len(left), -1)
 
     def job(block: int) -> None:
-        _matmul_into(parts[block], right, bias, out[block * _ROWS_PER_JOB :])
+        _matmul_into(parts[block], panels, bias, out[block * _ROWS_PER_JOB :])
 
     threads.each(job, len(parts))
     return out
 
 
 @compiled
-def _matmul(left: np.ndarray, right: np.ndarray, bias: np.ndarray) -> np.ndarray:
+def _matmul(left: np.ndarray, panels: np.ndarray, bias: np.ndarray) -> np.ndarray:
     out = workspace(len(left) * len(bias)).reshape(len(left), -1)
-    _matmul_into(left, right, bias, out)
+    _matmul_into(left, panels, bias, out)
     return out
 
 
 @compiled
-def _matmul_into(left: np.ndarray, right: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
+def _matmul_into(left: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
     rows, depth = left.shape
-    one = np.int64(len(right) > 0)  # A literal would have the kernel compiled once more.
-    zero = one - 1
-    _product(left.reshape(-1), depth, one, right.reshape(-1), len(bias), one, bias, out, zero, rows, zero, depth)
+    for row in range(0, rows, _ROWS_IN_CACHE):
+        _multiply(left, row * depth, depth, 1, depth, panels, bias, 0, out[row : min(rows, row + _ROWS_IN_CACHE)])
 
 
 class Linear(torch.autograd.Function):

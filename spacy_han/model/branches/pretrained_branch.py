@@ -1,0 +1,171 @@
+"""The network branch when it starts from pretrained weights: a HAN that gives a vector, and a head that scores it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...decisions.held_out import MOST_TO_FOLD
+from ...nn.kernel_head import KernelHead
+from ...nn.mode import Mode
+from ...nn.prediction import HeadPredictor, WeightCache
+from ...nn.tensors import extend, to_device
+from ...text.feature_cache import Features
+from ...text.tokens import Tokens
+from ..corpus_stats import CorpusStats
+from ..pretrained_network import PretrainedNetwork, Shape
+from ..protocols import Batch, Output, Predicted, Setup
+from ..starting_point import LONG_TEXT
+from ..vocabulary import Vocabulary
+from .network_branch import NEW_LABEL_BIAS, Inputs, NetworkBranch
+from .ridge_fitting import Limits, Reader, continue_heads, encode_names, solve_heads
+
+if TYPE_CHECKING:
+    from .network import NetworkSettings
+
+# More centres would cost a short text more time than the network does.
+_LIMITS = Limits(centres=1008, documents=MOST_TO_FOLD)
+_BATCHES_FOR_HEAD = 16
+_NETWORK_RATE_SCALE = 0.75
+_ATTENTION_RATE_SCALE = 2.5
+_DROPOUT_SHARE = 0.0
+_FEWEST_TO_TUNE = 200
+_SOLVED_PRIOR_WEIGHT = 12.0
+_TUNED_PRIOR_WEIGHT = 3.0
+_HEAD_SCALE = 3.5
+_EMBED_SHARE = 0.5
+
+
+class PretrainedState(NamedTuple):
+    pretrained_network: dict[str, Any] | None = None
+    """Its `shape`, its `prior_weight`, and what a `Reader` saves. None for a network that started from scratch."""
+
+
+class PretrainedBranch(NetworkBranch, Reader):
+    is_pretrained = True
+
+    def __init__(self, settings: "NetworkSettings", vocabulary: Vocabulary) -> None:
+        state = vocabulary.get(PretrainedState).pretrained_network
+        assert state is not None
+        self.state = state
+        shape = Shape(**state["shape"])
+        embedding = settings.embed.load(vocabulary)
+        super().__init__(settings, embedding, shape.build(embedding.width), settings.sentence_rule)
+        self.network.learn_rate_scale = _NETWORK_RATE_SCALE  # type: ignore[assignment]
+        for pooling in self.network.word_pooling, self.network.sentence_pooling:
+            pooling.learn_rate_scale = _ATTENTION_RATE_SCALE  # type: ignore[union-attr]
+        self._start_rows: tuple[Tensor, Tensor, bool] | None = None
+        self.head = KernelHead((1, shape.outputs), state["centres"], vocabulary.labels)
+        self.head.bias = nn.Parameter(torch.zeros(vocabulary.labels))
+        self.modules["head"] = self.head
+        self._head_predictor = WeightCache([self.head], lambda: HeadPredictor(self.head, self.bias))
+
+    @classmethod
+    def create(
+        cls, settings: "NetworkSettings", network: PretrainedNetwork, setup: Setup, vocabulary: Vocabulary
+    ) -> "PretrainedBranch":
+        network.describe_tables(vocabulary)
+        is_small = setup.corpus is not None and setup.corpus.small
+        is_solved = is_small and not _is_worth_tuning(setup.corpus)
+        # Beside n-grams that are solved, which have a weight of 4.
+        weight = _SOLVED_PRIOR_WEIGHT if is_solved else _TUNED_PRIOR_WEIGHT if is_small else 1.0
+        vocabulary.put(PretrainedState({"shape": network.shape._asdict(), "centres": 0, "prior_weight": weight}))
+        branch = cls(settings, vocabulary)
+        pretrained = nn.ModuleDict({"embedding": branch.embedding.module, "network": branch.network})
+        pretrained.load_state_dict(network.weights)
+        for module in branch.modules.values():
+            module.to(setup.device)
+        branch.wants_words = setup.corpus is None
+        if setup.corpus:
+            branch.embedding.add_words(setup.corpus.batches, rare=False)
+            if is_solved:
+                branch._solve(setup, setup.corpus)
+            else:
+                branch._start_head(setup, setup.corpus)
+        return branch
+
+    @property
+    def bias(self) -> Any:
+        return self.head.bias
+
+    @property
+    def prior_weight(self) -> float:  # type: ignore[override]
+        return self.state["prior_weight"]
+
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+        return super().embed(features, batch, Mode(mode.learn, mode.dropout * _EMBED_SHARE))
+
+    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+        """Familiarity is the cosine to the nearest training text, if the head keeps any."""
+        vectors, attention, _ = super().forward(inputs, Mode(mode.learn, mode.dropout * _DROPOUT_SHARE))
+        z = self.head.normalise(vectors[:, None])
+        logits = self.head(z, mode) + mode.weight(self.bias)
+        return Output(logits, attention, None if mode.learn else self.nearness(z).cpu().numpy())
+
+    def predict(self, features: Features, batch: Batch) -> Predicted | None:
+        if (encoded := super().predict(features, batch)) is None:
+            return None
+        logits, nearness = self._head_predictor.get()(encoded.logits)
+        return Predicted(logits, encoded.attention, nearness)
+
+    @torch.no_grad()
+    def vectors(self, batches: Sequence[Tokens]) -> Tensor:
+        return torch.cat([self._encode(Batch(tokens.documents, {}, tokens), self.read(tokens)) for tokens in batches])
+
+    def _encode(self, batch: Batch, features: Features) -> Tensor:
+        if encoded := super().predict(features, batch):
+            return torch.from_numpy(encoded.logits)[:, None]
+        return super().forward(self.embed(features, batch, Mode()), Mode()).logits[:, None]
+
+    def add_labels(self, count: int) -> None:
+        self.head.add_labels(count)
+        # A regression learns a new label's base rate itself.
+        extend(self.head, "bias", 0, count, self.bias.mean().item() if self.state["centres"] else NEW_LABEL_BIAS)
+
+    def add_words(self, batches: Sequence[Tokens]) -> bool:
+        """A rare word is better read by its stem, unless the rows come a step at a time and cannot be counted."""
+        return self.embedding.add_words(batches, rare=self.wants_words)
+
+    def add_to_logits(self, offsets: Tensor) -> None:
+        with torch.no_grad():
+            self.bias.add_(offsets)
+
+    def resume_on(self, setup: Setup) -> None:
+        if setup.corpus and setup.corpus.small and self.state["centres"]:
+            encode_names([self], setup.corpus.space.names, {})
+            self.mark_solved(continue_heads([self], self.bias, setup.corpus, _LIMITS))
+
+    @torch.no_grad()
+    def _solve(self, setup: Setup, corpus: CorpusStats) -> None:
+        encode_names([self], corpus.space.names, {})
+        solution = solve_heads([self], setup, _LIMITS, {})
+        self.bias.copy_(solution.bias)
+        self.mark_solved(solution.held_out)
+
+    @torch.no_grad()
+    def _start_head(self, setup: Setup, corpus: CorpusStats) -> None:
+        vectors = self.vectors(corpus.batches[:_BATCHES_FOR_HEAD])
+        self.head.centre_on(vectors)
+        targets = to_device(corpus.targets[: len(vectors)], vectors.device).nan_to_num()
+        self._start_rows = self.head.normalise(vectors), targets, setup.exclusive
+        self.leave_out(np.zeros(len(vectors), bool))
+
+    @torch.no_grad()
+    def leave_out(self, documents: np.ndarray) -> None:
+        """Start from the cosine to each label's mean vector, so that no random head's gradient harms the network."""
+        if self._start_rows is None:
+            return
+        z, targets, exclusive = self._start_rows
+        targets = targets[kept := to_device(~documents[: len(z)], z.device)]
+        self.head.linear.copy_(_HEAD_SCALE * np.log(max(2, targets.shape[1])) * F.normalize(targets.T @ z[kept]))
+        shares = (targets.sum(0) + 0.5) / (len(targets) + 1)
+        self.bias.copy_(shares.log() if exclusive else shares.logit())
+
+
+def _is_worth_tuning(corpus: CorpusStats) -> bool:
+    """In a long text most words are beside the point, and only steps can teach attention which those are."""
+    documents = len(corpus.targets)
+    return documents >= _FEWEST_TO_TUNE and sum(map(len, corpus.batches)) > LONG_TEXT * documents

@@ -1,0 +1,82 @@
+"""The file of a pretrained network, and those that the package ships.
+
+It is safetensors: the embedding's and the network's weights, and the keys of the embedding's tables. Its metadata has
+the format, what the table lists, its width and the network's shape. A model copies all of it, and never reads it again.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ..errors import HanError
+from ..nn.han import HAN
+from ..nn.quantization import pack_tables, unpack_tables
+from .embeddings.tables import TableState
+from .vocabulary import Vocabulary
+
+FORMAT = 1
+_FOLDER = Path(__file__).parent.parent / "weights"
+_KEYS = "keys."
+
+
+class Shape(NamedTuple):
+    """The sizes of a HAN with shortcuts, whose outputs are a vector for each document."""
+
+    cell: str
+    word_hidden: int
+    sentence_hidden: int
+    key_width: int
+    outputs: int
+
+    def build(self, width: int) -> HAN:
+        return HAN(width, **self._asdict(), shortcuts=True)
+
+
+class PretrainedNetwork(NamedTuple):
+    unit: str
+    """What its table lists: "words" or "characters"."""
+    width: int
+    shape: Shape
+    keys: dict[str, np.ndarray]
+    """For each of the embedding's tables, the keys of the rows after the first."""
+    weights: dict[str, Tensor]
+    """Under the names that they have in a classifier."""
+
+    @classmethod
+    def read(cls, path: Path) -> "PretrainedNetwork":
+        try:
+            with safe_open(path, "pt") as file:
+                facts: dict[str, Any] = json.loads(file.metadata()["spacy_han"])
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if facts["format"] > FORMAT:
+                raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
+            names = [name for name in tensors if name.startswith(_KEYS)]
+            keys = {name.removeprefix(_KEYS): tensors.pop(name).numpy().view(np.uint64).copy() for name in names}
+            return cls(facts["unit"], facts["width"], Shape(**facts["shape"]), keys, unpack_tables(tensors))
+        except (OSError, SafetensorError, KeyError, TypeError) as error:
+            raise HanError(
+                f"Cannot read a pretrained network from {path}. Set the model's `pretrained` to null, or to a file "
+                f"that the `pretrain` workflow wrote. ({error})"
+            ) from error
+
+    def write(self, path: Path) -> None:
+        keys = {_KEYS + name: torch.from_numpy(array.view(np.int64)) for name, array in self.keys.items()}
+        facts = {"format": FORMAT, "unit": self.unit, "width": self.width, "shape": self.shape._asdict()}
+        save_file(pack_tables(self.weights) | keys, path, {"spacy_han": json.dumps(facts)})
+
+    def describe_tables(self, vocabulary: Vocabulary) -> None:
+        """Store all that an embedding needs in order to be loaded in this network's shape."""
+        vocabulary.put(TableState(self.width, with_network=True))
+        for name, keys in self.keys.items():
+            vocabulary.set_lookup(name, keys, spare=1)
+
+
+def shipped_network(lang: str) -> Path | None:
+    path = _FOLDER / f"{lang}.safetensors"
+    return path if path.exists() else None

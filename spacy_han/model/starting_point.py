@@ -1,0 +1,94 @@
+"""Whether a new network starts from pretrained weights or from scratch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._util.hashing import Lookup
+from ..errors import HanError
+from ..text.characters import read_characters
+from ..text.own_tokens import OwnTokens
+from ..text.tokens import Tokens
+from .pretrained_network import PretrainedNetwork, shipped_network
+
+if TYPE_CHECKING:
+    from .branches.network import NetworkSettings
+
+TEXTS_TO_JUDGE_BY = 256
+# docs/benchmarks.md has the measurements behind these three.
+LONG_TEXT = 64
+"""A corpus whose documents have more tokens than this on average is one of long texts."""
+_MOST_TOKENS_OF_LONG_TEXTS = 3_000_000
+_LEAST_KNOWN_SHARE = 0.7
+
+
+class Circumstances(NamedTuple):
+    lang: str
+    token_type: type[Tokens]
+    has_vectors: bool
+    sample: Tokens | None = None
+    """Some of the training documents, drawn at random, if they are known."""
+    documents: int = 0
+    """How many there are in all."""
+
+
+class Start(NamedTuple):
+    network: PretrainedNetwork | None
+    """None is a start from scratch."""
+    reason: str | None = None
+    """For a start from scratch, unless the config asks for one."""
+
+    @property
+    def message(self) -> str | None:
+        if self.network:
+            return "The network starts from its pretrained weights."
+        return self.reason and f"The network starts from scratch, because {self.reason}."
+
+
+def choose_start(settings: "NetworkSettings", given: Circumstances) -> Start:
+    """Take the pretrained network wherever it fits and is known to gain. If the config insists, it need only fit."""
+    if settings.pretrained is False or settings.pretrained is None and settings.embed.unit is None:
+        return Start(None)
+    path = Path(settings.pretrained) if isinstance(settings.pretrained, str) else shipped_network(given.lang)
+    if path is None:
+        return _from_scratch(settings, f"there is no pretrained one for the language '{given.lang}'")
+    if names := [*settings.own_shape(), *settings.embed.own_shape()]:
+        return _from_scratch(settings, f"the config sets its own {' and '.join(names)}")
+    if given.token_type is not OwnTokens:
+        return _from_scratch(settings, "the pretrained one needs own_tokens and fold_unicode")
+    network = PretrainedNetwork.read(path)
+    if network.unit != settings.embed.unit or network.unit not in settings.units:
+        return _from_scratch(settings, f"the pretrained one reads {network.unit}, and this architecture is another")
+    reason = None if settings.pretrained else _reason_for_no_gain(network, given)
+    return Start(None if reason else network, reason)
+
+
+def _from_scratch(settings: "NetworkSettings", reason: str) -> Start:
+    if settings.pretrained:
+        raise HanError(f"The network cannot start from pretrained weights: {reason}. Change that, or `pretrained`.")
+    return Start(None, reason)
+
+
+def _reason_for_no_gain(network: PretrainedNetwork, given: Circumstances) -> str | None:
+    if given.has_vectors:
+        return "it is given word vectors"
+    if not isinstance(given.sample, OwnTokens):
+        return None
+    if (share := _known_share(network, given.sample)) < _LEAST_KNOWN_SHARE:
+        return f"the pretrained one knows only {share:.0%} of these {network.unit}"
+    length = given.sample.documents.lengths.mean()
+    if length > LONG_TEXT and length * given.documents > _MOST_TOKENS_OF_LONG_TEXTS:
+        return "on this many long texts that is as accurate, and the model is faster"
+    return None
+
+
+def _known_share(network: PretrainedNetwork, sample: OwnTokens) -> float:
+    """Return the share of the sample's words or characters that the table lists. Numbers and marks do not count."""
+    if network.unit == "characters":
+        keys = codes = read_characters(sample).codes
+    else:
+        keys = sample.lower
+        codes = sample.codes[sample.bounds[:, 0]]
+    is_letter = np.array([chr(code).isalpha() for code in codes.tolist()])
+    return float((Lookup(network.keys[network.unit], spare=1)(keys[is_letter]) > 0).mean()) if is_letter.any() else 1.0

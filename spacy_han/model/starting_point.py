@@ -1,7 +1,7 @@
 """Whether a new network starts from pretrained weights or from scratch."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from ..errors import HanError
 from ..text.characters import read_characters
 from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
+from .network_settings import CommonNetworkSettings
 from .pretrained_network import PretrainedNetwork, shipped_network
-
-if TYPE_CHECKING:
-    from .branches.network import NetworkSettings
 
 TEXTS_TO_JUDGE_BY = 256
 # docs/benchmarks.md has the measurements behind these three.
@@ -46,7 +44,7 @@ class Start(NamedTuple):
         return self.reason and f"The network starts from scratch, because {self.reason}."
 
 
-def choose_start(settings: "NetworkSettings", given: Circumstances) -> Start:
+def choose_start(settings: CommonNetworkSettings, given: Circumstances) -> Start:
     """Take the pretrained network wherever it fits and is known to gain. If the config insists, it need only fit."""
     if settings.pretrained is False or settings.pretrained is None and settings.embed.unit is None:
         return Start(None)
@@ -64,7 +62,7 @@ def choose_start(settings: "NetworkSettings", given: Circumstances) -> Start:
     return Start(None if reason else network, reason)
 
 
-def _from_scratch(settings: "NetworkSettings", reason: str) -> Start:
+def _from_scratch(settings: CommonNetworkSettings, reason: str) -> Start:
     if settings.pretrained:
         raise HanError(f"The network cannot start from pretrained weights: {reason}. Change that, or `pretrained`.")
     return Start(None, reason)

@@ -15,6 +15,7 @@ from ..model.embeddings.characters import CharPinyinSettings
 from ..model.embeddings.tok2vec import Tok2VecSettings
 from ..model.embeddings.transformer import TransformerSettings
 from ..model.embeddings.words import WordSettings
+from ..model.network_settings import CommonNetworkSettings
 from ..model.protocols import BranchSettings, EmbeddingSettings, PartSettings
 from ..model.settings import Validated
 from .thinc_model import make_block, make_model
@@ -62,7 +63,7 @@ def _classifier_builder(network: type[NetworkSettings], build_default_embed: Bui
 
     blocks = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in ("embed", "ngrams", "encoder")]
     parameters = [*blocks, *_parameters(network), *_parameters(ClassifierSettings)]
-    return _declare(build, parameters, network, NetworkSettings, ClassifierSettings)
+    return _declare(build, parameters, network, CommonNetworkSettings, ClassifierSettings)
 
 
 build_word_embed_v1 = _block_builder(WordSettings)

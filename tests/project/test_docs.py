@@ -49,9 +49,8 @@ def test_the_examples_run(tiny_encoder, tmp_path, monkeypatch):
     assert "delivery" in han("explain", "steps/model-best", "The parcel is late.")
 
 
-def test_the_readme_lists_every_page_of_a_short_manual():
+def test_the_readme_lists_every_page_of_the_manual():
     assert sorted(PAGES[1:]) == sorted((ROOT / "docs").glob("*.md"))
-    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) < 17_000
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

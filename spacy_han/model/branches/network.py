@@ -12,47 +12,20 @@ from ...nn.bilstm import BiLSTMAttention
 from ...nn.han import HAN
 from ...text.sentences import SentenceRule, sentence_lengths
 from ...text.tokens import Tokens
-from ..embeddings.tok2vec import Tok2VecSettings
-from ..protocols import BranchSettings, Embedding, EmbeddingSettings, PartSettings, Setup
+from ..network_settings import LONGEST_SENTENCE, CommonNetworkSettings
+from ..protocols import Embedding, Setup
 from ..starting_point import Circumstances, choose_start
 from ..vocabulary import Vocabulary
 from .network_branch import NetworkBranch
 from .pretrained_branch import PretrainedBranch, PretrainedState
 
-_LONGEST_SENTENCE = 200
 
-
-class NetworkSettings(BranchSettings):
-    """pretrained: True for the pretrained network, false to start from scratch, or the file of another such network.
-        None takes it wherever it fits and gains. Only training reads this.
-    skip_whitespace: Whether the network passes over whitespace tokens. None is yes, unless a saved model did not.
-    """
-
-    units: ClassVar[tuple[str, ...]]
-    """The kinds of table whose pretrained network it can start from."""
-
-    embed: EmbeddingSettings = Tok2VecSettings()
-    pretrained: bool | str | None = None
-    skip_whitespace: bool | None = None
+class NetworkSettings(CommonNetworkSettings):
+    """Makes the branch, from pretrained weights or from scratch."""
 
     @abstractmethod
     def build(self, width: int, labels: int) -> HAN | BiLSTMAttention:
         """Return the network for a start from scratch."""
-
-    @abstractmethod
-    def find_sentences(self, tokens: Tokens) -> Ragged: ...
-
-    @property
-    def sentence_rule(self) -> SentenceRule:
-        """Cuts a text into the sentences that a HAN reads."""
-        return SentenceRule("auto", _LONGEST_SENTENCE)
-
-    @property
-    def needs_docs(self) -> bool:
-        return isinstance(self.embed, Tok2VecSettings) or getattr(self, "sentences", None) == "doc"
-
-    def parts(self) -> list[PartSettings]:
-        return [self, self.embed]
 
     def load(self, vocabulary: Vocabulary) -> NetworkBranch:
         if vocabulary.get(PretrainedState).pretrained_network:
@@ -103,7 +76,7 @@ class HANSettings(NetworkSettings):
     pooling: Literal["attention", "mean", "max"] = "attention"
     key_projection: bool = True
     sentences: Literal["auto", "rule", "doc"] = "auto"
-    max_sentence_length: PositiveInt = _LONGEST_SENTENCE
+    max_sentence_length: PositiveInt = LONGEST_SENTENCE
 
     def build(self, width: int, labels: int) -> HAN:
         return HAN(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from ...nn.tensors import extend
 from ...text.feature_cache import Features
 from ...text.sentences import SentenceRule
 from ...text.tokens import Tokens
+from ..network_settings import CommonNetworkSettings
 from ..protocols import (
     Attention,
     Batch,
@@ -29,9 +30,6 @@ from ..protocols import (
     Predicted,
     Probe,
 )
-
-if TYPE_CHECKING:
-    from .network import NetworkSettings
 
 # A new label starts unlikely, so that it does not disturb a trained model's decisions.
 NEW_LABEL_BIAS = -2.0
@@ -46,7 +44,7 @@ class Inputs(NamedTuple):
 
 class NetworkBranch(Branch):
     def __init__(
-        self, settings: "NetworkSettings", embedding: Embedding, network: HAN | BiLSTMAttention, rule: SentenceRule
+        self, settings: CommonNetworkSettings, embedding: Embedding, network: HAN | BiLSTMAttention, rule: SentenceRule
     ) -> None:
         self.settings = settings
         self.rule = rule

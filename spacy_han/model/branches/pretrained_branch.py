@@ -1,7 +1,7 @@
 """The network branch when it starts from pretrained weights: a HAN that gives a vector, and a head that scores it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,15 +16,13 @@ from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
+from ..network_settings import CommonNetworkSettings
 from ..pretrained_network import PretrainedNetwork, Shape
 from ..protocols import Batch, Output, Predicted, Setup
 from ..starting_point import LONG_TEXT
 from ..vocabulary import Vocabulary
 from .network_branch import NEW_LABEL_BIAS, Inputs, NetworkBranch
 from .ridge_fitting import Limits, Reader, continue_heads, encode_names, solve_heads
-
-if TYPE_CHECKING:
-    from .network import NetworkSettings
 
 # More centres would cost a short text more time than the network does.
 _LIMITS = Limits(centres=1008, documents=MOST_TO_FOLD)
@@ -47,7 +45,7 @@ class PretrainedState(NamedTuple):
 class PretrainedBranch(NetworkBranch, Reader):
     is_pretrained = True
 
-    def __init__(self, settings: "NetworkSettings", vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: CommonNetworkSettings, vocabulary: Vocabulary) -> None:
         state = vocabulary.get(PretrainedState).pretrained_network
         assert state is not None
         self.state = state
@@ -65,7 +63,7 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     @classmethod
     def create(
-        cls, settings: "NetworkSettings", network: PretrainedNetwork, setup: Setup, vocabulary: Vocabulary
+        cls, settings: CommonNetworkSettings, network: PretrainedNetwork, setup: Setup, vocabulary: Vocabulary
     ) -> "PretrainedBranch":
         network.describe_tables(vocabulary)
         is_small = setup.corpus is not None and setup.corpus.small

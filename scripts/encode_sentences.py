@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from spacy_han._util.files import replacing, write_json
-from spacy_han.errors import HanError
+from spacy_han.errors import HanError, require_extra
 from spacy_han.io.data import read_unlabelled
 from spacy_han.io.options import ReadOptions
 from spacy_han.model.branches.encoder import ENGLISH, MULTILINGUAL
@@ -36,6 +36,7 @@ MOST_WORDS = 56_000
 # A word that the teacher knows as one piece counts this many times more, so that it is listed even if it is rare.
 KNOWN_PIECE = 1000
 FEWEST_USES = 2
+MOST_PAIRS = 40_000
 
 # The mean difference within these pairs is the direction of opinion, which pretraining gives more weight.
 OPPOSITES = {
@@ -94,7 +95,7 @@ class Teacher:
 
 
 def choose_words(sentences: list[str], teacher: Teacher) -> list[str]:
-    """Return the words or, for Chinese, the characters that the table will list, commonest first."""
+    """Return the words or, for Chinese, the characters and pairs that the table will list."""
     counts: Counter[int] = Counter()
     spellings: dict[int, str] = {}
     for first in range(0, len(sentences), 2 * SHARD):
@@ -109,7 +110,20 @@ def choose_words(sentences: list[str], teacher: Teacher) -> list[str]:
         known = dict(zip(OwnTokens.keys_of(pieces), pieces))
         counts.update(dict.fromkeys(known, KNOWN_PIECE))
         spellings |= known
-    return [spellings[key] for key, uses in counts.most_common(MOST_WORDS) if uses >= FEWEST_USES]
+    listed = [spellings[key] for key, uses in counts.most_common(MOST_WORDS) if uses >= FEWEST_USES]
+    return listed + choose_pairs(sentences, set(listed)) if teacher.lang == "zh" else listed
+
+
+def choose_pairs(sentences: list[str], characters: set[str]) -> list[str]:
+    """Return the words of two listed characters in jieba's dictionary that it and the sentences find commonest."""
+    require_extra("jieba", "jieba", "Pretraining on Chinese")
+    import jieba
+
+    jieba.initialize()
+    uses = Counter(text[i : i + 2] for text in map(INSTALLED.simplify, sentences) for i in range(len(text) - 1))
+    words = {word: count for word, count in jieba.dt.FREQ.items() if len(word) == 2 and count}
+    ranked = sorted(words, key=lambda word: -(words[word] ** 0.5) * (uses[word] + 1))
+    return list(filter(characters.issuperset, ranked))[:MOST_PAIRS]
 
 
 def shard_name(teacher: Teacher, texts: list[str]) -> str:

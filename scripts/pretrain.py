@@ -25,12 +25,12 @@ from spacy_han.model.vocabulary import Vocabulary
 from spacy_han.nn.embeddings import Table
 from spacy_han.nn.mode import Mode
 from spacy_han.nn.quantization import quantize
-from spacy_han.text.characters import read_characters
+from spacy_han.text.characters import PAIR_BASE, first_codes, read_characters
 from spacy_han.text.own_tokens import OwnTokens
 from spacy_han.text.script import INSTALLED
 
 WORDS = 128, Shape("gru", word_hidden=64, sentence_hidden=32, key_width=48, outputs=240)
-CHARACTERS = 192, Shape("lstm", word_hidden=80, sentence_hidden=32, key_width=48, outputs=240)
+CHARACTERS = 128, Shape("lstm", word_hidden=80, sentence_hidden=32, key_width=48, outputs=240)
 """These two are the table's width and the network's shape. Larger ones would predict more slowly."""
 BATCH = 256
 NETWORK_RATE = 0.01
@@ -45,6 +45,7 @@ SENTENCES_PER_DOCUMENT = 2, 3, 4, 8, 16
 DROPOUT = 0.05
 HOMOPHONE_NOISE = 0.03
 FORGETTING = 0.98
+PAIR_LENGTH = 1.5  # At the start, against a character's.
 
 
 class Texts(NamedTuple):
@@ -90,11 +91,11 @@ class Targets:
 class RowAdam:
     """Updates only the rows that a batch read: Adam with no momentum, and one second moment for each row."""
 
-    def __init__(self, table: Table, keeps_length: bool) -> None:
+    def __init__(self, table: Table, rows_of_one_length: int) -> None:
         self.weight = table.weight
         self.squares = torch.zeros(len(self.weight))
         self.updates = torch.zeros(len(self.weight))
-        self.keeps_length = keeps_length
+        self.rows_of_one_length = rows_of_one_length
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
@@ -106,18 +107,36 @@ class RowAdam:
         self.squares[rows] = self.squares[rows].lerp(values.square().mean(1), 1 - FORGETTING)
         spreads = (self.squares[rows] / (1 - FORGETTING ** self.updates[rows]) + 1e-16).sqrt()
         moved = self.weight[rows] - values * (rate / spreads)[:, None]
-        self.weight[rows] = with_usual_length(moved) if self.keeps_length else moved
+        self.weight[rows] = torch.where(rows[:, None] < self.rows_of_one_length, with_usual_length(moved), moved)
 
 
 def with_usual_length(rows: Tensor) -> Tensor:
     return F.normalize(rows) * (ROW_SPREAD * rows.shape[1] ** 0.5)
 
 
+class PairTable(Table):
+    """In pretraining, a pair's row is added to its first character's, so a rare pair shares what that one learns."""
+
+    def __init__(self, first_rows: np.ndarray, singles: int, width: int) -> None:
+        super().__init__(len(first_rows), width, learn_rate_scale=1, damping=0)
+        self.first_rows = first_rows
+        self.singles = singles
+
+    def forward(self, rows: np.ndarray, mode: Mode) -> Tensor:
+        pairs = np.flatnonzero(rows >= self.singles)
+        characters = super().forward(self.first_rows[rows], mode)
+        return characters.index_add(0, torch.from_numpy(pairs), super().forward(rows[pairs], mode))
+
+
+def key_of(characters: str) -> int:
+    return sum(ord(character) * PAIR_BASE**place for place, character in enumerate(characters))
+
+
 class Student(nn.ModuleDict):
     def __init__(self, lang: str, words: list[str], word_targets: Tensor) -> None:
         if lang == "zh":
             settings = CharPinyinSettings(homophone_noise=HOMOPHONE_NOISE)
-            keys = {"characters": list(map(ord, words)), "syllables": INSTALLED.readings(False).keys[1:]}
+            keys = {"characters": list(map(key_of, words)), "syllables": INSTALLED.readings(False).keys[1:]}
             width, shape = CHARACTERS
         else:
             settings = WordSettings()
@@ -129,11 +148,18 @@ class Student(nn.ModuleDict):
         self.description.describe_tables(vocabulary)
         self.reader = settings.load(vocabulary)
         super().__init__({"embedding": self.reader.module, "network": shape.build(self.reader.width)})
+        self.singles = 1 + sum(lang != "zh" or len(word) == 1 for word in words)
+        """The rows before those of any pairs."""
+        if lang == "zh":
+            first_rows = self.reader.characters(first_codes(keys["characters"]))
+            self.embedding.characters = PairTable(np.append(0, first_rows), self.singles, width)
         self.tables = [table for table in self.embedding.children() if isinstance(table, Table)]
         with torch.no_grad():
             for table in self.tables:
                 table.weight.normal_(std=0.1)
-            self.tables[0].weight[1:] = with_usual_length((word_targets - word_targets.mean(0))[:, :width])
+            singles, pairs = word_targets[:, :width].tensor_split([self.singles - 1])
+            self.tables[0].weight[1 : self.singles] = with_usual_length(singles - singles.mean(0))
+            self.tables[0].weight[self.singles :] = PAIR_LENGTH * with_usual_length(pairs - pairs.mean(0))
             self.network.output.weight.mul_(0.1)[:width, :width] += torch.eye(width)
 
     def read(self, texts: list[str]) -> Texts:
@@ -153,7 +179,7 @@ class Student(nn.ModuleDict):
 
     @torch.no_grad()
     def save(self, path: Path) -> None:
-        levels, steps = quantize(self.tables[0].weight)
+        levels, steps = quantize(self.tables[0](np.arange(len(self.tables[0].weight)), Mode()))
         self.tables[0].weight.copy_(levels * steps.float())
         path.parent.mkdir(parents=True, exist_ok=True)
         self.description._replace(weights=dict(self.state_dict())).write(path)
@@ -172,7 +198,8 @@ def as_documents(batch: Texts, targets: Tensor, size: int) -> tuple[Texts, Tenso
 def train(student: Student, texts: Texts, targets: Tensor, epochs: int) -> None:
     rng = np.random.default_rng(0)
     optimizer = torch.optim.Adam(student.network.parameters(), betas=(0.9, 0.99), fused=True)
-    table_optimizers = [RowAdam(table, keeps_length=table is student.tables[0]) for table in student.tables]
+    main_table, *others = student.tables
+    table_optimizers = [RowAdam(main_table, student.singles), *(RowAdam(table, 0) for table in others)]
     batches = -(-len(targets) // BATCH)
     for epoch in range(epochs):
         cosines = []
@@ -207,8 +234,9 @@ def pretrain(folder: Path, out: Path, epochs: int) -> None:
     student = Student(listing["lang"], listing["words"]["texts"], torch.cat(list(map(project, shards("words")))))
     if listing["lang"] == "zh":
         codes, counts = count_keys(read_characters(tokens).codes for tokens in OwnTokens.in_batches(sentences))
-        is_listed = student.reader.characters(codes) > 0
-        student.reader.set_homophones(codes[is_listed], counts[is_listed])
+        uses = dict(zip(codes.tolist(), counts.tolist()))
+        keys = student.reader.characters.keys
+        student.reader.set_homophones(keys, np.array([uses.get(key, 0) for key in keys.tolist()]))
     targets = torch.cat([F.normalize(project(shard)) for shard in shards("sentences")])
     train(student, student.read(sentences), targets, epochs)
     student.save(out)

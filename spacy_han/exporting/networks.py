@@ -15,6 +15,7 @@ from ..nn.han import HAN
 from ..nn.pooling import AttentionPooling, MeanPooling
 from ..nn.recurrent import BiRNN
 from ..text.character_kinds import FACTORS
+from ..text.characters import PAIR_BASE
 from ..text.stems import LONGEST_STEM
 from .graph import Turn, Value
 from .runs import Block, Runs
@@ -79,7 +80,12 @@ def _positions(embedding: object, text: TextGraph, sentences: Runs, small: bool)
         return Positions(slots, partial(tables.take_vectors, array(embedding.tables()[0])), sentences, None)
     assert isinstance(embedding, Characters)
     tables = KeyedTables(graph, embedding.characters.keys, small)
-    slots = tables.find(simplified(text))
+    codes = simplified(text)
+    slots = tables.find(codes)
+    if embedding.reads_pairs:
+        following = graph.Where(text.characters.room > 1, codes[1:].pad(0, 1), 0)
+        pair_slots = tables.find(following * PAIR_BASE + codes)
+        slots = graph.Where(pair_slots < tables.unknown, pair_slots, slots)
     characters = partial(tables.take_vectors, array(embedding.module.characters.weight))
     runs = sentences.resized(text.tokens.lengths, slots.length)
     if not embedding.settings.pinyin:

@@ -164,6 +164,8 @@ class Embedding(ABC):
     width: int
     needs_sentences: ClassVar[bool] = False
     """Whether `read` needs real sentences even under a network that reads a document whole."""
+    has_tables: ClassVar[bool] = False
+    """Whether it provides `tables` and `look_up`."""
 
     @abstractmethod
     def read(self, tokens: Tokens, sentences: Ragged) -> Features: ...

@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._util.ragged import Segments
 from .own_tokens import OwnTokens
 from .script import INSTALLED
 from .tokens import Tokens, encode
+
+PAIR_BASE = 1 << 21
+"""A pair's key is its second code point times this, plus its first. No single character has such a key."""
 
 
 class Characters(NamedTuple):
@@ -43,3 +47,15 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
         tokens.shared["syllables", tones] = script.in_context(text, tones)[real]
     keys = script.readings(tones).keys[tokens.shared["syllables", tones]] if pinyin else np.zeros_like(codes)
     return Characters(codes, owners, keys)
+
+
+def pair_keys(codes: np.ndarray, documents: Segments) -> np.ndarray:
+    """Return the key of each character with the next. The last of a document has its own key."""
+    following = np.append(codes[1:], np.uint64(0))
+    following[documents.ends - 1] = 0
+    return following * np.uint64(PAIR_BASE) + codes
+
+
+def first_codes(keys: np.ndarray) -> np.ndarray:
+    """Return the code point that each key of a character or a pair starts with."""
+    return keys % np.uint64(PAIR_BASE)

@@ -51,7 +51,7 @@ class NetworkBranch(Branch):
         self.embedding = embedding
         self.network = network
         self.modules = {"embedding": embedding.module, "network": network}
-        self._predictor = WeightCache([network, *([embedding.module] if embedding.tables() else [])], self._prepare)
+        self._predictor = WeightCache([network, *([embedding.module] if embedding.has_tables else [])], self._prepare)
 
     def read(self, tokens: Tokens) -> Features:
         features = {"sentences": self.rule.split(tokens)}

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...decisions.held_out import MOST_TO_FOLD
+from ...decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ...nn.kernel_head import KernelHead
 from ...nn.mode import Mode
 from ...nn.prediction import HeadPredictor, WeightCache
@@ -164,6 +164,10 @@ class PretrainedBranch(NetworkBranch, Reader):
 
 
 def _is_worth_tuning(corpus: CorpusStats) -> bool:
-    """In a long text most words are beside the point, and only steps can teach attention which those are."""
+    """Return whether a corpus whose n-grams are solved has enough to teach the network itself.
+
+    In a long text most words are beside the point, and only steps can teach attention which those are.
+    """
     documents = len(corpus.targets)
-    return documents >= _FEWEST_TO_TUNE and sum(map(len, corpus.batches)) > LONG_TEXT * documents
+    is_long = sum(map(len, corpus.batches)) > LONG_TEXT * documents
+    return documents > SMALL_CORPUS or is_long and documents >= _FEWEST_TO_TUNE

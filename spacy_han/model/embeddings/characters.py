@@ -14,9 +14,9 @@ from ...nn.embeddings import CharPinyinEmbedding
 from ...nn.mode import Mode
 from ...nn.recurrent import Sequences
 from ...nn.tensors import extend
-from ...text.characters import read_characters
+from ...text.characters import first_codes, pair_keys, read_characters
 from ...text.feature_cache import Features
-from ...text.script import INSTALLED
+from ...text.script import INSTALLED, Script
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Lookups, Setup
 from ..settings import Share
@@ -87,6 +87,7 @@ class CharPinyinSettings(EmbeddingSettings):
 
 class Characters(Embedding):
     module: CharPinyinEmbedding
+    has_tables = True
 
     def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
         self.settings = settings
@@ -105,11 +106,17 @@ class Characters(Embedding):
             learn_rate_scale=settings.learn_rate_scale * (_WITH_NETWORK_RATE_SCALE if state.with_network else 1),
         )
         self.width = self.module.width
+        self.reads_pairs = state.with_network
+        """Whether its table lists words of two characters too. Such a row stands for the first one, where it fits."""
 
     def read(self, tokens: Tokens, sentences: Ragged) -> Features:
         found = read_characters(tokens, pinyin=self.settings.pinyin, tones=self.settings.tones)
         owners = tokens.documents.to_local(found.owners)
-        ids = np.stack([self.characters(found.codes), self.syllables(found.syllables)], 1)
+        rows = self.characters(found.codes)
+        if self.reads_pairs:
+            pair_rows = self.characters(pair_keys(found.codes, owners.segments))
+            rows = np.where(pair_rows > 0, pair_rows, rows)
+        ids = np.stack([rows, self.syllables(found.syllables)], 1)
         return {"ids": Ragged(ids, owners.segments), "owners": owners}
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
@@ -118,17 +125,30 @@ class Characters(Embedding):
         return sequences, owners[sources]
 
     def tables(self) -> list[Tensor]:
-        return self.module.tables()
+        if not self.reads_pairs:
+            return self.module.tables()
+        # A listed row always comes with one syllable. Joining them here spares prediction a sum at most positions.
+        characters, syllables = self.module.tables()
+        keys, usual = Script.of(self.vocabulary.arrays).readings(self.settings.tones)
+        usual_rows = self.syllables(np.append(np.uint64(0), keys[1:])[usual[first_codes(self.characters.keys)]])
+        character_rows = np.append(np.zeros(len(syllables), np.int64), np.arange(1, len(characters)))
+        syllable_rows = np.append(np.arange(len(syllables)), usual_rows)
+        return [torch.cat([characters[character_rows], syllables[syllable_rows]], 1)]
 
     def look_up(self, features: Features, batch: Batch, sentences: Segments) -> Lookups:
         owners = batch.documents.to_flat(features["owners"])
+        if self.reads_pairs:
+            characters, syllables = features["ids"].values.T
+            joined = np.where(characters > 0, characters + (len(self.syllables) - 1), syllables)
+            return [joined], _characters(sentences, owners), owners
         rows, segments, sources = self.module.look_up(features["ids"].values, _characters(sentences, owners))
         return rows, segments, owners[sources]
 
     def set_homophones(self, characters: np.ndarray, counts: np.ndarray) -> None:
         """Note how these listed characters sound and how common they are, which homophone noise draws by."""
         rows = torch.from_numpy(self.characters(characters))
-        self.module.sounds[rows] = torch.from_numpy(INSTALLED.readings(False).usual[characters].astype(np.int64))
+        sounds = INSTALLED.readings(False).usual[first_codes(characters)]
+        self.module.sounds[rows] = torch.from_numpy(sounds.astype(np.int64))
         self.module.frequencies[rows] = torch.from_numpy(counts.astype(np.int64))
 
     def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:

@@ -79,6 +79,7 @@ class WordSettings(EmbeddingSettings):
 
 class Words(Embedding):
     module: WordEmbedding
+    has_tables = True
 
     def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary

@@ -31,7 +31,7 @@ CNN = {
     "pretrained_vectors": None,
 }
 HAN = {"@architectures": "spacy-han.HAN.v1", "word_hidden": 8, "sentence_hidden": 6, "embed": WORDS}
-FLAT = {"@architectures": "spacy-han.BiLSTMAttention.v1", "hidden": 10, "embed": CHARS}
+FLAT = {"@architectures": "spacy-han.BiLSTMAttention.v1", "hidden": 10, "layers": 2, "embed": CHARS}
 
 DOC_TOKENS = {"own_tokens": False, "skip_whitespace": False}
 
@@ -49,6 +49,8 @@ FILLER = {
     "en": ["the", "film", "was", "on", "a", "long", "night", "with", "my", "friend"],
     "zh": list("这家酒店的房间和早餐"),
 }
+# None of these tells of any label.
+PLAIN_WORDS = "table river window garden paper engine yellow music bridge coffee winter market island pencil".split()  # noqa: SIM905
 
 
 def make_text(rng, lang, clues):

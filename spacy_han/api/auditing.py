@@ -9,7 +9,6 @@ from tempfile import gettempdir
 from typing import Any
 
 import numpy as np
-from spacy.util import minibatch
 
 from .._util.progress import progress_bar
 from ..errors import HanError, log, quietly, warn
@@ -23,7 +22,6 @@ from ..io.tables import list_places
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.reader import DocBinCorpus
 from ..report.phrases import top_phrases
-from ..scoring.base import Text
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
 from ..training.corpus import Corpus, read_corpus
@@ -32,6 +30,7 @@ from ..training.plan import Request, can_cross_validate
 from ..training.recipes import make_recipe
 from ..training.run import open_run, prepare_run, train_run
 from ..training.split import DEFAULT_SHARE, splitter_of
+from ..training.trials import TrialRows, run_trial
 from .calls import public_call
 from .options import (
     ConfigName,
@@ -92,11 +91,10 @@ def audit(
     request = Request(recipe, descriptions=read_label_descriptions(recipe, label_descriptions, options))
     multi_label = multi_label or bool(options.label_separator) or not recipe.settings.exclusive_classes
     pairs = list(as_rows(records, {label: None for record in records for label in record.labels}))
-    found: dict[int, dict[str, Any]] = {}
     with quietly(), read_corpus(pairs, {}, ReadOptions(multi_label=multi_label), beside=Path(gettempdir())) as corpus:
         check_script(recipe.lang, corpus.sample_texts(200))
-        for rows, scorer, scores in _held_out_scores(request, corpus, gpu_id):
-            found.update(zip(rows, _judge(scorer, [records[i] for i in rows], scores)))
+        scorer, scores = _held_out_scores(request, corpus, gpu_id)
+    found = dict(enumerate(_judge(scorer, records, scores)))
     truths = [tuple(sorted(scorer.truth(record))) for record in records]
     _name_conflicts(records, truths)
     if scorer.exclusive:
@@ -108,30 +106,28 @@ def audit(
     return results.deliver([[Result(records[i], found[i]) for i in order]])
 
 
-def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> Iterator[tuple[list[int], Scorer, np.ndarray]]:
-    """Some rows, a model to explain them, and their scores from one that did not learn from them."""
-    if can_cross_validate(request, corpus, corpus.items):
-        with open_run("audit", None, gpu_id) as run:
-            prepare_run(run, request, corpus)
-            _, scorer, held_out = train_run(run)
+def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> tuple[Scorer, np.ndarray]:
+    """Return a model that can explain the rows, and each row's scores from one that did not learn from it."""
+    folds = []
+    if not can_cross_validate(request, corpus, corpus.items):
+        folds = splitter_of(corpus, range(len(corpus.items))).folds(_FOLDS)
+        if len(folds) < _FOLDS:
+            raise HanError("There are too few different texts to audit with this config. Add rows, or use the default.")
+        request = replace(request, dev=DEFAULT_SHARE)
+    with open_run("audit", None, gpu_id) as run:
+        prepared = prepare_run(run, request, corpus)
+        trained = train_run(run, prepared)
+        scorer = trained.model
+        calibration = scorer.classifier.calibration
+        scores = np.zeros((len(corpus.items), len(scorer.labels)), np.float32)
+        if trained.held_out:
             rows = [entry.index for entry in DocBinCorpus(run.folder.parts["train"]).entries(scorer.nlp, 0)]
-            assert held_out is not None
-            yield rows, scorer, scorer.classifier.calibration.decide(scorer.space, held_out.prediction).scores
-        return
-    folds = splitter_of(corpus, range(len(corpus.items))).folds(_FOLDS)
-    if len(folds) < _FOLDS:
-        raise HanError("There are too few different texts to audit with this config. Add rows, or use the default.")
-    request = replace(request, dev=DEFAULT_SHARE)  # What is left may be small, and still has to be calibrated.
-    for fold in folds:
-        with open_run("audit", None, gpu_id) as run:
-            prepare_run(run, request, corpus, left_out=fold)
-            _, scorer, _ = train_run(run)
-            rows = np.flatnonzero(fold).tolist()
-            batches = minibatch(
-                (Text(one.text, None, one.columns) for one in map(corpus.load, map(corpus.items.__getitem__, rows))),
-                256,
-            )
-            yield rows, scorer, np.concatenate([scorer.score(batch).over(scorer.labels).scores for batch in batches])
+            scores[rows] = calibration.decide(scorer.space, trained.held_out.prediction).scores
+        for fold in folds:
+            rows_left_out = TrialRows(fold, np.flatnonzero(fold))
+            trial = run_trial(rows_left_out, request.recipe, corpus, prepared.split, run.folder, run.gpu_id)
+            scores[fold] = calibration.decide(scorer.space, trial.as_of(calibration.mix).prediction).scores
+    return scorer, scores
 
 
 def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterator[dict[str, Any]]:

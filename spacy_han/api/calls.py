@@ -14,6 +14,7 @@ from thinc.api import get_current_ops, set_current_ops
 
 from .._util.progress import showing_progress
 from ..errors import HanError
+from ..io.outputs import holding_claims
 from .options import ShowProgress, option_of, read_options
 
 Result = TypeVar("Result")
@@ -37,7 +38,7 @@ def public_call(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[.
         def call(*args: object, progress: bool = True, **given: Any) -> Result:
             for name in given.keys() & options.keys():
                 options[name].check(name, given[name])
-            with user_errors(), _ops_restored(), showing_progress(progress):
+            with user_errors(), _ops_restored(), showing_progress(progress), holding_claims():
                 if "options" in own.parameters:
                     given["options"] = read_options(**{name: given.pop(name) for name in reading if name in given})
                 return function(*args, **given)

@@ -34,6 +34,7 @@ from ..teachers.teacher import PipelineTeacher, Teacher, make_teacher
 from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_script
 from ..training.folder import RunFolder
+from ..training.learned_rows import without_learned
 from ..training.plan import Request, settle_start
 from ..training.recipes import classifier_block, corpus_callback, make_recipe
 from ..training.run import Run, open_run, prepare_run, train_run
@@ -107,7 +108,7 @@ def distill(
     rules = own_rules = make_rules(metric, level_separator, out_of_scope)
     with open_run("distill", out, gpu_id, force=force, resume=resume) as run, ExitStack() as stack:
         if not run.ranks.writes:
-            return train_run(run)[1].nlp
+            return train_run(run).model.nlp
         folder = run.folder
         asked = make_teacher(teacher, component, Workers(n_process, scheduler, gpu_id))
         trains_on = _resumes(folder, asked, resume)
@@ -123,6 +124,8 @@ def distill(
         both = tuple(dict.fromkeys([*features, *asked.features]))
         options = replace(options, level_separator=rules.level_separator, feature_column=both)
         data = StudentData.read(options, ours.schema if ours else None, unlabelled, labelled, dev)
+        if ours and data.dev:
+            data.dev = without_learned(ours.provenance, data.dev, "`dev=`")
         store = stack.enter_context(open_store(None if out is None else folder.path, asked, resume=resume))
         if resume:
             _adopt_answers(folder, asked, store)
@@ -139,13 +142,14 @@ def distill(
             if config is None:
                 request = _as_default_student(request, len(answers.labels), overrides or {})
             _prepare(run, request, rules, data, answers, encoder, features)
-        _, student, _ = train_run(run)
+        student = train_run(run).model
         report = _compare(student, data, answers)
         folder.outputs.write_json(folder.metrics, report)
         log.info(f"\n{format_distillation(report)}\n")
         precision = precision or (ours.classifier.calibration.precision if ours else None)
         if precision is not None:
             _keep_promise(student, data.dev, precision)
+            describe_abstention(student.classifier, None if out is None else folder.best)
             save_calibration(student.component, folder.best)
         return folder.finish(student.nlp, report)
 
@@ -154,8 +158,7 @@ def _keep_promise(student: Scorer, dev: list[Record], precision: float) -> None:
     """Only true labels can vouch for a threshold. Without them, the student abstains."""
     student.classifier.calibration = student.classifier.calibration.asking(precision, NO_RULES)
     if dev:
-        calibrate_on_rows(student, dev, precision)
-    describe_abstention(student.classifier)
+        calibrate_on_rows(student, dev, precision, "`dev=`")
 
 
 def _classifier_of(teacher: Teacher, component: str | None) -> Scorer | None:
@@ -235,8 +238,8 @@ def _prepare(
     with ExitStack() as stack:
         with quietly():  # These rows are of our own making.
             corpus = stack.enter_context(reading)
-        corpus.schema = data.schema._replace(features=corpus.schema.features)
-        corpus.add_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
+        corpus = replace(corpus, schema=data.schema._replace(features=corpus.schema.features))
+        corpus = corpus.with_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
         check_script(recipe.lang, corpus.sample_texts(200))
         request = replace(request, recipe=settle_start(request, corpus))
         if encoder and request.recipe.needs_vectors:

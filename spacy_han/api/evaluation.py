@@ -16,12 +16,12 @@ from ..io.data import Data, sample
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record
-from ..labels.spelling import label_key
+from ..labels.spelling import label_key, list_labels
 from ..pipeline.components import classifiers
 from ..pipeline.loading import ModelSource, load_pipeline
 from ..report.metrics import write_metrics
 from ..report.pages import View, inline_frame, render_report
-from ..report.requirements import Requirement
+from ..report.requirements import Requirement, check_requirements
 from ..report.slices import Slices, cut_slices, measure_slices
 from ..report.terminal import format_metrics
 from ..scoring.base import BaseScorer, OwnScorer, texts_of
@@ -62,7 +62,8 @@ class Report:
         scorer = self._scorer
         mistakes = examples.mistakes()
         if isinstance(scorer, Scorer):
-            return render_report(self._metrics, confusions, [_explain_mistake(scorer, one) for one in mistakes])
+            with scorer.passing_docs():
+                return render_report(self._metrics, confusions, [_explain_mistake(scorer, one) for one in mistakes])
         scores = scorer.score(texts_of(mistakes)).decisions.scores
         predicted = scorer.space.to_decisions(scorer.space.predict(scores), [True] * len(mistakes))
         listed = [(one.text, one.origin, scorer.truth(one), own) for one, own in zip(mistakes, predicted)]
@@ -144,10 +145,11 @@ def evaluate(
         metrics["against"] = compare_models(measured, other, records, scorer)
         metrics["against"] |= {"model": rival.identity, "worse_slices": worse}
     if faithfulness and isinstance(scorer, Scorer):
-        docs = scorer.docs(sample(records, _FAITHFULNESS_DOCUMENTS))
-        explanations = explain_many(scorer.nlp, docs, component=scorer.component.name, method=method)
-        metrics["faithfulness"] = measure_faithfulness(scorer.nlp, explanations)
-    metrics["requirements"] = [requirement.check(metrics) for requirement in requirements]
+        with scorer.passing_docs():
+            docs = scorer.docs(sample(records, _FAITHFULNESS_DOCUMENTS))
+            explanations = explain_many(scorer.nlp, docs, component=scorer.component.name, method=method)
+            metrics["faithfulness"] = measure_faithfulness(scorer.nlp, explanations)
+    metrics["requirements"] = check_requirements(requirements, metrics)
     report = Report(measured, scorer)
     if output:
         write_metrics(outputs, Path(output), metrics)
@@ -168,10 +170,16 @@ def _cut(records: Data, names: Sequence[str]) -> dict[str, Slices]:
 
 def _rival(scorer: OwnScorer, model: ModelSource, gpu_id: int) -> BaseScorer:
     """One of ours decides by its own rules."""
-    if is_graph(model):
-        return own_scorer(model)
-    nlp = load_pipeline(model, -1 if isinstance(model, Language) else gpu_id)
     keys = set(map(label_key, scorer.labels))
+    if is_graph(model):
+        graph = own_scorer(model)
+        if keys.isdisjoint(map(label_key, graph.labels)):
+            raise HanError(
+                f"{model} has none of this model's labels, so `against=` cannot compare them. "
+                f"Its labels are {list_labels(graph.labels)}."
+            )
+        return graph
+    nlp = load_pipeline(model, -1 if isinstance(model, Language) else gpu_id)
     ours = next((one for one in classifiers(nlp) if keys & set(map(label_key, one.labels))), None)
     rival = Scorer(nlp, ours.name) if ours else AnyScorer(nlp)
     rival.model = model

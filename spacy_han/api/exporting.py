@@ -14,6 +14,7 @@ from ..model.branches.encoder import encoder_of
 from ..pipeline.components import find_classifier, later_editors
 from ..pipeline.loading import ModelSource, load_pipeline
 from ..scoring.scorer import Scorer
+from ..training.validation import explain_shortfall
 from .calls import public_call
 from .options import ComponentName, FilePath, Force, Option
 
@@ -80,10 +81,10 @@ def export(
     log.info(f"Wrote {path}, {size:.1f} MB. On {len(texts)} trial texts it is within {difference:.1g} of the pipeline.")
     abstention = classifier.classifier.calibration.abstention
     if abstention and abstention.threshold >= NEVER:
-        warn(
-            "This model abstains on every text, as it could not prove its precision. "
-            "Train or calibrate it on more rows."
+        problem, cure = explain_shortfall(
+            classifier.classifier.calibration, Path(nlp) if isinstance(nlp, str | Path) else None
         )
+        warn(f"{problem}, so this model abstains on every text. {cure}")
     if scorer.schema and len(scorer.schema.text) > 1:
         log.info(
             f"Its text is {' and '.join(map(repr, scorer.schema.text))}, joined by a blank line: {COLUMN_JOINER!r}."

@@ -1,6 +1,7 @@
 """The work of the commands that stand before and after plain `spacy train`. Only the commands are public."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -10,6 +11,8 @@ from spacy.tokens import Doc
 from spacy.training import Example
 from thinc.api import Config
 
+from .._util.files import locked
+from ..decisions.calibration import Calibration
 from ..decisions.confidence import NEVER
 from ..decisions.held_out import HeldOut
 from ..decisions.mixing import Fit
@@ -18,7 +21,7 @@ from ..io.data import read_unlabelled
 from ..io.docbins import holds_docbins
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
-from ..labels.rules import make_rules
+from ..labels.rules import NO_RULES, Rules, make_rules
 from ..model.embeddings import characters, words
 from ..model.starting_point import TEXTS_TO_JUDGE_BY
 from ..pipeline.components import classifiers
@@ -31,7 +34,7 @@ from ..training.columns import describe_features, read_groups, read_row_dates
 from ..training.convert import write_docbins
 from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_labels, check_script, describe_split
-from ..training.hints import QuickModel, suggest_groups
+from ..training.hints import Hints
 from ..training.packaging import build_wheel
 from ..training.recipes import blank_pipeline, load_config, make_recipe, reads_own_tokens, reads_vectors
 from ..training.split import shares_of, split_corpus
@@ -95,13 +98,15 @@ def convert(
         check_labels(corpus)
         check_script(str(nlp.lang), corpus.sample_texts(200))
         shares = shares_of(corpus, parts)
-        read_groups(corpus, group_column or None)
+        corpus = read_groups(corpus, group_column or None)
         if shares:
-            read_row_dates(corpus, date_column or None)
+            corpus = read_row_dates(corpus, date_column or None)
         if shares and not group_column:
-            suggest_groups(QuickModel(corpus))
+            Hints(corpus).suggest_groups()
         describe_features(corpus)
         split = split_corpus(corpus, shares, seed or 0, by_date=True)
+        if not split.is_by_date:
+            corpus = corpus.with_dates(None, None)
         outputs.protect(corpus.paths)
         for path in paths.values():
             outputs.claim(path, folder=True)
@@ -174,22 +179,40 @@ def recalibrate(
     gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> None:
-    scorer = Scorer(model, component, gpu_id)
     rules = make_rules(metric, level_separator, out_of_scope)
-    rules.check_levels(scorer.labels)
-    set_rules(scorer.component, rules)
-    records = scorer.read(data, options, labelled=True, part="dev")
-    records.finish_pass(sum(1 for _ in records))
-    fit, held_out = calibrate_on_rows(scorer, records, precision)
-    abstention = scorer.classifier.calibration.abstention
-    if abstention and abstention.threshold >= NEVER and not force:
-        problem, cure = explain_shortfall(abstention)
-        raise HanError(f"{problem}, so {model} is unchanged. {cure} `force=True` saves a model that decides nothing.")
-    # A pipeline's meta has room for only its first classifier's figures.
-    is_first = classifiers(scorer.nlp)[0] == scorer.component
-    save_calibration(scorer.component, model, _performance(scorer, held_out, fit) if is_first else None)
-    describe_abstention(scorer.classifier)
-    log.info(f"Calibrated {model}: {fit}")
+    with locked(model, f"Another command is writing {model}. Wait for it.") if model.is_dir() else nullcontext():
+        scorer = Scorer(model, component, gpu_id)
+        classifier = scorer.classifier
+        performance = None
+        if data:
+            rules.check_levels(scorer.labels)
+            set_rules(scorer.component, rules)
+            records = scorer.read(data, options, labelled=True, part="dev")
+            records.finish_pass(sum(1 for _ in records))
+            fit, held_out = calibrate_on_rows(scorer, records, precision, records.name)
+            # A pipeline's meta has room for only its first classifier's figures.
+            if classifiers(scorer.nlp)[0] == scorer.component:
+                performance = _performance(scorer, held_out, fit)
+        else:
+            classifier.calibration = _with_precision(classifier.calibration, model, precision, rules)
+        abstention = classifier.calibration.abstention
+        if abstention and abstention.threshold >= NEVER and not force:
+            problem, cure = explain_shortfall(classifier.calibration, model, data)
+            raise HanError(
+                f"{problem}, so {model} is unchanged. `force=True` saves a model that decides nothing. {cure}"
+            )
+        save_calibration(scorer.component, model, performance)
+    describe_abstention(classifier, model)
+    log.info(f"Calibrated {model}: {fit}" if data else f"Calibrated {model}, from the held-out scores that it kept.")
+
+
+def _with_precision(calibration: Calibration, model: Path, precision: float | None, rules: Rules) -> Calibration:
+    cure = "Give a file of labelled rows that the model did not learn from."
+    if precision is None or rules != NO_RULES:
+        raise HanError(f"With no file, only `precision=` can be set, and it must be given. {cure}")
+    if calibration.kept is None:
+        raise HanError(f"{model} has kept no held-out scores, so it cannot prove a precision by itself. {cure}")
+    return calibration.with_precision(precision)
 
 
 def _performance(scorer: Scorer, held_out: HeldOut, fit: Fit) -> dict[str, Any]:

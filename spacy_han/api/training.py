@@ -4,11 +4,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import srsly
 from spacy.language import Language
 
-from .. import migrations
-from .._util.files import naming_damage
 from ..errors import HanError, log, quietly, warn
 from ..io.data import Data, read_unlabelled
 from ..io.label_files import read_descriptions
@@ -23,11 +20,11 @@ from ..training.columns import read_groups, read_row_dates
 from ..training.corpus import Corpus, read_corpus
 from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
 from ..training.folder import RunFolder
-from ..training.hints import QuickModel, suggest_features, suggest_groups
-from ..training.plan import Plan, Request, is_small, settle_start
+from ..training.hints import Hints
+from ..training.plan import Request, is_small, settle_start
 from ..training.recency import favour_recent_rows
 from ..training.recipes import Recipe, make_recipe
-from ..training.run import Run, open_run, prepare_run, train_run
+from ..training.run import Prepared, Run, Trained, open_run, prepare_run, train_run
 from ..training.trials import figures_to_expect
 from ..training.validation import describe_abstention, set_rules
 from ..training.vectors import docs_of, read_vectors
@@ -116,6 +113,7 @@ def train(
     options = with_columns(options, feature_column, weight_column, date_column, group_column)
     rules = make_rules(metric, level_separator, out_of_scope)
     with open_run("train", out, gpu_id, force=force, resume=resume) as run:
+        prepared = None
         if resume and run.folder.checkpoint.exists():
             if run.ranks.writes:
                 log.info(
@@ -153,11 +151,12 @@ def train(
             )
             options = replace(options, multi_label=multi_label or not recipe.settings.exclusive_classes)
             if data is None:
-                _prepare_from_names(run, request, rules, unlabelled, options)
+                prepared = _prepare_from_names(run, request, rules, unlabelled, options)
             else:
-                _prepare_from_labels(data, run, request, rules, unlabelled, options)
-        plan, model, _ = train_run(run)
-        nlp = run.folder.finish(model.nlp, _report(model, plan, run.folder)) if run.ranks.writes else model.nlp
+                prepared = _prepare_from_labels(data, run, request, rules, unlabelled, options)
+        trained = train_run(run, prepared)
+        model = trained.model
+        nlp = run.folder.finish(model.nlp, _report(trained, run.folder)) if run.ranks.writes else model.nlp
     if resume and precision not in (None, model.classifier.calibration.precision):
         warn("A resumed run keeps the precision that it began with, if any. To set another, use `calibrate`.")
     return nlp
@@ -173,7 +172,7 @@ def read_label_descriptions(recipe: Recipe, given: object, options: ReadOptions)
 
 def _prepare_from_labels(
     data: object, run: Run, request: Request, asked: Rules, unlabelled: object, options: ReadOptions
-) -> None:
+) -> Prepared:
     recipe = request.recipe
     rules = asked
     labels = list(request.descriptions) if unlabelled is not None else []
@@ -192,19 +191,19 @@ def _prepare_from_labels(
         asked.check_levels([*corpus.labels, *labels])
         check_labels(corpus)
         _check_language(recipe, corpus)
-        read_groups(corpus, request.group_column, schema)
+        corpus = read_groups(corpus, request.group_column, schema)
         # Dev rows of the user's own choosing stand for new rows already.
         chose_dev = request.dev == 0 if isinstance(request.dev, Real) else any(item.part for item in corpus.items)
         if request.date_column is not None or not chose_dev:
-            read_row_dates(corpus, request.date_column, schema)
+            corpus = read_row_dates(corpus, request.date_column, schema)
         if not recipe.base:
             suggest_rules(corpus)
-        quick = QuickModel(corpus)
+        hints = Hints(corpus)
         if request.group_column is None and not corpus.schema.group and not chose_dev:
-            suggest_groups(quick)
+            hints.suggest_groups()
         if not corpus.schema.features:
-            suggest_features(quick)
-        favour_recent_rows(corpus)
+            hints.suggest_features()
+        corpus = favour_recent_rows(corpus)
         request = replace(request, recipe=settle_start(request, corpus))
         if unlabelled is not None:
             request = _with_unlabelled(request, read_unlabelled(unlabelled, None, corpus.schema))
@@ -214,11 +213,12 @@ def _prepare_from_labels(
                 f"These labels have a description, but no row has them: {list_labels(unused)}. "
                 "With `unlabelled=`, the model can predict them too."
             )
-        prepare_run(run, request, corpus)
+        prepared = prepare_run(run, request, corpus)
         if is_small(corpus.items) and not recipe.has_encoder and not recipe.base:
             log.info(
                 "With so few labelled examples, `config='few'` is likely to be more accurate. It downloads an encoder."
             )
+    return prepared
 
 
 def _with_unlabelled(request: Request, texts: Data) -> Request:
@@ -239,7 +239,7 @@ def _with_unlabelled(request: Request, texts: Data) -> Request:
     return request
 
 
-def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions) -> None:
+def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions) -> Prepared:
     """The encoders label the texts, and the model learns from their guesses."""
     rules.check_levels(request.descriptions)
     texts = read_unlabelled(unlabelled, options, None)
@@ -247,9 +247,9 @@ def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: ob
     rows = label_by_names(request, rules, options.multi_label)
     own_options = ReadOptions(multi_label=options.multi_label)
     with quietly(), read_corpus(rows, {}, own_options, beside=run.folder.path, rules=rules) as corpus:
-        corpus.schema = texts.schema
+        corpus = replace(corpus, schema=texts.schema)
         _check_language(request.recipe, corpus)
-        prepare_run(run, request, corpus)
+        return prepare_run(run, request, corpus)
 
 
 def _check_language(recipe: Recipe, corpus: Corpus) -> None:
@@ -259,8 +259,10 @@ def _check_language(recipe: Recipe, corpus: Corpus) -> None:
         check_english(texts)
 
 
-def _report(model: Scorer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
-    """Writes and shows it. Returns the main figures."""
+def _report(trained: Trained, folder: RunFolder) -> dict[str, Any]:
+    """Write and show the run's report, and return its main figures."""
+    plan, model, trials, _, metrics = trained
+    saved = None if folder.temporary else folder.best
     if plan.source == "names":
         texts = [record.text for record in Data(folder.parts["train"], ReadOptions(), labelled=False)]
         guesses = describe_guesses(model, texts)
@@ -269,19 +271,16 @@ def _report(model: Scorer, plan: Plan, folder: RunFolder) -> dict[str, Any]:
         return {}
     if not plan.validation:
         log.info("\nNo row was held out, so measure the model on other data.")
-        describe_abstention(model.classifier)
+        describe_abstention(model.classifier, saved)
         return {}
-    if plan.validation == "dev":
+    if metrics is None:
         held_out = [path for part, path in folder.parts.items() if part != "train" and path.exists()]
         metrics = measure(model, Data(held_out, ReadOptions(), model.schema, labelled=True)).metrics
-        metrics = figures_to_expect(model.component, plan, metrics, folder.load_trials(plan))
-    else:
-        with naming_damage(folder.path, "Train again with `force=True`."):
-            metrics = migrations.upgrade_metrics(srsly.read_json(folder.metrics))
-    name = "the new model" if folder.temporary else str(folder.best)
+        metrics = figures_to_expect(model.component, plan, metrics, trials)
+    name = str(saved or "the new model")
     metrics |= {"model": model.identity | {"name": name}, "data": plan.data, "measured_on_training_rows": False}
     write_metrics(folder.outputs, folder.metrics, metrics)
     rest = "" if folder.temporary else f" Every figure is in {folder.metrics}."
     log.info(f"\n{_HEADINGS[metrics['method']]}{rest}\n{format_metrics(metrics, brief=True)}")
-    describe_abstention(model.classifier)
+    describe_abstention(model.classifier, saved)
     return main_figures(metrics)

@@ -31,6 +31,10 @@ app = typer.Typer()
 _REQUIREMENT_MISSED = 3  # An error exits with 1, and a wrong flag with 2.
 
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Data files, patterns or folders.")]
+NewRows = Annotated[
+    list[Path] | None,
+    Argument(metavar="[INPUT...]", help="Labelled rows that it did not learn from. With none, give --precision."),
+]
 Texts = Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of texts.")]
 Table = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
 OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write to.")]
@@ -149,9 +153,9 @@ def vectors(inputs: Inputs, out_dir: OutDir, **keywords: Any) -> None:
 
 
 @command(steps.recalibrate)
-def calibrate(model: Folder, inputs: Inputs, **keywords: Any) -> None:
-    """Fit a model's mix and thresholds again, in place, on labelled rows that it did not train on."""
-    steps.recalibrate(model, inputs, **keywords)
+def calibrate(model: Folder, inputs: NewRows = None, **keywords: Any) -> None:
+    """Set a model's thresholds again, in place, on new labelled rows or on the held-out scores that it kept."""
+    steps.recalibrate(model, inputs or [], **keywords)
 
 
 @app.command()

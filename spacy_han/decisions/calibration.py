@@ -9,12 +9,13 @@ from ..errors import HanError
 from ..labels.rules import NO_RULES, Rules
 from ..labels.space import LACKING, LabelSpace
 from ..labels.spelling import list_labels
-from .confidence import NEVER, Abstention, choose_threshold, confidences, fit_familiarity, lower_bound
+from .confidence import NEVER, Abstention, confidences, fit_familiarity
 from .held_out import HeldOut, Prediction
+from .kept_scores import KeptScores
 from .mixing import Fit, fit_mix, fit_weights
 
-AGREEMENT = 0.995
 _SMALLEST_SCALE = 0.05
+_ALTERNATIVES = 3
 
 
 class Shortcut(NamedTuple):
@@ -27,21 +28,6 @@ class Shortcut(NamedTuple):
     """The probability of its decision, from which the other branches need not run."""
     share: float
     """Of the held-out rows, which reach the margin."""
-
-
-def choose_margin(sure: np.ndarray, *shares: tuple[np.ndarray, np.ndarray, float]) -> float | None:
-    """The lowest margin at which each of `shares` is still bounded above its target, by fixed-sequence testing.
-
-    A share is its [documents, 2] counts above and below the line with the whole model, the same with the cheap
-    branch alone, and the target.
-    """
-    order = np.argsort(-sure, kind="stable")
-    holds = np.ones(len(sure), bool)
-    for whole, alone, target in shares:
-        right, total = (whole.sum(0) + (alone.astype(int) - whole)[order].cumsum(0)).T
-        holds &= (lower_bound(right, total) >= target) | (total == 0)
-    skipped = int(np.append(holds, False).argmin())
-    return float(sure[order[skipped - 1]]) if skipped else None
 
 
 class Decisions(NamedTuple):
@@ -85,12 +71,16 @@ class Calibration:
     """The branch that reads a row's other columns. Its familiarity is NaN for a text that has none."""
     text_alone: "Calibration | None" = None
     """For such a text. It has a mix and a threshold of its own."""
+    kept: KeptScores | None = None
+    """Of the held-out rows that set its thresholds."""
+    kept_later: KeptScores | None = None
+    """Of the latest rows, which set the thresholds instead if they refute those."""
 
     @property
     def without_columns(self) -> "Calibration":
         if self.columns is None:
             return self
-        own = self.text_alone or replace(self, abstention=self.abstention and Abstention(self.abstention.precision))
+        own = self.text_alone or self.outdated()
         is_text = np.arange(len(self.mix)) != self.columns
         prior = self.prior * is_text / (self.prior @ is_text)
         return replace(own, prior=prior, mix=own.mix * is_text, rules=self.rules, columns=None, text_alone=None)
@@ -139,20 +129,23 @@ class Calibration:
 
     def decide_cheaply(self, space: LabelSpace, prediction: Prediction) -> tuple[Decisions, np.ndarray]:
         """From the cheap branch alone, with the probability of each decision. The others count as usual."""
+        alone, seen = self._cheap_alone(prediction)
+        return alone.decide(space, seen), next(space.options(space.probabilities(alone.mixed(seen.logits))))[1]
+
+    def _cheap_alone(self, prediction: Prediction) -> tuple["Calibration", Prediction]:
         assert self.shortcut and self.familiarity
         is_cheap = np.arange(len(self.mix)) == self.cheap
         alone = replace(self, mix=self.shortcut.weight * is_cheap, offsets=self.offsets + self.shortcut.bias)
-        seen = Prediction(prediction.logits, np.where(is_cheap, prediction.familiarity, self.familiarity[0]))
-        return alone.decide(space, seen), next(space.options(space.probabilities(alone.mixed(seen.logits))))[1]
+        return alone, Prediction(prediction.logits, np.where(is_cheap, prediction.familiarity, self.familiarity[0]))
 
-    def fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
-        """The best mix and offsets, a threshold if there is a precision to keep, and the shortcut."""
+    def fit(self, space: LabelSpace, held_out: HeldOut, *, balanced: bool = False) -> tuple["Calibration", Fit]:
+        """Fit the mix and the offsets. A model that was `balanced` is not moved back to the labels' real shares."""
         if self.columns is None:
-            return self._fit(space, held_out)
-        alone, fit = self.without_columns._fit(space, self._as_text_alone(held_out))
+            return self._fit(space, held_out, balanced)
+        alone, fit = self.without_columns._fit(space, self._as_text_alone(held_out), balanced)
         fitted = self
         if (given := ~self.lack_columns(held_out.prediction)).any():
-            fitted, fit = self._fit(space, held_out.rows(given))
+            fitted, fit = self._fit(space, held_out.rows(given), balanced)
         return replace(fitted, text_alone=alone), fit
 
     def _as_text_alone(self, held_out: HeldOut) -> HeldOut:
@@ -160,68 +153,107 @@ class Calibration:
         is_text = np.arange(len(self.mix)) != self.columns
         return held_out._replace(prediction=Prediction(logits * is_text[:, None], np.nan_to_num(familiarity)))
 
-    def _fit(self, space: LabelSpace, held_out: HeldOut) -> tuple["Calibration", Fit]:
+    def _fit(self, space: LabelSpace, held_out: HeldOut, balanced: bool) -> tuple["Calibration", Fit]:
         exact = _with_one_answer(space, held_out)
         logits, familiarity = exact.prediction
-        if (
-            fit := fit_mix(logits, exact.targets, self.prior, space.exclusive, self.rules.metric, exact.weights)
-        ) is None:
+        weights = exact.fitting_weights
+        fit = fit_mix(logits, exact.targets, self.prior, space.exclusive, self.rules.metric, weights, balanced=balanced)
+        if fit is None:
             raise HanError(
                 f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."
             )
         mix = fit.mix.astype(np.float32)
         offsets = fit.offsets.astype(np.float32)
-        fitted = replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(familiarity))
-        return fitted._with_thresholds(space, held_out), fit
+        return replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(familiarity)), fit
 
-    def refit(self, space: LabelSpace, harder: HeldOut) -> "Calibration":
-        """For rows on which it is too sure. Only the temperature moves, so that it picks the same labels."""
-        alone = None if self.columns is None else self.without_columns.refit(space, self._as_text_alone(harder))
-        harder = harder.rows(~self.lack_columns(harder.prediction))
-        exact = _with_one_answer(space, harder)
+    def tempered(self, space: LabelSpace, harder: HeldOut) -> "Calibration":
+        """Fit the temperature alone to rows on which it is too sure, so that it picks the same labels."""
+        alone = None if self.columns is None else self.without_columns.tempered(space, self._as_text_alone(harder))
+        exact = _with_one_answer(space, harder.rows(~self.lack_columns(harder.prediction)))
         if not len(exact.targets):
             return replace(self, text_alone=alone)
         logits = self.mixed(exact.prediction.logits)[:, None]
         (scale,), _, _ = fit_weights(
-            logits, exact.targets, np.ones(1), space.exclusive, smallest=_SMALLEST_SCALE, rows=exact.weights
+            logits, exact.targets, np.ones(1), space.exclusive, smallest=_SMALLEST_SCALE, rows=exact.fitting_weights
         )
-        tempered = replace(
+        return replace(
             self, mix=self.mix * np.float32(scale), offsets=self.offsets * np.float32(scale), text_alone=alone
         )
-        return tempered._with_thresholds(space, harder)
 
-    def _with_thresholds(self, space: LabelSpace, held_out: HeldOut) -> "Calibration":
-        # A row that names only a parent cannot say whether a leaf is right.
-        held_out = held_out.rows(~space.are_parents(held_out.targets)).without_copies()
+    def with_thresholds(self, space: LabelSpace, held_out: HeldOut, later: HeldOut | None = None) -> "Calibration":
+        """Keep these rows' scores, and set by them the shortcut and any threshold. `later` rows check that."""
+        alone = None
+        if self.columns is not None:
+            bare_later = later and self._as_text_alone(later)
+            alone = self.without_columns.with_thresholds(space, self._as_text_alone(held_out), bare_later)
+        if (rows := self._fit_to_judge(space, held_out)) is None:
+            return replace(self.forgetting_scores(), text_alone=alone)
+        fitted = replace(self, shortcut=self._fit_shortcut(space, rows.prediction), text_alone=alone)
+        later_rows = later and self._fit_to_judge(space, later)
+        kept_later = later_rows and fitted._keep(space, later_rows)
+        return replace(fitted, kept=fitted._keep(space, rows), kept_later=kept_later)._by_kept_scores()
+
+    def with_precision(self, precision: float) -> "Calibration":
+        """Set the thresholds for another precision, from the scores that it kept."""
+        alone = self.text_alone and self.text_alone.with_precision(precision)
+        return replace(self.asking(precision, NO_RULES), text_alone=alone)._by_kept_scores()
+
+    def alternatives(self) -> list[Abstention]:
+        """Return a few lower precisions that its kept scores prove, each deciding more rows than the one before."""
+        found: list[Abstention] = []
+        if not self.kept or not self.abstention:
+            return found
+        highest = round(100 * self.abstention.supported)
+        for percent in [highest, *range((highest - 1) // 5 * 5, 0, -5)] if highest else ():
+            lower = replace(self, text_alone=None, shortcut=None).with_precision(percent / 100).abstention
+            if lower and lower.coverage > (found[-1].coverage if found else 0):
+                found.append(lower)
+            if len(found) == _ALTERNATIVES or lower and lower.coverage == 1:
+                break
+        return found
+
+    def _fit_to_judge(self, space: LabelSpace, held_out: HeldOut) -> HeldOut | None:
+        """Return the rows that can vouch for a decision, if any. One that names only a parent cannot."""
+        can_judge = ~self.lack_columns(held_out.prediction) & ~space.are_parents(held_out.targets)
+        return held_out.rows(can_judge).without_copies() if can_judge.any() else None
+
+    def _keep(self, space: LabelSpace, held_out: HeldOut) -> KeptScores:
         truths = space.to_hard_labels(held_out.targets)
-        fitted = self
-        if self.abstention:
-            _, levels = self._options(space, held_out.prediction)
-            confidence = np.array([own for _, own in levels])
-            right = np.array([space.are_right(chosen, truths) for chosen, _ in levels])
-            found = choose_threshold(confidence, right, self.abstention.precision, held_out.design)
-            fitted = replace(self, abstention=found)
-        return replace(fitted, shortcut=fitted._fit_shortcut(space, held_out.prediction, truths))
+        deciders = [(self, held_out.prediction), *([self._cheap_alone(held_out.prediction)] if self.shortcut else [])]
+        options = [decider._options(space, prediction) for decider, prediction in deciders]
+        (_, first_levels), (last_scores, last_levels) = options[0], options[-1]
+        return KeptScores(
+            confidence=np.array([[confidence for _, confidence in levels] for _, levels in options]),
+            right=np.array([[space.are_right(chosen, truths) for chosen, _ in levels] for _, levels in options]),
+            agrees=np.array([(first == last).all(1) for (first, _), (last, _) in zip(first_levels, last_levels)]),
+            probability=next(space.options(last_scores))[1],
+            groups=held_out.design.groups,
+            weights=held_out.weights,
+            emphasis=held_out.emphasis,
+        ).anonymous()
 
-    def _fit_shortcut(self, space: LabelSpace, prediction: Prediction, truths: np.ndarray) -> Shortcut | None:
-        """The cheap branch is fitted to the whole model's probabilities, which are less noisy than the labels."""
+    def _by_kept_scores(self) -> "Calibration":
+        if (kept := self.kept) is None:
+            return self
+        abstention = self.abstention and kept.abstention(self.abstention.precision)
+        if abstention and self.kept_later and self.kept_later.refutes(abstention):
+            kept = self.kept_later
+            abstention = kept.abstention(abstention.precision)
+        shortcut = self.shortcut and Shortcut(self.shortcut.weight, self.shortcut.bias, *kept.margin(abstention))
+        return replace(self, abstention=abstention, shortcut=shortcut)
+
+    def _fit_shortcut(self, space: LabelSpace, prediction: Prediction) -> Shortcut | None:
+        """Fit the cheap branch to the whole model's probabilities, which are less noisy than the labels."""
         if self.cheap is None:
             return None
         taught = space.probabilities(self.mixed(prediction.logits).astype(np.float64) - self.offsets)
         (weight,), bias, _ = fit_weights(prediction.logits[:, [self.cheap]], taught, np.ones(1), space.exclusive)
-        shortcut = Shortcut(float(weight), bias, NEVER, 0.0)
-        whole = self.decide(space, prediction)
-        alone, sure = replace(self, shortcut=shortcut).decide_cheaply(space, prediction)
-        agree = ((alone.chosen == whole.chosen) & (space.predict(alone.scores) == space.predict(whole.scores))).all(1)
-        everywhere = np.ones((len(sure), 2), bool)
-        shares = [(everywhere, np.stack([agree & (alone.decided == whole.decided), everywhere[:, 0]], 1), AGREEMENT)]
-        if self.abstention:
-            before, after = (
-                np.stack([space.are_right(one.chosen, truths) & one.decided, one.decided], 1) for one in (whole, alone)
-            )
-            shares.append((before, after, self.abstention.precision))
-        margin = choose_margin(sure, *shares)
-        return shortcut if margin is None else shortcut._replace(margin=margin, share=float(np.mean(sure >= margin)))
+        return Shortcut(float(weight), bias, NEVER, 0.0)
+
+    def forgetting_scores(self) -> "Calibration":
+        """Return it without kept scores, for when those cannot vouch for a precision."""
+        alone = self.text_alone and self.text_alone.forgetting_scores()
+        return replace(self, kept=None, kept_later=None, text_alone=alone)
 
     def asking(self, precision: float | None, rules: Rules) -> "Calibration":
         """What is not given stays. With a new precision, it abstains from every decision until the next fit."""
@@ -235,7 +267,7 @@ class Calibration:
 
     def outdated(self) -> "Calibration":
         """For a model that has changed since. A promise stays, so it abstains until the next fit."""
-        return replace(self.asking(self.precision, NO_RULES), shortcut=None)
+        return replace(self.asking(self.precision, NO_RULES), shortcut=None).forgetting_scores()
 
 
 def _with_one_answer(space: LabelSpace, held_out: HeldOut) -> HeldOut:

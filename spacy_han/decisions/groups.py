@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 _LARGEST_GROWTH = 0.1
+_SMALL_GROUP = 20
 
 
 def number_groups(keys: Sequence[Hashable | None]) -> np.ndarray:
@@ -31,6 +32,17 @@ def join_groups(near_copies: np.ndarray, keys: Sequence[Hashable | None]) -> np.
     return number_groups(np.where(is_shared, len(rows) + near_copies, groups).tolist())
 
 
+def in_dominant_group(groups: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows of a group that dwarfs all others, as `anonymous` may.
+
+    A model without that group has so few rows that it says nothing of the model that learns from all.
+    """
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    second, largest = np.sort(np.append(sizes, 0))[-2:]
+    is_dominant = 3 * largest > len(groups) and largest > 3 * second and second and largest > _SMALL_GROUP
+    return bool(is_dominant) & (sizes[codes] == largest)
+
+
 def uneven(weights: Iterable[float]) -> np.ndarray | None:
     """None where all are equal."""
     array = np.fromiter(weights, float)
@@ -42,6 +54,14 @@ class Design(NamedTuple):
 
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
+
+    def weighted_by(self, factors: np.ndarray | None) -> "Design":
+        if factors is None:
+            return self
+        return self._replace(weights=factors if self.weights is None else self.weights * factors)
+
+    def rows(self, chosen: np.ndarray) -> "Design":
+        return Design(*(part if part is None else part[chosen] for part in self))
 
     def total(self, among: np.ndarray) -> float:
         return float(among.sum() if self.weights is None else self.weights[among].sum())

@@ -11,6 +11,7 @@ SMALL_CORPUS = 3000
 """Up to this many documents, each can get a held-out score at little cost."""
 MOST_TO_FOLD = 10_000
 """Up to this many, the cost is worth paying where decisions need many held-out rows."""
+_LARGEST_RATIO = 3.0  # A label that has nearly gone has too few rows left to stand for its old share.
 
 
 class Prediction(NamedTuple):
@@ -38,19 +39,25 @@ class HeldOut(NamedTuple):
     by_column: bool = False
     """Whether the groups are also those of a column, such as the customer."""
     weights: np.ndarray | None = None
-    """[documents] None is all 1."""
+    """[documents] The user's. None is all 1."""
+    emphasis: np.ndarray | None = None
+    """[documents] Ours, for recent rows. Calibration counts it, and no report does."""
 
     def rows(self, chosen: np.ndarray) -> "HeldOut":
-        groups = None if self.groups is None else self.groups[chosen]
-        weights = None if self.weights is None else self.weights[chosen]
-        return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups, self.by_column, weights)
+        groups, weights, emphasis = (a if a is None else a[chosen] for a in (self.groups, self.weights, self.emphasis))
+        return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups, self.by_column, weights, emphasis)
 
     @property
     def design(self) -> Design:
+        """Return how a report counts the rows."""
         return Design(self.groups if self.by_column else None, self.weights)
 
+    @property
+    def fitting_weights(self) -> np.ndarray | None:
+        return self.design.weighted_by(self.emphasis).weights
+
     def without_copies(self) -> "HeldOut":
-        """A bound on a share would take them for more evidence. For a column's groups, it weighs the rows instead."""
+        """Keep one row of each group of near-copies, so that bounds do not count copies. A column's groups stay."""
         if self.groups is None or self.by_column:
             return self
         return self.rows(np.unique(self.groups, return_index=True)[1])
@@ -71,6 +78,8 @@ class Trial(NamedTuple):
     held_out: HeldOut
     mix: np.ndarray | None
     """[branches] Its own, if a dev set gave it one."""
+    label_shares: np.ndarray | None = None
+    """[labels] Among the rows that it learned from."""
 
     def as_of(self, mix: np.ndarray) -> HeldOut:
         """With logits on the scale of a model that has this mix."""
@@ -78,3 +87,13 @@ class Trial(NamedTuple):
             return self.held_out
         logits, familiarity = self.held_out.prediction
         return self.held_out._replace(prediction=Prediction(logits * (self.mix / mix)[:, None], familiarity))
+
+    def with_learned_shares(self, mix: np.ndarray) -> HeldOut:
+        """Return `as_of`, with the rows weighted so that each label has the share that it had in training."""
+        held_out = self.as_of(mix)
+        if self.label_shares is None:
+            return held_out
+        is_true = held_out.targets >= 0.5
+        ratios = np.minimum(self.label_shares / np.maximum(is_true.mean(0), 1e-9), _LARGEST_RATIO)
+        weights = np.where(is_true.any(1), np.where(is_true, ratios, np.inf).min(1), 1)
+        return held_out._replace(weights=held_out.design.weighted_by(weights).weights)

@@ -1,6 +1,7 @@
 """Fits the temperature, the branches' weights and multi-label thresholds to held-out logits."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # It loads its parts on first use, and predicting needs none.
@@ -9,6 +10,9 @@ import scipy  # It loads its parts on first use, and predicting needs none.
 _SMALLEST_WEIGHT = 0.02
 # A label's own threshold counts as much as the common one when dev has this many examples of it.
 _TRUSTED_EXAMPLES = 100
+_FEW_ROWS = 40
+_CHANCE_OF_NOISE = 0.01
+_LEAST_EVIDENCE = 0.5  # In log odds.
 _THRESHOLDS = np.linspace(-3, 3, 61)
 _MACRO_THRESHOLDS = np.linspace(-4, 2, 31)
 
@@ -35,30 +39,61 @@ def fit_mix(
     exclusive: bool,
     metric: str | None = None,
     weights: np.ndarray | None = None,
+    *,
+    balanced: bool = False,
 ) -> Fit | None:
-    """`logits` is [documents, branches, labels]. None if no document has a label."""
+    """Fit `logits` [documents, branches, labels] to their targets. Return None if no document has a label.
+
+    Each label gets an offset of its own if the scores miss the labels' shares, unless they were `balanced` on purpose.
+    """
     usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
     if not usable.any():
         return None
     logits = logits[usable].astype(np.float64)
     targets = targets[usable].astype(np.float64)
     weights = np.ones(len(targets)) if weights is None else weights[usable] / weights[usable].mean()
-    mix, bias, loss = fit_weights(logits, targets, prior, exclusive, smallest=_SMALLEST_WEIGHT, rows=weights)
-    mixed = np.einsum("dbl,b->dl", logits, mix) + bias
     column = weights[:, None]
+    smallest = np.maximum(_SMALLEST_WEIGHT, least_weights(prior, len(targets), exclusive))
+    fit = partial(fit_weights, logits, targets, prior, exclusive, smallest=smallest, rows=weights)
+    mix, bias, loss = fit()
+    mixed = np.einsum("dbl,b->dl", logits, mix) + bias
+    if not balanced and _misses_shares(mixed, targets, column, exclusive):
+        mix, bias, loss = fit(bias=np.full(targets.shape[1], bias))
+        mixed = np.einsum("dbl,b->dl", logits, mix) + bias
     if exclusive:
         offsets = fit_priors(mixed, targets, column) if metric == "macro_f1" else np.zeros(targets.shape[1])
         right = (mixed + offsets).argmax(1) == targets.argmax(1)
-        return Fit(mix, offsets, loss, float(np.mean(right * weights)), "accuracy")
+        return Fit(mix, offsets + bias - np.mean(bias), loss, float(np.mean(right * weights)), "accuracy")
     mixed[np.isnan(targets)] = -np.inf
     true = targets >= 0.5
     if metric == "accuracy":  # The likeliest set of labels has each label that is likelier than not.
         thresholds = np.zeros(targets.shape[1])
     else:
         thresholds = (fit_macro_thresholds if metric == "macro_f1" else fit_thresholds)(mixed, true, column)
+        # On a weak model, F1 is highest if every text gets every label. So a label needs more than its base rate.
+        shares = ((true * column).sum(0) + 0.5) / ((np.isfinite(mixed) * column).sum(0) + 1)
+        thresholds = np.maximum(thresholds, np.minimum(0, scipy.special.logit(shares) + _LEAST_EVIDENCE))
     chosen = (mixed >= thresholds) * column
     micro_f1 = 2 * (chosen * true).sum() / max(1, chosen.sum() + (true * column).sum())
     return Fit(mix, bias - thresholds, loss, micro_f1, "micro F1")
+
+
+def least_weights(prior: np.ndarray, rows: int, exclusive: bool) -> np.ndarray:
+    """Return the weight that each part keeps, whatever so few held-out rows say of it.
+
+    A dozen rows that share no word cannot vouch for any part. The top label survives weights near 0, but with several
+    labels the model would then give every text the same ones, even the texts that it learned from.
+    """
+    return 0 * prior if exclusive else prior / (1 + (rows / _FEW_ROWS) ** 2)
+
+
+def _misses_shares(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, exclusive: bool) -> bool:
+    """Return whether the probabilities add up to other counts than the labels have, by more than noise."""
+    probabilities = scipy.special.softmax(logits, axis=1) if exclusive else scipy.special.expit(logits)
+    errors = np.nan_to_num(probabilities - targets) * weights
+    # One more row's worth of variance keeps a label with hardly any rows from counting as proof.
+    statistic = (errors.sum(0) ** 2 / ((errors**2).sum(0) + 1)).sum()
+    return bool(scipy.special.chdtrc(targets.shape[1], statistic) < _CHANCE_OF_NOISE)
 
 
 def fit_weights(
@@ -67,22 +102,23 @@ def fit_weights(
     prior: np.ndarray,
     exclusive: bool,
     *,
-    smallest: float = 0,
-    bias: float = 0,
+    smallest: float | np.ndarray = 0,
+    bias: float | np.ndarray = 0,
     rows: np.ndarray | None = None,
-) -> tuple[np.ndarray, float, float]:
+) -> tuple[np.ndarray, Any, float]:
     """Logistic regression on `scores` [documents, parts, labels]. Returns the weights, a bias and the mean loss.
 
     A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
-    `rows` are the documents' weights.
+    `rows` are the documents' weights. The bias is one number, or one for each label if `bias` is given so.
     """
     known = ~np.isnan(targets) * (1 if rows is None else rows[:, None] / rows.mean())
     targets = np.nan_to_num(targets)
     flat = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64)
     start = np.append(prior, bias)
+    parts = len(prior)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = (weights[:-1] @ flat).reshape(targets.shape) + weights[-1]
+        logits = (weights[:parts] @ flat).reshape(targets.shape) + weights[parts:]
         if exclusive:
             logs = scipy.special.log_softmax(logits, axis=1)
             loss = -(targets * logs * known).sum()
@@ -91,11 +127,14 @@ def fit_weights(
             loss = ((np.logaddexp(0, logits) - targets * logits) * known).sum()
             errors = (scipy.special.expit(logits) - targets) * known
         pull = weights - start
-        return loss + 2 * pull @ pull, np.append(flat @ errors.ravel(), errors.sum()) + 4 * pull
+        return loss + 2 * pull @ pull, np.append(
+            flat @ errors.ravel(), errors.sum(0 if np.ndim(bias) else None)
+        ) + 4 * pull
 
-    bounds = [(smallest, None)] * len(prior) + [(None, None)]  # A softmax ignores the bias.
+    bounds = [(least, None) for least in np.broadcast_to(smallest, parts)] + [(None, None)] * np.size(bias)
     result = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds)
-    return result.x[:-1], float(result.x[-1]), float(result.fun) / len(scores)
+    fitted_bias = result.x[parts:] if np.ndim(bias) else float(result.x[-1])
+    return result.x[:parts], fitted_bias, float(result.fun) / len(scores)
 
 
 def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray, weights: Weights) -> np.ndarray:

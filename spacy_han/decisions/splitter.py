@@ -86,3 +86,8 @@ def latest_rows(dates: np.ndarray, groups: np.ndarray, share: float) -> np.ndarr
     from_then = counts[::-1].cumsum()[::-1]
     cut = 1 + np.abs(from_then[1:] - share * is_dated.sum()).argmin()
     return is_dated & (starts[codes] >= moments[cut])
+
+
+def folds_of(groups: np.ndarray, targets: np.ndarray, count: int) -> list[np.ndarray]:
+    """Return masks of the rows to leave out in turn, for rows with these groups and [rows, labels] targets."""
+    return Splitter(groups.tolist(), np.nan_to_num(targets).argmax(1)[:, None].tolist()).folds(count)

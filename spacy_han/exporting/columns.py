@@ -20,14 +20,17 @@ def column_logits(branch: ColumnBranch, inputs: list[Value]) -> tuple[Value, Val
     graph = inputs[0].graph
     weights, means = branch.linear
     logits = graph.constant(-means @ weights)
-    is_alone = graph.constant(not branch.knows_blanks)
+    is_alone = graph.constant(True)
     for column, start, cells in zip(branch.encoding.columns, branch.encoding.starts, inputs):
         cells = cells.append(np.array([""] if cells.dtype == object else [np.nan], cells.dtype))  # So none is empty.
         features, is_missing = (_ramps if column.reading.kind == "numbers" else _values)(column, cells)
         logits = (
             logits + is_missing.to(np.float32).column.append(features, axis=1) @ weights[start : start + len(column)]
         )
-        is_alone = is_alone & is_missing
+        is_silent = is_missing & graph.constant(not branch.knows_blanks)
+        if len(column.knots) == 1:  # It has no ramp, so a number gives it no feature.
+            is_silent = is_silent | ~is_missing
+        is_alone = is_alone & is_silent
     return logits, is_alone
 
 

@@ -164,6 +164,8 @@ class _Writer:
             confidence = self.graph.Where(is_alone, alone[1], confidence)
             decided = is_alone & alone[2] | ~is_alone & decided
             chosen = is_alone.column & alone[3] | ~is_alone.column & chosen
+        if characters.is_blank:
+            decided = decided & ~characters.is_blank
         return [
             scores.to(np.float32),
             confidence.to(np.float32),

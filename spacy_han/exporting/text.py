@@ -32,6 +32,7 @@ from .tables import by_code_point
 # By a character's number of bytes: the bits that each byte gives, and their weight in the code point.
 _MASKS = np.array([[0] * 4, [0xFF, 0, 0, 0], [0x1F, 0x3F, 0, 0], [0x0F, 0x3F, 0x3F, 0], [0x07, 0x3F, 0x3F, 0x3F]])
 _WEIGHTS = np.array([[64 ** (size - 1 - i) if i < size else 0 for i in range(4)] for size in range(5)])
+_IS_NO_SPACE = np.array([not chr(code).isspace() for code in range(0x3002)])  # The last space is U+3000.
 _SHORT_BYTES = 600
 _LONGEST_FORM = 32
 # What a token is to the sentence rule.
@@ -50,6 +51,8 @@ class Characters(NamedTuple):
     first_bytes: Value | None = None
     last_bytes: Value | None = None
     """These two are None where each is a byte."""
+    is_blank: Value | None = None
+    """[texts] Whether each is whitespace alone. None where none can be."""
 
 
 def is_one_short_text(utf8: Value, lengths: Value) -> Value:
@@ -77,27 +80,32 @@ def any_characters(utf8: Value, texts: Runs, folds: bool) -> Characters:
     """No text may be empty."""
     graph = utf8.graph
 
+    def are_blank(codes: Value, own: Runs) -> Value:
+        return own.sum(graph.constant(_IS_NO_SPACE).pick(codes.at_most(len(_IS_NO_SPACE) - 1))).equals(0)
+
     def ascii_only() -> list[Value]:
-        return [utf8.to(np.int64), texts.lengths, utf8.indexes, utf8.indexes + 1]
+        codes = utf8.to(np.int64)
+        return [codes, texts.lengths, utf8.indexes, utf8.indexes + 1, are_blank(codes, texts)]
 
     def decoded() -> list[Value]:
         codes, characters = _decode(utf8, texts)
         own = texts.resized(characters.firsts, codes.length)
+        is_blank = are_blank(codes, own)
         if not folds:
-            return [codes, own.lengths, characters.starts, characters.ends]
+            return [codes, own.lengths, characters.starts, characters.ends, is_blank]
         codes, origins, own = replace_each(folding(), codes, own)
-        return [codes, own.lengths, characters.starts.pick(origins), characters.ends.pick(origins)]
+        return [codes, own.lengths, characters.starts.pick(origins), characters.ends.pick(origins), is_blank]
 
     is_ascii = utf8.to(np.float32).reduce("Max") < 128
-    codes, counts, first_bytes, last_bytes = graph.choose(is_ascii, ascii_only, decoded)
+    codes, counts, first_bytes, last_bytes, is_blank = graph.choose(is_ascii, ascii_only, decoded)
     characters = texts.of_lengths(counts)
     index = codes.at_most(BEYOND)
     lower = codes + graph.constant(TO_LOWER).pick(index).to(np.int64)
     kinds = _with_line_breaks(graph.constant(KINDS).pick(index).to(np.int64), lower, characters)
-    is_blank = characters.sum(kinds >= LETTER).equals(0)
-    kinds = kinds.scatter(characters.starts, graph.Where(is_blank, SINGLE, kinds[characters.starts]))
+    has_no_token = characters.sum(kinds >= LETTER).equals(0)
+    kinds = kinds.scatter(characters.starts, graph.Where(has_no_token, SINGLE, kinds[characters.starts]))
     before = graph.Where(characters.firsts, 0, kinds.previous)
-    return Characters(codes, lower, kinds, before, characters, first_bytes, last_bytes)
+    return Characters(codes, lower, kinds, before, characters, first_bytes, last_bytes, is_blank)
 
 
 class TextGraph:

@@ -12,6 +12,19 @@ from ..labels.spelling import spelling
 from .schema import words_of_name
 
 _DATE_WORDS = {"date", "datetime", "time", "timestamp", "ts", "day", "created", "updated", "at", "datum", "fecha"}
+# A name says when a row came if it has one of the first words, or is made of the second alone.
+_ARRIVAL = re.compile(
+    r"creat|receiv|submi|\bopened|\bposted|publish|\bsent\b|\breported|recorded|arriv|erstell|eingang|"
+    r"创建|創建|提交|发布|發[布佈]|发表|接收|作成|投稿"
+)
+_ROW_WORDS = (
+    "on of the utc gmt local iso unix epoch stamp dt month week year data open post ticket review message msg mail "
+    "email comment tweet article issue case call chat complaint feedback request response event entry record "
+    "日期 时间 時間 日期时间 评论时间 评论日期 日付 日時 날짜"
+)
+_PLAIN_WORDS = _DATE_WORDS - {"updated"} | set(_ROW_WORDS.split())
+# These name something else than the row, or a later step.
+_OTHER_SUBJECT = re.compile(r"account|user|customer|member|profile|author|export|import|file|last|due|\bby\b|账|用户")
 _DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
 _HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d/\d\d?/\d\d|\d[ -][A-Za-z]{3,9}[ -]\d\d|\d{8}T")
 _NUMBER = re.compile(r"\d+(\.\d+)?")
@@ -26,6 +39,13 @@ class UnclearDates(HanError):
 
 def is_named_like_dates(name: str) -> bool:
     return bool(_DATE_WORDS.intersection(words_of_name(name)) or re.search("日期|时间|時間", name))
+
+
+def names_arrival(name: str) -> bool:
+    """Return whether a column of dates with this name says when each row came, as `created_at` and `date` do."""
+    words = words_of_name(name) or [name.strip()]
+    spaced = " ".join([*words, *re.findall(r"[^\x00-\x7f]+", name)])
+    return not _OTHER_SUBJECT.search(spaced) and bool(_ARRIVAL.search(spaced) or _PLAIN_WORDS.issuperset(words))
 
 
 def holds_dates(name: str, cells: Sequence[object]) -> bool:

@@ -112,7 +112,7 @@ class Entry:
         self.docbin = docbin
         self.index = index
         self.path = path
-        self.cache = FeatureCache(self.weight)
+        self.cache = FeatureCache(self.weight * self.emphasis)
 
     def __len__(self) -> int:
         return len(self.docbin.tokens[self.index])
@@ -142,6 +142,15 @@ class Entry:
     @property
     def weight(self) -> float:
         return self.docbin.flags[self.index].get("weight", 1.0)
+
+    @property
+    def emphasis(self) -> float:
+        return self.docbin.flags[self.index].get("emphasis", 1.0)
+
+    @property
+    def group_fingerprint(self) -> bytes | None:
+        """Return the digest of its cell in the column of groups, which is the same in every file."""
+        return self.docbin.flags[self.index].get("group_fingerprint")
 
     @property
     def columns(self) -> dict[str, Any] | None:

@@ -2,19 +2,35 @@
 
 Each output gets a receipt in the hidden folder `.spacy-han` beside it: the command that wrote it, and a digest of its
 bytes. Without `force`, a command replaces only what is empty, or what its own receipt still matches.
+
+A claim locks the output until the command ends. Whatever someone else saves under its name meanwhile is left alone.
 """
 
 import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
 
-from .._util.files import remove, replacing, write_text
+from .._util.files import locked, remove, replacing, write_text
 from ..errors import HanError
 
 _RECEIPTS = ".spacy-han"
+_locks: ContextVar[ExitStack | None] = ContextVar("locks", default=None)
+
+
+@contextmanager
+def holding_claims() -> Iterator[None]:
+    """Keep each output that is claimed within the block locked until it ends."""
+    with ExitStack() as locks:
+        token = _locks.set(locks)
+        try:
+            yield
+        finally:
+            _locks.reset(token)
 
 
 class Outputs:
@@ -24,6 +40,8 @@ class Outputs:
         self.command = command
         self.force = force
         self._taken: set[Path] = set()
+        self._locked: set[Path] = set()
+        self._last_seen: dict[Path, object] = {}
 
     def protect(self, inputs: Iterable[Path]) -> None:
         """Not even `force` replaces these."""
@@ -39,6 +57,11 @@ class Outputs:
         self._taken.add(path.resolve())
         if path.is_dir() and not folder:
             raise HanError(f"{path} is a folder. Give the name of a file to write.")
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise HanError(f"{path} is a pipe or a device. Give the name of a file to write.")
+        if path.resolve().parent.is_dir():  # Otherwise the lock waits for the writing, so a refusal leaves no folder.
+            self._lock(path)
+        self._last_seen[path.resolve()] = _stamp(path)
         if not path.exists() or _is_empty(path):
             return
         if path.is_dir() and path.suffix != ".spacy" and not (path / "meta.json").exists():
@@ -46,6 +69,12 @@ class Outputs:
             raise HanError(f"{path} holds other files, which would be lost. Move it, or write elsewhere.")
         if not self.force and (obstacle := precious or self._obstacle(path)):
             raise HanError(f"{path} {obstacle}. Write elsewhere, or give `force=True` to replace it.")
+
+    def _lock(self, path: Path) -> None:
+        if (locks := _locks.get()) is not None and path.resolve() not in self._locked:
+            locks.enter_context(locked(path, f"Another process is writing {path}. Wait, or give another name."))
+            locks.callback(self._locked.remove, path.resolve())
+            self._locked.add(path.resolve())
 
     def _obstacle(self, path: Path) -> str | None:
         if not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
@@ -61,9 +90,15 @@ class Outputs:
     @contextmanager
     def writing(self, path: Path, *, folder: bool = False) -> Iterator[Path]:
         """Yields a draft, which takes the place of the claimed `path` only if the block succeeds."""
+        self._lock(path)
         with replacing(path, folder=folder) as draft:
             yield draft
             digest = _digest(draft)
+            if (stamp := _stamp(path)) and stamp != self._last_seen.get(path.resolve(), stamp):
+                aside = next(name for n in count(1) if not (name := path.with_stem(f"{path.stem}-{n}")).exists())
+                draft.rename(aside)
+                raise HanError(f"{path} was saved by something else meanwhile, so it stays. This output is in {aside}.")
+        self._last_seen[path.resolve()] = _stamp(path)
         write_text(_receipt(path), f"{self.command} {digest}\n")
 
     def write_text(self, path: Path, text: str) -> None:
@@ -87,6 +122,12 @@ class Outputs:
 def _receipt(path: Path) -> Path:
     path = path.resolve()
     return path.parent / _RECEIPTS / f"{path.name}.receipt"
+
+
+def _stamp(path: Path) -> list[tuple[int, int, int]]:
+    """Return what changes when any file of `path` is saved. It is empty if there is none."""
+    files = [file for file in (path, *sorted(path.rglob("*"))) if file.exists() and not file.is_dir()]
+    return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
 
 
 def _is_empty(path: Path) -> bool:

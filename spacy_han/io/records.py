@@ -218,10 +218,18 @@ class Source:
                 self.skipped["the answers are tied"].append(first.row.place)
 
     def reader_for(self, known: Schema | None, features: Sequence[str]) -> Callable[[Record], Record]:
-        """Gives a record the text and the columns that another model reads."""
+        """Gives a record the text, the columns and the group that another model reads."""
         options = replace(self.options, feature_column=tuple(features))
         schema = settle_schema(self.name, self.table, self._sample, options, known, labelled=False)
-        return lambda one: one._replace(text=_text(one.row, schema.text), columns=_columns(one.row, schema.features))
+        groups = known and known.group and column_named(self.table.columns, known.group, by_position=False)
+
+        def reread(record: Record) -> Record:
+            row = record.row
+            if groups:
+                row = row._replace(group=group_key(row.fields.get(groups)) or None)
+            return record._replace(row=row, text=_text(row, schema.text), columns=_columns(row, schema.features))
+
+        return reread
 
     def column(self, name: str) -> str:
         """Its own spelling of a name that the user gave."""

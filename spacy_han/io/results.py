@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._util.files import locked
 from ..errors import log
 from .data import Data
 from .frames import is_a
@@ -89,8 +88,7 @@ class Results:
 
         header = self.data.sources[0].table.columns  # A table may have no rows.
         writer.survey([dict.fromkeys(map(self._renamed(header).get, header, header)), self.sample])
-        refusal = f"Another process is writing {output}. Wait, or give another name."
-        with locked(output, refusal), self._outputs.writing(output) as draft:
+        with self._outputs.writing(output) as draft:
             writer.write(draft, map(rows, batches))
         log.info(f"Wrote {count:,} rows to {output}")
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..errors import HanError, warn
@@ -80,6 +81,7 @@ class Schema(NamedTuple):
         )
 
 
+@lru_cache(maxsize=4096, typed=True)
 def plain(name: Any) -> str:
     """A column's name without case, spacing, or the number that tells its twins apart."""
     return re.sub(r" \(\d+\)$|[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())

@@ -31,8 +31,8 @@ class Row(NamedTuple):
     """What to read in place of the label column's cell."""
     skipped: str | None = None
     """Why the row is no example, if a labelling tool says so."""
-    group: int | None = None
-    """The number of its group, in a DocBin that was split by a column of groups."""
+    group: int | str | None = None
+    """Its group's number in a DocBin that was split by groups, or its cell in another model's column of groups."""
     columns: Mapping[str, Any] | None = None
     weight: float | None = None
     """These two are for a format that keeps them apart from the fields."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._util.hashing import distinct
 from .._util.ragged import Segments
-from ..decisions.splitter import Splitter
+from ..decisions.splitter import folds_of
 from ..io.features import Columns
 from ..labels.space import LabelSpace
 from ..text.tokens import Tokens
@@ -71,5 +71,4 @@ class CorpusStats:
         return sorted({word.lower() for word in spellings if word.isalpha()})
 
     def folds(self, count: int) -> list[np.ndarray]:
-        labels = np.nan_to_num(self.targets).argmax(1)
-        return Splitter(self.groups.tolist(), labels[:, None].tolist()).folds(count)
+        return folds_of(self.groups, self.targets, count)

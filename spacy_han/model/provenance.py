@@ -1,5 +1,6 @@
 """What a model learned from, in a form that gives no text away."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
@@ -8,12 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..labels.spelling import true_labels
+from ..text.near_copies import fingerprint
 from .vocabulary import Vocabulary
 
 _BITS_PER_TEXT = 2
 _FEWEST_TEXTS = 10
 _NOISE = 3.0  # Standard errors.
 _COVERED = 0.8
+USUAL_REPEATS = 0.15
+"""Real traffic repeats some texts. Up to this share of different ones, rows still stand for new traffic."""
+_MARKERS = re.compile(r"\A(?:\s*(?:\w{1,12} ?[:：]|\[[^\]\n]{1,30}\]|>))+")
+_LAST_SENTENCE = re.compile(r"(?<=[.!?。！？])[^.!?。！？]+[.!?。！？]*\Z")
 
 
 class Overlap(NamedTuple):
@@ -24,6 +30,31 @@ class Overlap(NamedTuple):
     @property
     def is_real(self) -> bool:
         return self.share > _NOISE * self.error
+
+
+class Learned(NamedTuple):
+    """How far a model has learned from some texts. Every figure and threshold asks this before it trusts them."""
+
+    share: float | None
+    """Of the different texts, estimated. None if that is unknown, or they are too few to tell."""
+    rows: np.ndarray
+    """[texts] The rows to leave out, if it has learned from some. The rest are surely new, and a fair sample."""
+
+    @property
+    def flatters(self) -> bool:
+        """Whether there are more of them than new traffic would repeat."""
+        return bool(self.rows.any() and self.share and self.share > USUAL_REPEATS)
+
+
+def text_forms(text: str) -> bytes:
+    """Return the hashes of a text as it is, and of what it was before it was forwarded, headed or signed.
+
+    A form that is no different, or empty, has the hash 0.
+    """
+    text = text.strip()
+    head, tail = text[:-200], text[-200:]
+    cut = _MARKERS.sub("", text), text.partition("\n")[2], text.rpartition("\n")[0], head + _LAST_SENTENCE.sub("", tail)
+    return fingerprint(text)[:8] + b"".join(fingerprint(form)[:8] if "" != form != text else bytes(8) for form in cut)
 
 
 class SeenTexts(NamedTuple):
@@ -41,10 +72,15 @@ class SeenTexts(NamedTuple):
         return self.bits[hashes % np.uint64(len(self.bits))]
 
     def overlap(self, hashes: np.ndarray) -> Overlap:
+        """Estimate the share of the different hashes that it holds."""
+        hashes = np.unique(hashes)
         chance = self.bits.mean()
-        _, copies = np.unique(hashes, return_counts=True)
-        error = np.sqrt(chance / (1 - chance) * (copies @ copies)) / len(hashes)
+        error = np.sqrt(chance / (1 - chance) / len(hashes))
         return Overlap(float((self.passes(hashes).mean() - chance) / (1 - chance)), float(error))
+
+    def is_covered_by(self, hashes: np.ndarray) -> bool:
+        """Return whether most of what it holds is among these."""
+        return self.overlap(hashes).share * len(np.unique(hashes)) >= _COVERED * len(self.bits) / _BITS_PER_TEXT
 
 
 class Provenance(NamedTuple):
@@ -52,22 +88,51 @@ class Provenance(NamedTuple):
     """What `meta["trained"]` has, but for the date, so that one seed gives one model file."""
     filters: Sequence[SeenTexts] = ()
     """Its own, and then those of earlier models that it continues and whose rows it has not learned again."""
+    group_column: str | None = None
+    """The column of groups by which it, and every model that it continues, was trained."""
+    group_filters: Sequence[SeenTexts] = ()
+    """Like `filters`, but of that column's cells."""
 
-    def overlap(self, hashes: np.ndarray) -> Overlap | None:
-        """The share of these texts that it learned from. None if that is unknown, or they are too few to tell."""
-        if not self.filters or len(np.unique(hashes)) < _FEWEST_TEXTS:
-            return None
-        own, *earlier = (seen.overlap(hashes) for seen in self.filters)
-        share = own.share + sum(one.share for one in earlier if one.is_real)
-        return Overlap(float(np.clip(share, 0, 1)), own.error)
+    def learned(self, forms: Iterable[bytes]) -> Learned:
+        """Find which texts it has learned from, given the `text_forms` of each."""
+        rows = [np.frombuffer(row, "<u8") for row in forms]
+        hashes = np.array(rows).reshape(len(rows), -1) if rows else np.zeros((0, 1), np.uint64)
+        texts = len(np.unique(hashes[:, 0]))
+        is_learned = np.zeros(len(hashes), bool)
+        if not self.filters or texts < _FEWEST_TEXTS:
+            return Learned(None, is_learned)
+        share = 0.0
+        for form, form_hashes in enumerate(hashes.T):
+            has_form = form_hashes != 0
+            for age, seen in enumerate(self.filters if has_form.any() else ()):
+                overlap = seen.overlap(form_hashes[has_form])
+                if overlap.is_real:
+                    is_learned |= has_form & seen.passes(form_hashes)
+                if overlap.is_real or form == age == 0:
+                    share += overlap.share * len(np.unique(form_hashes[has_form])) / texts
+        return Learned(float(np.clip(share, 0, 1)), is_learned)
 
-    def may_have_seen(self, hashes: np.ndarray) -> np.ndarray:
-        """[texts] All false unless it has learned from a part of them. Those that are false are surely new."""
-        passed = [seen.passes(hashes) for seen in self.filters if seen.overlap(hashes).is_real]
-        return np.any([np.zeros(len(hashes), bool), *passed], axis=0)
+    def may_know_groups(self, column: str, cells: Sequence[str]) -> np.ndarray:
+        """Return, for each cell of a column of groups, whether it may have learned from that group's rows."""
+        is_in_group = np.array(list(map(bool, cells)))
+        if column != self.group_column:
+            return is_in_group
+        hashes = as_hashes(map(fingerprint, cells))
+        return is_in_group & np.any([seen.passes(hashes) for seen in self.group_filters], axis=0)
 
-    def then(self, rows: Iterable[tuple[bytes, Mapping[str, float]]], labels: Sequence[str]) -> "Provenance":
-        """After it has learned from these rows too. Each is a text's fingerprint and its cats."""
+    def with_groups(self, column: str, fingerprints: Sequence[bytes], earlier: "Provenance | None") -> "Provenance":
+        """Return it with the groups that it learns from, unless those of the `earlier` model are unknown."""
+        if not fingerprints or earlier and earlier.group_column != column:
+            return self
+        filters = _merged(as_hashes(fingerprints), earlier.group_filters if earlier else ())
+        return self._replace(group_column=column, group_filters=filters)
+
+    @classmethod
+    def of_rows(
+        cls, rows: Iterable[tuple[bytes, Mapping[str, float]]], labels: Sequence[str], earlier: "Provenance | None"
+    ) -> "Provenance":
+        """Describe a model that learns from these rows, each a text's fingerprint and its cats."""
+        earlier = earlier or cls()
         fingerprints = []
         counts: Counter[str] = Counter()
         digest = 0  # A sum, so that the order of the rows does not matter.
@@ -81,25 +146,31 @@ class Provenance(NamedTuple):
             "rows": len(hashes),
             "label_shares": {label: round(counts[label] / max(1, len(hashes)), 6) for label in labels},
             "data_digest": f"{digest % 2**64:016x}",
-            "parent": self.trained and {name: self.trained[name] for name in ("rows", "data_digest")},
+            "parent": earlier.trained and {name: earlier.trained[name] for name in ("rows", "data_digest")},
         }
-        texts = len(np.unique(hashes))
-        uncovered = [
-            seen
-            for seen in self.filters
-            if seen.overlap(hashes).share * texts < _COVERED * len(seen.bits) / _BITS_PER_TEXT
-        ]
-        return Provenance(trained, [SeenTexts.of(hashes), *uncovered])
+        return cls(trained, _merged(hashes, earlier.filters))
 
     def store(self, vocabulary: Vocabulary) -> None:
-        vocabulary.states.update(trained=self.trained, seen_texts=len(self.filters))
-        vocabulary.arrays = {name: one for name, one in vocabulary.arrays.items() if not name.startswith("seen_texts")}
-        vocabulary.arrays |= {f"seen_texts_{i}": np.packbits(seen.bits) for i, seen in enumerate(self.filters)}
+        vocabulary.states.update(trained=self.trained, group_column=self.group_column)
+        vocabulary.arrays = {name: array for name, array in vocabulary.arrays.items() if not name.startswith("seen_")}
+        for kind, filters in ("seen_texts", self.filters), ("seen_groups", self.group_filters):
+            vocabulary.states[kind] = len(filters)
+            vocabulary.arrays |= {f"{kind}_{i}": np.packbits(seen.bits) for i, seen in enumerate(filters)}
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> "Provenance":
-        packed = (vocabulary.arrays[f"seen_texts_{i}"] for i in range(vocabulary.states.get("seen_texts", 0)))
-        return cls(vocabulary.states.get("trained"), [SeenTexts(np.unpackbits(one).view(bool)) for one in packed])
+        states = vocabulary.states
+
+        def filters(kind: str) -> list[SeenTexts]:
+            packed = (vocabulary.arrays[f"{kind}_{i}"] for i in range(states.get(kind, 0)))
+            return [SeenTexts(np.unpackbits(bits).view(bool)) for bits in packed]
+
+        return cls(states.get("trained"), filters("seen_texts"), states.get("group_column"), filters("seen_groups"))
+
+
+def _merged(hashes: np.ndarray, earlier: Sequence[SeenTexts]) -> list[SeenTexts]:
+    """Return a filter of these hashes, and the earlier filters that it does not replace."""
+    return [SeenTexts.of(hashes), *(seen for seen in earlier if not seen.is_covered_by(hashes))]
 
 
 def as_hashes(fingerprints: Iterable[bytes]) -> np.ndarray:

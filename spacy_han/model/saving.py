@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 from .. import migrations
 from ..decisions.calibration import Calibration, Shortcut
 from ..decisions.confidence import Abstention
+from ..decisions.kept_scores import KeptScores
 from ..errors import DamagedFile, HanError
 from ..labels.rules import Rules
 from ..nn.quantization import pack_tables, unpack_tables
@@ -26,6 +27,7 @@ from .classifier import Classifier, ClassifierSettings
 from .vocabulary import Vocabulary
 
 FORMAT = 3
+_KEPT, _KEPT_ALONE = "kept scores: ", "kept scores of texts alone: "
 DAMAGED = "The classifier's model file is cut short or damaged. Copy or install the pipeline again."
 
 
@@ -40,8 +42,9 @@ def to_bytes(classifier: Classifier | None) -> bytes:
         facts = {"labels": vocabulary.labels, "switches": classifier.settings.switches(), **_facts_of(calibration)}
         if alone := calibration.text_alone:
             facts["text_alone"] = {"mix": alone.mix.tolist(), "offsets": alone.offsets.tolist(), **_facts_of(alone)}
+        kept = _kept_arrays(calibration, _KEPT) | (_kept_arrays(alone, _KEPT_ALONE) if alone else {})
         message["facts"] = vocabulary.states | facts
-        message["arrays"] = safetensors.numpy.save(vocabulary.arrays)
+        message["arrays"] = safetensors.numpy.save(vocabulary.arrays | kept)
         message["weights"] = safetensors.torch.save(pack_tables(weights))
     return srsly.msgpack_dumps(message)
 
@@ -58,15 +61,18 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
     try:
         facts = migrations.upgrade_model(message["format"], message["facts"])
         weights = unpack_tables(safetensors.torch.load(message["weights"]))
-        vocabulary = Vocabulary(facts.pop("labels"), facts, safetensors.numpy.load(message["arrays"]))
+        arrays = safetensors.numpy.load(message["arrays"])
+        kept = {name: arrays.pop(name) for name in list(arrays) if name.startswith((_KEPT, _KEPT_ALONE))}
+        vocabulary = Vocabulary(facts.pop("labels"), facts, arrays)
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
             classifier = settings.with_switches(facts.pop("switches")).load(vocabulary)
         calibration = _restored(
             classifier.calibration, weights.pop("mix").numpy(), weights.pop("offsets").numpy(), facts
         )
         if alone := facts.pop("text_alone", None):
-            calibration = replace(calibration, text_alone=_restored(calibration, alone["mix"], alone["offsets"], alone))
-        classifier.calibration = calibration
+            text_alone = _restored(calibration, alone["mix"], alone["offsets"], alone)
+            calibration = replace(calibration, text_alone=_with_kept(text_alone, kept, _KEPT_ALONE))
+        classifier.calibration = _with_kept(calibration, kept, _KEPT)
         classifier.load_state_dict(weights)
     except SafetensorError as error:
         raise DamagedFile(DAMAGED) from error
@@ -76,6 +82,16 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
             f"trained with, or train it again. {error}"
         ) from error
     return classifier
+
+
+def _kept_arrays(calibration: Calibration, prefix: str) -> dict[str, np.ndarray]:
+    arrays = calibration.kept.to_arrays(prefix) if calibration.kept else {}
+    return arrays | (calibration.kept_later.to_arrays(f"{prefix}later ") if calibration.kept_later else {})
+
+
+def _with_kept(calibration: Calibration, arrays: dict[str, np.ndarray], prefix: str) -> Calibration:
+    later = KeptScores.from_arrays(arrays, f"{prefix}later ")
+    return replace(calibration, kept=KeptScores.from_arrays(arrays, prefix), kept_later=later)
 
 
 def _facts_of(calibration: Calibration) -> dict[str, Any]:

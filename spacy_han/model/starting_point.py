@@ -14,10 +14,10 @@ from .network_settings import CommonNetworkSettings
 from .pretrained_network import PretrainedNetwork, shipped_network
 
 TEXTS_TO_JUDGE_BY = 256
-# docs/benchmarks.md has the measurements behind these three.
+# docs/pretrained.md has the measurements behind these three.
 LONG_TEXT = 64
 """A corpus whose documents have more tokens than this on average is one of long texts."""
-_MOST_TOKENS_OF_LONG_TEXTS = 3_000_000
+_MOST_LONG_TEXTS = 30_000
 _LEAST_KNOWN_SHARE = 0.7
 
 
@@ -75,8 +75,7 @@ def _reason_for_no_gain(network: PretrainedNetwork, given: Circumstances) -> str
         return None
     if (share := _known_share(network, given.sample)) < _LEAST_KNOWN_SHARE:
         return f"the pretrained one knows only {share:.0%} of these {network.unit}"
-    length = given.sample.documents.lengths.mean()
-    if length > LONG_TEXT and length * given.documents > _MOST_TOKENS_OF_LONG_TEXTS:
+    if given.documents > _MOST_LONG_TEXTS and given.sample.documents.lengths.mean() > LONG_TEXT:
         return "on this many long texts that is as accurate, and the model is faster"
     return None
 

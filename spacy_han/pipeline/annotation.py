@@ -19,9 +19,11 @@ def annotate_decisions(component: Component, docs: Sequence[Doc], prediction: Pr
     space = component.space
     key = component.shim.settings.attention_key
     found = calibration.decide(space, prediction)
-    if component.pipe is not None and (key is not None or calibration.abstention):
-        for doc, sure, own in zip(docs, found.confidence.tolist(), space.to_decisions(found.chosen, found.decided)):
-            store_decision(doc, key or "attention", component.name, sure, own)
+    if component.pipe is not None:
+        decisions = space.to_decisions(found.chosen, found.decided)
+        for doc, confidence, decision in zip(docs, found.confidence.tolist(), decisions):
+            is_blank = all(token.is_space for token in doc)
+            store_decision(doc, key or "attention", component.name, confidence, None if is_blank else decision)
     for doc, logits in zip(docs, prediction.logits):
         if (cache := get_cache(doc)) is not None:
             cache.prediction = logits, calibration.prior

@@ -22,7 +22,17 @@ from ..model.corpus_stats import CorpusStats
 from ..model.provenance import Provenance
 from .components import Component, classifiers, set_requirements, thinc_models
 from .privacy import note_needed_strings
-from .reader import AnyCorpus, DocBinCorpus, LabelledDoc, find_groups, holds_any, real_rows, sample_docs, survey
+from .reader import (
+    AnyCorpus,
+    DocBinCorpus,
+    LabelledDoc,
+    find_groups,
+    group_fingerprints,
+    holds_any,
+    real_rows,
+    sample_docs,
+    survey,
+)
 from .schedule import TUNING_EPOCHS, Duration, fit_schedule
 
 # Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
@@ -125,7 +135,9 @@ def show_corpus(nlp: Language, corpus: AnyCorpus, small_corpus: int, earlier: Pr
         for label in labels if given is None else registry.resolve({"given": {"labels": given}})["given"]["labels"]:
             component.pipe.add_label(label)
         stats = count_corpus(nlp, corpus, component, small)
-        stats.provenance = (earlier or Provenance()).then(real_rows(nlp, corpus), component.labels)
+        stats.provenance = Provenance.of_rows(real_rows(nlp, corpus), component.labels, earlier)
+        if column := (stats.schema or {}).get("group"):
+            stats.provenance = stats.provenance.with_groups(column, group_fingerprints(nlp, corpus), earlier)
         component.shim.corpus = stats
         nlp.meta["trained"] = {"date": date.today().isoformat(), **(stats.provenance.trained or {})}
     return lengths
@@ -159,7 +171,7 @@ def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: 
         batches.append(component.shim.settings.token_type.of([row.doc for row in rows]))
         targets.append(component.space.targets(row.cats for row in rows))
         groups += [row.group for row in rows]
-        weights += [row.weight for row in rows]
+        weights += [row.weight * row.emphasis for row in rows]
         columns += [row.doc.user_data.get(USER_DATA_KEY) for row in rows]
     schema = next(corpus.entries(nlp, None)).schema if isinstance(corpus, DocBinCorpus) else None
     is_made_up = np.array([group is None for group in groups]) & any(group is not None for group in groups)

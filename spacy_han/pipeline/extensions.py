@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # It imports Numba, which every spaCy process would then load
 ATTENTION_FORMAT = 2
 DECISION_FORMAT = 2
 _PREFIX = "spacy_han."
+_DEFAULT_DECISION = "spacy_han.attention.decision"
 _LEVELS = ("token", "word", "sentence", "spans")
 
 
@@ -48,7 +49,9 @@ def store_decision(doc: Doc, key: str, pipe: str, confidence: float, decision: D
 
 
 def _decision_record(doc: Doc, pipe: str | None) -> dict[str, Any] | None:
-    record = _records_by_pipe(doc, "decision").get(pipe) if pipe else doc.user_data.get("spacy_han.attention.decision")
+    """Return that pipe's record, or with no name that of the pipe with the default key, or else of the first."""
+    records = _records_by_pipe(doc, "decision")
+    record = records.get(pipe) if pipe else doc.user_data.get(_DEFAULT_DECISION) or next(iter(records.values()), None)
     _check_format(record, DECISION_FORMAT, "decision")
     return record and migrations.upgrade_decision(record, doc.cats)
 

@@ -37,6 +37,8 @@ class LabelledDoc(NamedTuple):
     group: int | None = None
     """From its DocBin, if that has groups."""
     weight: float = 1.0
+    emphasis: float = 1.0
+    """Our own weight for a recent row, which no report counts."""
 
 
 class Survey(NamedTuple):
@@ -79,9 +81,8 @@ class DocBinCorpus:
     def inputs(self, nlp: Language, seed: int | None) -> Iterator[LabelledDoc]:
         tokenizer = tokenizer_name(nlp)
         for entry in self.entries(nlp, seed):
-            yield LabelledDoc(
-                _make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer), entry.cats, entry.group, entry.weight
-            )
+            doc = _make_input(nlp, entry, entry.doc(nlp.vocab), tokenizer)
+            yield LabelledDoc(doc, entry.cats, entry.group, entry.weight, entry.emphasis)
 
     def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
         """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
@@ -170,6 +171,12 @@ def real_rows(nlp: Language, corpus: AnyCorpus) -> Iterator[tuple[bytes, dict[st
     for entry in corpus.entries(nlp, None):
         if entry.fingerprint != b"":
             yield entry.fingerprint or fingerprint(entry.doc(nlp.vocab).text), entry.cats
+
+
+def group_fingerprints(nlp: Language, corpus: AnyCorpus) -> list[bytes]:
+    """Return the digest of each document's cell in the column of groups, for those that have one."""
+    entries = corpus.entries(nlp, None) if isinstance(corpus, DocBinCorpus) else ()
+    return [entry.group_fingerprint for entry in entries if entry.group_fingerprint]
 
 
 def holds_any(nlp: Language, corpus: AnyCorpus, docs: Iterable[Doc]) -> bool:

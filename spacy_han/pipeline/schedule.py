@@ -99,7 +99,7 @@ def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: 
 
     spaCy saves only at an evaluation, so the last step is made to be one.
     """
-    steps = max(0, training["max_steps"])
+    steps: Any = max(0, training["max_steps"])
     frequency = training["eval_frequency"]
     if training["max_epochs"] > 0:
         steps = max(1, min(steps or float("inf"), last_step(training["max_epochs"], batches)))

@@ -55,7 +55,7 @@ class ClassifierShim(Shim):
 
     def finish_update(self, optimizer: Optimizer) -> None:
         calibration = self.module.calibration
-        if not self.module.will_be_calibrated and (calibration.shortcut or calibration.abstention):
+        if not self.module.will_be_calibrated and (calibration.shortcut or calibration.abstention or calibration.kept):
             if calibration.abstention and calibration.abstention.threshold < NEVER:
                 warn(
                     "Training on makes the model's threshold void, so it abstains until `spacy han calibrate` has run."

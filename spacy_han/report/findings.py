@@ -16,13 +16,15 @@ def describe_alarms(metrics: Metrics) -> list[str]:
         low, high = found["precision_interval"]
         lines.append(
             f"Broken promise: the precision is {found['precision']:.1%} ({low:.1%} to {high:.1%}), where "
-            f"{100 * found['asked_precision']:g}% was promised. Train or calibrate on rows like these."
+            f"{100 * found['asked_precision']:g}% was promised. Calibrate it on these rows, or train on them."
         )
     if missed := [one["requirement"] for one in metrics.get("requirements", ()) if not one["met"]]:
         lines.append(f"Requirements missed: {', '.join(missed)}")
     for name, own in ("The model", metrics), ("The other model", metrics.get("against", {})):
         if own.get("measured_on_training_rows"):
             lines.append(f"{name} trained on about {own['overlap']:.0%} of these texts, so its figures are too good.")
+    if metrics.get("measured_on_training_rows") and any(miss.startswith("overlap") for miss in missed):
+        lines.append("Gate it on rows that it never saw. To allow these all the same, require 'overlap<=1'.")
     return lines
 
 

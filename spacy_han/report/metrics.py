@@ -66,12 +66,15 @@ class Outcomes(NamedTuple):
             right, space.are_exact(truths), found.decided & can_judge, space.are_right(acted, truths), can_judge, design
         )
 
-    def decisions(self, among: np.ndarray | bool = True) -> Metrics:
-        decided = self.decided & among
+    def rows(self, chosen: np.ndarray) -> "Outcomes":
+        *arrays, design = self
+        return Outcomes._make([*(array[chosen] for array in arrays), design.rows(chosen)])  # type: ignore[index]
+
+    def decisions(self) -> Metrics:
         return {
-            "coverage": self.design.share(decided, self.can_judge & among),
-            "precision": self.design.share(self.acted_right, decided),
-            "wrong_decisions": round(self.design.total(decided & ~self.acted_right)),
+            "coverage": self.design.share(self.decided, self.can_judge),
+            "precision": self.design.share(self.acted_right, self.decided),
+            "wrong_decisions": round(self.design.total(self.decided & ~self.acted_right)),
         }
 
 

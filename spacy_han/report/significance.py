@@ -1,47 +1,74 @@
-"""Whether a difference is more than noise."""
+"""Whether a difference is more than noise. Rows of one group, or with uneven weights, count as fewer rows."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import scipy
 
+from ..decisions.groups import PLAIN, Design
 from .metrics import Metrics
 
 _FALSE_DISCOVERIES = 0.05
 
 
-def paired_difference(right: np.ndarray, other_right: np.ndarray) -> Metrics:
-    """The gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval."""
-    gained = int((right & ~other_right).sum())
-    lost = int((~right & other_right).sum())
-    total = len(right) + 2
+def _effective_counts(right: np.ndarray, other_right: np.ndarray, design: Design) -> tuple[float, float, float]:
+    """Return the rows gained, lost and in all, scaled to as many independent rows as would say the same."""
+    changes = right.astype(float) - other_right
+    weights = np.ones(len(changes)) if design.weights is None else design.weights
+    weights = weights * weights.sum() / (weights @ weights)  # They add up to Kish's effective number of rows.
+    if design.groups is not None:
+        weights = weights / _design_effect(changes, weights, design.groups)
+    return float(weights @ (changes > 0)), float(weights @ (changes < 0)), float(weights.sum())
+
+
+def _design_effect(values: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> float:
+    """Return by how many times the groups raise the variance of a mean, allowing for their being few."""
+    residuals = weights * (values - np.average(values, weights=weights))
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
+    if len(sums) < 2:  # The rows of one group can only be asked about that group.
+        return 1.0
+    ratio = (sums @ sums) * len(sums) / (len(sums) - 1) / (residuals @ residuals + 1e-12)
+    student = scipy.special.stdtrit
+    return max(1.0, ratio * float(student(len(sums) - 1, 0.975) / student(len(values), 0.975)) ** 2)
+
+
+def paired_difference(right: np.ndarray, other_right: np.ndarray, design: Design = PLAIN) -> Metrics:
+    """Return the gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval."""
+    gained, lost, rows = _effective_counts(right, other_right, design)
+    total = rows + 2
     centre = (gained - lost) / total
     half = 1.959964 * ((gained + lost + 1) - (gained - lost) ** 2 / total) ** 0.5 / total
     low = max(-1.0, centre - half)
     high = min(1.0, centre + half)
     verdict = "better" if low > 0 else "worse" if high < 0 else "noise"
     return {
-        "accuracy": float(other_right.mean()),
-        "difference": (gained - lost) / len(right),
+        "accuracy": float(np.average(other_right, weights=design.weights)),
+        "difference": (gained - lost) / rows,
         "interval": [low, high],
         "verdict": verdict,
-        "only_this_right": gained,
-        "only_other_right": lost,
+        "only_this_right": int((right & ~other_right).sum()),
+        "only_other_right": int((~right & other_right).sum()),
     }
 
 
-def chance_of_loss(right: np.ndarray, other_right: np.ndarray) -> float:
-    """That of losing as many rows to another model that is no better: the sign test."""
-    gained = int((right & ~other_right).sum())
-    lost = int((~right & other_right).sum())
-    return float(scipy.special.bdtr(gained, gained + lost, 0.5)) if lost else 1.0
-
-
-def chance_of_shortfall(right: np.ndarray, among: np.ndarray) -> float:
-    """That of as few being right in as many rows drawn from all: Fisher's exact test."""
-    if not among.any():
+def chance_of_loss(right: np.ndarray, other_right: np.ndarray, design: Design) -> float:
+    """Return the chance of losing as many rows to another model that is no better: the sign test."""
+    if not (other_right & ~right).any():
         return 1.0
-    return float(scipy.stats.hypergeom.cdf(right[among].sum(), len(right), right.sum(), among.sum()))
+    gained, lost, _ = _effective_counts(right, other_right, design)
+    return float(scipy.special.betainc(lost, gained + 1, 0.5))
+
+
+def chance_of_shortfall(right: np.ndarray, design: Design, all_right: int, all_rows: int) -> float:
+    """Return the chance of as few being `right` in as many rows drawn from all: Fisher's exact test."""
+    if not len(right):
+        return 1.0
+    effect = 1.0 if design.groups is None else _design_effect(right.astype(float), np.ones(len(right)), design.groups)
+    hits = right.sum()
+    table = np.array([hits, len(right) - hits, all_right - hits, all_rows - all_right - len(right) + hits])
+    hits, misses, other_hits, other_misses = np.round(table / effect).astype(int).tolist()
+    rows = hits + misses + other_hits + other_misses
+    return float(scipy.stats.hypergeom.cdf(hits, rows, hits + other_hits, hits + misses)) if rows else 1.0
 
 
 def are_findings(chances: Sequence[float]) -> list[bool]:

@@ -109,27 +109,30 @@ def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = 
     figures = []
     shortfalls = []
     losses = []
+    all_right = int(outcomes.right[outcomes.is_exact].sum())
+    all_rows = int(outcomes.is_exact.sum())
     for value, rows in slices.rows.items():
-        among = np.zeros(len(outcomes.right), bool)
-        among[rows] = True
-        exact = among & outcomes.is_exact
-        own = {
+        inside = outcomes.rows(rows)
+        if inside.design.groups is not None and np.ptp(inside.design.groups) == 0:  # It asks about that one group.
+            inside = inside._replace(design=inside.design._replace(groups=None))
+        exact = inside.rows(inside.is_exact)
+        slice_figures = {
             "value": value,
             "rows": len(rows),
-            "accuracy": outcomes.design.share(outcomes.right, exact),
-            "accuracy_interval": share_interval(outcomes.right, outcomes.design._replace(groups=None), exact),
-            **outcomes.decisions(among),
+            "accuracy": inside.design.share(inside.right, inside.is_exact),
+            "accuracy_interval": share_interval(inside.right, inside.design, inside.is_exact),
+            **inside.decisions(),
             "is_period": slices.are_periods and value != _MISSING,
         }
-        shortfalls.append(chance_of_shortfall(outcomes.right[outcomes.is_exact], among[outcomes.is_exact]))
+        shortfalls.append(chance_of_shortfall(exact.right, exact.design, all_right, all_rows))
         if other:
-            own["other_accuracy"] = other.design.share(other.right, exact)
-            losses.append(chance_of_loss(outcomes.right[exact], other.right[exact]))
-        figures.append(own)
-    for own, is_finding in zip(figures, are_findings(shortfalls)):
-        own["worse_than_rest"] = is_finding
-    for own, is_finding in zip(figures, are_findings(losses)):
-        own["worse_than_other"] = is_finding
+            slice_figures["other_accuracy"] = inside.design.share(other.right[rows], inside.is_exact)
+            losses.append(chance_of_loss(exact.right, other.right[rows][inside.is_exact], exact.design))
+        figures.append(slice_figures)
+    for slice_figures, is_finding in zip(figures, are_findings(shortfalls)):
+        slice_figures["worse_than_rest"] = is_finding
+    for slice_figures, is_finding in zip(figures, are_findings(losses)):
+        slice_figures["worse_than_other"] = is_finding
     if slices.are_periods:
         return figures
     return sorted(figures, key=lambda own: own["accuracy"] if own["worse_than_rest"] else 2)

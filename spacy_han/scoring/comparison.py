@@ -5,6 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from ..decisions.groups import Design
 from ..io.data import Data
 from ..io.records import Record
 from ..labels.spelling import label_key
@@ -22,7 +23,7 @@ _ACTED_ON = "precision", "coverage", "wrong_decisions"
 def compare_models(this: Measured, other: Measured, records: Data, scorer: OwnScorer) -> Metrics:
     """The other's figures, how far this one's are above them, and what changed most."""
     is_exact = this.outcomes.is_exact
-    metrics = paired_difference(this.outcomes.right[is_exact], other.outcomes.right[is_exact])
+    metrics = paired_difference(this.outcomes.right[is_exact], other.outcomes.right[is_exact], _design(this, other))
     metrics |= {name: other.metrics[name] for name in (*_ACTED_ON, "overlap", "measured_on_training_rows")}
     for name in _ACTED_ON:
         own = this.metrics[name]
@@ -34,12 +35,19 @@ def compare_models(this: Measured, other: Measured, records: Data, scorer: OwnSc
     }
 
 
+def _design(this: Measured, other: Measured) -> Design:
+    """Return the groups and weights of the rows that are compared. Either model may be the one that names groups."""
+    design = this.outcomes.design
+    groups = other.outcomes.design.groups if design.groups is None else design.groups
+    return design._replace(groups=groups).rows(this.outcomes.is_exact)
+
+
 def _worse_labels(this: Measured, other: Measured) -> list[str]:
     labels = [label for label in this.metrics["labels"] if label_key(label) in other.labels_right]
     is_exact = this.outcomes.is_exact
-    chances = [
-        chance_of_loss(*(side.labels_right[label_key(label)][is_exact] for side in (this, other))) for label in labels
-    ]
+    design = _design(this, other)
+    pairs = ([side.labels_right[label_key(label)][is_exact] for side in (this, other)] for label in labels)
+    chances = [chance_of_loss(right, other_right, design) for right, other_right in pairs]
     return [label for label, is_finding in zip(labels, are_findings(chances)) if is_finding]
 
 

@@ -3,7 +3,7 @@
 import heapq
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import compress
 from operator import attrgetter
@@ -19,10 +19,9 @@ from ..io.data import Data
 from ..io.records import Record, in_batches
 from ..labels.space import LabelSpace
 from ..labels.spelling import label_key, sort_labels
-from ..model.provenance import as_hashes
+from ..model.provenance import Provenance, text_forms
 from ..report.examples import spread
 from ..report.metrics import Metrics, Outcomes, all_metrics, confusions_of
-from ..text.near_copies import fingerprint
 from .base import BaseScorer, OwnScorer, texts_of
 
 _MISTAKES_SHOWN = 20
@@ -86,16 +85,17 @@ def measure(scorer: OwnScorer, records: Data, other: BaseScorer | None = None) -
         for source in records.sources
         if source.known != scorer.schema or source.options.feature_column != tuple(features)
     }
-    space, groups, weights = _survey(scorer, records)
+    space, count, weights = _survey(scorer, records)
     space = replace(space, rules=space.rules._replace(metric=None)) if other else space
-    found = Decisions.none(len(groups), len(space))
+    found = Decisions.none(count, len(space))
     truths = np.zeros_like(found.scores)
-    fingerprints: list[bytes] = []
+    forms: list[bytes] = []
+    groups: list[Hashable | None] = []
     examples = Examples()
-    with progress_bar("Evaluating", "docs", total=len(groups)) as bar:
+    with progress_bar("Evaluating", "docs", total=count) as bar:
         for batch in in_batches(records):
             own = [readers[one.source](one) for one in batch] if readers else batch
-            rows = slice(len(fingerprints), len(fingerprints) + len(batch))
+            rows = slice(len(forms), len(forms) + len(batch))
             scored = (other or scorer).score(texts_of(own))
             decisions = scored._replace(labels=list(map(scorer.spell, scored.labels))).over(space.names)
             if other:
@@ -103,7 +103,8 @@ def measure(scorer: OwnScorer, records: Data, other: BaseScorer | None = None) -
             found.put(rows, decisions)
             truths[rows] = space.to_hard_labels(space.targets(scorer.targets(one, space.names) for one in batch))
             examples.add(space, batch, decisions, truths[rows])
-            fingerprints += [fingerprint(record.text) for record in own]
+            groups += [record.group for record in own]
+            forms += [text_forms(record.text) for record in own]
             bar.update(len(batch))
     if other and not found.scores.any():
         raise HanError(
@@ -112,9 +113,9 @@ def measure(scorer: OwnScorer, records: Data, other: BaseScorer | None = None) -
     design = Design(number_groups(groups) if any(group is not None for group in groups) else None, weights)
     metrics = all_metrics(space, found, truths, None if other else scorer.abstention, design)
     metrics["unseen_labels"] = [label for label in space.names if label not in scorer.labels]
-    overlap = None if other else scorer.provenance.overlap(as_hashes(fingerprints))
-    metrics["overlap"] = overlap and overlap.share
-    metrics["measured_on_training_rows"] = bool(overlap and overlap.is_real)
+    learned = (Provenance() if other else scorer.provenance).learned(forms)
+    metrics["overlap"] = learned.share
+    metrics["measured_on_training_rows"] = learned.flatters
     chosen = space.predict(found.scores)
     return Measured(
         metrics,
@@ -126,9 +127,8 @@ def measure(scorer: OwnScorer, records: Data, other: BaseScorer | None = None) -
     )
 
 
-def _survey(scorer: OwnScorer, records: Data) -> tuple[LabelSpace, Sequence[Hashable | None], np.ndarray | None]:
-    """A first pass finds any bad row, the labels that the model lacks, and each row's group and weight."""
-    groups = []
+def _survey(scorer: OwnScorer, records: Data) -> tuple[LabelSpace, int, np.ndarray | None]:
+    """A first pass finds any bad row, the labels that the model lacks, the number of rows and their weights."""
     weights = []
     names = set[str]()
     space = scorer.space
@@ -140,8 +140,7 @@ def _survey(scorer: OwnScorer, records: Data) -> tuple[LabelSpace, Sequence[Hash
                 "Correct the row, or train on multi-label data."
             )
         names.update(truth)
-        groups.append(record.group)
         weights.append(record.weight)
-    records.finish_pass(len(groups))
+    records.finish_pass(len(weights))
     unseen = [name for name in names if not space.leaves_of(name) and not space.rules.is_out_of_scope(name)]
-    return replace(space, names=tuple(sort_labels([*space.names, *unseen]))), groups, uneven(weights)
+    return replace(space, names=tuple(sort_labels([*space.names, *unseen]))), len(weights), uneven(weights)

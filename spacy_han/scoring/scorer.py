@@ -3,8 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -29,7 +29,6 @@ from ..pipeline.extensions import get_confidence, get_decision
 from ..pipeline.loading import ModelSource, load_pipeline
 from .base import BaseScorer, OwnScorer, Scored, Text
 
-# Docs leave their words in the pipeline's vocabulary. Past this many they are made in a memory zone.
 _MAX_WORDS = 100_000
 _taking_turns: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
@@ -73,17 +72,29 @@ class AnyScorer(BaseScorer):
         """Their `cats` have this classifier's scores, even if a later one has the same labels."""
         return list(self.nlp.pipe(docs, batch_size=max(1, min(len(docs), self.nlp.batch_size)), disable=self._rivals))
 
-    def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
-        """Safe in threads, which take turns because of the memory zone."""
+    @contextmanager
+    def passing_docs(self) -> Iterator[None]:
+        """Free the words of the Docs made within, where they would fill memory or be saved with the user's model.
+
+        Threads take turns here, since they cannot share a memory zone.
+        """
         vocab: Any = self.nlp.vocab
         with _taking_turns.setdefault(self.nlp, threading.RLock()):
+            may_be_saved = isinstance(self.model, Language) and bool(classifiers(self.nlp))
+            if vocab.in_memory_zone or not (may_be_saved or len(vocab) > _MAX_WORDS):
+                yield
+                return
+            self.nlp.make_doc("a")  # Our tokenizer prepares its special cases on first use, and they are to last.
+            with self.nlp.memory_zone():
+                yield
+
+    def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
+        with self.passing_docs():
             began = time.perf_counter()
-            with self.nlp.memory_zone() if len(vocab) > _MAX_WORDS and not vocab.in_memory_zone else nullcontext():
-                docs, tops = self._annotate([make_doc(self.nlp, *text) for text in texts], top_sentences)
-                labels = self._only or list(dict.fromkeys(label for doc in docs for label in doc.cats))
-                scores = np.array([[_score(doc, label) for label in labels] for doc in docs], dtype=float)
-                decisions = self._decisions(docs, scores)
-            return Scored(labels, decisions, tops, time.perf_counter() - began)
+            docs, tops = self._annotate([make_doc(self.nlp, *text) for text in texts], top_sentences)
+            labels = self._only or list(dict.fromkeys(label for doc in docs for label in doc.cats))
+            scores = np.array([[_score(doc, label) for label in labels] for doc in docs], dtype=float)
+            return Scored(labels, self._decisions(docs, scores), tops, time.perf_counter() - began)
 
     def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
         return self.annotate(docs), []
@@ -192,8 +203,6 @@ class Scorer(AnyScorer, OwnScorer):
 
     def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:
         name, space = self.component.name, self.space
-        if any(get_confidence(doc, name) is None for doc in docs):  # The model is set to store nothing.
-            return super()._decisions(docs, scores)._replace(chosen=space.predict(scores))
         stored = [get_decision(doc, name) for doc in docs]
         confidence = np.array([get_confidence(doc, name) for doc in docs])
         return Decisions(scores, confidence, np.array([one is not None for one in stored]), space.to_chosen(stored))

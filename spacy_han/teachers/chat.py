@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from threading import Event, Lock
@@ -135,19 +136,32 @@ class ChatServer:
 
     def _with_accepted_parameters(self, system: str, user: str) -> Completion:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-        for parameters in self._choices:
+        choices = self._choices
+        parameters, completion, failures = self._first_accepted(messages, choices, _is_refusal_or_error)
+        if any((failure.status or 0) >= 500 for failure in failures):
+            # Some servers crash on a parameter, and others were only loading. This one is up now, so ask again.
+            parameters, completion, failures = self._first_accepted(messages, choices, _blames_parameters)
+        if failures and self._choices is choices:
+            left_out = " or ".join(name for name in choices[0] if name not in parameters)
+            log.warning(f"{self.address} does not take {left_out}, so it is asked without.")
+        self._choices = [parameters]
+        self._refusals = 0
+        self.has_replied = True
+        return completion
+
+    def _first_accepted(
+        self, messages: Any, choices: list[dict[str, Any]], goes_on: Callable[[int], bool]
+    ) -> tuple[dict[str, Any], Completion, list[_Failure]]:
+        """Return the first parameters that get a completion, with it and the failures before it."""
+        failures: list[_Failure] = []
+        for parameters in choices:
             try:
-                completion = self._request(messages, parameters)
-            except _Failure as error:
-                failure = error
-                if error.status in (400, 422) or (error.status or 0) >= 500:
-                    continue
-                break
-            self._choices = [parameters]
-            self._refusals = 0
-            self.has_replied = True
-            return completion
-        raise failure
+                return parameters, self._request(messages, parameters), failures
+            except _Failure as failure:
+                failures.append(failure)
+                if not goes_on(failure.status or 0):
+                    break
+        raise failures[-1]
 
     def _request(self, messages: Any, parameters: dict[str, Any]) -> Completion:
         try:
@@ -196,6 +210,14 @@ class ChatServer:
 
     def _said(self, failure: _Failure) -> str:
         return self.hidden(str(failure))[:200]
+
+
+def _blames_parameters(status: int) -> bool:
+    return status in (400, 422, 500, 501)
+
+
+def _is_refusal_or_error(status: int) -> bool:
+    return _blames_parameters(status) or status >= 500
 
 
 def _leave_rate_limits_to_us(response: Any) -> None:

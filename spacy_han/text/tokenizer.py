@@ -2,7 +2,8 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
 from types import SimpleNamespace
@@ -71,6 +72,17 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
         rules = {text: rule for text, rule in (self.rules or {}).items() if len(text.split()) < 2}  # type: ignore[attr-defined]
         matchers = {name: getattr(self, name) for name in _MATCHERS}
         return Tokenizer(self.vocab, rules, **matchers, max_cache_size=100_000)  # type: ignore[call-arg]
+
+    @contextmanager
+    def memory_zone(self, mem: Any = None) -> Iterator[Any]:
+        """Special cases that are prepared within a zone point at words that end with it, so they go too."""
+        was_prepared = "_by_rules" in self.__dict__
+        try:
+            with super().memory_zone(mem) as memory:
+                yield memory
+        finally:
+            if not was_prepared:
+                self.__dict__.pop("_by_rules", None)
 
     def __call__(self, text: str) -> Doc:
         self.check_zone()

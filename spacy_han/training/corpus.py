@@ -4,11 +4,11 @@ import os
 import pickle
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Number, Real
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -90,14 +90,13 @@ def read_corpus(
     options = replace(options, level_separator=rules.level_separator)
     main = Data(data, options, known_schema, labelled=True)
     nearest = next(folder for folder in (beside, *beside.resolve().parents) if folder.is_dir())
-    with naming_failure(beside), TemporaryFile(dir=nearest) as spool:
-        corpus = Corpus(main, options.multi_label, rules, spool)
-        corpus.add(main, leaving_out=[name for name, part in parts.items() if part is not None])
+    with naming_failure(beside), TemporaryFile(dir=nearest) as file:
+        reader = _CorpusReader(main, options.multi_label, Spool(file))
+        reader.add(main, leaving_out=[name for name, part in parts.items() if part is not None])
         for name, part in parts.items():
             if not isinstance(part, Real | None):
-                corpus.add(_held_out(part, name, options, main.schema))
-        corpus.settle_labels(known_labels)
-        yield corpus
+                reader.add(_held_out(part, name, options, main.schema))
+        yield reader.finish(rules, known_labels)
 
 
 def _held_out(data: object, part: str, options: ReadOptions, known: Schema) -> Data:
@@ -107,24 +106,33 @@ def _held_out(data: object, part: str, options: ReadOptions, known: Schema) -> D
     return found
 
 
-class Corpus:
-    def __init__(self, main: Data, multi_label: bool, rules: Rules, spool: IO[bytes]) -> None:
-        self.name = main.name
-        self.schema = main.schema
+class Spool:
+    """A nameless file that holds the rows' contents."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def store(self, content: Content) -> int:
+        """Return the offset that loads it."""
+        offset = self._file.seek(0, os.SEEK_END)
+        pickle.dump(content, self._file)
+        return offset
+
+    def load(self, offset: int) -> Content:
+        self._file.seek(offset)
+        return pickle.load(self._file)  # Our own nameless file, written a moment ago.
+
+
+class _CorpusReader:
+    """Collects the rows of one or more sources. Nothing changes them once they are a `Corpus`."""
+
+    def __init__(self, main: Data, multi_label: bool, spool: Spool) -> None:
+        self.main = main
         self.multi_label = multi_label or bool(main.schema.label_separator)
-        self.rules = rules
+        self.spool = spool
         self.items: list[Item] = []
-        self.made_up: list[Item] = []
-        """Rows of our own making. They are only trained on, and no summary counts them."""
-        self.labels: list[str] = []
         self.paths: list[Path] = []
-        self.dates: np.ndarray | None = None
-        """[rows] NaT for a row that has none."""
-        self.column_groups: list[str] | None = None
-        """Each row's cell in the column of groups."""
-        self._spool = spool
-        self._counts: Counter[str] = Counter()
-        self._spellings: dict[str, str] = {}
+        self.counts: Counter[str] = Counter()
 
     def add(self, data: Data, leaving_out: Collection[str] = ()) -> None:
         """`leaving_out` names those of the data's own parts that the user has chosen otherwise."""
@@ -137,10 +145,10 @@ class Corpus:
             sizes[source] += 1
             part = data.part or (None if row.part == "train" else row.part)
             fields = {name: cell for name, cell in row.fields.items() if _is_other_cell(source.schema, name, cell)}
-            offset = self._store(Content(tidy(text), row.tokens, labels, is_complete, fields, columns))
+            offset = self.spool.store(Content(tidy(text), row.tokens, labels, is_complete, fields, columns))
             true = tuple(map(sys.intern, true_labels(labels)))
             self.items.append(Item(source, row.place, offset, len(text), fingerprint(text), true, part, weight))
-            self._counts.update(labels.keys())
+            self.counts.update(labels.keys())
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in sizes.items():
             log.info(f"Read {count:,} rows from {source.name}: {source.schema}")
@@ -149,20 +157,97 @@ class Corpus:
         data.finish_pass(sizes.total())
         self.paths += data.paths
 
-    def add_made_up(self, rows: Iterable[tuple[str, Labels]]) -> None:
-        """A label that a row does not name is false."""
-        for text, labels in rows:
-            offset = self._store(Content(text, None, labels, True))
-            self.made_up.append(Item(self.items[0].source, None, offset, len(text), b"", (), None))
+    def finish(self, rules: Rules, known_labels: Sequence[str]) -> "Corpus":
+        """Settle one spelling for each class, and check the labels."""
+        name = self.main.name
+        items = self.items
+        if not self.multi_label:
+            rules = rules.over(Rules(level_separator=self.main.schema.level_separator))
+        known = {rules.path(label): label for label in known_labels}
+        common = common_spellings(self.counts, rules.path)
+        spellings = {label: known.get(rules.path(label), usual) for label, usual in common.items()}
+        spellings |= {label: label for label in known_labels}
+        labels = rules.classes(sort_labels(spellings.values()))
+        rules.check(labels, not self.multi_label)
+        for item in items:
+            item.true = tuple(sorted({spellings[label] for label in item.true}))
+            if len(item.true) > 1 and any(map(rules.is_out_of_scope, item.true)):
+                raise HanError(
+                    f"{locate(item.source.name, item.place)} is out of scope, but has a label too. Keep one."
+                )
+        if len(labels) < (1 if self.multi_label else 2):
+            raise HanError(f"The only labels in {name} are {labels}. A classifier needs two: check `label_column=`.")
+        if len(labels) > _MAX_LABELS:
+            raise HanError(
+                f"There are {len(labels):,} different labels in the {len(items):,} rows of {name}, such as "
+                f"{labels[0][:40]!r}. Check `label_column=` and `label_separator=`; the limit is {_MAX_LABELS:,}."
+            )
+        named = {spellings[label] for label in self.counts}
 
-    def _store(self, content: Content) -> int:
-        offset = self._spool.seek(0, os.SEEK_END)
-        pickle.dump(content, self._spool)
-        return offset
+        @cache
+        def find_near_copies() -> np.ndarray:
+            return near_copy_texts(
+                lambda: (self.spool.load(item.offset).text for item in items), [item.true for item in items]
+            )
+
+        return Corpus(
+            name=name,
+            schema=self.main.schema,
+            multi_label=self.multi_label,
+            rules=rules,
+            items=items,
+            labels=labels,
+            named_labels=[label for label in labels if label in named],
+            spellings=spellings,
+            paths=self.paths,
+            spool=self.spool,
+            find_near_copies=find_near_copies,
+        )
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """It never changes. A step that learns more about the rows returns a new corpus, which shares them."""
+
+    name: str
+    schema: Schema
+    multi_label: bool
+    rules: Rules
+    items: Sequence[Item]
+    labels: Sequence[str]
+    named_labels: Sequence[str]
+    """The labels that some row names, as true or as false."""
+    spellings: Mapping[str, str]
+    """Each label as the rows have it, and its class."""
+    paths: Sequence[Path]
+    spool: Spool
+    find_near_copies: Callable[[], np.ndarray]
+    made_up: Sequence[Item] = ()
+    """Rows of our own making. They are only trained on, and no summary counts them."""
+    dates: np.ndarray | None = None
+    """[rows] NaT for a row that has none."""
+    column_groups: Sequence[str] | None = None
+    """Each row's cell in the column of groups."""
+    emphasis: np.ndarray | None = None
+    """[rows] Our own weights, which favour recent rows. They multiply the user's in training, but in no report."""
+
+    def with_dates(self, column: str | None, dates: np.ndarray | None) -> "Corpus":
+        return replace(self, schema=self.schema._replace(date=column), dates=dates)
+
+    def with_groups(self, column: str | None, groups: Sequence[str] | None) -> "Corpus":
+        return replace(self, schema=self.schema._replace(group=column), column_groups=groups)
+
+    def with_made_up(self, rows: Iterable[tuple[str, Labels]]) -> "Corpus":
+        """Return it with these rows too. A label that a row does not name is false."""
+        source = self.items[0].source
+        added = [
+            Item(source, None, self.spool.store(Content(text, None, labels, True)), len(text), b"", (), None)
+            for text, labels in rows
+        ]
+        return replace(self, made_up=[*self.made_up, *added])
 
     def load(self, item: Item) -> Content:
-        self._spool.seek(item.offset)
-        return pickle.load(self._spool)  # Our own nameless file, written a moment ago.
+        return self.spool.load(item.offset)
 
     def texts(self) -> Iterator[str]:
         return (self.load(item).text for item in self.items)
@@ -171,45 +256,22 @@ class Corpus:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(item.source for item in self.items))
 
-    def column(self, name: str, items: Sequence[Item] | None = None) -> list[object]:
-        """None for the rows of a file that lacks it."""
-        own = {source: column_named(source.table.columns, name, by_position=False) for source in self.sources}
-        return [self.load(item).fields.get(own[item.source] or "") for item in items or self.items]
+    def columns(self, names: Collection[str], items: Sequence[Item] | None = None) -> dict[str, list[object]]:
+        """Return the cells of these columns, with None for the rows of a file that lacks one."""
+        spelt = {
+            source: [column_named(source.table.columns, name, by_position=False) for name in names]
+            for source in self.sources
+        }
+        rows = (map(self.load(item).fields.get, spelt[item.source]) for item in items or self.items)  # type: ignore[arg-type]
+        return dict(zip(names, map(list, zip(*rows))))
 
     def sample_texts(self, count: int) -> list[str]:
         return [self.load(item).text for item in self.items[:: len(self.items) // count + 1]]
 
-    def settle_labels(self, known: Sequence[str]) -> None:
-        """One spelling for each class."""
-        if not self.multi_label:
-            self.rules = self.rules.over(Rules(level_separator=self.schema.level_separator))
-        path = self.rules.path
-        own = {path(label): label for label in known}
-        common = common_spellings(self._counts, path)
-        self._spellings = {label: own.get(path(label), usual) for label, usual in common.items()}
-        self._spellings |= {label: label for label in known}
-        self.labels = self.rules.classes(sort_labels(self._spellings.values()))
-        self.rules.check(self.labels, not self.multi_label)
-        for item in self.items:
-            item.true = tuple(sorted({self._spellings[label] for label in item.true}))
-            if len(item.true) > 1 and self.is_out_of_scope(item):
-                place = locate(item.source.name, item.place)
-                raise HanError(f"{place} is out of scope, but has a label too. Keep one.")
-        if len(self.labels) < (1 if self.multi_label else 2):
-            raise HanError(
-                f"The only labels in {self.name} are {self.labels}. A classifier needs two: check `label_column=`."
-            )
-        if len(self.labels) > _MAX_LABELS:
-            raise HanError(
-                f"There are {len(self.labels):,} different labels in the {len(self.items):,} rows of {self.name}, such "
-                f"as {self.labels[0][:40]!r}. "
-                f"Check `label_column=` and `label_separator=`; the limit is {_MAX_LABELS:,}."
-            )
-
-    @cached_property
+    @property
     def near_copies(self) -> np.ndarray:
         """[rows] A number that near-copies share. They would flatter a model if only some of them were held out."""
-        return near_copy_texts(self.texts, [item.true for item in self.items])
+        return self.find_near_copies()
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -221,27 +283,21 @@ class Corpus:
         written: dict[str, set[str]] = defaultdict(set)
         for source in {item.source for item in self.items}:
             for label, forms in source.labels.written.items():
-                written[self._spellings.get(label, label)] |= forms
+                written[self.spellings.get(label, label)] |= forms
         return written
-
-    @property
-    def named_labels(self) -> list[str]:
-        """Those that some row names, as true or as false."""
-        named = {self._spellings[label] for label in self._counts}
-        return [label for label in self.labels if label in named]
 
     def is_out_of_scope(self, item: Item) -> bool:
         return self.rules.out_of_scope is not None and any(map(self.rules.is_out_of_scope, item.true))
 
     @cached_property
-    def _space(self) -> LabelSpace:
+    def space(self) -> LabelSpace:
         return LabelSpace(tuple(self.labels), not self.multi_label, self.rules)
 
     def cats(self, item: Item, content: Content) -> dict[str, float]:
         """With 0 for each label that is known to be false."""
         if self.is_out_of_scope(item):
             return {item.true[0]: 1.0}
-        shares = self._space.to_leaves(merge_labels(content.labels, self._spellings.__getitem__))
+        shares = self.space.to_leaves(merge_labels(content.labels, self.spellings.__getitem__))
         named = {label: value for label, value in shares.items() if not self.rules.is_out_of_scope(label)}
         if not self.multi_label:
             total = sum(named.values())  # Rounded probabilities miss 1 by a little.

@@ -1,23 +1,22 @@
 """A held-out score for every document of a small corpus, so that the final model can learn from all of them."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress, islice
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from spacy.language import Language
-from spacy.util import minibatch
 
-from .._util.progress import progress_bar
 from ..decisions.groups import uneven
 from ..decisions.held_out import HeldOut, Prediction
+from ..decisions.splitter import folds_of
 from ..labels.space import OUT_OF_SCOPE
-from ..pipeline.callbacks import count_corpus, counted_docs
+from ..pipeline.callbacks import counted_docs
 from ..pipeline.components import Component, thinc_models
 from ..pipeline.reader import LabelledDoc, Subset
-from .loop import count_steps, resolve_training, stream_batches, take_steps
-from .ranks import Ranks
-from .validation import group_docs, predict_branches
+from .holding_out import fit_and_score
+from .loop import resolve_training
+from .validation import group_docs, predict_held_out
 
 
 def cross_validate(
@@ -28,43 +27,38 @@ def cross_validate(
     A solved branch has its own held-out logits. The others train once for each fold, for as many epochs as the
     final model will. The pipeline ends with the weights that it had.
     """
-    training = resolve_training(nlp)
-    corpus = training["train_corpus"]
-    stats = count_corpus(nlp, corpus, component, small=True)
+    corpus = resolve_training(nlp)["train_corpus"]
     entries = list(corpus.entries(nlp, 0))
-    labelled = [*counted_docs(nlp, corpus), *out_of_scope]
-    docs = [row.doc for row in labelled]
+    rows = [*counted_docs(nlp, corpus), *out_of_scope]
     branches = component.classifier.branches
-    logits = np.zeros((len(docs), len(branches), len(component.labels)), dtype=np.float32)
+    logits = np.zeros((len(rows), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])
-    masks = [mask for mask in stats.folds(folds) if not mask.all()] if component.classifier.unsolved else []
-    if not masks:
-        for rows in minibatch(range(len(entries), len(docs)), 256):
-            logits[rows], familiarity[rows] = predict_branches(nlp, component, [docs[i] for i in rows])
-    steps = [round(count_steps(nlp, training) * (~mask).mean()) for mask in masks]
-    restore = _snapshot(nlp)
-    with progress_bar("Cross-validating", "steps", total=sum(steps)) as bar:
-        for fold, (mask, count) in enumerate(zip(masks, steps)):
-            training = resolve_training(nlp)  # With a new optimiser.
-            for branch in component.classifier.unsolved:
-                branch.leave_out(mask)
-            rest = Subset(list(compress(entries, ~mask)))
-            batches = stream_batches(nlp, rest, training["batcher"], training["seed"] or 0, Ranks(), 0)
-            for _ in islice(take_steps(nlp, training, batches, Ranks()), count):
-                bar.update()
-            with nlp.use_params(training["optimizer"].averages):
-                for rows in minibatch(np.flatnonzero(mask), 256):
-                    found = predict_branches(nlp, component, [docs[i] for i in rows], solved=False)
-                    logits[rows], familiarity[rows] = found
-                for rows in minibatch(range(len(entries) + fold, len(docs), len(masks)), 256):
-                    logits[rows], familiarity[rows] = predict_branches(nlp, component, [docs[i] for i in rows])
-            restore()
+    if out_of_scope:
+        logits[len(entries) :], familiarity[len(entries) :] = predict_held_out(nlp, component, out_of_scope).prediction
     for i, branch in enumerate(branches):
         if branch.held_out:
             logits[: len(entries), i], familiarity[: len(entries), i] = branch.held_out()
-    targets = np.pad(stats.targets, [(0, len(out_of_scope)), (0, 0)], constant_values=OUT_OF_SCOPE)
-    groups = np.append(stats.groups, len(entries) + group_docs(out_of_scope))
-    return HeldOut(Prediction(logits, familiarity), targets, groups, weights=uneven(row.weight for row in labelled))
+    targets = component.space.targets(row.cats for row in rows[: len(entries)])
+    groups = group_docs(rows[: len(entries)])
+    if unsolved := [i for i, branch in enumerate(branches) if not branch.solved]:
+        masks = [mask for mask in folds_of(groups, targets, folds) if not mask.all()]
+        restore = _snapshot(nlp)
+        for fold, mask in enumerate(masks):
+            for i in unsolved:
+                branches[i].leave_out(mask)
+            scored = [*np.flatnonzero(mask), *range(len(entries) + fold, len(rows), len(masks))]
+            rest = Subset(list(compress(entries, ~mask)))
+            found = fit_and_score(nlp, component, rest, (~mask).mean(), (rows[i] for i in scored), solved=False)
+            logits[np.ix_(scored, unsolved)] = found.prediction.logits[:, unsolved]
+            familiarity[np.ix_(scored, unsolved)] = found.prediction.familiarity[:, unsolved]
+            restore()
+    return HeldOut(
+        Prediction(logits, familiarity),
+        np.pad(targets, [(0, len(out_of_scope)), (0, 0)], constant_values=OUT_OF_SCOPE),
+        np.append(groups, len(entries) + group_docs(out_of_scope)),
+        weights=uneven(row.weight for row in rows),
+        emphasis=uneven(row.emphasis for row in rows),
+    )
 
 
 def _snapshot(nlp: Language) -> Callable[[], None]:

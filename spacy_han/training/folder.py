@@ -17,9 +17,10 @@ from .. import migrations
 from .._util.files import locked, naming_damage, replacing, write_json
 from ..decisions.held_out import HeldOut, Prediction, Trial
 from ..errors import HanError, log
-from ..io.outputs import Outputs
+from ..io.outputs import Outputs, holding_claims
 from ..pipeline.privacy import forget_corpus
 from ..pipeline.reader import DocBinCorpus, LabelledDoc
+from ..report.metrics import Metrics
 from .convert import write_docbins
 from .corpus import Corpus
 from .packaging import add_readme
@@ -60,7 +61,8 @@ class RunFolder:
         is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            with locked(self.checkpoint, f"Another training is using {self.path}. Wait, or choose another folder."):
+            refusal = f"Another training is using {self.path}. Wait, or choose another folder."
+            with locked(self.path / "run", refusal), holding_claims():
                 yield
         finally:
             if is_new:
@@ -147,8 +149,9 @@ class RunFolder:
         return Plan(**stored), config
 
     def save_trial(self, name: TrialName, trial: Trial) -> None:
-        prediction, targets, groups, _, weights = trial.held_out
-        arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "weights": weights, "mix": trial.mix}
+        prediction, targets, groups, _, weights, emphasis = trial.held_out
+        arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "weights": weights}
+        arrays |= {"emphasis": emphasis, "mix": trial.mix, "label_shares": trial.label_shares}
         with self.outputs.writing(self.trials[name]) as draft:
             safetensors.numpy.save_file({key: np.array(one) for key, one in arrays.items() if one is not None}, draft)
 
@@ -162,9 +165,14 @@ class RunFolder:
                 arrays["targets"],
                 arrays["groups"],
                 weights=arrays.get("weights"),
+                emphasis=arrays.get("emphasis"),
             )
-            trials[name] = Trial(held_out, arrays.get("mix"))
+            trials[name] = Trial(held_out, arrays.get("mix"), arrays.get("label_shares"))
         return trials
+
+    def load_metrics(self) -> Metrics:
+        with naming_damage(self.path, _CURE):
+            return migrations.upgrade_metrics(srsly.read_json(self.metrics))
 
     def out_of_scope_docs(self, nlp: Language) -> list[LabelledDoc]:
         path = self.parts[OUT_OF_SCOPE_PART]

@@ -1,22 +1,21 @@
 """Whether a column that the user did not name would change the figures. A quick linear model tries it."""
 
 import warnings
-from functools import cached_property
 
 import numpy as np
 
 from ..decisions.groups import join_groups, number_groups
 from ..decisions.mixing import fit_weights
+from ..decisions.splitter import folds_of
 from ..errors import HanWarning, log
 from ..io.dates import holds_dates
 from ..io.features import plain_cell
 from ..io.numbers import read_numbers
 from ..io.records import group_key
 from ..io.schema import is_found_unasked, plain, words_of_name
-from ..model.branches.columns import Encoding, folds_of
-from ..text.ngrams import tfidf
-from ..text.own_tokens import OwnTokens
-from .corpus import Corpus, Item
+from ..model.branches.columns import FOLDS, Encoding
+from .corpus import Corpus
+from .quick_model import QuickModel
 
 _MOST_ROWS = 1500
 _FEWEST_ROWS = 100
@@ -24,93 +23,59 @@ _FEWEST_GROUPS = 6
 _FAR_LOWER = 0.1
 _FAR_FEWER_MISTAKES = 0.25
 _LEAST_GAIN = 0.03
-PENALTY = 0.3
 
 
-def kernel_of(corpus: Corpus, items: list[Item]) -> np.ndarray:
-    """[rows, rows] Of TF-IDF, with a bias."""
-    vectors = tfidf([OwnTokens.of_texts([corpus.load(item).text[:3000] for item in items])], 50_000)
-    return (vectors @ vectors.T).toarray() + 1
-
-
-def truths_of(corpus: Corpus, items: list[Item]) -> np.ndarray:
-    return np.array([[label in item.true for label in corpus.labels] for item in items], float)
-
-
-class QuickModel:
-    """Kernel ridge regression on a sample. One inverse gives the scores of any group of rows, had it been left out."""
-
+class Hints:
     def __init__(self, corpus: Corpus) -> None:
-        self.corpus = corpus
-        self.rows = np.random.default_rng(0).permutation(len(corpus.items))[:_MOST_ROWS]
-        self.items = [corpus.items[i] for i in self.rows]
-        schema = corpus.schema
-        taken = schema.date, schema.group, schema.weight
-        names = corpus.sources[0].other_columns() if len(self.rows) >= _FEWEST_ROWS else ()
-        self.columns = {name: corpus.column(name, self.items) for name in names if name not in taken}
+        self.quick = QuickModel(corpus, _MOST_ROWS)
+        taken = corpus.schema.date, corpus.schema.group, corpus.schema.weight
+        names = corpus.sources[0].other_columns() if len(self.quick.rows) >= _FEWEST_ROWS else ()
+        self.columns = corpus.columns([name for name in names if name not in taken], self.quick.items)
 
-    @cached_property
-    def truths(self) -> np.ndarray:
-        return truths_of(self.corpus, self.items)
-
-    @cached_property
-    def _inverse(self) -> np.ndarray:
-        return np.linalg.inv(kernel_of(self.corpus, self.items) + PENALTY * np.eye(len(self.items)))
-
-    def scores(self, groups: np.ndarray) -> np.ndarray:
-        weights = self._inverse @ self.truths
-        scores = np.empty_like(self.truths)
-        for group in np.unique(groups):
-            own = np.flatnonzero(groups == group)
-            scores[own] = self.truths[own] - np.linalg.solve(self._inverse[np.ix_(own, own)], weights[own])
-        return scores
-
-    def accuracy(self, scores: np.ndarray) -> float:
-        return float(self.truths[np.arange(len(scores)), scores.argmax(1)].mean())
-
-
-def suggest_groups(quick: QuickModel) -> None:
-    columns = {name: cells for name, cells in quick.columns.items() if _looks_like_groups(name, cells)}
-    if not columns:
-        return
-    near_copies = number_groups(quick.corpus.near_copies[quick.rows].tolist())
-    accuracies = {
-        name: quick.accuracy(quick.scores(join_groups(near_copies, list(map(group_key, cells)))))
-        for name, cells in columns.items()
-    }
-    name = min(accuracies, key=accuracies.__getitem__)
-    if (fall := quick.accuracy(quick.scores(near_copies)) - accuracies[name]) >= _FAR_LOWER:
-        log.info(
-            f"Hint: on rows with a new {name!r}, a quick model is {100 * fall:.0f} points less accurate. "
-            f"If this one will meet such rows, measure it with `group_column={name!r}`."
-        )
-
-
-def suggest_features(quick: QuickModel) -> None:
-    corpus = quick.corpus
-    groups = corpus.groups[quick.rows]
-    rows = [dict(zip(quick.columns, map(plain_cell, cells))) for cells in zip(*quick.columns.values())]
-    with warnings.catch_warnings(action="ignore", category=HanWarning):  # Nobody has asked for these columns.
-        encoding = Encoding.of(rows, groups)
-        if encoding.size <= len(encoding.columns):
+    def suggest_groups(self) -> None:
+        quick = self.quick
+        columns = {name: cells for name, cells in self.columns.items() if _looks_like_groups(name, cells)}
+        if not columns:
             return
-        problem = encoding.problem(rows, quick.truths, np.ones(len(rows)), not corpus.multi_label)
-    linear, logits = problem.solve(folds_of(groups, quick.truths))
-    if not linear.weights.any():
-        return
-    parts = np.stack([quick.scores(groups), logits], 1)
-    mix, _, _ = fit_weights(parts, quick.truths, np.ones(2), not corpus.multi_label)
-    before = quick.accuracy(parts[:, 0])
-    gain = quick.accuracy(np.einsum("dpl,p->dl", parts, mix)) - before
-    if gain < max(_LEAST_GAIN, _FAR_FEWER_MISTAKES * (1 - before)):
-        return
-    sizes = [(problem.features[:, block] @ linear.weights[block]).std(0).sum() for block, _ in problem.blocks]
-    best = [encoding.columns[i].name for i in np.argsort(sizes)[::-1][:3] if sizes[i] >= max(sizes) / 4]
-    log.info(
-        f"Hint: other columns make a quick model {100 * gain:.0f} points more accurate. "
-        f"Try {' '.join(f'`feature_column={name!r}`' for name in best)}.\n"
-        "Name only columns that new rows will have before they are labelled: one filled in later gives the label away."
-    )
+        near_copies = number_groups(quick.corpus.near_copies[quick.rows].tolist())
+        accuracies = {
+            name: quick.accuracy(quick.held_out(join_groups(near_copies, list(map(group_key, cells)))))
+            for name, cells in columns.items()
+        }
+        name = min(accuracies, key=accuracies.__getitem__)
+        if (fall := quick.accuracy(quick.held_out(near_copies)) - accuracies[name]) >= _FAR_LOWER:
+            log.info(
+                f"Hint: on rows with a new {name!r}, a quick model is {100 * fall:.0f} points less accurate. "
+                f"If this one will meet such rows, measure it with `group_column={name!r}`."
+            )
+
+    def suggest_features(self) -> None:
+        quick = self.quick
+        corpus = quick.corpus
+        groups = corpus.groups[quick.rows]
+        rows = [dict(zip(self.columns, map(plain_cell, cells))) for cells in zip(*self.columns.values())]
+        with warnings.catch_warnings(action="ignore", category=HanWarning):  # Nobody has asked for these columns.
+            encoding = Encoding.of(rows, groups)
+            if encoding.size <= len(encoding.columns):
+                return
+            problem = encoding.problem(rows, quick.truths, np.ones(len(rows)), not corpus.multi_label)
+        linear, logits = problem.solve(folds_of(groups, quick.truths, FOLDS))
+        if not linear.weights.any():
+            return
+        parts = np.stack([quick.held_out(groups), logits], 1)
+        mix, _, _ = fit_weights(parts, quick.truths, np.ones(2), not corpus.multi_label)
+        before = quick.accuracy(parts[:, 0])
+        gain = quick.accuracy(np.einsum("dpl,p->dl", parts, mix)) - before
+        if gain < max(_LEAST_GAIN, _FAR_FEWER_MISTAKES * (1 - before)):
+            return
+        sizes = [(problem.features[:, block] @ linear.weights[block]).std(0).sum() for block, _ in problem.blocks]
+        best = [encoding.columns[i].name for i in np.argsort(sizes)[::-1][:3] if sizes[i] >= max(sizes) / 4]
+        log.info(
+            f"Hint: other columns make a quick model {100 * gain:.0f} points more accurate. "
+            f"Try {' '.join(f'`feature_column={name!r}`' for name in best)}.\n"
+            "Name only columns that new rows will have before they are labelled: "
+            "one filled in later gives the label away."
+        )
 
 
 def _looks_like_groups(name: str, cells: list[object]) -> bool:

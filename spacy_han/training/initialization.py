@@ -11,9 +11,14 @@ from ..pipeline.components import find_classifier
 from ..pipeline.privacy import note_needed_strings
 from ..pipeline.schedule import Duration, fit_schedule
 from .loop import resolve_training
+from .plan import Plan
 from .recipes import classifier_name, corpus_callback
 
 _OF_PARENT = "name", "version", "date", "rows", "data_digest"
+
+
+def start_pipeline(config: Config, plan: Plan, gpu_id: int) -> Language:
+    return continue_from_base(config) if plan.continues else initialize(config, gpu_id)
 
 
 def initialize(config: Config, gpu_id: int) -> Language:

@@ -17,6 +17,7 @@ from spacy.util import registry, resolve_dot_names
 from thinc.api import Optimizer
 
 from .._util.progress import progress_bar, showing_progress
+from ..decisions.held_out import Trial
 from ..errors import HanError, log
 from ..model.protocols import Branch
 from ..pipeline.components import Component, classifiers, thinc_models
@@ -113,7 +114,9 @@ def take_steps(
         yield epoch
 
 
-def run_loop(nlp: Language, component: Component, plan: Plan, folder: RunFolder, ranks: Ranks) -> None:
+def run_loop(
+    nlp: Language, component: Component, plan: Plan, folder: RunFolder, ranks: Ranks, later: Trial | None
+) -> None:
     """Goes on from the folder's checkpoint if there is one. The best model has the lowest calibrated dev loss."""
     training = resolve_training(nlp)
     optimizer = training["optimizer"]
@@ -122,7 +125,7 @@ def run_loop(nlp: Language, component: Component, plan: Plan, folder: RunFolder,
         log.info("The run had already finished. To train again, use `force=True`.")
         return
     component.classifier.will_be_calibrated = True
-    keeper = _Keeper(nlp, component, plan, folder, training) if ranks.writes else None
+    keeper = _Keeper(nlp, component, plan, folder, training, later) if ranks.writes else None
     if keeper and not progress.steps:  # So that no model of this run is ever without a checkpoint.
         keeper.save_checkpoint(progress)
     total = count_steps(nlp, training)
@@ -144,7 +147,15 @@ def run_loop(nlp: Language, component: Component, plan: Plan, folder: RunFolder,
 class _Keeper:
     """Saves the best model and the checkpoint. Only the rank that writes has one."""
 
-    def __init__(self, nlp: Language, component: Component, plan: Plan, folder: RunFolder, training: Training) -> None:
+    def __init__(
+        self,
+        nlp: Language,
+        component: Component,
+        plan: Plan,
+        folder: RunFolder,
+        training: Training,
+        later: Trial | None,
+    ) -> None:
         self.nlp = nlp
         self.component = component
         self.folder = folder
@@ -154,15 +165,21 @@ class _Keeper:
             self.dev = [*sample_docs(nlp, training["dev_corpus"], DEV_TOKENS), *folder.out_of_scope_docs(nlp)]
             self.groups = group_docs(self.dev)
         self.by_column = plan.group_column is not None
-        self.later = folder.load_trials(plan).get("later")
+        self.later = later
+        self.has_true_labels = plan.source == "labels"
         self.began = time.monotonic()
 
     def evaluate(self, progress: Progress, epoch: int) -> None:
         with self.nlp.use_params(self.training["optimizer"].averages):
             fit = None
             if self.dev:
-                held_out = predict_held_out(self.nlp, self.component, self.dev, self.groups)
-                fit = calibrate(self.component, held_out._replace(by_column=self.by_column), self.later)
+                held_out = predict_held_out(self.nlp, self.component, self.dev)
+                fit = calibrate(
+                    self.component, held_out._replace(groups=self.groups, by_column=self.by_column), self.later
+                )
+                if not self.has_true_labels:  # Agreeing with a teacher proves no precision.
+                    classifier = self.component.classifier
+                    classifier.calibration = classifier.calibration.forgetting_scores()
             is_best = fit is None or progress.best_loss is None or fit.loss < progress.best_loss
             if is_best:
                 progress.best_loss = fit.loss if fit else None

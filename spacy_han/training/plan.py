@@ -16,9 +16,10 @@ from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS, lacks_most_labels
 from ..errors import HanError, log, warn
 from ..labels.rules import Rules
 from ..labels.spelling import list_labels
-from ..model.provenance import as_hashes
+from ..model.provenance import text_forms
 from ..model.starting_point import TEXTS_TO_JUDGE_BY
 from .corpus import Corpus, Item
+from .learned_rows import check_enough_are_new
 from .recipes import Recipe, classifier_block, classifier_name, corpus_callback
 from .split import DEFAULT_SHARE, Split, shares_of, split_corpus
 from .vectors import WordVectors
@@ -92,6 +93,8 @@ class Plan(BaseModel, frozen=True):
     """What the user gave, for the report."""
     group_column: str | None = None
     """If there is one, the held-out rows are of groups that the model has not seen."""
+    favours_recent: bool = False
+    """Whether recent rows weigh more in training."""
     trials: tuple[TrialName, ...] = ()
     """Other ways to hold rows out, each with a model of its own."""
 
@@ -111,20 +114,24 @@ def settle_start(request: Request, corpus: Corpus) -> Recipe:
     return replace(recipe, config=config, is_settled=True)
 
 
-def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> tuple[Split, Plan]:
+def plan_run(request: Request, corpus: Corpus) -> tuple[Split, Plan]:
     recipe = request.recipe
-    left_out = np.zeros(len(corpus.items), bool) if left_out is None else left_out
-    rows = [item for item, out in zip(corpus.items, left_out) if item.part is None and not out]
+    rows = [item for item in corpus.items if item.part is None]
+    is_dev = np.array([item.part == "dev" for item in corpus.items])
     can_fold = can_cross_validate(request, corpus, rows)
     can_measure = not recipe.base or _covers_model(request, corpus)
     learned = already_learned(recipe, corpus)
     if can_measure:
+        check_enough_are_new(learned[is_dev], "`dev=`", corpus.schema.group)
+        left_out = learned & is_dev
         has_new_rows = not learned.any() or (~learned).sum() >= _FEWEST_TO_SPLIT
         default = _dev_share(request, corpus, rows) if has_new_rows and not can_fold else 0
         shares = shares_of(corpus, {"dev": request.dev}, default)
+        if learned.any() and not has_new_rows and not is_dev.any():
+            _explain_lack_of_new_rows(corpus, learned, must=bool(shares or request.precision))
     else:
         shares = {}
-        left_out = left_out | [item.part == "dev" for item in corpus.items]
+        left_out = is_dev
     split = split_corpus(corpus, shares, recipe.seed, left_out=left_out, learned=learned)
     validation: Validation = None
     if "dev" in split.parts:
@@ -144,16 +151,32 @@ def plan_run(request: Request, corpus: Corpus, left_out: np.ndarray | None = Non
         precision=request.precision or request.promised,
         data=corpus.name,
         group_column=corpus.schema.group,
+        favours_recent=corpus.emphasis is not None,
     )
     return split, plan
 
 
 def already_learned(recipe: Recipe, corpus: Corpus) -> np.ndarray:
-    """[rows] Whether the model to continue may have learned from each one, as from last month's table."""
+    """Return a mask of the rows that the model to continue may have learned from, or learned the group of."""
+    learned = np.zeros(len(corpus.items), bool)
     if not recipe.base:
-        return np.zeros(len(corpus.items), bool)
-    seen = recipe.component.classifier.provenance.may_have_seen(as_hashes(item.fingerprint for item in corpus.items))
-    return np.isin(corpus.near_copies, corpus.near_copies[seen])
+        return learned
+    provenance = recipe.component.classifier.provenance
+    for part in {item.part for item in corpus.items}:  # A few dev rows would be lost among many new training rows.
+        rows = [row for row, item in enumerate(corpus.items) if item.part == part]
+        learned[rows] = provenance.learned(text_forms(corpus.load(corpus.items[row]).text) for row in rows).rows
+    if corpus.schema.group and corpus.column_groups:
+        learned |= provenance.may_know_groups(corpus.schema.group, corpus.column_groups)
+    return np.isin(corpus.groups, corpus.groups[learned])
+
+
+def _explain_lack_of_new_rows(corpus: Corpus, learned: np.ndarray, *, must: bool) -> None:
+    """Refuse a run that `must` hold rows out if too few are left to it, and otherwise say why none are."""
+    if must:
+        check_enough_are_new(learned, corpus.name, corpus.schema.group)
+    else:
+        kind = f"{corpus.schema.group!r} groups" if corpus.schema.group else "texts"
+        log.info(f"The model may have learned from nearly all of these {kind} already, so they cannot measure it.")
 
 
 def is_small(rows: Sequence[Item], most: int = SMALL_CORPUS) -> bool:

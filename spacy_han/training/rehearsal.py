@@ -37,8 +37,8 @@ _OFFSETS = np.linspace(-3, 1, 41)
 _USUAL_ACCURACY, _FEWEST_TO_MEASURE = 0.88, 10
 
 
-def add_rehearsal(request: Request, corpus: Corpus, split: Split) -> Rehearsal | None:
-    """Adds made-up rows to the corpus, if it lacks some of the model's labels."""
+def add_rehearsal(request: Request, corpus: Corpus, split: Split) -> tuple[Corpus, Rehearsal | None]:
+    """Return the corpus with made-up rows, if it lacks some of the model's labels."""
     recipe = request.recipe
     if corpus.multi_label and recipe.component.exclusive:
         raise HanError("The data is multi-label, but the model in `from_=` picks exactly one label. Train a new model.")
@@ -49,11 +49,10 @@ def add_rehearsal(request: Request, corpus: Corpus, split: Split) -> Rehearsal |
         recipe.nlp, recipe.component, known, texts, request.unlabelled, counts, recipe.seed
     )
     if not rows:
-        return None
-    corpus.add_made_up(rows)
+        return corpus, None
     kind = "unlabelled or made-up" if request.unlabelled else "made-up"
     log.info(f"Added {len(rows):,} {kind} texts, so that the model keeps the labels that the new rows lack.")
-    return rehearsal
+    return corpus.with_made_up(rows), rehearsal
 
 
 def _rehearsal_rows(

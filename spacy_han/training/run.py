@@ -14,24 +14,26 @@ import numpy as np
 import torch
 from spacy.language import Language
 
-from ..decisions.held_out import HeldOut
+from ..decisions.groups import in_dominant_group
+from ..decisions.held_out import HeldOut, Trial
 from ..errors import HanError, log
 from ..io.outputs import Outputs
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.components import Component, find_classifier
 from ..pipeline.devices import use_gpu
-from ..report.metrics import write_metrics
+from ..report.metrics import Metrics, write_metrics
 from ..scoring.scorer import Scorer
 from .corpus import Corpus
 from .corpus_checks import describe_split
 from .cross_validation import cross_validate
 from .folder import RunFolder
-from .initialization import continue_from_base, initialize
+from .initialization import start_pipeline
 from .loop import run_loop
-from .plan import Plan, Request, plan_run, settle_start
+from .plan import Plan, Request, TrialName, plan_run, settle_start
 from .ranks import Ranks, join_ranks
 from .recipes import classifier_name
 from .rehearsal import add_rehearsal, balance_labels
+from .split import Split
 from .trials import choose_trials, figures_to_expect, run_trial
 from .validation import calibrate, measure_held_out
 
@@ -78,51 +80,83 @@ def _random_state_restored() -> Iterator[None]:
         cudnn.deterministic, cudnn.benchmark = flags
 
 
-def prepare_run(run: Run, request: Request, corpus: Corpus, left_out: np.ndarray | None = None) -> None:
-    """Splits the corpus, plans the run, and writes its folder. `left_out` masks rows that the run must not see."""
+class Prepared(NamedTuple):
+    corpus: Corpus
+    """With any rows that were made up for it."""
+    split: Split
+    trials: dict[TrialName, Trial]
+
+
+class Trained(NamedTuple):
+    plan: Plan
+    model: Scorer
+    """The best one."""
+    trials: dict[TrialName, Trial]
+    held_out: HeldOut | None
+    """From cross-validation, unless the run was resumed after that."""
+    metrics: Metrics | None
+    """From cross-validation."""
+
+
+def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
+    """Split the corpus, plan the run, write its folder, and run its trials."""
     request = replace(request, recipe=settle_start(request, corpus))
-    split, plan = plan_run(request, corpus, left_out)
+    split, plan = plan_run(request, corpus)
     if plan.source != "names":  # That report says it in its own terms.
         describe_split(corpus, split)
     if plan.continues:
-        plan = plan.model_copy(update={"rehearsal": add_rehearsal(request, corpus, split)})
-    trials = choose_trials(request, corpus) if plan.validation else {}
+        corpus, rehearsal = add_rehearsal(request, corpus, split)
+        plan = plan.model_copy(update={"rehearsal": rehearsal})
+    chosen = choose_trials(request, corpus) if plan.validation else {}
     if corpus.dates is not None and not plan.validation:
-        log.info("No row is held out, so the dates are not used.")
-    run.folder.prepare(request, corpus, split, plan.model_copy(update={"trials": tuple(trials)}))
-    for name, rows in trials.items():
-        run_trial(name, rows, request.recipe, corpus, split, run.folder, run.gpu_id)
+        log.info("No row is held out, so the model is not measured on the latest rows.")
+    run.folder.prepare(request, corpus, split, plan.model_copy(update={"trials": tuple(chosen)}))
+    trials = {}
+    for name, rows in chosen.items():
+        trials[name] = run_trial(rows, request.recipe, corpus, split, run.folder, run.gpu_id)
+        run.folder.save_trial(name, trials[name])
+    return Prepared(corpus, split, trials)
 
 
-def train_run(run: Run) -> tuple[Plan, Scorer, HeldOut | None]:
-    """Trains by the folder's plan and config alone. Returns the best model, and any scores from cross-validation."""
+def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
+    """Train by the folder's plan and config. A resumed run, which has nothing `prepared`, finds all else there too."""
     folder = run.folder
     run.ranks.from_writer()
     plan, config = folder.load()
+    trials = prepared.trials if prepared else folder.load_trials(plan)
     fits_schedule = not config["training"]["eval_frequency"]
-    nlp = continue_from_base(config) if plan.continues else initialize(config, run.gpu_id)
+    nlp = start_pipeline(config, plan, run.gpu_id)
     if plan.is_brief and fits_schedule:  # Its only evaluation is the last step.
         nlp.config["training"]["eval_frequency"] = max(0, nlp.config["training"]["max_steps"])
     component = find_classifier(nlp, classifier_name(config))
-    held_out = None
-    if not folder.checkpoint.exists():  # A checkpoint holds all that this settles.
-        held_out = _settle_calibration(nlp, component, plan, run)
-    run_loop(nlp, component, plan, folder, run.ranks)
-    return plan, Scorer(folder.best, component.name), held_out
+    cross_validates = plan.validation == "cross-validation" and run.ranks.writes
+    held_out = metrics = None
+    if folder.checkpoint.exists():  # It holds the calibration.
+        metrics = folder.load_metrics() if cross_validates else None
+    else:
+        component.classifier.calibration = component.classifier.calibration.asking(plan.precision, plan.rules)
+        if plan.rehearsal:
+            balance_labels(nlp, component, plan.rehearsal)
+        if cross_validates:  # With a dev set, the loop calibrates at each evaluation instead.
+            held_out, metrics = _calibrate_by_folds(nlp, component, plan, folder, trials)
+    run_loop(nlp, component, plan, folder, run.ranks, trials.get("later"))
+    return Trained(plan, Scorer(folder.best, component.name), trials, held_out, metrics)
 
 
-def _settle_calibration(nlp: Language, component: Component, plan: Plan, run: Run) -> HeldOut | None:
-    """With a dev set, the loop calibrates at each evaluation. Cross-validation does it once, beforehand."""
-    classifier = component.classifier
-    classifier.calibration = classifier.calibration.asking(plan.precision, plan.rules)
-    if plan.rehearsal:
-        balance_labels(nlp, component, plan.rehearsal)
-    if plan.validation != "cross-validation" or not run.ranks.writes:
-        return None
-    held_out = cross_validate(nlp, component, plan.folds, run.folder.out_of_scope_docs(nlp))
+def _calibrate_by_folds(
+    nlp: Language, component: Component, plan: Plan, folder: RunFolder, trials: dict[TrialName, Trial]
+) -> tuple[HeldOut, Metrics]:
+    held_out = cross_validate(nlp, component, plan.folds, folder.out_of_scope_docs(nlp))
     held_out = held_out._replace(by_column=plan.group_column is not None)
-    trials = run.folder.load_trials(plan)
-    calibrate(component, held_out, trials.get("later"))
-    metrics = figures_to_expect(component, plan, measure_held_out(component, held_out), trials)
-    write_metrics(run.folder.outputs, run.folder.metrics, metrics)
-    return held_out
+    assert held_out.groups is not None
+    is_dominant = in_dominant_group(held_out.groups)
+    if is_dominant.any():
+        log.info(
+            f"One group has {is_dominant.mean():.0%} of the rows. A model without it would be much weaker, "
+            "so the figures come from the other rows."
+        )
+    judged = held_out.rows(~is_dominant)
+    calibrate(component, judged, trials.get("later"))
+    metrics = figures_to_expect(component, plan, measure_held_out(component, judged), trials)
+    write_metrics(folder.outputs, folder.metrics, metrics)  # For a resumed run.
+    return held_out, metrics

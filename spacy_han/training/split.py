@@ -26,6 +26,8 @@ class Split(NamedTuple):
     """For each row: "train", "dev", "test" or `OUT_OF_SCOPE_PART`. None leaves it out."""
     groups: np.ndarray
     """[rows] A number that the rows of a group share. A group is held out whole, also in cross-validation."""
+    is_by_date: bool = False
+    """Whether the held-out rows are the latest."""
 
     def items(self, corpus: Corpus, part: str) -> list[Item]:
         return [item for item, own in zip(corpus.items, self.parts) if own == part]
@@ -82,7 +84,7 @@ def split_corpus(
         raise HanError(
             f"There are too few {kind} in {corpus.name} for a {part} set. Add rows, raise `{part}=` or make it 0."
         )
-    return Split(_set_aside_out_of_scope(corpus, parts, seed), corpus.groups)
+    return Split(_set_aside_out_of_scope(corpus, parts, seed), corpus.groups, drawn is not None)
 
 
 def _latest_parts(corpus: Corpus, rows: list[int], shares: Mapping[str, float]) -> list[str] | None:
@@ -98,7 +100,6 @@ def _latest_parts(corpus: Corpus, rows: list[int], shares: Mapping[str, float]) 
         log.info(f"The latest rows are held out, as the {' and then the '.join(shares)} set.")
         return parts.tolist()
     warn(f"The rows of {corpus.name} have too few different dates to hold out the latest, so they are drawn at random.")
-    corpus.schema = corpus.schema._replace(date=None)
     return None
 
 

@@ -4,109 +4,136 @@ The run's model must learn from the latest rows, since they are most like the ne
 earlier ones, and is measured on the latest. Likewise, beside unseen groups, one is measured on shuffled rows.
 """
 
-import math
-from collections.abc import Mapping
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
+from spacy.language import Language
 
-from .._util.progress import progress_bar
-from ..decisions.held_out import HeldOut, Trial
+from ..decisions.held_out import Trial
 from ..decisions.splitter import latest_rows
 from ..errors import log, quietly
 from ..io.outputs import Outputs
+from ..io.records import make_doc
+from ..labels.spelling import list_labels
 from ..pipeline.components import Component, find_classifier
-from ..pipeline.reader import DocBinCorpus, sample_docs
+from ..pipeline.reader import DocBinCorpus, LabelledDoc
 from ..report.metrics import Metrics, is_worse
 from .convert import write_docbins
 from .corpus import Corpus
 from .folder import RunFolder
-from .initialization import continue_from_base, initialize
-from .loop import count_steps, resolve_training, stream_batches, take_steps
+from .holding_out import fit_and_score
+from .initialization import start_pipeline
 from .plan import Plan, Request, TrialName, already_learned
-from .ranks import Ranks
 from .recipes import Recipe, classifier_name
 from .rehearsal import balance_labels
 from .split import Split, splitter_of
-from .validation import DEV_TOKENS, calibrate, group_docs, measure_held_out, predict_held_out
+from .validation import calibrate, measure_held_out
 
 _SHARE = 0.2
 _FEWEST_ROWS = 20
 _LARGEST_SHARE = 0.6
 # Beside a dev set, the best step of a run is seldom much better than the middle one.
 _SHARE_OF_STEPS = 0.45
+_CHARACTERS_SCORED = 8_000_000
 
 
-def choose_trials(request: Request, corpus: Corpus) -> dict[TrialName, np.ndarray]:
-    """The rows that each one holds out."""
+class TrialRows(NamedTuple):
+    unlearned: np.ndarray
+    """[rows] A mask of those that the trial's model does not learn from."""
+    scored: np.ndarray
+    """The indexes of those among them that it is measured on."""
+
+
+def choose_trials(request: Request, corpus: Corpus) -> dict[TrialName, TrialRows]:
     is_own = np.array([item.part is None for item in corpus.items])
     is_new = ~already_learned(request.recipe, corpus)
-    trials: dict[TrialName, np.ndarray] = {}
-    if corpus.dates is not None:
-        latest = latest_rows(np.where(is_own, corpus.dates, np.datetime64("NaT")), corpus.near_copies, _SHARE) & is_own
-        if (latest & is_new).sum() >= _FEWEST_ROWS and latest.sum() <= _LARGEST_SHARE * is_own.sum():
-            trials["later"] = latest & is_new
-            start = np.nanmin(corpus.dates[latest]).astype("datetime64[D]")
-            log.info(
-                f"A second model learns from the rows before {start}, "
-                f"and is tested on the {trials['later'].sum():,} since."
-            )
-        else:
-            log.info("There are too few new rows or different dates to measure the latest rows apart.")
+    trials: dict[TrialName, TrialRows] = {}
+    if corpus.dates is not None and (later := _later_rows(request.recipe, corpus, is_own, is_new)):
+        trials["later"] = later
     if corpus.schema.group:
         rows = np.flatnonzero(is_own & is_new).tolist()
         drawn = splitter_of(corpus, rows, corpus.near_copies).hold_out({"held out": _SHARE}, request.recipe.seed)
         shuffled = np.zeros(len(is_own), bool)
         shuffled[rows] = np.array(drawn) != "train"
-        trials |= {"shuffled": shuffled} if shuffled.any() else {}
+        trials |= {"shuffled": TrialRows(shuffled, _sample(corpus, shuffled))} if shuffled.any() else {}
     return trials
 
 
-def run_trial(
-    name: TrialName, rows: np.ndarray, recipe: Recipe, corpus: Corpus, split: Split, folder: RunFolder, gpu_id: int
-) -> None:
-    """Trains by the folder's own config and vectors, but without the masked `rows`. The folder keeps their scores."""
+def _later_rows(recipe: Recipe, corpus: Corpus, is_own: np.ndarray, is_new: np.ndarray) -> TrialRows | None:
+    """Choose the latest rows. Those of a label that no earlier row has say nothing of a model that learns it."""
+    assert corpus.dates is not None
+    latest = latest_rows(np.where(is_own, corpus.dates, np.datetime64("NaT")), corpus.near_copies, _SHARE) & is_own
+    earlier = {label for item, is_early in zip(corpus.items, is_own & ~latest) if is_early for label in item.true}
+    unknown = set(corpus.named_labels) - earlier - set(recipe.component.labels)
+    scored = latest & is_new & [unknown.isdisjoint(item.true) for item in corpus.items]
+    classes = set(corpus.labels)
+    has_class = np.array([classes.issuperset(item.true) for item in corpus.items])
+    is_enough = (scored & has_class).sum() >= _FEWEST_ROWS and (has_class & is_own & ~latest).any()
+    if not is_enough or latest.sum() > _LARGEST_SHARE * is_own.sum():
+        log.info("The latest rows are not measured apart: too few of them are new, and have the earlier rows' labels.")
+        return None
+    start = np.nanmin(corpus.dates[latest]).astype("datetime64[D]")
+    log.info(f"A second model learns from the rows before {start}, and is tested on {scored.sum():,} since.")
+    if arrived := [label for label in corpus.labels if label in unknown]:
+        log.info(f"It is not tested on labels that no earlier row has: {list_labels(arrived)}")
+    return TrialRows(latest & is_new, _sample(corpus, scored))
+
+
+def _sample(corpus: Corpus, mask: np.ndarray) -> np.ndarray:
+    """Return the indexes of the masked rows, or of as many of them at random as bound the time."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(mask))
+    characters = np.cumsum([corpus.items[row].characters for row in rows])
+    return np.sort(rows[: np.searchsorted(characters, _CHARACTERS_SCORED) + 1])
+
+
+def run_trial(rows: TrialRows, recipe: Recipe, corpus: Corpus, split: Split, folder: RunFolder, gpu_id: int) -> Trial:
+    """Train a second model by the folder's own config and vectors, but without some rows, and score those."""
     plan, config = folder.load()
-    parts = ["held out" if is_held else part for part, is_held in zip(split.parts, rows)]
+    parts = [None if is_unlearned else part for part, is_unlearned in zip(split.parts, rows.unlearned)]
+    dev = _sample(corpus, np.array([part == "dev" for part in parts]))
     with TemporaryDirectory(dir=folder.corpus) as temporary, quietly():
-        paths = {part: Path(temporary, f"{i}.spacy") for i, part in enumerate(["train", "dev", "held out"])}
+        path = Path(temporary, "train.spacy")
         outputs = Outputs("train", force=True)
-        write_docbins(corpus, Split(parts, corpus.near_copies), recipe.nlp, paths, outputs, recipe.seed)
-        config["paths"]["train"] = str(paths["train"])
-        nlp = continue_from_base(config) if plan.continues else initialize(config, gpu_id)
+        write_docbins(corpus, Split(parts, corpus.near_copies), recipe.nlp, {"train": path}, outputs, recipe.seed)
+        config["paths"]["train"] = str(path)
+        nlp = start_pipeline(config, plan, gpu_id)
         component = find_classifier(nlp, classifier_name(config))
         component.classifier.calibration = component.classifier.calibration.asking(None, plan.rules)
         if plan.rehearsal:
             balance_labels(nlp, component, plan.rehearsal)
-        training = resolve_training(nlp)
-        steps = math.ceil(count_steps(nlp, training) * (1 if plan.is_brief else _SHARE_OF_STEPS))
-        batches = stream_batches(nlp, training["train_corpus"], training["batcher"], training["seed"] or 0, Ranks(), 0)
-        for _ in progress_bar(
-            "Measuring", "steps", islice(take_steps(nlp, training, batches, Ranks()), steps), total=steps
-        ):
-            pass
+        docs = _labelled_docs(nlp, corpus, [*dev, *rows.scored])
+        scored = fit_and_score(nlp, component, DocBinCorpus(path), 1 if plan.is_brief else _SHARE_OF_STEPS, docs)
+    is_dev = np.arange(len(scored.targets)) < len(dev)
+    mix = calibrate(component, scored.rows(is_dev)).mix if len(dev) else None
+    shares = nlp.meta["trained"]["label_shares"] if "trained" in nlp.meta else None
+    return Trial(scored.rows(~is_dev), mix, shares and np.array(list(shares.values())))
 
-        def predict(part: str) -> HeldOut:
-            docs = list(sample_docs(nlp, DocBinCorpus(paths[part]), DEV_TOKENS))
-            return predict_held_out(nlp, component, docs, group_docs(docs))
 
-        with nlp.use_params(training["optimizer"].averages):
-            mix = calibrate(component, predict("dev")).mix if "dev" in parts else None
-            folder.save_trial(name, Trial(predict("held out"), mix))
+def _labelled_docs(nlp: Language, corpus: Corpus, rows: Sequence[int]) -> Iterator[LabelledDoc]:
+    for row in rows:
+        item = corpus.items[row]
+        content = corpus.load(item)
+        doc = make_doc(nlp, content.text, content.tokens, content.columns)
+        emphasis = 1.0 if corpus.emphasis is None else corpus.emphasis[row]
+        yield LabelledDoc(doc, corpus.cats(item, content), int(corpus.near_copies[row]), item.weight, emphasis)
 
 
 def figures_to_expect(
     component: Component, plan: Plan, validated: Metrics, trials: Mapping[TrialName, Trial]
 ) -> Metrics:
-    """Those of the run's validation, unless the latest rows did worse. The other accuracies stand beside them."""
+    """Return the figures of the run's validation, or those of the latest rows if the data changes over time.
+
+    It does if they score worse, or if recent rows were worth more weight. The other accuracies stand beside them.
+    """
     mix = component.classifier.calibration.mix
     found = {name: measure_held_out(component, trial.as_of(mix)) for name, trial in trials.items()}
     metrics = validated | {"method": "unseen groups" if plan.group_column else plan.validation}
     beside = {f"{name}_accuracy": own["accuracy"] for name, own in found.items()}
     if "later" in found:
         beside["groups_accuracy" if plan.group_column else "shuffled_accuracy"] = validated["accuracy"]
-        if is_worse(found["later"], validated):
+        if is_worse(found["later"], validated) or plan.favours_recent and not plan.group_column:
             metrics = found["later"] | {"method": "later rows"}
     return metrics | beside

@@ -1,5 +1,6 @@
 """What a classifier says of rows that it did not learn from, and calibrating it on those."""
 
+import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,8 +13,9 @@ from spacy.tokens import Doc
 from spacy.util import minibatch
 
 from .._util.files import replacing, write_json
-from ..decisions.confidence import NEVER, Abstention
-from ..decisions.groups import join_groups, uneven
+from ..decisions.calibration import Calibration
+from ..decisions.confidence import NEVER
+from ..decisions.groups import join_groups, number_groups, uneven
 from ..decisions.held_out import HeldOut, Prediction, Trial, lacks_most_labels
 from ..decisions.mixing import Fit
 from ..errors import HanError, log, warn
@@ -25,27 +27,30 @@ from ..model.classifier import Classifier
 from ..pipeline.components import Component
 from ..pipeline.reader import LabelledDoc, find_groups
 from ..pipeline.thinc_model import NON_FINITE, predict_docs
-from ..report.metrics import all_metrics, breaks_promise, is_worse
+from ..report.metrics import all_metrics, is_worse
 from ..scoring.scorer import Scorer
 from ..text.near_copies import near_copy_texts
 from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
+from .learned_rows import without_learned
 
 _MAX_ROWS = 20_000
 DEV_TOKENS = 1_500_000
 """The dev set stays in memory as Docs, so a larger one is sampled."""
 
 
-def predict_held_out(nlp: Language, component: Component, rows: Iterable[LabelledDoc], groups: np.ndarray) -> HeldOut:
-    """No Doc may be empty."""
+def predict_held_out(
+    nlp: Language, component: Component, rows: Iterable[LabelledDoc], *, solved: bool = True
+) -> HeldOut:
+    """Score rows that the model did not learn from. No Doc may be empty. Rows with no group each stand alone."""
     parts = []
-    cats = []
-    weights = []
+    facts = []
     for batch in minibatch(rows, 256):
-        parts.append(predict_branches(nlp, component, [row.doc for row in batch]))
-        cats += [row.cats for row in batch]
-        weights += [row.weight for row in batch]
-    return HeldOut(Prediction.join(parts), component.space.targets_to_judge(cats), groups, weights=uneven(weights))
+        parts.append(predict_branches(nlp, component, [row.doc for row in batch], solved=solved))
+        facts += [row[1:] for row in batch]
+    cats, groups, weights, emphasis = zip(*facts)
+    targets = component.space.targets_to_judge(cats)
+    return HeldOut(Prediction.join(parts), targets, number_groups(groups), False, uneven(weights), uneven(emphasis))
 
 
 def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
@@ -56,16 +61,26 @@ def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
 
 
 def calibrate(component: Component, held_out: HeldOut, later: Trial | None = None) -> Fit:
-    """If `later` rows show the model to be worse than that, or to break its promise, they set the threshold."""
+    """Fit the model's mix, offsets and thresholds to held-out rows, and to `later` rows where those are harder.
+
+    The scores are flattened only if the texts have changed. Other shares of the labels make them no less true.
+    """
     if not np.isfinite(held_out.prediction.logits).all():
         raise HanError(NON_FINITE)
     classifier = component.classifier
-    classifier.calibration, fit = classifier.calibration.fit(component.space, held_out)
-    if later:
-        rows = later.as_of(classifier.calibration.mix)
-        metrics = measure_held_out(component, rows)
-        if is_worse(metrics, measure_held_out(component, held_out)) or breaks_promise(metrics):
-            classifier.calibration = classifier.calibration.refit(component.space, rows)
+    space = component.space
+    classifier.calibration, fit = classifier.calibration.fit(
+        space, held_out, balanced=classifier.settings.class_weights
+    )
+    latest = later and later.as_of(classifier.calibration.mix)
+    if later and latest:
+        usual = measure_held_out(component, held_out)
+        at_usual_shares = later.with_learned_shares(classifier.calibration.mix)
+        if is_worse(measure_held_out(component, latest), usual):
+            held_out, latest = latest, None
+        if is_worse(measure_held_out(component, at_usual_shares), usual):
+            classifier.calibration = classifier.calibration.tempered(space, at_usual_shares)
+    classifier.calibration = classifier.calibration.with_thresholds(space, held_out, latest)
     return fit
 
 
@@ -77,7 +92,8 @@ def predict_branches(nlp: Language, component: Component, docs: list[Doc], *, so
     return predict_docs(component.pipe.model, docs, solved=solved)
 
 
-def describe_abstention(classifier: Classifier) -> None:
+def describe_abstention(classifier: Classifier, model: Path | None = None) -> None:
+    """Tell the user when the model decides. `model` is its folder, if it has one."""
     found = classifier.calibration.abstention
     if found is None:
         if classifier.calibration.rules.out_of_scope:
@@ -89,12 +105,14 @@ def describe_abstention(classifier: Classifier) -> None:
             f"It then decides {found.coverage:.0%} of {found.rows:,} distinct held-out rows."
         )
     else:
-        problem, cure = explain_shortfall(found)
+        problem, cure = explain_shortfall(classifier.calibration, model)
         warn(f"{problem}, so the model abstains from every decision. {cure}")
 
 
-def explain_shortfall(found: Abstention) -> tuple[str, str]:
-    """Why there is no threshold, and the cure."""
+def explain_shortfall(calibration: Calibration, model: Path | None, files: Sequence[Path] = ()) -> tuple[str, str]:
+    """Return why there is no threshold, and the cure. `files` are those that it was calibrated on, if unsaved."""
+    found = calibration.abstention
+    assert found is not None
     wanted = f"{100 * found.precision:g}% precision"
     if not found.rows:
         cure = "Give `spacy han calibrate` labelled rows that it did not learn from, or train with `dev=`."
@@ -102,14 +120,21 @@ def explain_shortfall(found: Abstention) -> tuple[str, str]:
     cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
     if found.rows_needed:
         cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough to prove it."
-    if found.supported >= 0.5:
-        cure += f" The present rows support `precision={found.supported:.2g}`."
+    if lower := calibration.alternatives():
+        offers = ", ".join(f"{100 * offer.precision:g}% on {offer.coverage:.0%} of the rows" for offer in lower)
+        command = (
+            f"spacy han calibrate {shlex.join(map(str, [model or 'MODEL', *files]))} --precision {lower[0].precision:g}"
+        )
+        cure += f"\nThese precisions do hold: {offers}. To set one, with no training: {command}"
     return f"The {found.rows:,} held-out rows cannot support {wanted}", cure
 
 
-def calibrate_on_rows(scorer: Scorer, records: Iterable[Record], precision: float | None) -> tuple[Fit, HeldOut]:
+def calibrate_on_rows(
+    scorer: Scorer, records: Iterable[Record], precision: float | None, name: str
+) -> tuple[Fit, HeldOut]:
+    """Calibrate on those of the rows of `name` that the model has not learned from."""
     nlp = scorer.nlp
-    chosen = sample(records, _MAX_ROWS)
+    chosen = without_learned(scorer.provenance, sample(records, _MAX_ROWS), name)
     space = scorer.space
     cats = [scorer.targets(record, scorer.labels) for record in chosen]
     counts = (space.to_hard_labels(space.targets(cats)) == 1).sum(0).tolist()
@@ -125,7 +150,8 @@ def calibrate_on_rows(scorer: Scorer, records: Iterable[Record], precision: floa
     )
     groups = near_copy_texts(lambda: (one.text for one in chosen), [tuple(scorer.truth(one)) for one in chosen])
     scorer.classifier.calibration = scorer.classifier.calibration.asking(precision, NO_RULES)
-    held_out = predict_held_out(nlp, scorer.component, rows, groups)
+    with scorer.passing_docs():
+        held_out = predict_held_out(nlp, scorer.component, rows)._replace(groups=groups)
     if any(record.group is not None for record in chosen):
         held_out = held_out._replace(groups=join_groups(groups, [one.group for one in chosen]), by_column=True)
     return calibrate(scorer.component, held_out), held_out

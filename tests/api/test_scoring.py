@@ -111,6 +111,7 @@ def test_output_appears_whole_or_not_at_all(model, tmp_path, monkeypatch):
 def test_unseen_words_do_not_pile_up(model, monkeypatch):
     monkeypatch.setattr(scorer, "_MAX_WORDS", -1)
     loaded = scorer.Scorer(str(model))
+    loaded.nlp.make_doc("a")  # The tokenizer's special cases come with its first use, and stay.
     before, text = len(loaded.nlp.vocab.strings), "The zyzzyva parcel is late."
     first, second = (loaded.score([scorer.Text(text)], top).over(loaded.labels).scores for top in (0, 1))
     assert len(loaded.nlp.vocab.strings) == before

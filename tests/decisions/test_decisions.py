@@ -83,13 +83,14 @@ def test_without_a_threshold_every_text_is_decided(tickets, multi_tickets):
 
 def test_calibrate_stores_a_threshold_or_says_what_is_missing(tickets, tmp_path):
     model = shutil.copytree(tickets / "model-best", tmp_path / "model")
-    output = han("calibrate", model, TICKETS, "--precision", 0.99, fails=True)
-    assert "cannot support 99%" in output and "About 2" in output and "--precision 0.9" in output
+    unseen = SAMPLES / "tickets-test.csv"
+    output = han("calibrate", model, unseen, "--precision", 0.99, fails=True)
+    assert "cannot support 99%" in output and "About 300" in output and "--precision 0.8" in output
     assert spacy.load(model)("The parcel is late.")._.decision == "delivery"
-    han("calibrate", model, TICKETS, "--precision", 0.99, "--force")
+    han("calibrate", model, unseen, "--precision", 0.99, "--force")
     assert spacy.load(model)("The parcel is late.")._.decision is None
-    assert "decides 100%" in han("calibrate", model, TICKETS, "--precision", 0.95)
-    assert "not a share" in han("calibrate", model, TICKETS, "--precision", 95, fails=True)
+    assert "decides 100%" in han("calibrate", model, unseen, "--precision", 0.8)
+    assert "not a share" in han("calibrate", model, unseen, "--precision", 95, fails=True)
     with pytest.raises(HanError, match="`dev=`"):
         train(TICKETS, precision=0.9, dev=0, overrides=FAST)
 
@@ -204,9 +205,9 @@ def test_audit_keeps_the_zeros_of_a_vector_of_flags():
 def test_audit_is_calibrated_just_past_a_small_corpus(monkeypatch):
     monkeypatch.setattr("spacy_han.training.plan.SMALL_CORPUS", 100)
     fits, fit = [], Calibration.fit
-    monkeypatch.setattr(Calibration, "fit", lambda *given: fits.append(1) or fit(*given))
+    monkeypatch.setattr(Calibration, "fit", lambda *given, **named: fits.append(1) or fit(*given, **named))
     audit(make_rows("en", 120), overrides=FAST | {"training.eval_frequency": 30})
-    assert len(fits) == 3
+    assert len(fits) == 1 + 3  # The model, and a trial for each fold.
 
 
 def test_a_decision_outlasts_rounded_scores(careful):

@@ -99,7 +99,7 @@ def test_rows_of_one_label_neither_measure_nor_calibrate(three_topics, tmp_path)
         assert not spacy_han.train(rows, from_=three_topics, dev=0.3, overrides=steps).meta["performance"]
     with pytest.raises(HanError, match="cannot promise"):
         spacy_han.train(rows, from_=three_topics, dev=0.3, precision=0.9)
-    (tmp_path / "a.csv").write_text("text,label\n" + "".join(f"{text},a\n" for text, _ in topic_rows("a", 40)))
+    (tmp_path / "a.csv").write_text("text,label\n" + "".join(f"{text},a\n" for text, _ in topic_rows("a", 40, 3)))
     assert "lack most" in han("calibrate", three_topics, tmp_path / "a.csv", fails=True)
 
 

@@ -131,8 +131,9 @@ def test_training_on_by_hand_voids_a_threshold(careful):
 def test_calibrating_changes_nothing_unless_it_succeeds_or_is_forced(careful, tmp_path):
     model = shutil.copytree(careful, tmp_path / "model")
     srsly.write_json(model / "meta.json", srsly.read_json(model / "meta.json") | {"performance": {"cats_score": 0}})
+    fresh = [(text, labels[0]) for text, labels in make_rows("en", 200, seed=5)]
     noisy = write(
-        tmp_path / "a.jsonl", [(text, "pos" if i % 10 == 1 else label) for i, (text, label) in enumerate(ROWS)]
+        tmp_path / "a.jsonl", [(text, "pos" if i % 10 == 1 else label) for i, (text, label) in enumerate(fresh)]
     )
     before = (model / "textcat" / "model").read_bytes()
     assert "is unchanged" in han("calibrate", model, noisy, "--precision", 0.999, fails=True)

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import os
 import shutil
 
 import openpyxl
@@ -20,6 +21,7 @@ import spacy_han
 from spacy_han import predict
 from spacy_han._util.files import locked
 from spacy_han.errors import HanError
+from spacy_han.io.outputs import Outputs, holding_claims
 
 FILES, TICKETS = INPUTS / "files", SAMPLES / "tickets.csv"
 
@@ -159,3 +161,38 @@ def test_an_edited_output_needs_force(command, name, tickets, tmp_path):
         file.write(b" ")
     assert "has been edited" in han(*arguments, fails=True)
     han(*arguments, "--force")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["export", "a.onnx"], ["evaluate", TICKETS, "--html", "a.onnx"], ["explain", "late", "--output", "a.onnx"]],
+)
+def test_an_output_is_locked_from_its_claim_until_its_command_ends(command, tickets, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = [command[0], tickets / "model-best", *command[1:], "--force"]
+    with holding_claims():
+        Outputs("export", force=False).claim(tmp_path / "a.onnx")
+        assert "Another process is writing" in han(*command, fails=True)
+    han(*command)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".spacy-han", "a.onnx"]
+
+
+@pytest.mark.parametrize("existed", [False, True])
+def test_a_file_that_is_saved_meanwhile_stays_and_the_output_is_kept_beside_it(existed, tmp_path):
+    path, outputs = tmp_path / "a.csv", Outputs("predict", force=True)
+    if existed:
+        path.write_text("old")
+    outputs.claim(path)
+    path.write_text("someone's work")
+    with pytest.raises(HanError, match="saved by something else meanwhile.*a-1.csv"):
+        outputs.write_text(path, "ours")
+    assert (path.read_text(), (tmp_path / "a-1.csv").read_text()) == ("someone's work", "ours")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_never_replaced(tickets, tmp_path):
+    os.mkfifo(tmp_path / "a.csv")
+    assert "pipe or a device" in han(
+        "predict", tickets / "model-best", TICKETS, tmp_path / "a.csv", "--force", fails=True
+    )
+    assert (tmp_path / "a.csv").is_fifo()

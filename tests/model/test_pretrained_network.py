@@ -137,10 +137,10 @@ def test_explanations_find_the_telling_word_and_attention_has_both_levels():
 
 
 def test_the_labels_names_count():
-    rows = [("It came today.", "x"), ("It came today!", "y"), ("See below.", "x"), ("See below!", "y")]
-    for first, second in ("football", "cooking"), ("cooking", "football"):
-        nlp = spacy_han.train([(text, {"x": first, "y": second}[label]) for text, label in rows])
-        assert top(nlp, "soccer goalkeeper") == "football" and top(nlp, "baking recipes") == "cooking"
+    named = spacy_han.train(ROWS["en"])
+    coded = spacy_han.train([(text, {"animals": "label_0", "food": "label_1"}[label]) for text, label in ROWS["en"]])
+    for text, name, code in ("zoo", "animals", "label_0"), ("groceries", "food", "label_1"):
+        assert named(text).cats[name] > coded(text).cats[code] + 0.03
 
 
 @pytest.mark.parametrize("is_long", [False, True])
@@ -226,7 +226,7 @@ def test_when_it_starts_from_scratch(lang, overrides, texts, documents, has_vect
 
 
 def test_a_start_from_scratch_is_announced_and_gets_its_word_vectors(tmp_path, monkeypatch):
-    monkeypatch.setattr(starting_point, "_MOST_TOKENS_OF_LONG_TEXTS", 100)
+    monkeypatch.setattr(starting_point, "_MOST_LONG_TEXTS", 10)
     srsly.write_jsonl(tmp_path / "rows.jsonl", [{"text": text, "label": label} for text, label in long_rows(20)])
     output = han("train", tmp_path / "rows.jsonl", tmp_path / "out", "--training.max_steps", 2)
     assert output.count("starts from scratch, because on this many long texts") == 1

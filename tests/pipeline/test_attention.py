@@ -54,7 +54,8 @@ def test_retokenising_gives_an_error(same_length, trained):
 
 def test_no_attention():
     doc = build(steps=0, attention_key=None)(TEXT)
-    assert doc.user_data == {} and doc._.attention is None and doc[0]._.attention is None
+    assert list(doc.user_data) == ["spacy_han.attention.decision"] and doc._.decision in doc.cats
+    assert doc._.attention is None and doc[0]._.attention is None
     assert Doc(doc.vocab)._.attention.shape == (0,) and Doc(doc.vocab)._.attention_sents == []
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import spacy
 import torch
-from helpers import FAST, FOLDED, MODELS, build, make_table, module_of, scores, texts_for
+from helpers import FAST, FOLDED, MODELS, build, make_rows, make_table, module_of, scores, texts_for
 from pretend_gpu import DEVICE, PretendGpu
 
 import spacy_han
@@ -84,6 +84,23 @@ def test_a_table_from_training_to_export(kind, on_device, tiny_encoder, tmp_path
         if kind != "transformer":
             spacy_han.export(nlp, tmp_path / "model.onnx")
     for one, other in zip(found, spacy_han.predict(tmp_path / "new" / "model-best", TABLE[:20], top=3)):
+        assert one["cats"] == pytest.approx(other["cats"], abs=1e-4)
+
+
+@pytest.mark.parametrize("lang", ["en", "zh"])
+@pytest.mark.parametrize("small_corpus", [0, 3000], ids=["tuned", "solved"])
+def test_the_pretrained_network(lang, small_corpus, on_device, tmp_path):
+    rows = [(text, label) for text, (label,) in make_rows(lang, 60)]
+    texts = [text for text, _ in rows[:5]]
+    settings = BRIEF | {"initialize.before_init.small_corpus": small_corpus}
+    with on_device():
+        first = spacy_han.train(rows[:40], lang=lang, overrides=settings)
+        nlp = spacy_han.train(rows[40:], from_=first, out=tmp_path, overrides=settings)
+        assert_is_there(nlp)
+        assert module_of(nlp).branches[0].is_pretrained
+        found = spacy_han.predict(nlp, texts, top=2)
+        spacy_han.export(nlp, tmp_path / "model.onnx")
+    for one, other in zip(found, spacy_han.predict(tmp_path / "model-best", texts)):
         assert one["cats"] == pytest.approx(other["cats"], abs=1e-4)
 
 

@@ -4,12 +4,14 @@ import pickle
 
 import numpy as np
 import pytest
+import spacy
 import torch
 from helpers import build, module_of, scores, texts_for
 from spacy.tokens import DocBin
 from torch.overrides import TorchFunctionMode
 
 import spacy_han
+from spacy_han.exporting.session import open_session, run_session
 from spacy_han.nn import prediction
 
 
@@ -66,3 +68,19 @@ def test_a_list_of_texts_gets_the_rows_that_a_table_does(tickets, keywords):
     assert spacy_han.predict(tickets / "model-best", texts, **keywords) == spacy_han.predict(
         tickets / "model-best", rows, **keywords
     )
+
+
+@pytest.mark.parametrize("key", ["mine", None])
+def test_the_decision_is_on_the_doc_under_any_attention_key(key):
+    doc = build(attention_key=key)("a superb film")
+    assert doc._.decision == "pos" and doc._.confidence > 0.5 and doc._.attention is None
+
+
+def test_a_text_of_spaces_gets_no_decision_anywhere(tickets, tmp_path):
+    nlp, texts = spacy.load(tickets / "model-best"), [" \n ", "late"]
+    spacy_han.export(nlp, tmp_path / "a.onnx")
+    session = open_session(tmp_path / "a.onnx")
+    assert [nlp(text)._.decision is not None for text in texts] == [False, True]
+    assert [row["predicted"] is not None for row in spacy_han.predict(nlp, texts)] == [False, True]
+    assert run_session(session, texts)["decided"].tolist() == [False, True]
+    assert not run_session(session, texts[:1])["decided"].any()

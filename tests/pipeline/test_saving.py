@@ -44,7 +44,7 @@ def test_saving_pickling_and_sourcing(nlp, tmp_path):
 def test_switches_come_from_the_config_and_sizes_must_match(trained, tmp_path):
     trained("han").to_disk(tmp_path)
     silent = spacy.load(tmp_path, config={"components.textcat.model.attention_key": None})
-    assert silent("a film").user_data == {}
+    assert list(silent("a film").user_data) == ["spacy_han.attention.decision"]
     with pytest.raises(HanError, match="do not fit"):
         spacy.load(tmp_path, config={"components.textcat.model.word_hidden": 9})
 

@@ -165,3 +165,11 @@ def test_japanese_takes_long_texts_threads_and_pickling():
         assert nlp(text).text == text
     with ThreadPoolExecutor(8) as pool:
         assert {len(doc) for doc in pool.map(nlp, [sentence * 30] * 32)} == {30 * len(words)}
+
+
+def test_a_pipeline_whose_first_text_is_in_a_memory_zone_keeps_its_special_cases(tickets):
+    nlp = spacy.load(tickets / "model-best")
+    for _ in range(2):
+        with nlp.memory_zone():
+            assert [token.text for token in nlp("It isn't here, e.g. late.")][1:3] == ["is", "n't"]
+    assert [token.text for token in nlp("It isn't here.")] == ["It", "is", "n't", "here", "."]

@@ -13,9 +13,11 @@ from typer.testing import CliRunner
 
 import spacy_han
 from spacy_han.cli import app
+from spacy_han.decisions.groups import Design
 from spacy_han.errors import HanError
 from spacy_han.model.provenance import Provenance, as_hashes
 from spacy_han.report.examples import spread
+from spacy_han.report.significance import chance_of_loss, chance_of_shortfall, paired_difference
 from spacy_han.report.slices import cut_slices
 from spacy_han.text.near_copies import fingerprint
 
@@ -52,9 +54,8 @@ def test_a_model_says_what_it_learned_from(model):
 
 def test_the_digest_follows_the_rows_and_their_labels_but_not_their_order():
     def digest(rows):
-        return (
-            Provenance().then(((fingerprint(text), {label: 1.0}) for text, label in rows), "ab").trained["data_digest"]
-        )
+        provenance = Provenance.of_rows(((fingerprint(text), {label: 1.0}) for text, label in rows), "ab", None)
+        return provenance.trained["data_digest"]
 
     rows = [("x", "a"), ("y", "b")]
     assert digest(rows) == digest(rows[::-1]) != digest([("x", "b"), ("y", "a")])
@@ -69,7 +70,7 @@ def test_overlap(model, old, share):
 
 def test_overlap_says_little_about_one_text(model):
     assert spacy_han.evaluate(model, make_rows(1, 0)).to_dict()["overlap"] is None
-    (seen,) = Provenance().then(((fingerprint(str(i)), {}) for i in range(1000)), []).filters
+    (seen,) = Provenance.of_rows(((fingerprint(str(i)), {}) for i in range(1000)), [], None).filters
     assert len(seen.bits) == 2000 and seen.passes(as_hashes(fingerprint(f"x{i}") for i in range(1000))).mean() > 0.33
 
 
@@ -126,6 +127,10 @@ def test_a_missed_requirement_exits_with_3_and_still_writes(model, tmp_path):
         ("accuracy", "needs the quotes"),
         ("accuracy>=90", "Write 0.9"),
         ("against.difference>=0", "`against=`"),
+        ("accuracy>=0", "No model could miss"),
+        ("coverage<=1", "No model could miss"),
+        ("labels.a.recall>=0", "No model could miss"),
+        ("wrong_decisions>=-3", "No model could miss"),
     ],
 )
 def test_a_wrong_requirement_is_an_error(model, condition, cure):
@@ -136,6 +141,58 @@ def test_a_wrong_requirement_is_an_error(model, condition, cure):
 @pytest.mark.parametrize("condition", ["abstention.precision>=0", "labels.billing.recall<=1"])
 def test_a_figure_with_no_value_is_a_miss(tickets, condition):
     assert not spacy_han.evaluate(tickets / "model-best", [("It is late.", "delivery")], require=condition).passed
+
+
+@pytest.mark.parametrize("condition", ["against.difference>=-1", "against.coverage_difference>=-1"])
+def test_points_are_not_taken_for_a_share(model, condition):
+    with pytest.raises(HanError, match="No model could miss.*write -0.01"):
+        spacy_han.evaluate(model, make_rows(20, 1), against=model, require=condition)
+
+
+def test_a_slice_goes_by_its_value_and_one_with_no_rows_is_a_miss(model, tmp_path):
+    rows = [row | {"store": 5 + i % 2} for i, row in enumerate(make_rows(100, 1))]
+    conditions = [f"slices.store.{value}.accuracy>=0.5" for value in (1, 5, "north")]
+    report = spacy_han.evaluate(model, rows, by="store", require=conditions, output=tmp_path / "m.json")
+    assert [row["met"] for row in srsly.read_json(tmp_path / "m.json")["requirements"]] == [False, True, False]
+    assert not report.passed
+    with pytest.raises(HanError, match="nearest names are: slices.store.5.accuracy"):
+        spacy_han.evaluate(model, rows, by="store", require="slices.store.5.acuracy>=0.5")
+
+
+def test_a_graph_with_other_labels_is_refused_as_a_pipeline_is(model, tickets, tmp_path):
+    spacy_han.export(tickets / "model-best", tmp_path / "live.onnx")
+    for other in tickets / "model-best", tmp_path / "live.onnx":
+        with pytest.raises(HanError, match="none of this model's labels"):
+            spacy_han.evaluate(model, make_rows(20, 1), against=other)
+
+
+def test_two_equal_models_seldom_differ_on_the_rows_of_a_few_customers():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(20), 50)
+    design = Design(groups)
+    pairs = [rng.random((2, 1000)) < rng.beta(8, 2, (2, 20))[:, groups] for _ in range(400)]
+    assert np.mean([paired_difference(*pair)["verdict"] != "noise" for pair in pairs]) > 0.25
+    assert np.mean([paired_difference(*pair, design)["verdict"] != "noise" for pair in pairs]) < 0.07
+    assert np.mean([chance_of_loss(*pair, design) < 0.05 for pair in pairs]) < 0.07
+    half = design.rows(slice(200))
+    assert np.mean([chance_of_shortfall(right[:200], half, right.sum(), 1000) < 0.05 for right, _ in pairs]) < 0.07
+    assert paired_difference(pairs[0][0], pairs[0][1] & (rng.random(1000) < 0.7), design)["verdict"] == "better"
+
+
+def test_a_comparison_takes_its_groups_from_either_model(model):
+    def with_shops(rows):
+        return [row | {"shop": f"{row['channel']} {i % 2}"} for i, row in enumerate(rows)]
+
+    rows = with_shops(make_rows(300, 1, spoilt="chat"))
+    ignorant = with_shops([row | {"text": row["text"][:-5]} for row in make_rows(100, 2)])
+    grouped, plain = (spacy_han.train(ignorant, date_column="none", group_column=name) for name in ("shop", None))
+
+    def width(first, second):
+        return np.ptp(spacy_han.evaluate(first, rows, against=second).to_dict()["against"]["interval"])
+
+    assert width(model, grouped) == pytest.approx(width(grouped, model)) and width(model, grouped) > 2 * width(
+        model, plain
+    )
 
 
 def test_against_compares_decisions_labels_and_slices(model):

@@ -94,6 +94,22 @@ def test_no_answer_is_paid_for_twice_and_a_new_prompt_asks_again(server):
     assert f"Sending {len(TEXTS)} texts" in label(server.url)
 
 
+@pytest.mark.parametrize("status, times", [(503, 1), (503, 2), (500, 1), (502, 3)])
+def test_a_server_that_is_still_loading_costs_no_parameter(server, monkeypatch, status, times):
+    monkeypatch.setattr(chat, "_RETRIES", 0)
+    loading = iter([status] * times)
+    server.script = lambda *_: next(loading, None)
+    label(server.url, "--n", 10)
+    assert all({"temperature", "response_format"} <= request.keys() for request in server.requests[-10:])
+
+
+def test_a_server_that_crashes_on_the_schema_is_asked_without_it_and_that_is_said(server, monkeypatch):
+    monkeypatch.setattr(chat, "_RETRIES", 0)
+    server.script = lambda request, _: 500 if "response_format" in request else None
+    assert "does not take response_format" in label(server.url, "--n", 10)
+    assert "temperature" in server.requests[-1] and pd.read_csv("out.csv").label.count() == 10
+
+
 def test_a_server_that_rejects_the_constraint_limits_the_rate_stalls_and_cuts_off(server, monkeypatch):
     monkeypatch.setattr(chat, "_TIMEOUT", 1.0)
     monkeypatch.setattr(chat, "_RETRIES", 1)

@@ -85,7 +85,7 @@ def test_a_resumed_run_keeps_its_later_rows(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "change, cure",
     [
-        (lambda row: {"closed": row["date"] + timedelta(3)}, "several columns of dates.*date_column="),
+        (lambda row: {"received": row["date"] + timedelta(3)}, "several columns of dates.*date_column="),
         (lambda row: {"date": f"0{row['date'].day % 9 + 1}/0{row['date'].month % 9 + 1}/2024"}, "year first"),
         (lambda row: {"date": "3. März 2024"}, "cannot be read as dates"),
     ],

@@ -15,7 +15,7 @@ from spacy_han.pipeline.components import find_classifier
 from spacy_han.pipeline.reader import DocBinCorpus
 from spacy_han.training import loop
 from spacy_han.training.recipes import blank_pipeline, load_config
-from spacy_han.training.validation import calibrate, group_docs, predict_held_out
+from spacy_han.training.validation import calibrate, predict_held_out
 
 TICKETS = SAMPLES / "tickets.csv"
 WITH_DEV = [*QUICK, "--dev", 0.1]
@@ -56,7 +56,7 @@ def test_spacy_train_picks_its_model_by_the_calibrated_dev_loss(name, tmp_path):
     spacy_train(tmp_path / "config.cfg", tmp_path, overrides={"training.dropout": 0})
     nlp = spacy.load(tmp_path / "model-best")
     component, dev = find_classifier(nlp), list(DocBinCorpus(tmp_path / "corpus" / "dev.spacy").inputs(nlp, 0))
-    fit = calibrate(component, predict_held_out(nlp, component, dev, group_docs(dev)))
+    fit = calibrate(component, predict_held_out(nlp, component, dev))
     assert nlp.meta["performance"]["cats_likelihood"] == pytest.approx(math.exp(-fit.loss), rel=1e-4)
     assert {key for key, weight in nlp.config["training"]["score_weights"].items() if weight} == {"cats_likelihood"}
 

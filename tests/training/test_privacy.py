@@ -10,6 +10,7 @@ from helpers import FAST, han, make_rows
 from spacy.cli.train import train as spacy_train
 
 import spacy_han
+from spacy_han.pipeline.components import find_classifier
 
 RNG = random.Random(0)
 SECRETS = ["".join(RNG.choices(letters, k=12)) for letters in ["qxzjkvw", "0123456789"] * 20]
@@ -59,3 +60,43 @@ def test_a_wheel_with_an_encoder_from_a_folder(tiny_encoder, tmp_path):
     han("package", tmp_path / "model-best", tmp_path / "packages")
     with zipfile.ZipFile(next(tmp_path.glob("packages/*.whl"))) as wheel:
         assert_spells_nothing(map(wheel.read, wheel.namelist()), tmp_path.parent)
+
+
+@pytest.mark.parametrize("own_tokens", [True, False])
+def test_measuring_and_predicting_leave_no_word_in_the_pipeline(own_tokens, tmp_path):
+    overrides = FAST | {"components.textcat.model.own_tokens": own_tokens}
+    nlp = spacy_han.train(ROWS[40:], overrides=overrides)
+    mistakes = [
+        (f"{text} {SECRETS[i]}@example.com", "neg" if label == "pos" else "pos")
+        for i, (text, label) in enumerate(ROWS[:40])
+    ]
+    assert SECRETS[0] in spacy_han.evaluate(nlp, mistakes[:1], faithfulness=True)._repr_html_()
+    spacy_han.evaluate(nlp, mistakes, against=nlp).to_html()
+    spacy_han.predict(nlp, [text for text, _ in mistakes], top_sentences=1)
+    nlp.to_disk(tmp_path)
+    assert_spells_nothing(files_in(tmp_path), "spacy-han-")
+
+
+def test_a_column_that_gets_no_weight_stores_no_value(tmp_path):
+    rows = [
+        {
+            "text": text,
+            "label": label,
+            "agent": SECRETS[i // 2 % 4 * 2],
+            "salary": 71234.5 + i // 2 % 4,
+            "team": f"team {label}",
+        }
+        for i, (text, label) in enumerate(ROWS[40:])
+    ]
+    nlp = spacy_han.train(rows, feature_column=["agent", "salary", "team"], out=tmp_path)
+    spacy_han.export(nlp, tmp_path / "model-best" / "a.onnx")
+    assert_spells_nothing(files_in(tmp_path / "model-best"), tmp_path)
+    columns = find_classifier(nlp).classifier.vocabulary.states["columns"]
+    assert [(column["values"], column["knots"]) for column in columns] == [
+        ([], []),
+        ([], [0]),
+        (["team neg", "team pos"], []),
+    ]
+    telling = [row | {"text": f"row {i}", "salary": float(row["label"] == "pos") + 5} for i, row in enumerate(rows)]
+    continued = find_classifier(spacy_han.train(telling, from_=nlp)).classifier
+    assert continued.vocabulary.states["columns"][1]["knots"] == [5, 6]

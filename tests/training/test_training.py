@@ -1,5 +1,6 @@
 """`spacy han train`, the shipped configs, calibration and faults."""
 
+import csv
 import json
 import os
 import re
@@ -64,12 +65,15 @@ def test_multi_label_data_picks_its_pipe(multi_tickets):
 def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_path):
     spacy_train(tickets / "config.cfg", tmp_path, overrides={"initialize.before_init.folds": 2})
     assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() == pytest.approx([0.2, 0.8])
-    assert "accuracy" in han("calibrate", tmp_path / "model-best", SAMPLES / "tickets.tsv")
+    assert "accuracy" in han("calibrate", tmp_path / "model-best", SAMPLES / "tickets-test.csv")
     assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() != pytest.approx([0.2, 0.8])
 
 
 def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
-    data, fitted = SAMPLES / "tickets-multi.jsonl", []
+    data, fitted = tmp_path / "unseen.jsonl", []
+    rows = list(csv.DictReader((SAMPLES / "tickets-test.csv").open()))
+    pairs = zip(rows, rows[1:])
+    srsly.write_jsonl(data, [{"text": a["text"] + b["text"], "labels": [a["label"], b["label"]]} for a, b in pairs])
     han("convert", data, tmp_path, "--dev", 0, "--test", 0)
     for i, dev in enumerate([data, tmp_path / "train.spacy"]):
         shutil.copytree(multi_tickets, tmp_path / str(i))
@@ -213,7 +217,8 @@ def test_the_checkpoint_is_as_readable_as_other_files(tickets):
 
 def test_bad_unlabelled_text_is_refused_before_any_work(tmp_path):
     (tmp_path / "more.txt").write_text("Fine\n" + "a" * 1_000_001)
-    assert "row 2" in han("train", TICKETS, tmp_path / "out", "--unlabelled", tmp_path / "more.txt", fails=True)
+    flags = ["--unlabelled", tmp_path / "more.txt", "--components.textcat.model.pretrained", "false"]
+    assert "row 2" in han("train", TICKETS, tmp_path / "out", *flags, fails=True)
     assert not (tmp_path / "out").exists()
 
 

@@ -37,7 +37,7 @@ class Column:
         reading = earlier.reading if earlier else Reading.of(name, cells)
         if reading.kind == "numbers":
             numbers = [number for cell in cells if not math.isnan(number := reading.number(cell))]
-            return earlier or cls(name, reading, knots=_knots(np.array(numbers)))
+            return earlier if earlier and len(earlier) > 1 else cls(name, reading, knots=_knots(np.array(numbers)))
         owners = defaultdict(set)
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
         for cell, group in zip(cells, groups.tolist()):
@@ -49,6 +49,10 @@ class Column:
         common.sort(key=lambda key: (-len(owners[key]), key))
         values = [*(earlier.values if earlier else ()), *(spellings[key].most_common(1)[0][0] for key in common)]
         return cls(name, reading, values[:_MOST_VALUES])
+
+    def emptied(self) -> "Column":
+        """Return one that reads the same kind of cell, and has no features but the first."""
+        return Column(self.name, self.reading, knots=[0.0] if self.knots else ())
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "reading": list(self.reading), "values": self.values, "knots": self.knots}

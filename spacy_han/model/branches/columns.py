@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..._util.ragged import Ragged, Segments
 from ...decisions.held_out import Prediction
-from ...decisions.splitter import Splitter
+from ...decisions.splitter import folds_of
 from ...errors import log, warn
 from ...io.features import Columns
 from ...io.schema import plain
@@ -28,7 +28,7 @@ from ..protocols import Batch, Branch, Output, Predicted, Probe, Setup
 from ..vocabulary import Vocabulary
 from .column_encoding import Column
 
-_FOLDS = 5
+FOLDS = 5
 _USUAL_BLANKS = 0.02
 
 
@@ -92,10 +92,6 @@ def _cell(row: Columns, name: str) -> Any:
             return row[own]
     warn(f"doc._.columns lacks {name!r}, so it counts as missing. To say that it is, set it to None.")
     return None
-
-
-def folds_of(groups: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
-    return Splitter(groups.tolist(), np.nan_to_num(targets).argmax(1)[:, None].tolist()).folds(_FOLDS)
 
 
 class Inputs(NamedTuple):
@@ -184,8 +180,9 @@ class ColumnBranch(Branch):
         for name, start in zip((column.name for column in encoding.columns), encoding.starts):
             own = earlier.get(name, problem.start[:0])
             problem.start[start : start + len(own)] = own
-        linear, logits = problem.solve(folds_of(corpus.groups[given], corpus.targets[given]))
-        is_blank = problem.features[:, encoding.starts].sum(1) == len(encoding.columns)
+        linear, logits = problem.solve(folds_of(corpus.groups[given], corpus.targets[given], FOLDS))
+        encoding, linear = _without_unused_values(encoding, linear)
+        is_blank = encoding.matrix(rows)[:, encoding.starts].sum(1) == len(encoding.columns)
         states = [column.state() for column in encoding.columns]
         self.vocabulary.put(ColumnState(states, bool(is_blank.mean() >= _USUAL_BLANKS)))
         self._set(encoding, linear)
@@ -196,6 +193,17 @@ class ColumnBranch(Branch):
             found.logits[given[counts]] = logits[counts]
             found.familiarity[given[counts]] = 0
             self.held_out = partial(Prediction, *found)
+
+
+def _without_unused_values(encoding: Encoding, linear: Linear) -> tuple[Encoding, Linear]:
+    """Empty each column that got no weight, so that the model stores nothing of its cells."""
+    columns = []
+    kept: list[int] = []
+    for column, start in zip(encoding.columns, encoding.starts):
+        is_used = linear.weights[start : start + len(column)].any()
+        columns.append(column if is_used else column.emptied())
+        kept += range(start, start + len(columns[-1]))
+    return Encoding(columns), Linear(linear.weights[kept], linear.means[kept])
 
 
 def columns_of(branches: Sequence[Branch]) -> ColumnBranch | None:

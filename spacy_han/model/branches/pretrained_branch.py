@@ -26,15 +26,17 @@ from .ridge_fitting import Limits, Reader, continue_heads, encode_names, solve_h
 
 # More centres would cost a short text more time than the network does.
 _LIMITS = Limits(centres=1008, documents=MOST_TO_FOLD)
-_BATCHES_FOR_HEAD = 16
-_NETWORK_RATE_SCALE = 0.75
-_ATTENTION_RATE_SCALE = 2.5
-_DROPOUT_SHARE = 0.0
 _FEWEST_TO_TUNE = 200
+_BATCHES_FOR_HEAD = 16
+_HEAD_SCALE = 3.5  # Logits for a cosine of 1, for each unit of log(labels).
+# Pretraining taught attention little, since a lone sentence has few words to pass over.
+_ATTENTION_RATE_SCALE = 2.5
+_NETWORK_RATE_SCALE = 0.75
+# The network was pretrained with almost no dropout. So the table gets this share of the config's, and the rest none.
+_EMBED_SHARE = 0.5
+# The branch's weight in the mix before any fit, beside solved n-grams, which have 4.
 _SOLVED_PRIOR_WEIGHT = 12.0
 _TUNED_PRIOR_WEIGHT = 3.0
-_HEAD_SCALE = 3.5
-_EMBED_SHARE = 0.5
 
 
 class PretrainedState(NamedTuple):
@@ -66,9 +68,9 @@ class PretrainedBranch(NetworkBranch, Reader):
         cls, settings: CommonNetworkSettings, network: PretrainedNetwork, setup: Setup, vocabulary: Vocabulary
     ) -> "PretrainedBranch":
         network.describe_tables(vocabulary)
-        is_small = setup.corpus is not None and setup.corpus.small
-        is_solved = is_small and not _is_worth_tuning(setup.corpus)
-        # Beside n-grams that are solved, which have a weight of 4.
+        corpus = setup.corpus
+        is_small = corpus is not None and corpus.small
+        is_solved = corpus is not None and is_small and not _is_worth_tuning(corpus)
         weight = _SOLVED_PRIOR_WEIGHT if is_solved else _TUNED_PRIOR_WEIGHT if is_small else 1.0
         vocabulary.put(PretrainedState({"shape": network.shape._asdict(), "centres": 0, "prior_weight": weight}))
         branch = cls(settings, vocabulary)
@@ -76,13 +78,13 @@ class PretrainedBranch(NetworkBranch, Reader):
         pretrained.load_state_dict(network.weights)
         for module in branch.modules.values():
             module.to(setup.device)
-        branch.wants_words = setup.corpus is None
-        if setup.corpus:
-            branch.embedding.add_words(setup.corpus.batches, rare=False)
+        branch.wants_words = corpus is None
+        if corpus:
+            branch.embedding.add_words(corpus.batches, rare=False)
             if is_solved:
-                branch._solve(setup, setup.corpus)
+                branch._solve(setup, corpus)
             else:
-                branch._start_head(setup, setup.corpus)
+                branch._start_head(setup, corpus)
         return branch
 
     @property
@@ -98,7 +100,7 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
         """Familiarity is the cosine to the nearest training text, if the head keeps any."""
-        vectors, attention, _ = super().forward(inputs, Mode(mode.learn, mode.dropout * _DROPOUT_SHARE))
+        vectors, attention, _ = super().forward(inputs, Mode(mode.learn))
         z = self.head.normalise(vectors[:, None])
         logits = self.head(z, mode) + mode.weight(self.bias)
         return Output(logits, attention, None if mode.learn else self.nearness(z).cpu().numpy())

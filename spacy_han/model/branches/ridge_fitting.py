@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from ..._util.progress import showing_progress
+from ...decisions.groups import in_dominant_group
 from ...decisions.held_out import MOST_TO_FOLD, Prediction
-from ...decisions.mixing import fit_weights
+from ...decisions.mixing import fit_weights, least_weights
 from ...io.label_files import describe_labels
 from ...nn.kernel_head import KernelHead
 from ...nn.mode import Mode
@@ -129,7 +130,8 @@ def solve_heads(
     sample = _sample(corpus, limits, readers[0].head.mean.device)
     groups = corpus.groups[: min(len(sample.targets), MOST_TO_FOLD if corpus.small else limits.centres)]
     scored = slice(len(groups))
-    weigh = partial(_weigh, targets=corpus.targets[scored], exclusive=setup.exclusive, copies=corpus.copies[scored])
+    copies = corpus.copies[scored] * ~in_dominant_group(groups)
+    weigh = partial(_weigh, targets=corpus.targets[scored], exclusive=setup.exclusive, copies=copies)
     candidates = {
         reader: _fit_reader(reader, sample, limits.centres, groups, weigh, unlabelled.get(reader)) for reader in readers
     }
@@ -226,7 +228,10 @@ def _weigh(scores: list[Tensor], targets: np.ndarray, exclusive: bool, copies: n
     """Fit a weight to each part of each reader's [documents, parts, labels] scores."""
     prior = np.tile(_PRIOR_WEIGHTS[: scores[0].shape[1]], len(scores)) / len(scores)
     logits = _LOGITS_PER_SCORE * torch.cat(scores, 1).cpu().numpy()
-    weights, bias, loss = fit_weights(logits, targets, prior, exclusive, bias=-_LOGITS_PER_SCORE / 2, rows=copies)
+    smallest = least_weights(prior, len(targets), exclusive)
+    weights, bias, loss = fit_weights(
+        logits, targets, prior, exclusive, smallest=smallest, bias=-_LOGITS_PER_SCORE / 2, rows=copies
+    )
     return _Weights(weights.reshape(len(scores), -1), bias, loss)
 
 

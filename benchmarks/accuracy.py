@@ -20,14 +20,12 @@ from common import arguments, train_ours  # noqa: E402
 from tasks import CORPORA, Task, load_task  # noqa: E402
 
 
-def ours(task: Task, folder: Path, config: str | None = None, shared: bool = False) -> tuple[peers.Predictor, int]:
-    """With `shared`, the word vectors of the default run are used again."""
-    vectors = str(folder.parent / "default" / "vectors") if shared else None
-    best = train_ours(task.train, task.dev, folder, lang=task.lang, config=config, vectors=vectors)
+def ours(task: Task, folder: Path, config: str | None = None) -> tuple[peers.Predictor, int]:
+    best = train_ours(task.train, task.dev, folder, lang=task.lang, config=config)
     return peers.pipeline_predictor(task, spacy.load(best)), peers.folder_size(best)
 
 
-paper = partial(ours, config="han-paper", shared=True)
+paper = partial(ours, config="han-paper")
 EVERYWHERE = {"default": ours, "svm": peers.svm, "fasttext": peers.fasttext}
 FEW = {"few": partial(ours, config="few")}
 EXTRA = {

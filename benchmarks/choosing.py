@@ -41,13 +41,16 @@ def measure(train: Callable, folder: Path, test: Rows) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--skip", nargs="+", default=[], help="models to leave out, such as han-trf")
+    args = parser.parse_args()
     work = args.work / "choosing"
     test = rows_of(args.data, "banking77", "test")
     with showing_progress(False):
         results = {
             name: kept(work / f"{name}.json", partial(measure, train, work / name, test))
             for name, train in recipes(args.data, work).items()
+            if name not in args.skip
         }
     folders = {name: work / name / "model-best" for name in results}
     pipelines = {name: spacy.load(folder) for name, folder in folders.items()}

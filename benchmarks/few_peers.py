@@ -1,13 +1,16 @@
 """The peers for few labels. Each takes labelled rows, and returns a function from texts to labels."""
 
+import pickle
 import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from common import Rows
+from peers import token_pattern
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -25,6 +28,16 @@ Predictor = Callable[[list[str]], Any]
 SETFIT_SECONDS = 60
 
 
+class Sized(NamedTuple):
+    """A predictor that knows how many bytes its model takes."""
+
+    predict: Predictor
+    size: int
+
+    def __call__(self, texts: list[str]) -> Any:
+        return self.predict(texts)
+
+
 def columns(rows: Rows) -> tuple[list[str], list[str]]:
     return [row["text"] for row in rows], [row["label"] for row in rows]
 
@@ -35,13 +48,44 @@ def tuned(model: Any, features: Any, labels: list[str], costs: list[float]) -> A
     return max(models, key=lambda one: cross_val_score(one, features, labels, cv=KFold(5)).mean()).fit(features, labels)
 
 
-def svm(rows: Rows, lang: str) -> Predictor:
+def svm(rows: Rows, lang: str) -> Sized:
     """TF-IDF word 1-2-grams and character 3-5-grams within words; for Chinese, character 1-2-grams."""
     kinds = [("char", (1, 2))] if lang == "zh" else [("word", (1, 2)), ("char_wb", (3, 5))]
     features = make_union(*(TfidfVectorizer(analyzer=a, ngram_range=n, sublinear_tf=True) for a, n in kinds))
     texts, labels = columns(rows)
     model = tuned(LinearSVC(random_state=0), features.fit_transform(texts), labels, [1, 0.3, 3])
-    return lambda texts: model.predict(features.transform(texts))
+    return Sized(lambda texts: model.predict(features.transform(texts)), len(pickle.dumps((features, model))))
+
+
+def fasttext(rows: Rows, lang: str) -> Sized:
+    """50 dimensions and 100 epochs. A fifth of the rows picks whether it reads word pairs or character 3-5-grams."""
+    import fasttext as library
+
+    def tokens(text: str) -> str:
+        return " ".join(token_pattern(lang).findall(text.lower()))
+
+    def fit(own: Rows, settings: dict[str, int]) -> Sized:
+        with TemporaryDirectory() as folder:
+            path = Path(folder) / "model"
+            path.write_text("".join(f"__label__{labels.index(r['label'])} {tokens(r['text'])}\n" for r in own), "utf-8")
+            model = library.train_supervised(
+                str(path), dim=50, epoch=100, lr=1, bucket=100_000, thread=1, verbose=0, **settings
+            )
+            model.save_model(str(path))
+            size = path.stat().st_size
+
+        def predict(texts: list[str]) -> list[str]:
+            return [
+                labels[int(name.removeprefix("__label__"))] for (name,) in model.predict(list(map(tokens, texts)))[0]
+            ]
+
+        return Sized(predict, size)
+
+    labels = sorted({row["label"] for row in rows})
+    cut = len(rows) // 5
+    texts, truths = columns(rows[:cut])
+    choices = [{}, {"wordNgrams": 2}, {"minn": 3, "maxn": 5}]
+    return fit(rows, max(choices, key=lambda own: np.mean(np.array(fit(rows[cut:], own)(texts)) == truths)))
 
 
 @cache
@@ -106,8 +150,8 @@ def static_model(name: str) -> Any:
     return distill(name, pca_dims=256, device="cpu")
 
 
-def model2vec(rows: Rows, lang: str) -> Predictor:
+def model2vec(rows: Rows, lang: str) -> Sized:
     """Static vectors distilled from MiniLM, under logistic regression."""
     static, (texts, labels) = static_model(ENGLISH[1]), columns(rows)
     model = tuned(LogisticRegression(max_iter=500), static.encode(texts), labels, [10, 1, 100])
-    return lambda texts: model.predict(static.encode(texts))
+    return Sized(lambda texts: model.predict(static.encode(texts)), static.embedding.nbytes + len(pickle.dumps(model)))

@@ -30,13 +30,16 @@ def corrupt(rows: Rows, train: Rows, share: float = 0.2) -> list[str]:
 if __name__ == "__main__":
     args = arguments(f"{__doc__} It needs that model from accuracy.py.").parse_args()
     train, dev, test = (read(args.data, "thucnews_titles", part) for part in ("train", "dev", "test"))
-    default, without = args.work / "accuracy" / "thucnews_titles" / "default", args.work / "pinyin"
-    if not (without / "dev-metrics.json").exists():
-        overrides = {f"{MODEL}.{block}.pinyin": False for block in ("embed", "ngrams")}
-        train_ours(train, dev, without, lang="zh", overrides=overrides, vectors=default / "vectors")
+    scratch = {f"{MODEL}.pretrained": False}
+    no_pinyin = {f"{MODEL}.{block}.pinyin": False for block in ("embed", "ngrams")}
+    folders = {"the default": args.work / "accuracy" / "thucnews_titles" / "default"}
+    for name, overrides in {"from scratch": scratch, "from scratch, without pinyin": scratch | no_pinyin}.items():
+        folders[name] = args.work / "pinyin" / name
+        if not (folders[name] / "dev-metrics.json").exists():
+            train_ours(train, dev, folders[name], lang="zh", overrides=overrides)
     corrupted = [row | {"text": text} for row, text in zip(test, corrupt(test, train))]
     table = [
         [name, *(f"{100 * spacy_han.evaluate(folder / 'model-best', rows).accuracy:.1f}" for rows in (test, corrupted))]
-        for name, folder in (("with pinyin", default), ("without", without))
+        for name, folder in folders.items()
     ]
     print(markdown(["model", "clean", "corrupted"], table))

@@ -82,7 +82,7 @@ def stages(data: Path, models: Path) -> None:
         classifier, spent, size = find_classifier(nlp).classifier, Counter(), 120 if nlp.lang == "en" else 1500
         spacy_han.predict(nlp, texts[:8])
         network = classifier.branches[0].network
-        parts = [network.word_encoder, network.word_pooling] if nlp.lang == "en" else [network.encoders]
+        parts = [network.word_encoder, network.word_pooling]
         weights = (p for part in parts for name, p in part.named_parameters() if p.ndim == 2 and "_ih" not in name)
         operations = 2 * sum(weight.numel() for weight in weights)  # A word's input projection is looked up.
         for first in range(0, len(texts), size):

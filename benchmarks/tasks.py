@@ -12,9 +12,13 @@ CORPORA = {
     "aclimdb": "aclimdb",
     "aclimdb-2000": "aclimdb",
     "amazon_stars": "amazon_stars",
+    "yelp_stars": "yelp_stars",
+    "hyperpartisan": "hyperpartisan",
+    "banking77": "few/banking77",
     "german_tweets": "few/german_tweets",
     "reuters21578": "reuters21578",
     "thucnews_titles": "thucnews_titles",
+    "thucnews_titles-1000": "thucnews_titles",
     "chnsenticorp": "chnsenticorp",
     "fewclue_csldcp": "fewclue_csldcp",
 }
@@ -41,6 +45,7 @@ def load_task(data: Path, name: str, seed: int = 0) -> Task:
         ]
 
     train = rows("train", int(size) if size else None)
+    train += rows("pool") if name == "banking77" else []
     test = rows("test")
     if (data / corpus / "dev.jsonl.gz").exists():
         dev = rows("dev")
@@ -52,4 +57,4 @@ def load_task(data: Path, name: str, seed: int = 0) -> Task:
         seen = {row["text"] for row in train}
         dev, test = ([row for row in part if row["text"] not in seen] for part in (dev, test))
     labels = sorted({label for row in train + dev + test for label in row["labels"]})
-    return Task(LANGUAGES.get(name, "en"), corpus == "reuters21578", labels, train, dev, test)
+    return Task(LANGUAGES.get(name.partition("-")[0], "en"), corpus == "reuters21578", labels, train, dev, test)

@@ -14,9 +14,13 @@ from .._util.hashing import distinct
 from .._util.jit import compiled, prefetch
 from .._util.ragged import Ragged, Segments
 from .embeddings import Table
+from .kernels.simd import LANES, fma, load, splat, store
 from .losses import LOGITS_PER_MARGIN
 from .mode import Mode
 from .tensors import to_device
+
+_BLOCK = 128
+_AHEAD = 32
 
 
 class NGramModel(nn.Module):
@@ -54,20 +58,24 @@ class NGramModel(nn.Module):
 
 @compiled
 def _add_rows(sums: np.ndarray, weight: np.ndarray, table: np.ndarray, shares: np.ndarray, ends: np.ndarray) -> None:
-    """`F.embedding_bag`. It is faster for few labels, and double precision keeps a very long text exact."""
+    """`F.embedding_bag`, but faster for few labels. Blocks add up in double precision, to keep a long text exact."""
     rows = table.reshape(-1)
     values = shares.reshape(-1)
-    total = np.empty(weight.shape[1])
+    labels = weight.shape[1]
+    part = np.empty(labels, np.float32)
+    total = np.empty(labels)
     start = 0
     for document, end in enumerate(ends * table.shape[1]):
         total[:] = sums[document]
-        for i in range(start, end):
-            ahead = rows[min(i + 16, len(rows) - 1)] * len(total)
-            for line in range(0, len(total), 16):
-                prefetch(weight, ahead + line)
-            value = np.float64(values[i])
-            row = np.uint64(rows[i])
-            for label in range(len(total)):
-                total[label] += value * weight[row, label]
+        for block in range(start, end, _BLOCK):
+            for j in range(0, labels, LANES):
+                lanes = splat(0)
+                for i in range(block, min(end, block + _BLOCK)):
+                    prefetch(weight, rows[np.uint64(min(i + _AHEAD, len(rows) - 1))] * labels + j)
+                    row = load(weight, rows[np.uint64(i)] * labels + j, labels - j)
+                    lanes = fma(splat(values[np.uint64(i)]), row, lanes)
+                store(part, j, labels - j, lanes)
+            for label in range(labels):
+                total[label] += part[label]
         sums[document] = total
         start = end

@@ -5,6 +5,7 @@ define what is computed.
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
@@ -20,7 +21,7 @@ from .bilstm import CHUNK, BiLSTMAttention
 from .han import HAN
 from .kernel_head import KernelHead
 from .kernels import cpu_attention, cpu_recurrence
-from .kernels.memory import workspace
+from .kernels.memory import empty
 from .kernels.products import matmul, packed
 from .mode import Mode
 from .pooling import AttentionPooling, MeanPooling
@@ -28,6 +29,7 @@ from .recurrent import BiRNN
 
 # HAN reads this many words at a time, so that their states are still in the cache when attention reads them.
 WORDS_AT_ONCE = 1 << 13
+_projecting = threading.Lock()
 
 Prepared = TypeVar("Prepared")
 Pooling = Callable[[np.ndarray, Segments], tuple[np.ndarray, np.ndarray]]
@@ -70,21 +72,30 @@ class Dense:
 
 
 class ProjectedTable:
-    """W_ih x for each row of a table, computed when it is first wanted. Two threads would write the same values."""
+    """W_ih x for each row of a table, computed when it is first wanted.
+
+    The results lie end to end in that order, so a large table touches only as much memory as its used rows need.
+    """
 
     def __init__(self, table: np.ndarray, w_ih: Dense) -> None:
         self.table = table
         self._w_ih = w_ih
-        self._gates = workspace(len(table) * len(w_ih.bias)).reshape(len(table), 2, -1)
-        self._is_due = np.ones(len(table), bool)
+        self.gates = empty(len(table), 2, len(w_ih.bias) // 2).numpy()
+        self._places = np.full(len(table), -1)
+        self._used = 0
 
-    def with_rows(self, rows: np.ndarray) -> np.ndarray:
-        due = rows[self._is_due[rows]]
-        if len(due):
-            due = np.unique(due)
-            self._gates[due] = self._w_ih(self.table[due]).reshape(len(due), 2, -1)
-            self._is_due[due] = False
-        return self._gates
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Return where `gates` has these rows."""
+        places = self._places[rows]
+        if places.min() >= 0:
+            return places
+        with _projecting:
+            due, _ = distinct(rows[self._places[rows] < 0])
+            first = self._used
+            self._used += len(due)
+            self.gates[first : self._used] = self._w_ih(self.table[due]).reshape(len(due), *self.gates.shape[1:])
+            self._places[due] = np.arange(first, self._used)
+        return self._places[rows]
 
 
 class Inputs(NamedTuple):
@@ -105,12 +116,13 @@ class Inputs(NamedTuple):
         """`gates_in` and `rows` for the recurrence."""
         first, *others = (np.ascontiguousarray(rows[positions]) for rows in self.rows)
         if not others:
-            return self.tables[0].with_rows(first), first
+            return self.tables[0].gates, self.tables[0].places(first)
         kinds, rows = distinct(reduce(lambda high, low: (high << 24) + low, others, first))
         examples = np.empty(len(kinds), np.int64)
         examples[rows] = np.arange(len(rows))
         used = (own[examples] for own in (first, *others))
-        return reduce(np.ndarray.__iadd__, (table.with_rows(own)[own] for table, own in zip(self.tables, used))), rows
+        gates = (table.gates[table.places(own)] for table, own in zip(self.tables, used))
+        return reduce(np.ndarray.__iadd__, gates), rows
 
 
 class Recurrent:

@@ -68,8 +68,9 @@ def fasttext(rows: Rows, lang: str) -> Sized:
         with TemporaryDirectory() as folder:
             path = Path(folder) / "model"
             path.write_text("".join(f"__label__{labels.index(r['label'])} {tokens(r['text'])}\n" for r in own), "utf-8")
+            # With few threads, it leaves part of a small table uninitialised, and fails on NaN. Times are CPU seconds.
             model = library.train_supervised(
-                str(path), dim=50, epoch=100, lr=1, bucket=100_000, thread=1, verbose=0, **settings
+                str(path), dim=50, epoch=100, lr=1, bucket=100_000, thread=11, verbose=0, **settings
             )
             model.save_model(str(path))
             size = path.stat().st_size

@@ -157,7 +157,16 @@ class Calibration:
         exact = _with_one_answer(space, held_out)
         logits, familiarity = exact.prediction
         weights = exact.fitting_weights
-        fit = fit_mix(logits, exact.targets, self.prior, space.exclusive, self.rules.metric, weights, balanced=balanced)
+        fit = fit_mix(
+            logits,
+            exact.targets,
+            self.prior,
+            space.exclusive,
+            self.rules.metric,
+            weights,
+            balanced=balanced,
+            groups=exact.groups,
+        )
         if fit is None:
             raise HanError(
                 f"No dev document has any of the model's labels ({list_labels(space.names)}). Check the data."

@@ -41,10 +41,12 @@ def fit_mix(
     weights: np.ndarray | None = None,
     *,
     balanced: bool = False,
+    groups: np.ndarray | None = None,
 ) -> Fit | None:
     """Fit `logits` [documents, branches, labels] to their targets. Return None if no document has a label.
 
     Each label gets an offset of its own if the scores miss the labels' shares, unless they were `balanced` on purpose.
+    Documents of one of the `groups` count as one draw in that test.
     """
     usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
     if not usable.any():
@@ -57,7 +59,8 @@ def fit_mix(
     fit = partial(fit_weights, logits, targets, prior, exclusive, smallest=smallest, rows=weights)
     mix, bias, loss = fit()
     mixed = np.einsum("dbl,b->dl", logits, mix) + bias
-    if not balanced and _misses_shares(mixed, targets, column, exclusive):
+    groups = np.arange(len(targets)) if groups is None else np.unique(groups[usable], return_inverse=True)[1]
+    if not balanced and _misses_shares(mixed, targets, column, groups, exclusive):
         mix, bias, loss = fit(bias=np.full(targets.shape[1], bias))
         mixed = np.einsum("dbl,b->dl", logits, mix) + bias
     if exclusive:
@@ -87,10 +90,13 @@ def least_weights(prior: np.ndarray, rows: int, exclusive: bool) -> np.ndarray:
     return 0 * prior if exclusive else prior / (1 + (rows / _FEW_ROWS) ** 2)
 
 
-def _misses_shares(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, exclusive: bool) -> bool:
+def _misses_shares(
+    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray, exclusive: bool
+) -> bool:
     """Return whether the probabilities add up to other counts than the labels have, by more than noise."""
     probabilities = scipy.special.softmax(logits, axis=1) if exclusive else scipy.special.expit(logits)
-    errors = np.nan_to_num(probabilities - targets) * weights
+    errors = np.zeros((groups.max() + 1, targets.shape[1]))
+    np.add.at(errors, groups, np.nan_to_num(probabilities - targets) * weights)
     # One more row's worth of variance keeps a label with hardly any rows from counting as proof.
     statistic = (errors.sum(0) ** 2 / ((errors**2).sum(0) + 1)).sum()
     return bool(scipy.special.chdtrc(targets.shape[1], statistic) < _CHANCE_OF_NOISE)

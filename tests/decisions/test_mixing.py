@@ -76,3 +76,11 @@ def test_a_dominant_group_does_not_drag_the_figure_down(dev):
     nlp = spacy_han.train(make_rows(1000, 0), group_column="user", dev=dev)
     true = spacy_han.evaluate(nlp, make_rows(500, 1)).accuracy
     assert true > 0.9 and nlp.meta["performance"]["accuracy"] == pytest.approx(true, abs=0.06)
+
+
+def test_the_shares_of_a_few_large_groups_give_no_label_an_offset():
+    groups = np.arange(900) // 100
+    targets = np.eye(3)[[0, 0, 0, 0, 0, 1, 1, 2, 2]][groups]
+    logits = np.random.default_rng(0).normal(size=(900, 1, 3))
+    assert fit_mix(logits, targets, np.ones(1), True).offsets.argmax() == 0
+    assert not fit_mix(logits, targets, np.ones(1), True, groups=groups).offsets.any()

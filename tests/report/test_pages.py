@@ -36,7 +36,7 @@ def test_slices_of_markup_stay_text(show, tickets):
     rows = [
         {"text": "It is late.", "label": "delivery", MARKUP: MARKUP, "date": f"202{i % 5}-03-04"} for i in range(20)
     ]
-    page = show(evaluate(tickets / "model-best", rows, by=[MARKUP, "date"], require="accuracy>=0").to_html())
+    page = show(evaluate(tickets / "model-best", rows, by=[MARKUP, "date"], require="accuracy>=0.01").to_html())
     assert page.locator("td", has_text="onerror").count() == 1 and page.locator("svg.wide circle").count() == 5
 
 

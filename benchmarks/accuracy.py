@@ -1,6 +1,6 @@
 """Accuracy, training time, speed and size, beside the peers. Finished runs are kept, so it can be resumed.
 
-Every run uses one thread, and times are CPU seconds, so that single-threaded peers compare fairly.
+Times are CPU seconds, and every system but fastText trains on one thread.
 """
 
 import os

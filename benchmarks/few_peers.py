@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from common import Rows
-from peers import token_pattern
+from peers import FASTTEXT_THREADS, token_pattern
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -68,9 +68,8 @@ def fasttext(rows: Rows, lang: str) -> Sized:
         with TemporaryDirectory() as folder:
             path = Path(folder) / "model"
             path.write_text("".join(f"__label__{labels.index(r['label'])} {tokens(r['text'])}\n" for r in own), "utf-8")
-            # With few threads, it leaves part of a small table uninitialised, and fails on NaN. Times are CPU seconds.
             model = library.train_supervised(
-                str(path), dim=50, epoch=100, lr=1, bucket=100_000, thread=11, verbose=0, **settings
+                str(path), dim=50, epoch=100, lr=1, bucket=100_000, thread=FASTTEXT_THREADS, verbose=0, **settings
             )
             model.save_model(str(path))
             size = path.stat().st_size

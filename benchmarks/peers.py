@@ -20,6 +20,8 @@ from spacy_han.labels.space import LabelSpace
 
 Predictor = Callable[[list[str]], np.ndarray]
 """Texts to a [texts, labels] matrix of decisions."""
+# On one thread, fastText fails with NaN on some tasks. Training is timed in CPU seconds, so more gain it no time.
+FASTTEXT_THREADS = 11
 
 
 def truth_matrix(task: Task, rows: Rows) -> np.ndarray:
@@ -104,7 +106,8 @@ def fasttext(task: Task, folder: Path) -> tuple[Predictor, int]:
     (folder / "train.txt").write_text("".join(lines), "utf-8")
     settings = {"wordNgrams": 2, "dim": 10, "epoch": 25, "loss": "ova" if task.multi_label else "softmax"}
     models = [
-        library.train_supervised(str(folder / "train.txt"), lr=lr, thread=1, verbose=0, **settings) for lr in (0.3, 1)
+        library.train_supervised(str(folder / "train.txt"), lr=lr, thread=FASTTEXT_THREADS, verbose=0, **settings)
+        for lr in (0.3, 1)
     ]
     best = max(models, key=lambda model: dev_score(task, predictor(model)))
     best.save_model(str(folder / "model.bin"))

@@ -114,7 +114,8 @@ class _Run:
 
     def _at(self, scale: float) -> tuple[np.ndarray, np.ndarray, BranchOutputs]:
         probes = [branch.probe(own, scale) for branch, own in self.inputs.items()]
-        outputs = self.classifier({branch: probe.inputs for branch, probe in zip(self.inputs, probes)}, Mode())
+        mode = Mode(for_evidence=scale == 1)  # The integral needs true gradients, and takes none at this scale.
+        outputs = self.classifier({branch: probe.inputs for branch, probe in zip(self.inputs, probes)}, mode)
         logits = self.classifier.mixed(outputs)
         if not len(self.labels):
             self.labels = logits.argmax(1).cpu().numpy()

@@ -11,6 +11,8 @@ class Mode:
     learn: bool = False
     """Whether the weights are to get gradients."""
     dropout: float = 0.0
+    for_evidence: bool = False
+    """Whether one gradient is to explain the whole score, so that a branch may give a fairer one than the true one."""
 
     def drop(self, values: Tensor) -> Tensor:
         if not self.dropout:

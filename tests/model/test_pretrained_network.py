@@ -294,3 +294,10 @@ def test_the_scripts_pretrain_a_network_from_any_sentences(lang, tiny_encoder, t
         nlp = spacy_han.train(make_rows(lang, 60), lang=lang, overrides=overrides)
     assert len(network_of(nlp).embedding.tables()[0]) < 600 and nlp.meta["performance"]["accuracy"] > 0.9
     assert str(tmp_path) not in nlp.config.to_str()
+
+
+def test_a_text_that_is_all_for_a_label_has_evidence_that_adds_up_to_its_logit():
+    nlp = spacy_han.train(SAMPLES / "tickets.csv")
+    found = spacy_han.explain(nlp, "The courier left my parcel in the rain.")
+    assert found.label == "delivery"
+    assert found.token_scores.sum() == pytest.approx(found.logit, rel=0.4)

@@ -13,6 +13,7 @@ from .text_files import MAX_LINE, encoding_of, read_lines, suffix
 
 _MAX_DEPTH = 50
 _MAX_WHOLE_FILE = 1_000_000_000
+_DECODER = json.JSONDecoder(strict=False)  # With this setting, `json.loads` would make one for each row.
 
 
 def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
@@ -49,7 +50,7 @@ def _whole(path: Path, lines: Iterable[tuple[int, str]]) -> str:
 
 def parse_json(path: Path, first_line: int, text: str) -> Any:
     try:
-        return json.loads(text.rstrip(), strict=False)
+        return _DECODER.decode(text.rstrip())
     except json.JSONDecodeError as error:
         where = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
         raise HanError(f"{where} is not valid JSON ({error.msg}). Mend or remove it.") from error

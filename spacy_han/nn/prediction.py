@@ -21,7 +21,7 @@ from .bilstm import CHUNK, BiLSTMAttention
 from .han import HAN
 from .kernel_head import KernelHead
 from .kernels import cpu_attention, cpu_recurrence
-from .kernels.memory import empty
+from .kernels.memory import workspace
 from .kernels.products import matmul, packed
 from .mode import Mode
 from .pooling import AttentionPooling, MeanPooling
@@ -80,7 +80,7 @@ class ProjectedTable:
     def __init__(self, table: np.ndarray, w_ih: Dense) -> None:
         self.table = table
         self._w_ih = w_ih
-        self.gates = empty(len(table), 2, len(w_ih.bias) // 2).numpy()
+        self.gates = workspace(len(table) * len(w_ih.bias)).reshape(len(table), 2, -1)
         self._places = np.full(len(table), -1)
         self._used = 0
 

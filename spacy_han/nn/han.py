@@ -6,13 +6,15 @@ document's vector holds a weighted mean of its words' own vectors, and the encod
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .._util.ragged import Segments
 from .mode import Mode
 from .pooling import make_pooling
 from .recurrent import BiRNN, Sequences
 
-# On a GPU, prediction reads this many positions at a time, which bounds its memory on a long document.
+# A long document is read this many positions at a time, which bounds its memory. A gradient then reads each part again,
+# so a training batch may be twice as long before it is cut.
 POSITIONS_AT_ONCE = 1 << 16
 
 
@@ -52,10 +54,14 @@ class HAN(nn.Module):
         return self.output(mode.drop(document)), word_weights, sentence_weights  # 11, before its softmax.
 
     def _read_sentences(self, words: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
-        if torch.is_grad_enabled() or words.segments.total <= POSITIONS_AT_ONCE:
+        if words.segments.total <= (2 if torch.is_grad_enabled() else 1) * POSITIONS_AT_ONCE:
             return self._read(self.word_encoder, self.word_pooling, words, mode)
-        groups = (words.select(*group) for group in words.segments.groups(POSITIONS_AT_ONCE))
-        vectors, weights = zip(*(self._read(self.word_encoder, self.word_pooling, group, mode) for group in groups))
+
+        def read(positions: slice, segments: Segments) -> tuple[Tensor, Tensor]:
+            return self._read(self.word_encoder, self.word_pooling, words.select(positions, segments), mode)
+
+        groups = words.segments.groups(POSITIONS_AT_ONCE)
+        vectors, weights = zip(*(checkpoint(read, *group, use_reentrant=False) for group in groups))
         return torch.cat(vectors), torch.cat(weights)
 
     def _read(self, encoder: BiRNN, pooling: nn.Module, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:

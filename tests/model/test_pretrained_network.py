@@ -25,6 +25,7 @@ from spacy_han.model.branches import pretrained_branch
 from spacy_han.model.branches.pretrained_branch import PretrainedBranch
 from spacy_han.model.branches.ridge_fitting import Limits
 from spacy_han.model.pretrained_network import PretrainedNetwork, shipped_network
+from spacy_han.nn.mode import Mode
 from spacy_han.nn.quantization import PackedTable, quantize
 from spacy_han.text.own_tokens import OwnTokens
 from spacy_han.text.stems import LONGEST_STEM, stem_rows
@@ -301,3 +302,21 @@ def test_a_text_that_is_all_for_a_label_has_evidence_that_adds_up_to_its_logit()
     found = spacy_han.explain(nlp, "The courier left my parcel in the rain.")
     assert found.label == "delivery"
     assert found.token_scores.sum() == pytest.approx(found.logit, rel=0.4)
+
+
+def test_a_long_text_that_is_read_in_parts_has_the_same_gradients(solved, monkeypatch):
+    text = " ".join(text for text, _ in ROWS[solved.lang])
+    network = network_of(solved).network
+
+    def gradients():
+        classifier = module_of(solved)
+        batch = classifier.read_texts([text])
+        branch = network_of(solved)
+        inputs = branch.embed(branch.read(classifier.tokens_of(batch)), batch, Mode(learn=True))
+        logits = branch.forward(inputs, Mode(learn=True)).logits
+        return torch.autograd.grad(logits[0, 0], list(network.parameters()))
+
+    whole = spacy_han.explain(solved, text).token_scores, gradients()
+    monkeypatch.setattr("spacy_han.nn.han.POSITIONS_AT_ONCE", 16)
+    np.testing.assert_allclose(spacy_han.explain(solved, text).token_scores, whole[0], atol=1e-4)
+    torch.testing.assert_close(gradients(), whole[1], atol=1e-4, rtol=1e-3)

@@ -32,8 +32,9 @@ class Attend(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_pooled: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        gradients = [empty(*tensor.shape) for tensor in ctx.saved_tensors[:3]]
-        arrays = as_arrays(*ctx.saved_tensors, d_pooled, *gradients)
+        saved = ctx.saved_tensors  # Under checkpointing, they can be read only once.
+        gradients = [empty(*tensor.shape) for tensor in saved[:3]]
+        arrays = as_arrays(*saved, d_pooled, *gradients)
         threads.run(_backward, ctx.segments.total, ctx.segments.starts, ctx.segments.ends, ctx.squash, *arrays)
         return *gradients, None, None
 

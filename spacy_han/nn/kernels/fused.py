@@ -37,17 +37,18 @@ class Recurrence(torch.autograd.Function):
         segments: Segments,
         kernels: Any,
     ) -> Tensor:
-        states, ctx.gates = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=True)
-        ctx.save_for_backward(gates_in, w_hh, rows, states)
+        states, gates = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=True)
+        ctx.save_for_backward(gates, gates_in, w_hh, rows, states)  # The gates too, for a checkpoint to drop.
+        ctx.has_run_backward = False
         ctx.segments, ctx.kernels = segments, kernels
         return states
 
     @staticmethod
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        if ctx.gates is None:
+        if ctx.has_run_backward:  # That pass wrote its gradients over the gates.
             raise RuntimeError("The fused recurrence allows one backward pass for each forward pass.")
-        gates_in, w_hh, rows, states = ctx.saved_tensors
-        d_gates, ctx.gates = ctx.gates, None
+        ctx.has_run_backward = True
+        d_gates, gates_in, w_hh, rows, states = ctx.saved_tensors
         ctx.kernels.backward(d_states.contiguous(), states, d_gates, w_hh, ctx.segments)
         return *_gradients(ctx, d_gates, gates_in, w_hh, rows, states), None, None, None
 
@@ -68,7 +69,7 @@ class Resumed(torch.autograd.Function):
         kernels: Any,
     ) -> tuple[Tensor, Tensor]:
         states, gates, last = kernels.resume(gates_in, rows, w_hh, bias, direction, state, keep=True)
-        ctx.save_for_backward(gates, gates_in, w_hh, rows, states, state)  # The gates too, for a checkpoint to drop.
+        ctx.save_for_backward(gates, gates_in, w_hh, rows, states, state)
         ctx.segments = Segments([len(rows)])
         ctx.kernels = kernels
         ctx.direction = direction

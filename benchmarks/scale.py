@@ -67,7 +67,15 @@ def corpus(command: str, data: Path, work: Path, models: Path) -> None:
                 file.writelines(json.dumps(row | {"text": f"{row['text']} r{i}x{n}"}) + "\n" for n in range(copies))
         options = {
             "convert": [path, out],
-            "train": [path, out, "--force", "--training.max_epochs", 1],
+            "train": [
+                path,
+                out,
+                "--force",
+                "--training.max_epochs",
+                1,
+                "--components.textcat.model.pretrained",
+                "false",
+            ],
             "predict": [models / "aclimdb" / "default" / "model-best", path, out / "predicted.jsonl"],
         }
         seconds, memory, _ = measure("-m", "spacy", "han", command, *options[command])

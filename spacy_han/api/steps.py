@@ -134,19 +134,17 @@ def make_vectors(
     outputs = Outputs("vectors", force=force)
     outputs.protect(data)
     outputs.claim(out, folder=True)
-    if len(data) == 1 and holds_docbins(data[0]):
-        docs = sample_docbins(nlp, data[0])
-        documents = len(survey(nlp, DocBinCorpus(data[0], part="train")).lengths)
-    else:
-        records = read_unlabelled(data, options, None)
-        docs = docs_of(nlp, records)
-        documents = sum(1 for _ in records)
-    first = list(islice(docs, TEXTS_TO_JUDGE_BY))
-    docs = chain(first, docs)
-    if if_needed and not _needs_vectors(loaded, first, documents):
-        with outputs.writing(out, folder=True) as draft:  # Earlier vectors would be trained with, if they stayed.
-            draft.mkdir(exist_ok=True)
-        return log.info("The model will not start from word vectors, so none are trained.")
+    records = None if len(data) == 1 and holds_docbins(data[0]) else read_unlabelled(data, options, None)
+    docs = sample_docbins(nlp, data[0]) if records is None else docs_of(nlp, records)
+    if if_needed:
+        rows = survey(nlp, DocBinCorpus(data[0], part="train")).lengths if records is None else records
+        documents = sum(1 for _ in rows)
+        first = list(islice(docs, TEXTS_TO_JUDGE_BY))
+        docs = chain(first, docs)
+        if not _needs_vectors(loaded, first, documents):
+            with outputs.writing(out, folder=True) as draft:  # Earlier vectors would be trained with, if they stayed.
+                draft.mkdir(exist_ok=True)
+            return log.info("The model will not start from word vectors, so none are trained.")
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
     token_type = OwnTokens if reads_own_tokens(loaded) else Tokens
     vectors = train_vectors(

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from .._util.ragged import Segments
 from .kernels import attend
 from .mode import Mode
 from .recurrent import BiRNN, Sequences
-from .tensors import to_device
+from .tensors import to_device, without_keeping
 
 # A longer document is read in chunks, which bounds its memory. With a gradient that is slow, and so starts later.
 CHUNK = 1 << 15
@@ -101,13 +100,13 @@ class Chunks:
                 state = zeros
                 for chunk in order:
                     self._entering[layer][direction][chunk] = state
-                    state = _without_keeping(self._leaving, layer, direction, chunk)
+                    state = without_keeping(self._leaving, layer, direction, chunk)
                 self.finals.append(state[0])
 
     def map(self, function: Callable[[Tensor], Any]) -> list[Any]:
         """Of each chunk's states [positions, 2 * hidden] in the last layer."""
         return [
-            _without_keeping(lambda chunk: function(self._inputs_of(len(self.layers), chunk).vectors), chunk)
+            without_keeping(lambda chunk: function(self._inputs_of(len(self.layers), chunk).vectors), chunk)
             for chunk in range(len(self.bounds))
         ]
 
@@ -124,7 +123,3 @@ class Chunks:
 
     def _run(self, layer: int, direction: int, chunk: int, inputs: Sequences) -> tuple[Tensor, Tensor]:
         return self.layers[layer].resume(inputs, self.mode, direction, self._entering[layer][direction][chunk])
-
-
-def _without_keeping(function: Callable[..., Any], *args: Any) -> Any:
-    return checkpoint(function, *args, use_reentrant=False) if torch.is_grad_enabled() else function(*args)

@@ -6,12 +6,12 @@ document's vector holds a weighted mean of its words' own vectors, and the encod
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from .._util.ragged import Segments
 from .mode import Mode
 from .pooling import make_pooling
 from .recurrent import BiRNN, Sequences
+from .tensors import without_keeping
 
 # A long document is read this many positions at a time, which bounds its memory. A gradient then reads each part again,
 # so a training batch may be twice as long before it is cut.
@@ -61,7 +61,7 @@ class HAN(nn.Module):
             return self._read(self.word_encoder, self.word_pooling, words.select(positions, segments), mode)
 
         groups = words.segments.groups(POSITIONS_AT_ONCE)
-        vectors, weights = zip(*(checkpoint(read, *group, use_reentrant=False) for group in groups))
+        vectors, weights = zip(*(without_keeping(read, *group) for group in groups))
         return torch.cat(vectors), torch.cat(weights)
 
     def _read(self, encoder: BiRNN, pooling: nn.Module, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:

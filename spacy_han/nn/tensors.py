@@ -1,6 +1,10 @@
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -13,3 +17,8 @@ def extend(module: nn.Module, name: str, dim: int, count: int, value: float) -> 
     old = getattr(module, name)
     new = torch.cat([old.detach(), old.new_full((*old.shape[:dim], count, *old.shape[dim + 1 :]), value)], dim)
     setattr(module, name, nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new)
+
+
+def without_keeping(function: Callable[..., Any], *args: Any) -> Any:
+    """Call it and keep none of its inner tensors. A gradient calls it again for them."""
+    return checkpoint(function, *args, use_reentrant=False) if torch.is_grad_enabled() else function(*args)

@@ -50,8 +50,10 @@ def store_decision(doc: Doc, key: str, pipe: str, confidence: float, decision: D
 
 def _decision_record(doc: Doc, pipe: str | None) -> dict[str, Any] | None:
     """Return that pipe's record, or with no name that of the pipe with the default key, or else of the first."""
-    records = _records_by_pipe(doc, "decision")
-    record = records.get(pipe) if pipe else doc.user_data.get(_DEFAULT_DECISION) or next(iter(records.values()), None)
+    if pipe:
+        record = _records_by_pipe(doc, "decision").get(pipe)
+    else:
+        record = doc.user_data.get(_DEFAULT_DECISION) or next(iter(_records_by_pipe(doc, "decision").values()), None)
     _check_format(record, DECISION_FORMAT, "decision")
     return record and migrations.upgrade_decision(record, doc.cats)
 

@@ -81,8 +81,6 @@ def _random_state_restored() -> Iterator[None]:
 
 
 class Prepared(NamedTuple):
-    corpus: Corpus
-    """With any rows that were made up for it."""
     split: Split
     trials: dict[TrialName, Trial]
 
@@ -115,7 +113,7 @@ def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
     for name, rows in chosen.items():
         trials[name] = run_trial(rows, request.recipe, corpus, split, run.folder, run.gpu_id)
         run.folder.save_trial(name, trials[name])
-    return Prepared(corpus, split, trials)
+    return Prepared(split, trials)
 
 
 def train_run(run: Run, prepared: Prepared | None = None) -> Trained:

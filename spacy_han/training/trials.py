@@ -48,6 +48,8 @@ class TrialRows(NamedTuple):
 
 
 def choose_trials(request: Request, corpus: Corpus) -> dict[TrialName, TrialRows]:
+    if corpus.dates is None and not corpus.schema.group:
+        return {}
     is_own = np.array([item.part is None for item in corpus.items])
     is_new = ~already_learned(request.recipe, corpus)
     trials: dict[TrialName, TrialRows] = {}

@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
@@ -27,8 +29,14 @@ def upgrade_model(version: int, facts: Values) -> Values:
         facts = _upgrade_first_model(facts)
     if version < 3:  # These were the sizes unless the config gave others.
         sizes = {"word_hidden": 50, "sentence_hidden": 50, "cell": "gru", "hidden": 128, "layers": 2}
-        facts = facts | {"switches": facts["switches"] | sizes}
+        switches = facts["switches"] | sizes | {"text_rules": 1}
+        facts = facts | {"switches": switches, "columns": list(map(_upgrade_column, facts.get("columns", ())))}
     return facts
+
+
+def _upgrade_column(column: Values) -> Values:
+    """15% was read as 15."""
+    return column | {"reading": [*column["reading"], 1.0]}
 
 
 def _upgrade_first_model(facts: Values) -> Values:
@@ -87,9 +95,16 @@ def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
 
 
 def upgrade_graph(metadata: Values, run: Callable[[list[str]], Values]) -> Values:
+    if metadata["format"] < 2:
+        metadata = _describe_first_graph(run) | metadata
+    if metadata["format"] < 3:  # It did not list the values that it knows.
+        columns = [{"name": name, "reading": list(reading.values())} for name, reading in metadata["columns"].items()]
+        metadata = metadata | {"column_encodings": list(map(_upgrade_column, columns))}
+    return metadata
+
+
+def _describe_first_graph(run: Callable[[list[str]], Values]) -> Values:
     """Format 1 says nothing of itself, so its outputs must."""
-    if metadata["format"] > 1:
-        return metadata
     found = run(["a", "Some words. 一些字。"])
     is_multi_label = bool(abs(found["scores"].sum(1) - 1).max() > 1e-5)
     unknown = dict.fromkeys(["abstention", "trained", "schema"])
@@ -118,6 +133,14 @@ def plan_of_run(folder: Path, config: Values) -> Values:
         "rules": _read_json(corpus / "rules.json") or {},
         "rehearsal": _read_json(corpus / "rehearsal.json"),
     }
+
+
+def upgrade_trial(arrays: Values, no_columns: int) -> Values:
+    """Before 0.5, a familiarity of NaN marked a row with no columns."""
+    if "gaps" in arrays or not np.isnan(arrays["familiarity"]).any():
+        return arrays
+    gaps = np.isnan(arrays["familiarity"]).any(1) * no_columns
+    return arrays | {"familiarity": np.nan_to_num(arrays["familiarity"]), "gaps": gaps}
 
 
 def upgrade_metrics(metrics: Values) -> Values:

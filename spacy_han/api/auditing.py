@@ -24,6 +24,7 @@ from ..pipeline.reader import DocBinCorpus
 from ..report.phrases import top_phrases
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
+from ..training.columns import check_features
 from ..training.corpus import Corpus, read_corpus
 from ..training.corpus_checks import check_script
 from ..training.plan import Request, can_cross_validate
@@ -93,6 +94,7 @@ def audit(
     pairs = list(as_rows(records, {label: None for record in records for label in record.labels}))
     with quietly(), read_corpus(pairs, {}, ReadOptions(multi_label=multi_label), beside=Path(gettempdir())) as corpus:
         check_script(recipe.lang, corpus.sample_texts(200))
+        check_features(corpus)
         scorer, scores = _held_out_scores(request, corpus, gpu_id)
     found = dict(enumerate(_judge(scorer, records, scores)))
     truths = [tuple(sorted(scorer.truth(record))) for record in records]

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record
 from ..labels.spelling import label_key, list_labels
+from ..model.branches.column_encoding import ROWS_TO_COMPARE, warn_of_changed_columns
 from ..pipeline.components import classifiers
 from ..pipeline.loading import ModelSource, load_pipeline
 from ..report.metrics import write_metrics
@@ -123,6 +125,9 @@ def evaluate(
     outputs.protect([*records.paths, *(Path(str(one)) for one in (nlp, against) if is_graph(one))])
     for path in filter(None, (output, html)):
         outputs.claim(Path(path))
+    if scorer.features:
+        cells = [record.columns for record in islice(records, ROWS_TO_COMPARE)]
+        warn_of_changed_columns(scorer.columns, cells, records.name)
     slices = _cut(records, as_names(by))
     rival = None if against is None else _rival(scorer, against, gpu_id)
     measured = measure(scorer, records)

@@ -92,7 +92,7 @@ def export(
     branch = columns_of(classifier.classifier.branches)
     lines = (
         f"    inputs[{'column_' + one.name!r}] = "
-        + ("np.array([np.nan], np.float32)" if one.reading.kind == "numbers" else 'np.array([""])')
+        + ("np.array([np.nan], np.float32)" if one.reader.kind == "numbers" else 'np.array([""])')
         for one in (branch.encoding.columns if branch else ())
     )
     log.info(

@@ -11,12 +11,14 @@ import numpy as np
 from .._util.progress import progress_bar
 from ..decisions.calibration import Decisions
 from ..errors import HanError, log, warn
+from ..io.cells import Columns
 from ..io.data import plain_texts
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
 from ..io.results import Result, Results
 from ..io.writers import Fields
+from ..model.branches.column_encoding import ROWS_TO_COMPARE, warn_of_changed_columns
 from ..pipeline.loading import ModelSource
 from ..report.terminal import format_traffic
 from ..scoring.base import OwnScorer, Scored, Text
@@ -84,10 +86,14 @@ def predict(
     records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
     results = Results(records, output, sample, Outputs("predict", force=force))
     total = 0
+    cells: list[Columns] = []
     kept = [] if output else list(in_batches(records))  # Rows that are returned are all in memory anyway.
     for batch in kept or in_batches(records):  # A first pass finds any bad row before the long work starts.
         results.survey(batch)
         total += len(batch)
+        if scorer.features and len(cells) < ROWS_TO_COMPARE:
+            cells += [record.columns for record in batch]
+    warn_of_changed_columns(scorer.columns, cells, records.name)
     if not top and len(scorer.labels) > _MANY_LABELS:
         log.info(f"Each row gets {len(scorer.labels):,} scores. `top=3` keeps the best three, in a far smaller file.")
 

@@ -30,7 +30,7 @@ from ..report.metrics import main_figures
 from ..scoring.scorer import Scorer
 from ..text.own_tokens import OwnTokens
 from ..text.tokens import Tokens
-from ..training.columns import describe_features, read_groups, read_row_dates
+from ..training.columns import check_features, read_groups, read_row_dates
 from ..training.convert import write_docbins
 from ..training.corpus import read_corpus
 from ..training.corpus_checks import check_labels, check_script, describe_split
@@ -103,7 +103,8 @@ def convert(
             corpus = read_row_dates(corpus, date_column or None)
         if shares and not group_column:
             Hints(corpus).suggest_groups()
-        describe_features(corpus)
+        if encoding := check_features(corpus):
+            log.info(encoding)
         split = split_corpus(corpus, shares, seed or 0, by_date=True)
         if not split.is_by_date:
             corpus = corpus.with_dates(None, None)

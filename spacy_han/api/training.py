@@ -1,5 +1,6 @@
 """`train`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -10,13 +11,15 @@ from ..errors import HanError, log, quietly, warn
 from ..io.data import Data, read_unlabelled
 from ..io.label_files import read_descriptions
 from ..io.options import ReadOptions
+from ..io.schema import column_named
 from ..labels.rules import Rules, make_rules
 from ..labels.spelling import label_key, list_labels
+from ..model.branches.column_encoding import Column
 from ..report.metrics import main_figures, write_metrics
 from ..report.terminal import format_guesses, format_metrics
 from ..scoring.measuring import measure
 from ..scoring.scorer import Scorer
-from ..training.columns import read_groups, read_row_dates
+from ..training.columns import check_features, read_groups, read_row_dates
 from ..training.corpus import Corpus, read_corpus
 from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
 from ..training.folder import RunFolder
@@ -177,13 +180,16 @@ def _prepare_from_labels(
     rules = asked
     labels = list(request.descriptions) if unlabelled is not None else []
     schema = None
+    columns: Sequence[Column] = ()
     if recipe.base:
         set_rules(recipe.component, rules)
         base = Scorer(recipe.nlp, recipe.component.name)
         rules = base.space.rules
         labels = base.labels
         schema = base.schema
-        options = replace(options, feature_column=options.feature_column or tuple(base.features))
+        columns = base.columns
+        added = [name for name in options.feature_column if not column_named(list(base.features), name, False)]
+        options = replace(options, feature_column=(*base.features, *added))
     parts = {"dev": request.dev, "test": 0}  # The data's own test part is not read.
     with read_corpus(
         data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
@@ -192,6 +198,7 @@ def _prepare_from_labels(
         check_labels(corpus)
         _check_language(recipe, corpus)
         corpus = read_groups(corpus, request.group_column, schema)
+        check_features(corpus, columns)
         # Dev rows of the user's own choosing stand for new rows already.
         chose_dev = request.dev == 0 if isinstance(request.dev, Real) else any(item.part for item in corpus.items)
         if request.date_column is not None or not chose_dev:

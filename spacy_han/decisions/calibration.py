@@ -10,7 +10,7 @@ from ..labels.rules import NO_RULES, Rules
 from ..labels.space import LACKING, LabelSpace
 from ..labels.spelling import list_labels
 from .confidence import NEVER, Abstention, confidences, fit_familiarity
-from .held_out import HeldOut, Prediction
+from .held_out import Gap, HeldOut, Prediction
 from .kept_scores import KeptScores
 from .mixing import Fit, fit_mix, fit_weights
 
@@ -68,9 +68,9 @@ class Calibration:
     """The branch that costs least to run."""
     shortcut: Shortcut | None = None
     columns: int | None = None
-    """The branch that reads a row's other columns. Its familiarity is NaN for a text that has none."""
+    """The branch that reads a row's other columns."""
     text_alone: "Calibration | None" = None
-    """For such a text. It has a mix and a threshold of its own."""
+    """For a text with no other columns. It has a mix and a threshold of its own."""
     kept: KeptScores | None = None
     """Of the held-out rows that set its thresholds."""
     kept_later: KeptScores | None = None
@@ -84,10 +84,6 @@ class Calibration:
         is_text = np.arange(len(self.mix)) != self.columns
         prior = self.prior * is_text / (self.prior @ is_text)
         return replace(own, prior=prior, mix=own.mix * is_text, rules=self.rules, columns=None, text_alone=None)
-
-    def lack_columns(self, prediction: Prediction) -> np.ndarray:
-        """[documents]"""
-        return np.isnan(prediction.familiarity).any(1)
 
     @property
     def precision(self) -> float | None:
@@ -109,13 +105,29 @@ class Calibration:
         return scores, levels
 
     def decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
-        """The deepest level that is sure enough decides."""
-        if self.columns is None or not (bare := self.lack_columns(prediction)).any():
-            return self._decide(space, prediction)
-        known = prediction._replace(familiarity=np.nan_to_num(prediction.familiarity))
-        found = self._decide(space, known)
-        found.put(bare, self.without_columns._decide(space, known.rows(bare)))
-        return found
+        """Return the scores and decisions. The deepest level of a tree that is sure enough decides.
+
+        No held-out row vouches for a row with an unusual gap in its columns, so its text alone must agree.
+        """
+        decisions = self._decide(space, prediction)
+        if prediction.gaps is None or not prediction.gaps.any():
+            return decisions
+        alone = self.without_columns._decide(space, prediction)
+        agrees = (next(space.options(decisions.scores))[0] == next(space.options(alone.scores))[0]).all(1)
+        needs_text = prediction.gaps >= self.smallest_unproven_gap
+        decided = np.where(needs_text, alone.decided & agrees, decisions.decided)
+        chosen = np.where(needs_text[:, None], alone.chosen, decisions.chosen) & decided[:, None]
+        decisions = decisions._replace(decided=decided, chosen=chosen)
+        is_bare = prediction.has_gap(Gap.ALL)
+        decisions.put(is_bare, Decisions._make(array[is_bare] for array in alone))
+        return decisions
+
+    @property
+    def smallest_unproven_gap(self) -> Gap:
+        """Return the gap from which its threshold proves nothing."""
+        if self.abstention is None:
+            return Gap.ALL
+        return Gap.UNUSUAL if self.abstention.covers_gaps else Gap.USUAL
 
     def _decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
         scores, ((chosen, confidence), *parents) = self._options(space, prediction)
@@ -144,18 +156,18 @@ class Calibration:
             return self._fit(space, held_out, balanced)
         alone, fit = self.without_columns._fit(space, self._as_text_alone(held_out), balanced)
         fitted = self
-        if (given := ~self.lack_columns(held_out.prediction)).any():
+        if (given := ~held_out.prediction.has_gap(Gap.ALL)).any():
             fitted, fit = self._fit(space, held_out.rows(given), balanced)
         return replace(fitted, text_alone=alone), fit
 
     def _as_text_alone(self, held_out: HeldOut) -> HeldOut:
-        logits, familiarity = held_out.prediction
+        logits, familiarity, _ = held_out.prediction
         is_text = np.arange(len(self.mix)) != self.columns
-        return held_out._replace(prediction=Prediction(logits * is_text[:, None], np.nan_to_num(familiarity)))
+        return held_out._replace(prediction=Prediction(logits * is_text[:, None], familiarity))
 
     def _fit(self, space: LabelSpace, held_out: HeldOut, balanced: bool) -> tuple["Calibration", Fit]:
         exact = _with_one_answer(space, held_out)
-        logits, familiarity = exact.prediction
+        logits, familiarity, _ = exact.prediction
         weights = exact.fitting_weights
         fit = fit_mix(
             logits,
@@ -178,7 +190,7 @@ class Calibration:
     def tempered(self, space: LabelSpace, harder: HeldOut) -> "Calibration":
         """Fit the temperature alone to rows on which it is too sure, so that it picks the same labels."""
         alone = None if self.columns is None else self.without_columns.tempered(space, self._as_text_alone(harder))
-        exact = _with_one_answer(space, harder.rows(~self.lack_columns(harder.prediction)))
+        exact = _with_one_answer(space, harder.rows(~harder.prediction.has_gap(Gap.ALL)))
         if not len(exact.targets):
             return replace(self, text_alone=alone)
         logits = self.mixed(exact.prediction.logits)[:, None]
@@ -223,7 +235,8 @@ class Calibration:
 
     def _fit_to_judge(self, space: LabelSpace, held_out: HeldOut) -> HeldOut | None:
         """Return the rows that can vouch for a decision, if any. One that names only a parent cannot."""
-        can_judge = ~self.lack_columns(held_out.prediction) & ~space.are_parents(held_out.targets)
+        lacks_columns = held_out.prediction.has_gap(Gap.ALL) | held_out.prediction.has_gap(Gap.UNUSUAL)
+        can_judge = ~lacks_columns & ~space.are_parents(held_out.targets)
         return held_out.rows(can_judge).without_copies() if can_judge.any() else None
 
     def _keep(self, space: LabelSpace, held_out: HeldOut) -> KeptScores:
@@ -239,6 +252,7 @@ class Calibration:
             groups=held_out.design.groups,
             weights=held_out.weights,
             emphasis=held_out.emphasis,
+            has_gap=None if self.columns is None else held_out.prediction.has_gap(Gap.USUAL),
         ).anonymous()
 
     def _by_kept_scores(self) -> "Calibration":

@@ -38,6 +38,8 @@ class Abstention(NamedTuple):
     """With no threshold: about how many rows like these would give one, if any number would."""
     supported: float = 0.0
     """With no threshold: the highest precision that has one."""
+    covers_gaps: bool = True
+    """Whether the held-out rows that lacked some of their columns kept the precision too."""
 
 
 def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:

@@ -1,6 +1,7 @@
 """What a model says of rows that it did not learn from."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -14,18 +15,40 @@ MOST_TO_FOLD = 10_000
 _LARGEST_RATIO = 3.0  # A label that has nearly gone has too few rows left to stand for its old share.
 
 
+class Gap(IntEnum):
+    """How much a row lacks of the other columns that a model reads. A value that it has never seen is lacking too."""
+
+    NONE = 0
+    USUAL = 1
+    """As much as many training rows lacked."""
+    UNUSUAL = 2
+    ALL = 3
+    """The row is read as a text alone."""
+
+
 class Prediction(NamedTuple):
-    """Of one branch, or with a second axis of all branches."""
+    """What one branch says of some documents, or with a second axis, what all branches say."""
 
     logits: np.ndarray
     familiarity: np.ndarray
+    gaps: np.ndarray | None = None
+    """[documents] Each one's `Gap`, or None for a model that reads only the text."""
 
     @classmethod
     def join(cls, parts: Sequence["Prediction"]) -> "Prediction":
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts)))
+        if len(parts) == 1:
+            return parts[0]
+        return cls._make(None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*parts))
 
     def rows(self, chosen: np.ndarray) -> "Prediction":
-        return Prediction(self.logits[chosen], self.familiarity[chosen])
+        return Prediction._make(array if array is None else array[chosen] for array in self)
+
+    def plus(self, other: "Prediction") -> "Prediction":
+        """Return it with the branches of `other`, which read the same documents."""
+        return self._replace(logits=self.logits + other.logits, familiarity=self.familiarity + other.familiarity)
+
+    def has_gap(self, gap: Gap) -> np.ndarray:
+        return np.zeros(len(self.logits), bool) if self.gaps is None else self.gaps == gap
 
 
 class HeldOut(NamedTuple):
@@ -85,8 +108,9 @@ class Trial(NamedTuple):
         """With logits on the scale of a model that has this mix."""
         if self.mix is None:
             return self.held_out
-        logits, familiarity = self.held_out.prediction
-        return self.held_out._replace(prediction=Prediction(logits * (self.mix / mix)[:, None], familiarity))
+        prediction = self.held_out.prediction
+        logits = prediction.logits * (self.mix / mix)[:, None]
+        return self.held_out._replace(prediction=prediction._replace(logits=logits))
 
     def with_learned_shares(self, mix: np.ndarray) -> HeldOut:
         """Return `as_of`, with the rows weighted so that each label has the share that it had in training."""

@@ -43,6 +43,8 @@ class KeptScores(NamedTuple):
     weights: np.ndarray | None = None
     emphasis: np.ndarray | None = None
     """These three are [rows], as in `HeldOut`."""
+    has_gap: np.ndarray | None = None
+    """[rows] Whether it lacks some of the columns that the model reads."""
 
     def anonymous(self) -> "KeptScores":
         """Return it with nothing left of the rows' order, their groups' numbers or their weights' unit."""
@@ -72,7 +74,10 @@ class KeptScores(NamedTuple):
         found = choose_threshold(
             self.confidence[_WHOLE], self.right[_WHOLE], precision, design.weighted_by(self.emphasis)
         )
-        decided, _, _ = self._decisions(_WHOLE, found.threshold)
+        decided, _, right = self._decisions(_WHOLE, found.threshold)
+        if self.has_gap is not None and (design.share(right, decided & self.has_gap) or 0) < precision:
+            found = found._replace(covers_gaps=False)
+            decided &= ~self.has_gap
         return found._replace(coverage=design.share(decided, np.ones_like(decided)) or 0.0)
 
     def refutes(self, abstention: Abstention) -> bool:

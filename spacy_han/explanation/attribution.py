@@ -12,6 +12,7 @@ import torch
 from spacy.tokens import Doc
 from torch import Tensor
 
+from ..decisions.held_out import Gap
 from ..errors import warn
 from ..model.batching import split_docs
 from ..model.branches.columns import ColumnBranch
@@ -126,7 +127,7 @@ class _Run:
         for branch, probe, gradient in zip(self.inputs, probes, gradients):
             scores += probe.token_scores(gradient.detach())
             if isinstance(branch, ColumnBranch):
-                rows = zip(gradient.tolist(), np.isnan(outputs.familiarity).any(1))
+                rows = zip(gradient.tolist(), outputs.prediction.has_gap(Gap.ALL))
                 self.column_scores = [{} if is_bare else dict(zip(branch.names, row)) for row, is_bare in rows]
         return target.detach().cpu().numpy(), scores, outputs
 

@@ -9,8 +9,7 @@ from spacy.tokens import Doc, Span
 from spacy.util import minibatch
 
 from ..errors import HanError
-from ..io.features import USER_DATA_KEY, plain_cell
-from ..io.schema import plain
+from ..io.cells import cells_by_name, columns_of_doc
 from ..pipeline.components import Component, find_classifier
 from ..pipeline.loading import ModelSource, load_pipeline
 from ..report.pages import ColumnEvidence, View, inline_frame, render_heatmaps
@@ -55,10 +54,9 @@ class Explanation:
     def _columns(self) -> list[ColumnEvidence]:
         """The strongest first. A share is of the sizes of each column's evidence and of all the words' together."""
         total = abs(float(self.token_scores.sum())) + sum(map(abs, self.column_scores.values())) or 1
-        cells = {plain(name): plain_cell(cell) for name, cell in self.doc.user_data.get(USER_DATA_KEY, {}).items()}
+        cells = cells_by_name(columns_of_doc(self.doc) or {}, list(self.column_scores)) if self.column_scores else {}
         rows = (
-            ColumnEvidence(name, cells.get(plain(name)), own, abs(own) / total)
-            for name, own in self.column_scores.items()
+            ColumnEvidence(name, cells.get(name), own, abs(own) / total) for name, own in self.column_scores.items()
         )
         return sorted(rows, key=lambda row: -row.share)
 

@@ -11,7 +11,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from .._util.progress import progress_bar
-from ..io.features import USER_DATA_KEY
+from ..io.cells import USER_DATA_KEY
 from ..pipeline.components import later_classifiers
 from .explanations import Explanation
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..decisions.calibration import Decisions
-from ..io.features import Columns
+from ..io.cells import plain_cell
 from ..model.branches.column_encoding import Column
 from ..model.branches.columns import columns_of
 from ..nn.pooling import MaxPooling
 from ..pipeline.components import Component
-from .session import column_arrays, run_session
+from .session import run_session
 
 _AWKWARD = [
     "",
@@ -32,14 +32,15 @@ def sample_texts(component: Component) -> list[str]:
     return _AWKWARD + [" ".join(rng.choices([*rng.choices(words, k=9), "."], k=rng.randint(1, 60))) for _ in range(60)]
 
 
-def _sample_columns(columns: Sequence[Column], count: int) -> list[Columns]:
-    """Known values, unknown ones and missing ones."""
-    rng = random.Random(0)
-    choices = {
-        one.name: [*one.values[:20], *(knot + 0.3 for knot in one.knots), *["?"] * (not one.knots), None]
-        for one in columns
-    }
-    return [{name: rng.choice(own) if row % 7 else None for name, own in choices.items()} for row in range(count)]
+def _sample_cells(column: Column, count: int) -> list[Any]:
+    """Return known, unknown and missing cells. They go to the graph as a user's would, with no cleaning."""
+    rng = random.Random(column.name)
+    if column.reader.kind == "numbers":
+        return rng.choices([*(knot + 0.3 for knot in column.knots), np.nan], k=count)
+    spellings = [*column.values[:20], *column.spellings[:20], *map(str.upper, column.values[:5]), "unknown", ""]
+    if column.reader.kind == "tags":
+        spellings += [column.reader.mark.join(column.values[:2])]
+    return rng.choices(spellings, k=count)
 
 
 def largest_difference(component: Component, session: Any, texts: Sequence[str]) -> float:
@@ -47,8 +48,10 @@ def largest_difference(component: Component, session: Any, texts: Sequence[str])
     classifier = component.classifier
     branch = columns_of(classifier.branches)
     columns = branch.encoding.columns if branch else []
-    rows = _sample_columns(columns, len(texts))
-    found = run_session(session, texts, column_arrays({one.name: one.reading for one in columns}, rows))
+    cells = {column.name: _sample_cells(column, len(texts)) for column in columns}
+    rows = [{name: plain_cell(column[i]) for name, column in cells.items()} for i in range(len(texts))]
+    kinds = {column.name: np.float32 if column.reader.kind == "numbers" else object for column in columns}
+    found = run_session(session, texts, {f"column_{name}": np.array(cells[name], kinds[name]) for name in cells})
     filled = [i for i, t in enumerate(texts) if t]
     expected = Decisions.none(len(texts), len(component.labels))
     attention = np.zeros(0)

@@ -1,37 +1,46 @@
 """The branch of a row's other columns, in a graph."""
 
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..io.features import FLAGS
+from ..decisions.held_out import Gap
+from ..io.cells import FLAGS
 from ..model.branches.column_encoding import Column
-from ..model.branches.columns import ColumnBranch
+from ..model.branches.columns import SMALL_GAP, ColumnBranch
 from .graph import Graph, Value
+
+_LIST_MARKS = "[]{}(),'\""
+_LARGEST_COUNT = 999  # Of those that a column of flags reads as true.
+_WIDEST_CODE = 10  # In digits, with leading zeros.
 
 
 def column_inputs(branch: ColumnBranch, graph: Graph) -> list[Value]:
-    kinds = (np.float32 if column.reading.kind == "numbers" else object for column in branch.encoding.columns)
+    kinds = (np.float32 if column.reader.kind == "numbers" else object for column in branch.encoding.columns)
     return [Value(graph, f"column_{name}", dtype) for name, dtype in zip(branch.names, kinds)]
 
 
 def column_logits(branch: ColumnBranch, inputs: list[Value]) -> tuple[Value, Value]:
-    """The logits [texts, labels], and whether each text is read alone."""
+    """Return the logits [texts, labels], and each text's `Gap`."""
     graph = inputs[0].graph
     weights, means = branch.linear
     logits = graph.constant(-means @ weights)
     is_alone = graph.constant(True)
-    for column, start, cells in zip(branch.encoding.columns, branch.encoding.starts, inputs):
-        cells = cells.append(np.array([""] if cells.dtype == object else [np.nan], cells.dtype))  # So none is empty.
-        features, is_missing = (_ramps if column.reading.kind == "numbers" else _values)(column, cells)
-        logits = (
-            logits + is_missing.to(np.float32).column.append(features, axis=1) @ weights[start : start + len(column)]
-        )
+    lacking = graph.constant(0.0)
+    for column, start, say, cells in zip(branch.encoding.columns, branch.encoding.starts, branch.says, inputs):
+        # One more row keeps every array from being empty, which some operators refuse.
+        cells = cells.append(np.array(["?"] if cells.dtype == object else [np.nan], cells.dtype))
+        features, is_missing = (_ramps if column.reader.kind == "numbers" else _values)(column, cells)
+        features = is_missing.to(np.float32).column.append(features, axis=1)
+        logits = logits + features @ weights[start : start + len(column)]
+        lacking = lacking + is_missing.to(float) * float(say)
         is_silent = is_missing & graph.constant(not branch.knows_blanks)
         if len(column.knots) == 1:  # It has no ramp, so a number gives it no feature.
             is_silent = is_silent | ~is_missing
         is_alone = is_alone & is_silent
-    return logits, is_alone
+    gaps = (lacking >= SMALL_GAP).to(np.int64) + (lacking >= branch.usual_gap + SMALL_GAP).to(np.int64)
+    return logits, graph.Where(is_alone, int(Gap.ALL), gaps)
 
 
 def _ramps(column: Column, numbers: Value) -> tuple[Value, Value]:
@@ -44,24 +53,51 @@ def _ramps(column: Column, numbers: Value) -> tuple[Value, Value]:
 
 def _values(column: Column, strings: Value) -> tuple[Value, Value]:
     graph = strings.graph
-    places = {form: i for i, value in enumerate(column.values) for form in _forms(column, value)}
-    if not places:
+    if not column.values:
         return strings.length.append(np.array([0])).filled(0, np.float32), strings.length.filled(True, np.bool_)
-    parts = strings.column
-    if column.reading.kind == "tags":
-        graph.opset = 20
-        parts, _ = graph.StringSplit(strings, delimiter=column.reading.mark, outputs=2)
-        parts = parts.append(strings.column, axis=1)  # Empty strings alone would leave it no column.
+    places = {form: place - 1 for form in sorted(set(spellings_of(column))) if (place := _place(column, form))}
+    parts = _tags(column, strings) if column.reader.kind == "tags" else strings.column
     settings = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0]}
     pool = {"pool_strings": [form.encode() for form in places], "ngram_indexes": list(places.values())}
-    found = graph.Min(graph.TfIdfVectorizer(parts, dtype=np.float32, **settings, **pool), 1)
-    return found, found.reduce("Max", 1) < 1
+    features = graph.Min(graph.TfIdfVectorizer(parts, dtype=np.float32, **settings, **pool), 1)
+    return features, features.reduce("Max", 1) < 1
 
 
-def _forms(column: Column, value: str) -> Iterator[str]:
-    """A graph has no portable way to change case or to trim, so it knows the usual forms."""
-    words = [word for word, flag in FLAGS.items() if flag == value] if column.reading.kind == "flags" else [value]
+def _place(column: Column, form: str) -> int:
+    """Return the feature that the pipeline gives to a category or to one tag in this spelling."""
+    values = column.reader.values([form.strip(" '\"")] if column.reader.kind == "tags" else form)
+    return column.place_of(values[0]) if values else 0
+
+
+def _tags(column: Column, strings: Value) -> Value:
+    """Return [texts, parts]. A cell is cut at the column's mark, or at a list's brackets, commas and quotes."""
+    graph = strings.graph
+    graph.opset = 20
+    is_list = graph.RegexFullMatch(strings, pattern=r"(?s)\s*(\[.*\]|\{.*\}|\(['\"].*\))\s*", dtype=np.bool_)
+    filler = graph.Constant(value_strings=[b"?"], dtype=object)
+    plain, _ = graph.StringSplit(graph.Where(is_list, filler, strings), delimiter=column.reader.mark, outputs=2)
+    listed = graph.Where(is_list, strings, filler).column
+    for mark in _LIST_MARKS:
+        if not any(mark in value for value in column.values):
+            listed = graph.StringSplit(listed, delimiter=mark, outputs=2)[0].reshape(0, -1)
+    return plain.append(listed, axis=1)
+
+
+def spellings_of(column: Column) -> Iterator[str]:
+    """Yield the strings that a graph matches. It has no portable way to trim a string or to change its case."""
+    words = [*column.values, *column.spellings]
+    if column.reader.kind == "flags":
+        words += FLAGS
+        yield from (f"{count}{ending}" for count in range(_LARGEST_COUNT + 1) for ending in ("", ".0"))
     for word in words:
-        for form in word, word.lower(), word.upper(), word.title(), word.capitalize():
-            if form.casefold() == word.casefold():
-                yield from (form, f" {form}", f"{form} ", f" {form} ")
+        forms = {word, word.lower(), word.upper(), word.title(), word.capitalize(), word.casefold()}
+        forms |= {word.replace("i", "İ").upper(), word.replace("I", "ı").replace("İ", "i").lower()}
+        if word.isdigit():
+            bare = word.lstrip("0") or "0"
+            forms |= {f"{bare}.0", f"{bare}.00", f"{bare},0", *map(bare.zfill, range(_WIDEST_CODE + 1))}
+        forms |= {unicodedata.normalize("NFD", form) for form in forms}
+        forms |= {form.replace(" ", "\xa0") for form in forms}
+        if column.reader.kind == "tags":
+            forms |= {f"{quote}{word}{quote}" for quote in "'\""}
+        for form in forms:
+            yield from (form, f" {form}", f"{form} ", f" {form} ", f"\xa0{form}", f"{form}\xa0")

@@ -12,7 +12,7 @@ from ..io.schema import Schema
 from ..model.branches.columns import columns_of
 from ..pipeline.components import Component
 
-FORMAT = 2
+FORMAT = 3
 
 
 def describe(component: Component, schema: Schema | None, trained: dict[str, Any] | None) -> dict[str, str]:
@@ -20,6 +20,7 @@ def describe(component: Component, schema: Schema | None, trained: dict[str, Any
     space = component.space
     abstention = classifier.calibration.abstention
     branch = columns_of(classifier.branches)
+    columns = branch.encoding.columns if branch else ()
     values = {
         "format": FORMAT,
         "spacy_han": __version__,
@@ -30,7 +31,8 @@ def describe(component: Component, schema: Schema | None, trained: dict[str, Any
         "trained": trained,
         "text_columns": list(schema.text) if schema else [],
         "text_separator": COLUMN_JOINER,
-        "columns": {one.name: one.reading._asdict() for one in (branch.encoding.columns if branch else ())},
+        "columns": {column.name: column.reader._asdict() for column in columns},
+        "column_encodings": [column.state() for column in columns],
         "schema": schema and schema._asdict(),
         "seen_texts": [
             base64.b64encode(np.packbits(one.bits).tobytes()).decode() for one in classifier.provenance.filters

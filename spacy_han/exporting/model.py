@@ -8,6 +8,7 @@ from onnx import ModelProto, helper
 
 from ..decisions.calibration import Calibration
 from ..decisions.confidence import FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD, LOG_ODDS_PER_SPREAD, LOG_ODDS_RANGE
+from ..decisions.held_out import Gap
 from ..errors import HanError
 from ..labels.space import LabelSpace
 from ..model.branches.columns import ColumnBranch, columns_of
@@ -28,7 +29,15 @@ from .networks import network_outputs
 from .ngrams import ngram_logits
 from .runs import OneRun, Runs
 from .tables import KeyedTables
-from .text import Characters, TextGraph, any_characters, is_one_short_text, is_plain, plain_characters
+from .text import (
+    Characters,
+    TextGraph,
+    any_characters,
+    is_one_short_text,
+    is_plain,
+    plain_characters,
+    without_capitals_marks,
+)
 
 
 def check_exportable(component: Component) -> None:
@@ -140,7 +149,9 @@ class _Writer:
 
     def answers(self, characters: Characters, rows: Value | np.ndarray) -> list[Value]:
         """`rows` has the place of each of these texts among the inputs."""
-        text = TextGraph(characters, self.classifier.script)
+        as_written = TextGraph(characters, self.classifier.script)
+        is_caseless = self.classifier.token_type.folds_capitals and characters.first_bytes
+        text = TextGraph(without_capitals_marks(characters), self.classifier.script) if is_caseless else as_written
         parts: list[tuple[Value, Value | None]] = []
         for branch in self.classifier.branches:
             if isinstance(branch, NetworkBranch):
@@ -152,18 +163,22 @@ class _Writer:
             elif isinstance(branch, EncoderBranch):
                 from .encoders import encoder_logits
 
-                parts.append(encoder_logits(branch, text, self.small, self.folds))
+                parts.append(encoder_logits(branch, as_written, self.small, self.folds))
             elif isinstance(branch, ColumnBranch):
-                logits, is_alone = (one[rows] for one in column_logits(branch, self.columns))
+                logits, gaps = (one[rows] for one in column_logits(branch, self.columns))
                 parts.append((logits, None))
         calibration = self.classifier.calibration
         scores, confidence, decided, chosen = _decide(calibration, self.component.space, parts)
         if self.columns:
             alone = _decide(calibration.without_columns, self.component.space, parts)
-            scores = self.graph.Where(is_alone.column, alone[0], scores)
-            confidence = self.graph.Where(is_alone, alone[1], confidence)
-            decided = is_alone & alone[2] | ~is_alone & decided
-            chosen = is_alone.column & alone[3] | ~is_alone.column & chosen
+            is_bare = gaps.equals(int(Gap.ALL))
+            needs_text = gaps >= int(calibration.smallest_unproven_gap)
+            tops = [_predict(self.component.space, side)[0] for side in (scores, alone[0])]
+            agrees = tops[0].equals(tops[1]).to(np.float32).reduce("Min", 1) > 0
+            scores = self.graph.Where(is_bare.column, alone[0], scores)
+            confidence = self.graph.Where(is_bare, alone[1], confidence)
+            decided = needs_text & alone[2] & (agrees | is_bare) | ~needs_text & decided
+            chosen = needs_text.column & alone[3] | ~needs_text.column & chosen
         if characters.is_blank:
             decided = decided & ~characters.is_blank
         return [

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ..io.features import Columns, Reading
-from ..io.schema import plain
+from ..io.cells import Columns, cells_by_name
+from ..model.branches.column_encoding import Column
 
 _OUTPUTS = "labels", "scores", "confidence", "decided", "chosen", "attention", "spans"
 
@@ -31,15 +31,18 @@ def run_session(
     return dict(zip(_OUTPUTS, session.run(_OUTPUTS, inputs | dict(columns or {}))))
 
 
-def column_arrays(readings: Mapping[str, Reading], rows: Sequence[Columns | None]) -> dict[str, np.ndarray]:
-    keyed = [{plain(name): cell for name, cell in (row or {}).items()} for row in rows]
+def column_arrays(columns: Sequence[Column], rows: Sequence[Columns | None]) -> dict[str, np.ndarray]:
+    """Return the inputs for these rows' cells, in a spelling that the graph of any release knows."""
+    named = [cells_by_name(row or {}, [column.name for column in columns]) for row in rows]
     arrays = {}
-    for name, reading in readings.items():
-        cells = [row.get(plain(name)) for row in keyed]
-        if reading.kind == "numbers":
-            arrays[f"column_{name}"] = np.array(list(map(reading.number, cells)), np.float32)
+    for column in columns:
+        reader = column.reader
+        cells = [row.get(column.name) for row in named]
+        if reader.kind == "numbers":
+            array = np.array(list(map(reader.number, cells)), np.float32)
         else:
-            arrays[f"column_{name}"] = np.array(
-                [reading.mark.join(reading.values(cell)).lower() for cell in cells], object
+            array = np.array(
+                [reader.mark.join(map(column.usual_spelling, reader.values(cell))) for cell in cells], object
             )
+        arrays[f"column_{column.name}"] = array
     return arrays

@@ -8,12 +8,16 @@ from ..text.character_kinds import (
     BEYOND,
     BREAKS,
     CLOSER,
+    DOT_ABOVE,
+    DOTLESS_I,
     FACTORS,
+    GREEK,
     JOINS,
     KIND_COUNT,
     KINDS,
     LETTER,
     LINE_BREAKS,
+    MARKS,
     PARAGRAPH,
     POINT,
     QUOTE,
@@ -106,6 +110,40 @@ def any_characters(utf8: Value, texts: Runs, folds: bool) -> Characters:
     kinds = kinds.scatter(characters.starts, graph.Where(has_no_token, SINGLE, kinds[characters.starts]))
     before = graph.Where(characters.firsts, 0, kinds.previous)
     return Characters(codes, lower, kinds, before, characters, first_bytes, last_bytes, is_blank)
+
+
+def without_capitals_marks(characters: Characters) -> Characters:
+    """Drop what `text/own_tokens.py` drops so that a Turkish or Greek word reads alike in capitals."""
+    graph = characters.codes.graph
+    texts = characters.texts
+    assert characters.first_bytes and characters.last_bytes
+
+    def are_marks(codes: Value) -> Value:
+        return (codes >= MARKS[0]) & (codes <= MARKS[1])
+
+    def dropped() -> list[Value]:
+        lower = characters.lower
+        bases = Runs.of_opens(~are_marks(lower) | texts.firsts)
+        base = bases.spread(lower.pick(bases.starts))
+        is_greek = (base >= GREEK[0]) & (base <= GREEK[1])
+        is_dot = lower.equals(DOT_ABOVE) & (base.equals(ord("i")) | base.equals(DOTLESS_I))
+        is_kept = ~(are_marks(lower) & is_greek | is_dot)
+        kept = is_kept.nonzero
+        # A character ends where the last mark that it has lost ended.
+        return [kept, kept[1:].append(lower.length) - 1, texts.resized(is_kept, kept.length).lengths]
+
+    def whole() -> list[Value]:
+        return [characters.codes.indexes, characters.codes.indexes, texts.lengths]
+
+    has_marks = are_marks(characters.codes).to(np.float32).reduce("Max") > 0
+    kept, lasts, lengths = graph.choose(has_marks, dropped, whole)
+    codes, lower, kinds = (array.pick(kept) for array in characters[:3])
+    codes, lower = (graph.Where(array.equals(DOTLESS_I), ord("i"), array) for array in (codes, lower))
+    shorter = texts.of_lengths(lengths)
+    before = graph.Where(shorter.firsts, 0, kinds.previous)
+    first_bytes = characters.first_bytes.pick(kept)
+    last_bytes = characters.last_bytes.pick(lasts)
+    return Characters(codes, lower, kinds, before, shorter, first_bytes, last_bytes, characters.is_blank)
 
 
 class TextGraph:

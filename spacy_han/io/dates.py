@@ -3,34 +3,40 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
+from typing import Literal
 
 import numpy as np
 from dateutil import parser
 
 from ..errors import HanError
 from ..labels.spelling import spelling
+from .date_words import in_english
 from .schema import words_of_name
 
 _DATE_WORDS = {"date", "datetime", "time", "timestamp", "ts", "day", "created", "updated", "at", "datum", "fecha"}
 # A name says when a row came if it has one of the first words, or is made of the second alone.
 _ARRIVAL = re.compile(
     r"creat|receiv|submi|\bopened|\bposted|publish|\bsent\b|\breported|recorded|arriv|erstell|eingang|"
-    r"创建|創建|提交|发布|發[布佈]|发表|接收|作成|投稿"
+    r"创建|創建|提交|发布|發[布佈]|发表|接收|作成|投稿|작성|등록|접수"
 )
 _ROW_WORDS = (
     "on of the utc gmt local iso unix epoch stamp dt month week year data open post ticket review message msg mail "
     "email comment tweet article issue case call chat complaint feedback request response event entry record "
-    "日期 时间 時間 日期时间 评论时间 评论日期 日付 日時 날짜"
+    "日期 时间 時間 日期时间 评论时间 评论日期 日付 日時 날짜 일시"
 )
 _PLAIN_WORDS = _DATE_WORDS - {"updated"} | set(_ROW_WORDS.split())
 # These name something else than the row, or a later step.
 _OTHER_SUBJECT = re.compile(r"account|user|customer|member|profile|author|export|import|file|last|due|\bby\b|账|用户")
-_DAY_AND_MONTH = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
-_HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d/\d\d?/\d\d|\d[ -][A-Za-z]{3,9}[ -]\d\d|\d{8}T")
+_THREE_NUMBERS = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d?)(?!\d)")
+_HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d/\d\d?/\d\d|\d[ /-][^\W\d]{2,10}\.?[ /-]\d\d|\d{8}T")
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _LONGEST = 70
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _READABLE_SHARE = 0.8
+_YEARS_TOO_MANY = 20  # No table spans so many where the other order would have it span a few.
+
+Order = Literal["day", "month", "year"]
+"""What comes first in a date of three numbers, such as 03/04/25."""
 
 
 class UnclearDates(HanError):
@@ -38,7 +44,10 @@ class UnclearDates(HanError):
 
 
 def is_named_like_dates(name: str) -> bool:
-    return bool(_DATE_WORDS.intersection(words_of_name(name)) or re.search("日期|时间|時間", name))
+    return bool(
+        _DATE_WORDS.intersection(words_of_name(name))
+        or re.search("日期|时间|時間|日付|日時|날짜|일시|[성록수]일", name)
+    )
 
 
 def names_arrival(name: str) -> bool:
@@ -50,52 +59,54 @@ def names_arrival(name: str) -> bool:
 
 def holds_dates(name: str, cells: Sequence[object]) -> bool:
     """Judged from a sample. A bare number, or what might be a version, needs the column's name to speak for it."""
-    filled = [cell for cell in cells if spelling(cell)][:200]
+    filled = in_english([text for cell in cells if (text := spelling(cell))][:200])
     if not is_named_like_dates(name):
-        plausible = [cell for cell in filled if isinstance(cell, date) or _looks_like_date(spelling(cell))]
+        plausible = [text for text in filled if _HAS_YEAR.search(text) and not _NUMBER.fullmatch(text)]
     else:
-        filled = plausible = [cell for cell in filled if re.search("[1-9]", spelling(cell))]  # Not "unknown".
-    readable = sum(_read(cell, day_first=False) is not None for cell in plausible)
+        filled = plausible = [text for text in filled if re.search("[1-9]", text)]  # Not "unknown".
+    readable = sum(_read(text, "month") is not None for text in plausible)
     return readable >= _READABLE_SHARE * len(filled) > 0
 
 
-def _looks_like_date(text: str) -> bool:
-    return bool(_HAS_YEAR.search(text)) and not _NUMBER.fullmatch(text)
-
-
 def read_dates(name: str, cells: Sequence[object]) -> np.ndarray:
-    """[cells] In UTC, and NaT for a cell that is no date."""
-    day_first = _is_day_first(name, cells)
-    known: dict[str, datetime | None] = {}
-    dates = []
-    for cell in cells:
-        key = str(cell)
-        if key not in known:
-            known[key] = _read(cell, day_first)
-        dates.append(known[key])
-    return np.array(dates, "datetime64[s]")
+    """Return each cell's time in UTC, or NaT for a cell that is no date."""
+    texts = list(map(spelling, cells))
+    different = list(dict.fromkeys(texts))
+    english = in_english(different)
+    order = _find_order(name, english)
+    dates = {text: _read(translated, order) for text, translated in zip(different, english)}
+    return np.array([dates[text] for text in texts], "datetime64[s]")
 
 
-def _is_day_first(name: str, cells: Sequence[object]) -> bool:
-    """The whole column settles it. Nobody who writes dots puts the month first."""
-    found = [match for cell in cells if isinstance(cell, str) and (match := _DAY_AND_MONTH.match(cell.strip()))]
-    day_first = next((match[0] for match in found if int(match[1]) > 12), None)
-    month_first = next((match[0] for match in found if int(match[3]) > 12), None)
+def _find_order(name: str, texts: Sequence[str]) -> Order:
+    """Settle the order by the whole column. Nobody who writes dots puts the month first."""
+    matches = list(filter(None, map(_THREE_NUMBERS.match, texts)))
     cure = "Save them with the year first, as in 2025-03-04."
+    if matches and all(len(match[4]) <= 2 and int(match[3]) <= 12 and 1 <= int(match[4]) <= 31 for match in matches):
+        firsts, lasts = ([int(match[group]) for match in matches] for group in (1, 4))
+        next_year = date.today().year % 100 + 1
+        # A table's years vary less than its days do.
+        if max(firsts) <= next_year and np.ptp(firsts) < np.ptp(lasts):
+            if max(lasts) > next_year or np.ptp(lasts) >= _YEARS_TOO_MANY:
+                return "year"
+            raise UnclearDates(
+                f"The dates in {name!r}, such as {matches[0][0]}, could have the year first or last. {cure}"
+            )
+    day_first = next((match[0] for match in matches if int(match[1]) > 12), None)
+    month_first = next((match[0] for match in matches if int(match[3]) > 12), None)
     if day_first and month_first:
         raise UnclearDates(f"The dates in {name!r} have both orders, as in {day_first} and {month_first}. {cure}")
-    doubtful = next((match[0] for match in found if match[2] != "." and int(match[1]) != int(match[3])), None)
+    doubtful = next((match[0] for match in matches if match[2] != "." and int(match[1]) != int(match[3])), None)
     if doubtful and not day_first and not month_first:
         raise UnclearDates(f"The dates in {name!r}, such as {doubtful}, could have the day or the month first. {cure}")
-    return not month_first
+    return "month" if month_first else "day"
 
 
-def _read(cell: object, day_first: bool) -> datetime | None:
-    text = spelling(cell)
+def _read(text: str, order: Order) -> datetime | None:
     try:
-        found = _from_number(text) if _NUMBER.fullmatch(text) else _from_text(text, day_first)
-        return found.astimezone(UTC).replace(tzinfo=None) if found and found.tzinfo else found
-    except (ValueError, OverflowError):
+        moment = _from_number(text) if _NUMBER.fullmatch(text) else _from_text(text, order)
+        return moment.astimezone(UTC).replace(tzinfo=None) if moment and moment.tzinfo else moment
+    except (ValueError, ArithmeticError):
         return None
 
 
@@ -114,18 +125,20 @@ def _from_number(text: str) -> datetime | None:
     return None
 
 
-def _from_text(text: str, day_first: bool) -> datetime | None:
-    if re.match(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?$", text):  # Fifty times as fast.
+def _from_text(text: str, order: Order) -> datetime | None:
+    if re.match(r"\d{4}-\d\d-\d\d([T ]\d\d[\d:.]*(Z|[+-][\d:]+)?)?$", text):  # This is fifty times as fast.
         return datetime.fromisoformat(text)
-    has_day_and_month = bool(_DAY_AND_MONTH.match(text))
-    if len(text) > _LONGEST or not (has_day_and_month or _HAS_YEAR.search(text)):
+    numbers = _THREE_NUMBERS.match(text)
+    # A last number of one digit is a day. In any other order, the cell is more likely a version.
+    has_three_numbers = bool(numbers and (len(numbers[4]) > 1 or order == "year"))
+    if len(text) > _LONGEST or not (has_three_numbers or _HAS_YEAR.search(text)):
         return None
-    text = re.sub(r" ?[年月] ?(?=\d)", "-", text)
-    text = re.sub(r"[月日号]|\(.*\)$", " ", text)
+    text = re.sub(r"\(.*\)$", " ", text)
     text = re.sub(r"(GMT|UTC)(?=[+-])", "", text)  # dateutil would reverse the sign, as POSIX does.
     return parser.parse(
         text,
         default=datetime(2000, 1, 1),
-        dayfirst=day_first and has_day_and_month,
+        dayfirst=has_three_numbers and order == "day",
+        yearfirst=has_three_numbers and order == "year",
         tzinfos=lambda name, offset: offset or 0,  # A zone's abbreviation does not say where it is.
     )

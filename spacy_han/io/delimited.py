@@ -3,14 +3,14 @@
 import csv
 import re
 import statistics
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ..errors import HanError
+from ..errors import HanError, warn
 from .grids import count_filled, find_header, known_names, to_table, usual_width
 from .options import ReadOptions
 from .schema import text_names
@@ -173,8 +173,13 @@ def _rows(path: Path, encoding: str, dialect: dict[str, Any]) -> Iterator[tuple[
     while True:
         try:
             for cells in parse_csv(recorded(), **dialect):
-                number = number + 1
-                line_number = line_number + len(lines)
+                number += 1
+                if _holds_a_row(lines, delimiter, len(cells)):
+                    warn(
+                        f"{path}, row {number} (line {line_number}) has a quoted cell of {len(lines)} lines, and some "
+                        f"look like rows. If they are, write each quote inside a text twice ({2 * quote})."
+                    )
+                line_number += len(lines)
                 lines.clear()
                 yield number, cells
             return
@@ -195,5 +200,16 @@ def _rows(path: Path, encoding: str, dialect: dict[str, Any]) -> Iterator[tuple[
 
 
 def _one_row_a_line(lines: Iterable[str], delimiter: str, quote: str) -> bool:
-    counts = {line.count(delimiter) for line in lines if delimiter in line or quote in line}
-    return len(counts) == 1 and counts != {0}
+    """Return whether every line with a quote is a whole row, so that no quoted cell runs on to the next line."""
+    widths: Counter[int] = Counter()
+    widths_with_quotes = set()
+    for line in lines:
+        widths[line.count(delimiter)] += delimiter in line
+        if quote in line:
+            widths_with_quotes.add(line.count(delimiter))
+    return widths.total() > 0 and widths_with_quotes <= {widths.most_common(1)[0][0]}
+
+
+def _holds_a_row(lines: list[str], delimiter: str, width: int) -> bool:
+    """Return whether the lines of one row include one within a quoted cell that could be a row itself."""
+    return delimiter not in _QUOTED and width > 1 and any(line.count(delimiter) == width - 1 for line in lines[1:-1])

@@ -24,7 +24,7 @@ from .. import migrations
 from ..errors import HanError
 from ..labels.spelling import is_distribution
 from ..text.feature_cache import FeatureCache
-from .features import USER_DATA_KEY
+from .cells import USER_DATA_KEY
 from .tables import PART_NAMES, in_part
 from .text_files import open_binary, suffix
 

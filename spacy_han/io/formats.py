@@ -14,6 +14,7 @@ from ..labels.spelling import list_labels
 from .arrow import is_saved_dataset, read_parquet, read_saved_dataset
 from .delimited import parse_csv, read_delimited
 from .docbins import docbin_files, holds_docbins, read_entries
+from .grids import known_names
 from .jsonfiles import read_json
 from .options import ReadOptions
 from .spreadsheets import read_spreadsheet
@@ -32,7 +33,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".ss", *_SPREADSHEETS, *_PARQUET, *_JSON)
 def read_table(path: Path, options: ReadOptions, part: str | None = None, *, labelled: bool = False) -> Table:
     """Files of another part than `part` need not be read."""
     if holds_docbins(path):
-        return Table(["text", "cats"], _docbins(path, part))
+        return _read_docbins(path, part)
     if is_saved_dataset(path):
         return read_saved_dataset(path)
     if path.is_dir() and tables_in(path, "*=*/**/*"):
@@ -49,14 +50,24 @@ def read_table(path: Path, options: ReadOptions, part: str | None = None, *, lab
         return table_of(_tang(path, options))
     if suffix(path) in (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".pdf", ".docx", ".numbers"):
         raise HanError(f"{path}: {suffix(path)} files cannot be read. Unpack it, or save it as CSV or xlsx.")
+    if suffix(path) not in TABLE_SUFFIXES and (fasttext := _read_if_fasttext(path, options)):
+        return fasttext
+    return read_delimited(path, options, labelled)
+
+
+def _read_if_fasttext(path: Path, options: ReadOptions) -> Table | None:
+    named = {*options.text_column, *options.label_column}
+    if options.separator or options.no_header or not named <= {"text", "labels"}:
+        return None
     head = [line for _, line in islice(_numbered_lines(path, options), SAMPLE_ROWS)]
     marked = [line for line in head if "__label__" in line and _FASTTEXT_LABEL.search(line)]
     # A line with no label says that none applies, and most lines can be such.
-    starts_a_line = suffix(path) not in TABLE_SUFFIXES and any(line.startswith("__label__") for line in marked)
-    if (starts_a_line or len(marked) > len(head) / 3) and not options.separator:
-        has_commas = all(map(_FASTTEXT_COMMA.match, marked))
-        return table_of(_fasttext(path, options, has_commas))._replace(blank_is_none=True)
-    return read_delimited(path, options, labelled)
+    if not any(line.startswith("__label__") for line in marked) and len(marked) <= len(head) / 3:
+        return None
+    if head[0] not in marked and known_names(re.split("[,;|\t]", head[0].strip()), ReadOptions()) == 2:
+        return None
+    has_commas = all(map(_FASTTEXT_COMMA.match, marked))
+    return table_of(_fasttext(path, options, has_commas))._replace(blank_is_none=True)
 
 
 def _numbered_lines(path: Path, options: ReadOptions) -> Iterator[tuple[int, str]]:
@@ -139,20 +150,27 @@ def _read_folder(path: Path, options: ReadOptions) -> Table:
     return table_of(rows())._replace(remarks=[remark] if others else [])
 
 
-def _docbins(path: Path, part: str | None) -> Iterator[Row]:
-    number = 0
-    for file, own_part in docbin_files(path, part).items():
-        vocab = Vocab()
-        for entry in read_entries(file, vocab):
-            doc = entry.doc(vocab)
-            number += 1
-            group = entry.group if (entry.schema or {}).get("group") else None
-            yield Row(
-                number,
-                {"text": doc.text, "cats": doc.cats},
-                given_tokens(doc),
-                own_part,
-                group=group,
-                columns=entry.columns,
-                weight=entry.weight,
+def _read_docbins(path: Path, part: str | None) -> Table:
+    entries = (
+        (entry, entry.doc(vocab), file_part)
+        for file, file_part in docbin_files(path, part).items()
+        for vocab in [Vocab()]
+        for entry in read_entries(file, vocab)
+    )
+    first = list(islice(entries, 1))
+    group_column = (first[0][0].schema or {}).get("group") if first else None
+
+    def rows() -> Iterator[Row]:
+        for number, (entry, doc, file_part) in enumerate(chain(first, entries), 1):
+            # A row with an empty cell in the column of groups has only its number.
+            group = (
+                entry.group_fingerprint or f"{entry.group:8}".encode()
+                if group_column and entry.group is not None
+                else None
             )
+            fields = {"text": doc.text, "cats": doc.cats}
+            yield Row(
+                number, fields, given_tokens(doc), file_part, group=group, columns=entry.columns, weight=entry.weight
+            )
+
+    return Table(["text", "cats"], rows(), group_column=group_column)

@@ -12,11 +12,11 @@ from spacy.training import Example
 
 from ..errors import HanError, warn
 from .arrow import arrow_table
-from .features import USER_DATA_KEY
+from .cells import columns_of_doc
 from .grids import unique_names
 from .options import ReadOptions
 from .schema import label_names, text_names
-from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, pair_fields, table_of
+from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, pair_row, table_of
 
 
 def is_a(value: Any, library: str, name: str) -> bool:
@@ -120,9 +120,9 @@ def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
             yield Row(number, {str(key): _plain(value) for key, value in item.items()})
         elif isinstance(item, Doc):
             fields = {"text": item.text} | ({"cats": item.cats} if item.cats else {})
-            yield Row(number, fields, given_tokens(item), columns=item.user_data.get(USER_DATA_KEY) or None)
+            yield Row(number, fields, given_tokens(item), columns=columns_of_doc(item))
         elif isinstance(item, tuple | list) and len(item) == 2:
-            yield Row(number, pair_fields(*map(_plain, item)))
+            yield pair_row(number, *map(_plain, item))
         else:
             raise HanError(
                 f"{locate(name, number)} is not a text, a dict, an Example or a (text, label) pair. Make it one."

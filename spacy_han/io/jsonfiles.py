@@ -1,6 +1,7 @@
 """JSON Lines, which streams, and JSON, which is read whole."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 
 from ..errors import HanError
 from .options import ReadOptions
-from .tables import Row, locate, pair_fields
+from .schema import text_names
+from .tables import Row, locate, pair_row
 from .text_files import MAX_LINE, encoding_of, read_lines, suffix
 
 _MAX_DEPTH = 50
@@ -24,18 +26,26 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
     encoding = encoding_of(path, options)
     items: Iterable[tuple[int, Any]]
     head = [line.strip() for _, line in islice((pair for pair in lines() if pair[1].strip()), 2)]
-    if not head or head[0][0] + head[0][-1] in ("{}", "[]") and len(head) == 2:
+    if not head or _is_one_row(head[0]) and suffix(path) != ".json" or _is_closed(head[0]) and len(head) == 2:
         items = ((number, parse_json(path, number, line)) for number, line in lines() if line.strip())
     else:
-        items = enumerate(_objects(parse_json(path, 1, _whole(path, lines()))), 1)
+        items = enumerate(_objects(parse_json(path, 1, _whole(path, lines())), options), 1)
     for number, item in items:
-        if isinstance(item, list) and len(item) == 2:
-            item = pair_fields(*item)
-        if not isinstance(item, dict):
+        is_pair = isinstance(item, list) and len(item) == 2
+        if not is_pair and not isinstance(item, dict):
             raise HanError(f'{locate(path, number)} is no object or pair. Write {{"text": "...", "label": "..."}}.')
         if _is_too_deep(item):
             raise HanError(f"{locate(path, number)} is nested over {_MAX_DEPTH} deep, the limit. Flatten it.")
-        yield Row(number, item)
+        yield pair_row(number, *item) if is_pair else Row(number, item)
+
+
+def _is_closed(line: str) -> bool:
+    return line[0] + line[-1] in ("{}", "[]")
+
+
+def _is_one_row(line: str) -> bool:
+    """Return whether a line is an object or a pair, and not a whole list of rows."""
+    return _is_closed(line) and not re.match(r"\[\s*[\[\]{]", line)
 
 
 def _whole(path: Path, lines: Iterable[tuple[int, str]]) -> str:
@@ -69,16 +79,14 @@ def _is_too_deep(item: Any) -> bool:
     return True
 
 
-def _objects(data: Any) -> list[Any]:
+def _objects(data: Any, options: ReadOptions) -> list[Any]:
     """A list of objects: bare, under one key, or column by column as pandas writes it."""
     if not isinstance(data, dict):
         return data if isinstance(data, list) else [data]
-    if (
-        any(isinstance(value, str) for key, value in data.items() if key.lower() == "text")
-        or "id" in data
-        and not isinstance(data["id"], dict)
-        and isinstance(data.get("data", data.get("fields")), dict)
-    ):
+    strings = [key for key, value in data.items() if isinstance(value, str)]
+    has_id = "id" in data and not isinstance(data["id"], dict)
+    has_text = text_names(strings, options) if options.text_column else "text" in map(str.lower, strings)
+    if has_text or has_id and isinstance(data.get("data", data.get("fields")), dict):
         return [data]
     if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):  # pandas' orient="split".
         return [dict(zip(map(str, data["columns"]), row)) if isinstance(row, list) else row for row in data["data"]]

@@ -239,8 +239,8 @@ def _is_doccano(names: list[str], sample: list[Row], options: ReadOptions) -> bo
         return False
     if "Comments" in names:  # Always a list, even in CSV.
         return all(re.fullmatch(r"\[.*\]", str(row.fields.get("Comments")), re.DOTALL) for row in sample)
-    # Before it had comments, only the list under a singular name marks its JSON.
-    return all(isinstance(row.fields.get(label), list) for row in sample)
+    # Before it had comments, it called the text "data". Anyone's own JSON can have an id and a list of labels.
+    return "data" in names and all(isinstance(row.fields.get(label), list) for row in sample)
 
 
 def _read_doccano(table: Table, options: ReadOptions, labelled: bool) -> Table:

@@ -1,70 +1,137 @@
-"""A column of numbers, as people save them."""
+"""Amounts and durations, as people save them. Babel checks the digits against each convention."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Collection
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
-import numpy as np
+# The conventions that have each decimal mark. India groups digits in twos.
+_LOCALES = {".": ("en_US", "en_IN"), ",": ("de_DE",)}
+_OTHER_MARK = {".": ",", ",": "."}
+_LARGEST = 1e30
+_LONGEST = 60
+# So many different cells such as 3.301, beside whole numbers and no other decimals, show that the mark groups digits.
+_ENOUGH_TO_SETTLE = 8
 
-from ..labels.spelling import spelling
-from .schema import words_of_name
-
-_CODE_WORDS = {"id", "no", "nr", "code", "zip", "zipcode", "postcode", "postal", "plz", "sku", "phone", "key"}
-_MISSING = {"", "-", "na", "n/a", "nan", "null", "none", "?"}
-_FORMS = {
-    ".": re.compile(r"[-+]?(?=\.?\d)(\d{1,3}(,\d{3})+|\d*)(\.\d+)?([eE][-+]?\d\d?)?"),
-    ",": re.compile(r"[-+]?(?=,?\d)(\d{1,3}(\.\d{3})+|\d*)(,\d+)?"),
-}
-_READABLE_SHARE = 0.9
-
-
-def is_missing(cell: object) -> bool:
-    return spelling(cell).casefold() in _MISSING
+_PARTS = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,]*?(?:[eE][-+]?\d\d?)?)(?P<after>\D*)")
+_LOCAL_CURRENCIES = {"kr", "zł", "kč", "ft", "fr", "rs", "rp", "lei", "tl", "rmb", "руб", "元", "円", "원"}
+_CLOCK = re.compile(r"(?:(\d+)days?,?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(w|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?),?")
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
-def read_number(cell: object, mark: str = ".") -> float:
-    """NaN if it is none. The decimal `mark` settles only a cell such as 1,200, which could have either."""
-    if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
-        return float(cell) if len(str(cell)) < 40 and abs(float(cell)) < 1e30 else math.nan
-    text = _without_units(cell)
-    for own in mark, ",."[mark == ","]:
-        if _FORMS[own].fullmatch(text):
-            return float(text.replace(",."[own == ","], "").replace(",", "."))
+class Written(NamedTuple):
+    """What a cell says if it is a number."""
+
+    by_mark: dict[str, float]
+    """Its value under each decimal mark that fits it. The dict is empty for a cell that is no number."""
+    is_percent: bool = False
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return len(set(self.by_mark.values())) > 1
+
+    def value(self, mark: str) -> float:
+        """Return its value, with `mark` as the decimal one if both fit, or NaN if it has none."""
+        return self.by_mark.get(mark, self.by_mark.get(_OTHER_MARK[mark], math.nan))
+
+
+def parse_number(cell: object) -> Written:
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
+        return _under_any_mark(cell)
+    return _parse_text(cell) if isinstance(cell, str) and len(cell) <= _LONGEST else Written({})
+
+
+def _under_any_mark(number: float) -> Written:
+    return Written(dict.fromkeys(_LOCALES, float(number)) if abs(number) < _LARGEST else {})
+
+
+@lru_cache(maxsize=10_000)
+def _parse_text(cell: str) -> Written:
+    text = re.sub(r"[\s'’\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", cell))
+    text = re.sub("[−–]", "-", text)
+    if (seconds := _seconds(text)) is not None:
+        return _under_any_mark(seconds)
+    # The point of "Rs." is no decimal mark, and "12,-" is a round amount.
+    parts = _PARTS.fullmatch(re.sub(r"(?<=[^\W\d])\.|[.,]-+(?=\D*$)", "", text))
+    if not parts:
+        return Written({})
+    before, digits, after = parts.groups()
+    unit = re.sub(r"[-+()]", "", before + after)
+    is_bracketed = "(" in before and ")" in after
+    if unit not in ("", "%") and not _is_currency(unit) or ("(" in before) != (")" in after):
+        return Written({})
+    sign = -1 if is_bracketed or "-" in before + after else 1
+    values = {mark: _parse_digits(digits, mark) for mark in _LOCALES}
+    return Written({mark: sign * value for mark, value in values.items() if abs(value) < _LARGEST}, unit == "%")
+
+
+def _parse_digits(digits: str, mark: str) -> float:
+    """Return NaN unless the digits are grouped as some convention with this decimal mark groups them."""
+    from babel.numbers import parse_decimal
+
+    for locale in _LOCALES[mark]:
+        try:
+            return float(parse_decimal(digits, _locale(locale), strict=True))
+        except (ValueError, ArithmeticError):
+            continue
     return math.nan
 
 
-def decimal_mark(name: str, cells: Sequence[object]) -> str | None:
-    """None unless the column holds amounts. An id or a postcode is no amount."""
-    filled = [cell for cell in cells if not is_missing(cell)]
-    words = words_of_name(name)
-    if _CODE_WORDS.intersection(words) or words[1:][-1:] in (["number"], ["num"]) or re.search("编号|邮编", name):
+@cache
+def _locale(name: str) -> Any:
+    from babel import Locale
+
+    return Locale.parse(name)
+
+
+@lru_cache(maxsize=1000)
+def _is_currency(unit: str) -> bool:
+    from babel.numbers import is_currency
+
+    has_symbol = len(unit) <= 4 and any(unicodedata.category(character) == "Sc" for character in unit)
+    return has_symbol or unit.lower() in _LOCAL_CURRENCIES or len(unit) == 3 and is_currency(unit)
+
+
+def _seconds(text: str) -> float | None:
+    """Return the length of a duration such as 04:07:13, 1h30m or PT4H. As in a spreadsheet, 4:07 starts with hours."""
+    sign = -1 if text.startswith("-") else 1
+    text = text.removeprefix("-")
+    if clock := _CLOCK.fullmatch(text):
+        return sign * sum(float(count or 0) * _SECONDS[unit] for count, unit in zip(clock.groups(), "dhms"))
+    if re.match(r"P(\d+[WD])*(T|$)", text):
+        text = text[1:].replace("T", "").lower()
+    if not re.fullmatch(f"(?:{_DURATION_PART.pattern})+", text):
         return None
-    if not filled or sum(math.isnan(read_number(cell)) for cell in filled) > (1 - _READABLE_SHARE) * len(filled):
-        return None
-    if _are_codes(list(map(spelling, filled))):
-        return None
-    texts = {_without_units(cell) for cell in filled if isinstance(cell, str)}
-    return max(_FORMS, key=lambda mark: sum(bool(_FORMS[mark].fullmatch(text)) for text in texts))
+    parts = re.findall(r"([\d.]+)([a-z])", text)
+    return sign * sum(float(count) * _SECONDS[unit] for count, unit in parts)
 
 
-def read_numbers(name: str, cells: Sequence[object]) -> np.ndarray | None:
-    """[cells] NaN where one is missing. None unless they are amounts."""
-    mark = decimal_mark(name, cells)
-    return None if mark is None else np.array([read_number(cell, mark) for cell in cells])
+class DecimalMark(NamedTuple):
+    mark: str
+    is_shown: bool
+    """Whether the column's cells prove it. Otherwise it is only the likelier one."""
 
 
-def _are_codes(texts: list[str]) -> bool:
-    """They have a leading zero, or are long, of one length, not round, and recur."""
-    if not all(map(str.isdigit, texts)):
-        return False
-    lengths = set(map(len, texts))
-    is_round = sum(text.endswith("0") for text in texts) > len(texts) / 2
-    are_alike = len(lengths) == 1 and min(lengths) >= 5 and 3 * len(set(texts)) <= len(texts) and not is_round
-    return are_alike or any(len(text) > 1 and text[0] == "0" for text in texts)
+def find_decimal_mark(cells: Collection[object]) -> DecimalMark:
+    """Return the decimal mark of a column, given its different cells."""
+    numbers = {cell: parse_number(cell) for cell in cells if isinstance(cell, str)}
+    proofs = {mark: sum(list(number.by_mark) == [mark] for number in numbers.values()) for mark in _LOCALES}
+    if any(proofs.values()):
+        return DecimalMark(max(proofs, key=proofs.__getitem__), not all(proofs.values()))
+    ambiguous = [number.by_mark for number in numbers.values() if number.is_ambiguous]
+    has_whole_numbers = any(
+        number.value(".") for number in numbers.values() if number.by_mark and not number.is_ambiguous
+    )
+    if not ambiguous or not has_whole_numbers:
+        return DecimalMark(".", False)
+    grouping = max(_LOCALES, key=lambda mark: sum(abs(values[mark]) for values in ambiguous))
+    return DecimalMark(grouping, len(ambiguous) >= _ENOUGH_TO_SETTLE)
 
 
-def _without_units(cell: object) -> str:
-    text = re.sub(r"^(USD|EUR|GBP|CHF|R\$|US\$)|(USD|EUR|GBP|CHF|kr\.?|zł|元)$", "", spelling(cell)[:60])
-    return "".join(one for one in text if one not in " %'’" and unicodedata.category(one) != "Sc").replace("−", "-")
+def without_ambiguity(cell: str, mark: str) -> str:
+    """Respell a cell such as 1,375 with more zeros, so that only this decimal mark fits it."""
+    zeros = "0" if re.search(rf"\d{re.escape(mark)}\d", cell) else f"{mark}00"
+    return re.sub(r"(?<=\d)(?=\D*$)", zeros, cell, count=1)

@@ -1,7 +1,7 @@
 """A table as a stream of texts and their labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
@@ -12,11 +12,12 @@ from spacy.tokens import Doc
 from ..errors import HanError, warn
 from ..labels.cells import LabelReader, vote
 from ..labels.spelling import ErrorCell, Labels, spelling
-from .features import USER_DATA_KEY, Columns, plain_cell
+from ..text.near_copies import fingerprint
+from .cells import USER_DATA_KEY, Cell, ColumnReader, Columns, plain_cell, warn_of_ambiguity
 from .grids import check_unnamed_columns
 from .labelling_tools import read_export
 from .nested import with_nested_columns
-from .numbers import read_number
+from .numbers import find_decimal_mark, parse_number, without_ambiguity
 from .options import ReadOptions
 from .schema import NoLabelColumn, Schema, column_named, list_columns, settle_schema
 from .tables import SAMPLE_ROWS, GivenTokens, Place, Row, Table, in_part, list_places, locate, too_long
@@ -53,10 +54,10 @@ class Record(NamedTuple):
         return locate(self.source.name, self.row.place)
 
     @property
-    def group(self) -> Hashable | None:
-        """Its customer, say, if the model was trained with a column of such groups."""
+    def group(self) -> bytes | None:
+        """Return the digest of its customer, say, if the model was trained with a column of such groups."""
         column = self.source.schema.group
-        return (group_key(self.row.fields.get(column)) or None) if column else self.row.group
+        return group_digest(self.row.fields.get(column)) if column else self.row.group
 
     @property
     def as_written(self) -> str:
@@ -70,8 +71,9 @@ class Record(NamedTuple):
         return self.is_complete or not self.source.has_zeros
 
 
-def group_key(cell: object) -> str:
-    return spelling(cell).casefold()
+def group_digest(cell: object) -> bytes | None:
+    """Return what the spellings of one group share, or None for an empty cell."""
+    return fingerprint(text) if (text := spelling(cell)) else None
 
 
 def make_doc(nlp: Language, text: str, tokens: GivenTokens | None = None, columns: Columns | None = None) -> Doc:
@@ -123,6 +125,7 @@ class Source:
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
         """Known after a pass. With no 0 anywhere, a label that a row leaves out can only mean no."""
+        self._number_columns: dict[str, _NumberColumn] = {}
         self._unread: Iterator[Row] | None = self.table.rows
 
     def _open(self) -> tuple[Table, list[Row]]:
@@ -184,16 +187,39 @@ class Source:
             elif not weight:
                 self.skipped["a weight of 0"].append(row.place)
             elif reason is None:
-                yield Record(self, position, row, text, *labels, _columns(row, self.schema.features), weight)
+                yield Record(self, position, row, text, *labels, self._columns(row, self.schema.features), weight)
 
     def _weight(self, row: Row) -> float:
         if self.schema.weight is None:
             return 1.0 if row.weight is None else row.weight
-        cell = row.fields.get(self.schema.weight)
-        if not (weight := read_number(cell)) >= 0:
+        cell = plain_cell(row.fields.get(self.schema.weight))
+        if not (weight := self._number_column(self.schema.weight).reader.number(cell)) >= 0:
             found = f"is {spelling(cell)[:40]!r}" if spelling(cell) else "is missing"
             raise ValueError(f"the weight in {self.schema.weight!r} {found}. Give a number from 0 up")
         return weight
+
+    def _columns(self, row: Row, names: Sequence[str]) -> Columns:
+        cells = _cells(row)
+        return {name: self._respelt(name, plain_cell(cells.get(name))) for name in names}
+
+    def _respelt(self, name: str, cell: Cell) -> Cell:
+        """Make a cell such as 1,375 mean, to any model, what the rest of its column here shows that it means."""
+        if not isinstance(cell, str) or not parse_number(cell).is_ambiguous:
+            return cell
+        reader, shows_mark = self._number_column(name)
+        return without_ambiguity(cell, reader.mark) if shows_mark else cell
+
+    def _number_column(self, name: str) -> "_NumberColumn":
+        """Fit a reader on all of a column's cells, in a pass of its own."""
+        if name not in self._number_columns:
+            rows = self._open()[0].rows
+            cells = (plain_cell(row.fields.get(name, _cells(row).get(name))) for row in rows)
+            different = {cell for cell in cells if not isinstance(cell, list)}
+            reader = ColumnReader.of_numbers(different)
+            self._number_columns[name] = _NumberColumn(reader, find_decimal_mark(different).is_shown)
+            if name == self.schema.weight:
+                warn_of_ambiguity(name, reader, different)
+        return self._number_columns[name]
 
     def _reason_to_skip(self, row: Row, text: str) -> str | None:
         """Empty for an empty row, which is not worth a word."""
@@ -226,8 +252,8 @@ class Source:
         def reread(record: Record) -> Record:
             row = record.row
             if groups:
-                row = row._replace(group=group_key(row.fields.get(groups)) or None)
-            return record._replace(row=row, text=_text(row, schema.text), columns=_columns(row, schema.features))
+                row = row._replace(group=group_digest(row.fields.get(groups)))
+            return record._replace(row=row, text=_text(row, schema.text), columns=self._columns(row, schema.features))
 
         return reread
 
@@ -236,6 +262,10 @@ class Source:
         if found := column_named(self.table.columns, name):
             return found
         raise HanError(f"No single column of {self.name} is named {name!r}. {list_columns(self.table.columns)}")
+
+    def second_items(self) -> list[Any]:
+        """Return the second value of each of the first rows that is a pair."""
+        return [row.fields["label"] for row in self._sample if row.is_pair]
 
     def other_columns(self) -> dict[str, list[Any]]:
         """The first cells of those that hold neither the text nor the labels."""
@@ -247,9 +277,14 @@ class Source:
         return [f"Skipped in {self.name}, {kind}: {list_places(places)}" for kind, places in self.skipped.items()]
 
 
-def _columns(row: Row, names: Sequence[str]) -> Columns:
-    cells = row.fields if row.columns is None else row.columns
-    return {name: plain_cell(cells.get(name)) for name in names}
+class _NumberColumn(NamedTuple):
+    reader: ColumnReader
+    shows_mark: bool
+    """Whether its cells prove which mark is the decimal one."""
+
+
+def _cells(row: Row) -> Mapping[str, Any]:
+    return row.fields if row.columns is None else row.columns
 
 
 def _text(row: Row, columns: Sequence[str]) -> str:

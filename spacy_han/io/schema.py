@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import HanError, warn
 from ..labels.columns import LEVEL_SEPARATOR, Layout, find_layout, join_cells
+from ..labels.spelling import list_labels
 from .column_contents import advice_without_header, count_words, holds_flags, holds_numbers, seldom_repeats
 from .options import ReadOptions
 from .tables import Row, Table
@@ -110,10 +111,25 @@ def label_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
 
 
 def column_named(names: list[str], wanted: str, by_position: bool = True) -> str | None:
-    matches = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
-    if not matches and by_position and wanted in map(str, range(1, len(names) + 1)):
+    """Return the one column that is called `wanted` in any case and spacing. `discount %` is not `discount €`."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if plain(name) == plain(wanted)]
+    matches = [name for name in alike if _symbols(name) == _symbols(wanted)]
+    matches = matches or [name for name in alike if not (_symbols(name) and _symbols(wanted))]
+    if not alike and by_position and wanted in map(str, range(1, len(names) + 1)):
         return names[int(wanted) - 1]
     return matches[0] if len(matches) == 1 else None
+
+
+def _symbols(name: str) -> set[str]:
+    return {character for character in name if character in "%#" or unicodedata.category(character)[0] == "S"}
+
+
+def match_columns(names: list[str], wanted: Sequence[str], by_position: bool = False) -> dict[str, str]:
+    """Return the column for each of the `wanted` names that has one. No column serves a name beside its own."""
+    matches = {name: column_named(names, name, by_position) for name in wanted}
+    return {name: column for name, column in matches.items() if column and (column == name or column not in wanted)}
 
 
 def _twins(names: list[str], name: str) -> list[str]:
@@ -122,7 +138,7 @@ def _twins(names: list[str], name: str) -> list[str]:
 
 
 def _quoted(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:40])
+    return list_labels([repr(name[:40]) for name in names], most=40)
 
 
 def list_columns(names: Sequence[str]) -> str:
@@ -226,18 +242,18 @@ class _Columns:
     def choose_features(self, wanted: Sequence[str], taken: Sequence[str]) -> list[str]:
         """Rows that carry their own give those, unless others are wanted."""
         carried = list(dict.fromkeys(name for row in self.sample for name in row.columns or ()))
-        names = [column_named(carried or self.names, name) for name in wanted]
-        if lacking := [name for name, found in zip(wanted, names) if found is None]:
+        names = match_columns(carried or self.names, wanted, by_position=True)
+        if lacking := [name for name in wanted if name not in names]:
             raise HanError(
                 f"{self.source} lacks these feature columns: {_quoted(lacking)}. "
-                f"{list_columns(carried or self.names)} Add them, even if they are empty. "
+                f"{list_columns(carried or self.names)} Add them, with their values. "
                 "If you are training, check `feature_column=`."
             )
-        if not carried and (both := [name for name in taken if name in names]):
+        if not carried and (both := [name for name in taken if name in names.values()]):
             raise HanError(
                 f"{_quoted(both)} holds the text or the labels of {self.source}. Name another `feature_column=`."
             )
-        return list(dict.fromkeys(filter(None, names))) or carried
+        return list(dict.fromkeys(names.values())) or carried
 
     def find_layout(self, labels: list[str], options: ReadOptions) -> Layout:
         is_list = options.multi_label or len(set(map(plain, labels))) == 1
@@ -283,9 +299,9 @@ class _Columns:
         advice = "" if usual else self.table.advice
         if self.table.has_header and not (usual or has_names):
             advice = advice_without_header(self.table, self.sample, self.labelled) + advice
+        candidates = f"It could be any of {_quoted(usual)}." if usual else self.listing
         return kind(
-            f"It is unclear which column of {self.source} holds the {what}. "
-            f"{self.listing} Use `{what}_column=`.{advice}"
+            f"It is unclear which column of {self.source} holds the {what}. {candidates} Use `{what}_column=`.{advice}"
         )
 
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -26,7 +27,7 @@ _ODS_TAG = re.compile(rb"<table:(table|table-row|table-cell|covered-table-cell)(
 
 
 def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     with open_binary(path) as file:
         content = io.BytesIO(file.read())
@@ -34,8 +35,9 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
         _check_size(path, content)
         content.seek(0)
         book = CalamineWorkbook.from_filelike(content)
-        names = [name for name in book.sheet_names if options.sheet in (None, name)]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        names = [name for name in book.sheet_names if name == options.sheet] if options.sheet else visible
+        sheets = {name: _read_cells(path, book.get_sheet_by_name(name)) for name in names}
     except (CalamineError, zipfile.BadZipFile, EOFError) as error:
         raise HanError(f"{path} cannot be opened as a spreadsheet. Save it again as xlsx. ({error})") from error
     known = {
@@ -58,6 +60,20 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
         remark = f"The sheet {best[0]!r} of {path} is read, and not {others}. Choose with `sheet=`."
         table = table._replace(remarks=[*table.remarks, remark])
     return table._replace(sheet=best[0] if len(book.sheet_names) > 1 else None)
+
+
+def _read_cells(path: Path, sheet: Any) -> list[list[Any]]:
+    try:
+        return sheet.to_python(skip_empty_area=False)
+    except OverflowError:
+        good_rows = 0
+        with suppress(OverflowError):
+            for _ in sheet.iter_rows():
+                good_rows += 1
+        raise HanError(
+            f"{path}, sheet {sheet.name!r}, row {good_rows + 1} has a number that is too large for its format of "
+            "hours and minutes. Mend it, or format it as a number."
+        ) from None
 
 
 def _error_cells(content: io.BytesIO, sheet: str) -> Iterator[tuple[int, int, ErrorCell]]:

@@ -31,11 +31,13 @@ class Row(NamedTuple):
     """What to read in place of the label column's cell."""
     skipped: str | None = None
     """Why the row is no example, if a labelling tool says so."""
-    group: int | str | None = None
-    """Its group's number in a DocBin that was split by groups, or its cell in another model's column of groups."""
+    group: bytes | None = None
+    """The digest of its group, if a DocBin or another model's column of groups gives it one."""
     columns: Mapping[str, Any] | None = None
     weight: float | None = None
     """These two are for a format that keeps them apart from the fields."""
+    is_pair: bool = False
+    """Whether it was two values with no names, which are taken for a text and its label."""
 
 
 class Table(NamedTuple):
@@ -59,6 +61,8 @@ class Table(NamedTuple):
     """Where the format says that the labels form a tree."""
     scores: str | None = None
     """The column with a model's own scores, which are labels only if there are no others."""
+    group_column: str | None = None
+    """The column that the groups of a DocBin came from."""
     sheet: str | None = None
     """Of a workbook that has several."""
     advice: str = ""
@@ -73,10 +77,10 @@ def table_of(rows: Iterator[Row]) -> Table:
     return Table(list(dict.fromkeys(name for row in sample for name in row.fields)), chain(sample, rows))
 
 
-def pair_fields(text: Any, label: Any) -> dict[str, Any]:
+def pair_row(place: Place, text: Any, label: Any) -> Row:
     if isinstance(label, dict) and isinstance(label.get("cats"), dict):  # As in spaCy's own examples.
         label = label["cats"]
-    return {"text": text, "label": label}
+    return Row(place, {"text": text, "label": label}, is_pair=True)
 
 
 def in_part(own: str | None, wanted: str | None) -> bool:

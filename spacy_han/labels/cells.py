@@ -113,32 +113,36 @@ class LabelReader:
             return None
 
     def _items(self, cell: Any) -> list[Any] | None:
-        """Of a list, or of one that Python, NumPy or a person wrote into a cell."""
+        """Return the items of a list or of a cell that spells one, or None for any other cell."""
         if isinstance(cell, str) and _OBJECT_LIST.fullmatch(cell.strip()):
             cell = read_object(cell.strip())
         if isinstance(cell, list | tuple | set):
             return list(map(_named, cell))
-        match = isinstance(cell, str) and not self.are_ranges and _LIST.fullmatch(cell.strip())
-        if not match or _OBJECT.fullmatch(cell.strip()):
-            return None
-        rest = _NUMPY_SCALAR.sub(r"\1", next(group for group in match.groups() if group is not None)).strip()
-        rest = re.sub(r"(?<![^\s,])[‘“]([^‘“]*?)[’”](?![^\s,])", lambda found: repr(found[1]), rest)
-        if re.search(r"[\[\]]", re.sub(_QUOTED, "", rest)):  # Such as "[urgent] [billing]".
-            return None
-        items = []
-        position = 0
-        while position < len(rest):
-            if not (item := _ITEM.match(rest, position)):
-                raise ValueError(f"cannot read the list of labels {cell[:60]!r}. Write it as ['a', 'b']")
-            items.append(_unquote(item["quoted"]) if item["quoted"] else item["number"] or item["bare"])
-            position = item.end()
-        return [
-            part
-            for item in items
-            for part in (
-                item.split(self.separator) if self.separator and "'" not in rest and '"' not in rest else [item]
-            )
-        ]
+        return list_items(cell, self.separator) if isinstance(cell, str) and not self.are_ranges else None
+
+
+def list_items(text: str, separator: str | None = None) -> list[str] | None:
+    """Return the items of a list that Python, NumPy or a person wrote into a cell, or None if it is no list.
+
+    The `separator` also parts the items of a list that has no quotes.
+    """
+    match = _LIST.fullmatch(text.strip())
+    if not match or _OBJECT.fullmatch(text.strip()):
+        return None
+    rest = _NUMPY_SCALAR.sub(r"\1", next(group for group in match.groups() if group is not None)).strip()
+    rest = re.sub(r"(?<![^\s,])[‘“]([^‘“]*?)[’”](?![^\s,])", lambda quoted: repr(quoted[1]), rest)
+    if re.search(r"[\[\]]", re.sub(_QUOTED, "", rest)):  # Such as "[urgent] [billing]".
+        return None
+    items = []
+    position = 0
+    while position < len(rest):
+        if not (item := _ITEM.match(rest, position)):
+            raise ValueError(f"cannot read the list of labels {text[:60]!r}. Write it as ['a', 'b']")
+        items.append(_unquote(item["quoted"]) if item["quoted"] else item["number"] or item["bare"])
+        position = item.end()
+    if not separator or "'" in rest or '"' in rest:
+        return items
+    return [part for item in items for part in item.split(separator)]
 
 
 def from_transformers(answer: Any) -> Any:

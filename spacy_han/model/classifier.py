@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from .._util.ragged import Ragged
 from ..decisions.calibration import Calibration
-from ..decisions.held_out import Prediction
-from ..io.features import USER_DATA_KEY, Columns
+from ..decisions.held_out import Gap, Prediction
+from ..io.cells import Columns, columns_of_doc
 from ..nn.kernels.threads import sharing
 from ..nn.losses import balanced_weights
 from ..nn.mode import Mode
 from ..nn.precision import full_precision
 from ..nn.tensors import extend, to_device
 from ..text.feature_cache import Features, cached_features, get_cache
-from ..text.own_tokens import OwnTokens, UnfoldedTokens
+from ..text.own_tokens import FirstRuleTokens, OwnTokens, UnfoldedTokens
 from ..text.script import Script, tables_to_keep
 from ..text.sentences import sentence_lengths
 from ..text.tokens import Tokens
@@ -45,6 +45,7 @@ class ClassifierSettings(Validated):
     attention_key: Where attention is stored on the Doc. None stores none.
     own_tokens: Whether it splits the text itself, as exporting needs. None is yes, unless a saved model did not.
     fold_unicode: Whether own tokens read every Unicode form of a text alike. None is as for `own_tokens`.
+    text_rules: The version of the rules for capitals and sentences. None is a saved model's own, or the latest.
     """
 
     branches: tuple[BranchSettings, ...]
@@ -54,6 +55,7 @@ class ClassifierSettings(Validated):
     attention_key: str | None = "attention"
     own_tokens: bool | None = None
     fold_unicode: bool | None = None
+    text_rules: Literal[1, 2] | None = None
 
     @property
     def needs_docs(self) -> bool:
@@ -64,12 +66,14 @@ class ClassifierSettings(Validated):
         """A tok2vec layer's vectors and a Doc's own sentences belong to the Doc's tokens."""
         if self.own_tokens is False or self.needs_docs:
             return Tokens
-        return UnfoldedTokens if self.fold_unicode is False else OwnTokens
+        if self.fold_unicode is False:
+            return UnfoldedTokens
+        return FirstRuleTokens if self.text_rules == 1 else OwnTokens
 
-    def switches(self) -> dict[str, bool]:
+    def switches(self) -> dict[str, int]:
         """The settings that change how a text is read. A saved model keeps them, for a config that leaves them open."""
         given = {name: value for part in (self, *self.branches) for name, value in part if name in _SWITCHES}
-        return {name: value is not False for name, value in given.items()}
+        return {name: value is not False for name, value in given.items()} | {"text_rules": self.text_rules or 2}
 
     def with_switches(self, saved: dict[str, Any]) -> "ClassifierSettings":
         def left_open(part: Validated) -> dict[str, Any]:
@@ -113,10 +117,11 @@ class BranchOutputs(NamedTuple):
     """That of the first branch that has any."""
     familiarity: np.ndarray
     """[documents, branches] 0 for a branch that has no such measure."""
+    gaps: np.ndarray | None
 
     @property
     def prediction(self) -> Prediction:
-        return Prediction(self.logits.detach().cpu().numpy(), self.familiarity)
+        return Prediction(self.logits.detach().cpu().numpy(), self.familiarity, self.gaps)
 
 
 class Classifier(nn.Module):
@@ -229,7 +234,8 @@ class Classifier(nn.Module):
         return Batch(shared["lengths"].segments, dict(zip(branches, features)), docs=docs, layers=layers)
 
     def _read(self, docs: Sequence[Doc], branches: Sequence[Branch]) -> Batch:
-        return self.read_tokens(self.token_type.of(docs), branches, [doc.user_data.get(USER_DATA_KEY) for doc in docs])
+        columns = list(map(columns_of_doc, docs)) if self.calibration.columns is not None else ()
+        return self.read_tokens(self.token_type.of(docs), branches, columns)
 
     @property
     def unsolved(self) -> list[Branch]:
@@ -258,13 +264,15 @@ class Classifier(nn.Module):
             if output.familiarity is not None:
                 familiarity[:, i] = output.familiarity
         attention = next((output.attention for output in outputs if output.attention is not None), None)
-        return BranchOutputs(torch.stack([output.logits for output in outputs], 1), attention, familiarity)
+        gaps = next((output.gaps for output in outputs if output.gaps is not None), None)
+        return BranchOutputs(torch.stack([output.logits for output in outputs], 1), attention, familiarity, gaps)
 
     def predict(self, batch: Batch) -> tuple[Prediction, Attention | None]:
         """A branch that has not read the batch has logits of 0. The attention is the first that any branch has."""
         logits = np.zeros((len(batch.documents), len(self.branches), self.vocabulary.labels), np.float32)
         familiarity = np.zeros(logits.shape[:2])
         attention = None
+        gaps = None
         with self._running_transformers(batch.documents.total):
             for i, branch in enumerate(self.branches):
                 if (features := batch.features.get(branch)) is not None:
@@ -272,13 +280,14 @@ class Classifier(nn.Module):
                     logits[:, i] = found.logits
                     familiarity[:, i] = 0 if found.familiarity is None else found.familiarity
                     attention = attention or found.attention
-        return Prediction(logits, familiarity), attention
+                    gaps = gaps if found.gaps is None else found.gaps
+        return Prediction(logits, familiarity, gaps), attention
 
     @torch.no_grad()
     def _predict_with_tensors(self, branch: Branch, features: Features, batch: Batch) -> Predicted:
         with self.running(batch.documents.total):
-            logits, attention, familiarity = branch.forward(branch.embed(features, batch, Mode()), Mode())
-        return Predicted(logits.cpu().numpy(), attention, familiarity)
+            output = branch.forward(branch.embed(features, batch, Mode()), Mode())
+        return Predicted(output.logits.cpu().numpy(), *output[1:])
 
     def _running_transformers(self, tokens: int) -> AbstractContextManager[None]:
         """They can run while a branch reads or embeds."""
@@ -288,7 +297,7 @@ class Classifier(nn.Module):
         """`Calibration.mixed`, with a gradient."""
         usual = self.calibration
         alone = usual.without_columns
-        is_bare = np.isnan(outputs.familiarity).any(1, keepdims=True)
+        is_bare = np.reshape(outputs.gaps == Gap.ALL, (-1, 1))
         mix = to_device(np.where(is_bare, alone.mix, usual.mix), outputs.logits.device)
         offsets = to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
         return (outputs.logits * mix[:, :, None]).sum(1) + offsets

@@ -10,7 +10,7 @@ import numpy as np
 from .._util.hashing import distinct
 from .._util.ragged import Segments
 from ..decisions.splitter import folds_of
-from ..io.features import Columns
+from ..io.cells import Columns
 from ..labels.space import LabelSpace
 from ..text.tokens import Tokens
 from .provenance import Provenance

@@ -74,6 +74,8 @@ class Output(NamedTuple):
     attention: Attention | None = None
     familiarity: np.ndarray | None = None
     """[documents] From 0 to 1: how like the training texts each one is. Only prediction needs it."""
+    gaps: np.ndarray | None = None
+    """[documents] Each one's `Gap`, from the branch that reads the other columns."""
 
 
 class Predicted(NamedTuple):
@@ -82,6 +84,7 @@ class Predicted(NamedTuple):
     logits: np.ndarray
     attention: Attention | None = None
     familiarity: np.ndarray | None = None
+    gaps: np.ndarray | None = None
 
 
 class Probe(NamedTuple):

@@ -112,12 +112,12 @@ class Provenance(NamedTuple):
                     share += overlap.share * len(np.unique(form_hashes[has_form])) / texts
         return Learned(float(np.clip(share, 0, 1)), is_learned)
 
-    def may_know_groups(self, column: str, cells: Sequence[str]) -> np.ndarray:
-        """Return, for each cell of a column of groups, whether it may have learned from that group's rows."""
-        is_in_group = np.array(list(map(bool, cells)))
+    def may_know_groups(self, column: str, digests: Sequence[bytes | None]) -> np.ndarray:
+        """Return, for the digest of each cell of a column of groups, whether it may have learned that group."""
+        is_in_group = np.array(list(map(bool, digests)))
         if column != self.group_column:
             return is_in_group
-        hashes = as_hashes(map(fingerprint, cells))
+        hashes = as_hashes(digest or bytes(8) for digest in digests)
         return is_in_group & np.any([seen.passes(hashes) for seen in self.group_filters], axis=0)
 
     def with_groups(self, column: str, fingerprints: Sequence[bytes], earlier: "Provenance | None") -> "Provenance":

@@ -54,7 +54,7 @@ def choose_start(settings: CommonNetworkSettings, given: Circumstances) -> Start
     if names := [*settings.own_shape(), *settings.embed.own_shape()]:
         return _from_scratch(settings, f"the config sets its own {' and '.join(names)}")
     if given.token_type is not OwnTokens:
-        return _from_scratch(settings, "the pretrained one needs own_tokens and fold_unicode")
+        return _from_scratch(settings, "the pretrained one needs own_tokens, fold_unicode and the latest text_rules")
     network = PretrainedNetwork.read(path)
     if network.unit != settings.embed.unit or network.unit not in settings.units:
         return _from_scratch(settings, f"the pretrained one reads {network.unit}, and this architecture is another")

@@ -17,7 +17,7 @@ from spacy.vectors import Vectors
 from ..decisions.groups import uneven
 from ..decisions.held_out import MOST_TO_FOLD, SMALL_CORPUS
 from ..errors import HanError
-from ..io.features import USER_DATA_KEY
+from ..io.cells import columns_of_doc
 from ..model.corpus_stats import CorpusStats
 from ..model.provenance import Provenance
 from .components import Component, classifiers, set_requirements, thinc_models
@@ -172,7 +172,7 @@ def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: 
         targets.append(component.space.targets(row.cats for row in rows))
         groups += [row.group for row in rows]
         weights += [row.weight * row.emphasis for row in rows]
-        columns += [row.doc.user_data.get(USER_DATA_KEY) for row in rows]
+        columns += [columns_of_doc(row.doc) for row in rows]
     schema = next(corpus.entries(nlp, None)).schema if isinstance(corpus, DocBinCorpus) else None
     is_made_up = np.array([group is None for group in groups]) & any(group is not None for group in groups)
     grouping = partial(find_groups, groups, lambda: batches)

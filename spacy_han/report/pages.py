@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from spacy.tokens import Doc, Span
 
-from ..io.features import Cell
+from ..io.cells import Cell
 from ..labels.space import Decision
 from ..labels.spelling import spelling
 from ..text.script import syllables

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..io.cells import Cell, ColumnReader, plain_cell, value_key, warn_of_ambiguity
 from ..io.dates import holds_dates, read_dates
-from ..io.numbers import read_numbers
 from ..io.tables import SAMPLE_ROWS
-from ..labels.spelling import spelling
 from .metrics import Metrics, Outcomes, share_interval
 from .significance import are_findings, chance_of_loss, chance_of_shortfall
 
@@ -30,13 +29,16 @@ class Slices(NamedTuple):
     are_periods: bool = False
 
 
-def cut_slices(name: str, cells: Sequence[object]) -> Slices:
+def cut_slices(name: str, given: Sequence[object]) -> Slices:
+    cells = list(map(plain_cell, given))
     if holds_dates(name, cells[:: len(cells) // SAMPLE_ROWS + 1]):
         return Slices(_in_order(*_periods(read_dates(name, cells))), are_periods=True)
-    numbers = read_numbers(name, cells)
-    if numbers is not None:
-        return Slices(_in_order(*_ranges(numbers)))
-    return Slices(_categories(cells))
+    reader = ColumnReader.fit(name, cells)
+    if reader.kind == "numbers":
+        warn_of_ambiguity(name, reader, set(cells))
+        return Slices(_in_order(*_ranges(np.array(list(map(reader.number, cells))))))
+    # A slice of flags is named as the table spells it.
+    return Slices(_categories(ColumnReader("categories") if reader.kind == "flags" else reader, cells))
 
 
 def _in_order(codes: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -87,13 +89,12 @@ def _ranges(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return codes, [f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}" for low, high in zip(starts, ends)]
 
 
-def _categories(cells: Sequence[object]) -> dict[str, np.ndarray]:
+def _categories(reader: ColumnReader, cells: Sequence[Cell]) -> dict[str, np.ndarray]:
     """The largest first. A row with a list of tags is in the slice of each."""
     rows = defaultdict(list)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for i, cell in enumerate(cells):
-        values = filter(None, map(spelling, cell if isinstance(cell, list | tuple | np.ndarray) else [cell]))
-        for key, value in ({value.casefold(): value for value in values} or {_MISSING: _MISSING}).items():
+        for key, value in ({value_key(value): value for value in reader.values(cell)} or {_MISSING: _MISSING}).items():
             rows[key].append(i)
             spellings[key][value] += 1
     fewest = np.clip(len(cells) // 50, 2, _FEWEST_ROWS)

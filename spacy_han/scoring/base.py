@@ -11,14 +11,16 @@ import numpy as np
 
 from ..decisions.calibration import Decisions
 from ..decisions.confidence import Abstention
+from ..errors import HanError, warn
+from ..io.cells import Columns
 from ..io.data import Data
-from ..io.features import Columns
 from ..io.options import ReadOptions
-from ..io.records import Record
+from ..io.records import Record, Source
 from ..io.schema import Schema
 from ..io.tables import GivenTokens
 from ..labels.space import LabelSpace
 from ..labels.spelling import merge_labels, true_labels
+from ..model.branches.column_encoding import Column
 from ..model.provenance import Provenance
 from ..pipeline.loading import ModelSource
 
@@ -106,6 +108,15 @@ class OwnScorer(BaseScorer):
     @abstractmethod
     def provenance(self) -> Provenance: ...
 
+    @property
+    @abstractmethod
+    def columns(self) -> Sequence[Column]:
+        """Return how it encodes the columns that it reads besides the text."""
+
+    @property
+    def features(self) -> Sequence[str]:
+        return [column.name for column in self.columns]
+
     @cached_property
     def _known(self) -> set[str]:
         return set(self.labels)
@@ -118,6 +129,25 @@ class OwnScorer(BaseScorer):
         return replace(
             super().for_task(options), multi_label=not self.exclusive, level_separator=self.space.rules.level_separator
         )
+
+    def read(
+        self, data: object, options: ReadOptions, *, labelled: bool, part: str | None = None, role: str = ""
+    ) -> Data:
+        records = super().read(data, options, labelled=labelled, part=part, role=role)
+        if not labelled and not options.text_column:
+            self._check_pairs(records.sources[0])
+        return records
+
+    def _check_pairs(self, source: Source) -> None:
+        """Keep a pair of texts, such as a subject and a body, from passing for a text and its label."""
+        seconds = [item for item in source.second_items() if isinstance(item, str) and item.strip()]
+        if not seconds or any(self.space.leaves_of(item) for item in seconds):
+            return
+        problem = f"The rows of {source.name} are pairs, but {seconds[0][:40]!r} is no label of the model."
+        if self.schema and len(self.schema.text) > 1:
+            columns = " and ".join(map(repr, self.schema.text))
+            raise HanError(f"{problem} It reads {columns}, so give a table or dicts with those names.")
+        warn(f"{problem} Only the first of each pair is read. If both are text, join them.")
 
     def spell(self, label: str) -> str:
         """The model's spelling of a label. One that it lacks keeps the first spelling seen."""

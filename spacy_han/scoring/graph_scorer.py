@@ -16,10 +16,10 @@ from .. import migrations
 from ..decisions.calibration import Decisions
 from ..decisions.confidence import Abstention
 from ..errors import HanError, require_extra
-from ..io.features import Reading
 from ..io.schema import Schema
 from ..labels.rules import Rules
 from ..labels.space import LabelSpace
+from ..model.branches.column_encoding import Column
 from ..model.provenance import Provenance, SeenTexts
 from ..nn.kernels.threads import usable_threads
 from ..pipeline.loading import ModelSource
@@ -62,15 +62,15 @@ class GraphScorer(OwnScorer):
         self._facts = migrations.upgrade_graph(stored, lambda texts: session.run_session(self._session, texts))
         self.labels = self._facts["labels"]
         self.exclusive = not self._facts["rule"]["multi_label"]
-        self._readings = {name: Reading(**own) for name, own in self._facts["columns"].items()}
+        self._columns = [Column(**state) for state in self._facts["column_encodings"]]
 
     @property
     def schema(self) -> Schema | None:
         return self._facts["schema"] and Schema(**self._facts["schema"])
 
     @property
-    def features(self) -> Sequence[str]:
-        return list(self._readings)
+    def columns(self) -> Sequence[Column]:
+        return self._columns
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class GraphScorer(OwnScorer):
         began = time.perf_counter()
         found = Decisions.none(len(texts), len(self.labels))
         for rows in minibatch(range(len(texts)), _TEXTS_AT_ONCE):
-            columns = self._library.column_arrays(self._readings, [texts[i].columns for i in rows])
+            columns = self._library.column_arrays(self._columns, [texts[i].columns for i in rows])
             outputs = self._library.run_session(self._session, [texts[i].text for i in rows], columns)
             found.put(rows, Decisions(*(outputs[name] for name in Decisions._fields)))
         return Scored(self.labels, found, [], time.perf_counter() - began)

@@ -22,6 +22,8 @@ from ..io.records import Record, make_doc
 from ..io.schema import Schema
 from ..labels.space import LabelSpace
 from ..model.batching import split_by_size
+from ..model.branches.column_encoding import Column
+from ..model.branches.columns import columns_of
 from ..model.protocols import Branch
 from ..model.provenance import Provenance
 from ..pipeline.components import classifiers, find_classifier, later_classifiers, later_editors
@@ -123,6 +125,11 @@ class Scorer(AnyScorer, OwnScorer):
         return self.classifier.feature_columns
 
     @property
+    def columns(self) -> Sequence[Column]:
+        branch = columns_of(self.classifier.branches)
+        return branch.encoding.columns if branch else []
+
+    @property
     def abstention(self) -> Abstention | None:
         return self.classifier.calibration.abstention
 
@@ -176,7 +183,7 @@ class Scorer(AnyScorer, OwnScorer):
         unsure = np.flatnonzero(margins < calibration.shortcut.margin)
         if len(unsure):
             rest = self._predict([texts[i] for i in unsure.tolist()], others)
-            found.put(unsure, calibration.decide(self.space, Prediction(*map(np.add, first.rows(unsure), rest))))
+            found.put(unsure, calibration.decide(self.space, first.rows(unsure).plus(rest)))
         return found
 
     def _predict(self, texts: Sequence[Text], branches: list[Branch]) -> Prediction:

@@ -96,6 +96,12 @@ def folding() -> Folding:
     return Folding(starts, lengths, np.frombuffer("".join(["\0 ", *changed.values()]).encode("utf-32-le"), "<u4"))
 
 
+MARKS = 0x300, 0x36F
+GREEK = 0x370, 0x3FF
+"""The first and last code points of the combining marks, and of Greek, whose capitals are written with no accents."""
+DOT_ABOVE, DOTLESS_I = 0x307, 0x131
+"""In Turkish, İ is the capital of i, and I is that of ı."""
+
 JOINS = np.zeros((KIND_COUNT, KIND_COUNT), bool)
 """[the kind before, the kind] Whether a character continues a token."""
 JOINS[LETTER : MARK + 1, LETTER : MARK + 1] = JOINS[LETTER:, MARK] = JOINS[LETTER:, SINGLE_MARK] = True

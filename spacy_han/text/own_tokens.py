@@ -16,11 +16,15 @@ from .character_kinds import (
     BEYOND,
     BREAKS,
     CLOSER,
+    DOT_ABOVE,
+    DOTLESS_I,
     FACTORS,
     FOLDED_BELOW,
+    GREEK,
     JOINS,
     KINDS,
     LETTER,
+    MARKS,
     PARAGRAPH,
     POINT,
     QUOTE,
@@ -41,6 +45,8 @@ class OwnTokens(Tokens):
     from_text = True
     folds = True
     """Whether every Unicode form of a text is read alike."""
+    folds_capitals = True
+    """Whether a Turkish or Greek word is read alike in capitals."""
 
     def __init__(self, codes: np.ndarray, lengths: np.ndarray, is_ascii: bool = False) -> None:
         """`codes` are the texts' code points, end to end."""
@@ -49,6 +55,13 @@ class OwnTokens(Tokens):
         """[codes] Each one's place among those given, if folding has moved any."""
         if self.folds and not is_ascii:
             codes, lengths, self._origins = _fold(codes, lengths, *folding())
+        self._as_written: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        """The codes, their lengths and their origins before capitals were folded, if that changed any."""
+        if self.folds_capitals and self._origins is not None:
+            folded, shorter, kept = _fold_capitals(codes, lengths)
+            if not np.array_equal(folded, codes):
+                self._as_written = codes, lengths, self._origins
+                codes, lengths, self._origins = folded, shorter, self._origins[kept]
         self.codes = codes
         self.shared = {}
         self.lower, self.bounds, self.spaces, self.given_starts, counts = _scan(codes, lengths, KINDS, TO_LOWER)
@@ -75,10 +88,19 @@ class OwnTokens(Tokens):
         counts = found.documents.lengths.tolist()
         return [key if count == 1 else None for key, count in zip(keys, counts)]
 
+    @property
+    def _written(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Return the codes, the tokens' bounds and the origins, with the accents that folding capitals drops."""
+        if self._as_written is None:
+            return self.codes, self.bounds, self._origins
+        codes, lengths, origins = self._as_written
+        return codes, _scan(codes, lengths, KINDS, TO_LOWER)[1], origins
+
     def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Composed again, as encoders and files of vectors have them."""
-        text = decode(self.codes)
-        words = [text[start:end] for start, end in self.bounds[tokens].tolist()]
+        codes, bounds, _ = self._written
+        text = decode(codes)
+        words = [text[start:end] for start, end in bounds[tokens].tolist()]
         if self._origins is not None:
             words = [ucd_3_2_0.normalize("NFC", word) for word in words]
         return np.array(words, dtype=object)
@@ -86,9 +108,8 @@ class OwnTokens(Tokens):
     @property
     def spans(self) -> np.ndarray:
         """[tokens, 2] Where each starts and ends among the code points that were given."""
-        if self._origins is None:
-            return self.bounds
-        return self._origins[self.bounds - [0, 1]] + [0, 1]
+        _, bounds, origins = self._written
+        return bounds if origins is None else origins[bounds - [0, 1]] + [0, 1]
 
     def spans_in_texts(self) -> np.ndarray:
         """`spans`, counted from the start of each one's own text."""
@@ -116,8 +137,42 @@ class OwnTokens(Tokens):
         return [share_out(own, spans, doc.to_array(IDX)) for (own, spans), doc in zip(pairs, docs)]
 
 
+class FirstRuleTokens(OwnTokens):
+    """The tokens of a model with `text_rules = 1`."""
+
+    folds_capitals = False
+
+
 class UnfoldedTokens(OwnTokens):
     folds = False
+    folds_capitals = False
+
+
+@compiled
+def _fold_capitals(codes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Drop the marks on Greek letters and the dot on I, and read ı as i.
+
+    Return the code points, each text's number of them, and the places of those that were kept.
+    """
+    kept = np.empty(len(codes), np.int64)
+    counts = np.zeros(len(lengths), np.int64)
+    total = 0
+    end = 0
+    for text, length in enumerate(lengths):
+        start = end
+        end += length
+        base = codes[start]
+        for i in range(start, end):
+            if not MARKS[0] <= codes[i] <= MARKS[1]:
+                base = codes[i]
+            elif GREEK[0] <= base <= GREEK[1] or codes[i] == DOT_ABOVE and (base | 0x20 == 0x69 or base == DOTLESS_I):
+                continue
+            kept[total] = i
+            total += 1
+            counts[text] += 1
+    folded = codes[kept[:total]]
+    folded[folded == DOTLESS_I] = 0x69
+    return folded, counts, kept[:total]
 
 
 @compiled

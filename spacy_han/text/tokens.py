@@ -33,6 +33,7 @@ class Tokens:
 
     from_text = False
     """Whether these are the classifier's own tokens. All features of those are ones that a graph can compute."""
+    folds_capitals = False
     script: Any = None
     """The `Script` to read characters by, if a model has its own."""
     columns: Sequence[Mapping[str, Any] | None] = ()

@@ -1,17 +1,23 @@
 """A corpus's dates and groups: which columns hold them, and what they say."""
 
+import re
+import warnings
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
 from ..decisions.groups import number_groups
-from ..errors import HanError, log, warn
-from ..io.dates import UnclearDates, holds_dates, names_arrival, read_dates
-from ..io.records import group_key
+from ..errors import HanError, HanWarning, log, warn
+from ..io.cells import Cell, cells_by_name, is_missing, warn_of_ambiguity
+from ..io.dates import UnclearDates, holds_dates, is_named_like_dates, names_arrival, read_dates
+from ..io.records import group_digest
 from ..io.schema import Schema, column_named, plain, words_of_name
 from ..io.tables import SAMPLE_ROWS, list_places
 from ..labels.spelling import spelling
+from ..model.branches.column_encoding import Column, warn_of_changed_columns
 from ..model.branches.columns import Encoding
+from ..model.corpus_stats import FEWEST_GROUPS
 from .corpus import Corpus
 
 _NO_COLUMN = "none"
@@ -25,18 +31,25 @@ _UNUSED = "So the rows are held out at random, which can flatter the model."
 
 def read_groups(corpus: Corpus, given: str | int | None, known: Schema | None = None) -> Corpus:
     """Return the corpus with the groups of the `given` column, or else of the `known` schema's if the data has it."""
-    inherited = corpus.schema.group if known else None
-    name = inherited if given is None else None if _declines(given) else _find(corpus, str(given))
+    stored = next(filter(None, (source.table.group_column for source in corpus.sources)), None)
+    if given is None:
+        name = (corpus.schema.group if known else None) or stored
+    elif _declines(given):
+        name = None
+    else:
+        name = stored if stored and column_named([stored], str(given), False) else _find(corpus, str(given))
     if name is None:
         return corpus.with_groups(None, None)
-    groups = list(map(group_key, corpus.columns([name])[name]))
-    count = len(set(groups) - {""})
+    groups = list(map(group_digest, corpus.columns([name])[name]))
+    if name == stored:
+        groups = [item.group or group for item, group in zip(corpus.items, groups)]
+    count = len(set(groups) - {None})
     if count < _FEWEST_GROUPS:
         raise HanError(
             f"{name!r} has only {count} different values in {corpus.name}, so none can be held out. "
             "Name another `group_column=`, or give `group_column='none'`."
         )
-    blank = groups.count("")
+    blank = groups.count(None)
     alone = f" The {blank:,} rows that have none stand alone." if blank else ""
     log.info(f"The rows of each {name!r} stay together, in {count:,} groups.{alone}")
     return corpus.with_groups(name, groups)
@@ -101,9 +114,22 @@ def _date_columns(corpus: Corpus) -> list[str]:
     names = {plain(name): name for source in sources[::-1] for name in source.other_columns()}
     items = corpus.items[:: len(corpus.items) // SAMPLE_ROWS + 1]
     cells = corpus.columns(list(names.values()), items)
-    found = [name for name in cells if holds_dates(name, cells[name])]
-    # If one is named for dates and is written in some other way, the user should hear why it is not used.
-    return found or [name for name in cells if "date" in words_of_name(name) and any(map(spelling, cells[name]))][:1]
+    dated = [name for name in cells if holds_dates(name, cells[name])]
+    for name in cells:
+        example = next(filter(None, map(spelling, cells[name])), "")
+        if example and name not in (*dated, *corpus.schema.features) and _promises_dates(name, example):
+            warn(
+                f"{name!r} in {corpus.name} cannot be read as dates, such as {example[:40]!r}, so it is not used. "
+                "If it says when each row came, save it as in 2025-03-04. Otherwise give `date_column='none'`."
+            )
+    return dated
+
+
+def _promises_dates(name: str, example: str) -> bool:
+    """Return whether a column is named for dates. `handle_time` is not, and `sent` may hold a yes or a no."""
+    if {"date", "datetime", "timestamp"}.intersection(words_of_name(name)):
+        return True
+    return names_arrival(name) and (is_named_like_dates(name) or bool(re.match(r".*\d\d[-/.].+[-/.]\d", example)))
 
 
 def _read(corpus: Corpus, name: str) -> np.ndarray:
@@ -145,8 +171,40 @@ def _doubt_about_dates(corpus: Corpus, dates: np.ndarray) -> str | None:
     return None
 
 
-def describe_features(corpus: Corpus) -> None:
-    """Log how each feature column will be encoded."""
-    if corpus.schema.features:
-        items = corpus.items[:: len(corpus.items) // _ROWS_DESCRIBED + 1]
-        log.info(Encoding.of([corpus.load(item).columns for item in items], np.arange(len(items))))
+def check_features(corpus: Corpus, earlier: Sequence[Column] = ()) -> Encoding | None:
+    """Return how the feature columns will be encoded, and refuse a new one that would give the model nothing.
+
+    `earlier` has the columns of a model that is to learn on.
+    """
+    step = len(corpus.items) // _ROWS_DESCRIBED + 1
+    rows = [corpus.load(item).columns for item in corpus.items[::step]] if corpus.schema.features else []
+    if not rows:
+        return None
+    warn_of_changed_columns([column for column in earlier if column.knots], rows, corpus.name)
+    with warnings.catch_warnings(action="ignore", category=HanWarning):  # Training gives these.
+        encoding = Encoding.fit(rows, corpus.groups[::step], earlier)
+    named = [cells_by_name(row, encoding.names) for row in rows]
+    for column in encoding.columns:
+        if any(column.name == known.name for known in earlier):
+            continue
+        cells = [row.get(column.name) for row in named]
+        if problem := _why_useless(column, cells):
+            raise HanError(f"{column.name!r} in {corpus.name} gives the model nothing: {problem} `feature_column=`.")
+        if column.knots:
+            warn_of_ambiguity(column.name, column.reader, set(cells))
+    return encoding
+
+
+def _why_useless(column: Column, cells: Sequence[Cell]) -> str | None:
+    filled = [cell for cell in cells if not is_missing(cell)]
+    if not filled and not column.values:
+        return "it is empty. Fill it in, or leave it out of"
+    if len(set(map(str, cells))) == 1:
+        return f"every row has {str(filled[0] if filled else cells[0])[:40]!r}. Leave it out of"
+    if len(column) > 1 or column.knots:
+        return None
+    return (
+        f"it is read as {column.reader.kind}, such as {str(filled[0])[:40]!r}, and fewer than {FEWEST_GROUPS} "
+        "different texts share any of them. If they are amounts, save them as plain numbers, under a name that is "
+        "not an id's. If they are text, add it as a `text_column=`. Otherwise leave it out of"
+    )

@@ -14,7 +14,6 @@ from ..errors import log
 from ..io.docbins import GIVEN, Writer
 from ..io.outputs import Outputs
 from ..io.records import make_doc
-from ..text.near_copies import fingerprint
 from ..text.tokenizer import tokenizer_name
 from .corpus import Corpus, Item
 from .split import Split
@@ -30,13 +29,13 @@ class _Row(NamedTuple):
     item: Item
     group: int | None = None
     emphasis: float = 1.0
-    group_cell: str = ""
+    group_digest: bytes | None = None
 
     def flags(self) -> dict[str, object]:
         """Return what its Doc is stored with. A weight of 1 is left out."""
         weights = {"weight": self.item.weight, "emphasis": self.emphasis}
         flags: dict[str, object] = {"group": self.group, "fingerprint": self.item.fingerprint}
-        flags |= {"group_fingerprint": fingerprint(self.group_cell)} if self.group_cell else {}
+        flags |= {"group_fingerprint": self.group_digest} if self.group_digest else {}
         return flags | {name: weight for name, weight in weights.items() if weight != 1}
 
 
@@ -47,7 +46,7 @@ def write_docbins(
     rows: dict[str | None, list[_Row]] = defaultdict(list)
     for i, (item, part, group) in enumerate(zip(corpus.items, split.parts, split.groups.tolist())):
         emphasis = 1.0 if corpus.emphasis is None else float(corpus.emphasis[i])
-        rows[part].append(_Row(item, group, emphasis, corpus.column_groups[i] if corpus.column_groups else ""))
+        rows[part].append(_Row(item, group, emphasis, corpus.column_groups[i] if corpus.column_groups else None))
     rows["train"] += map(_Row, corpus.made_up)
     lengths = []
     with progress_bar("Tokenising", "docs", total=sum(len(rows[part]) for part in paths)) as bar:

@@ -7,13 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import cache, cached_property
-from numbers import Number, Real
+from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
-from uuid import UUID
 
 import numpy as np
 
@@ -21,8 +19,8 @@ from .._util.files import naming_failure
 from .._util.progress import progress_bar
 from ..decisions.groups import join_groups
 from ..errors import HanError, log
+from ..io.cells import Cell, Columns, plain_cell
 from ..io.data import Data
-from ..io.features import Columns
 from ..io.options import ReadOptions
 from ..io.records import Source
 from ..io.schema import Schema, column_named
@@ -59,6 +57,8 @@ class Item:
     part: str | None
     """"dev" or "test", if the data itself says so."""
     weight: float = 1.0
+    group: bytes | None = None
+    """The digest of its group, if it comes from a DocBin that has groups."""
 
 
 class Content(NamedTuple):
@@ -66,7 +66,7 @@ class Content(NamedTuple):
     tokens: GivenTokens | None
     labels: Labels
     is_complete: bool
-    fields: Mapping[str, object] = {}
+    fields: Columns = {}
     """The row's other columns."""
     columns: Columns = {}
     """Those that the model reads."""
@@ -144,10 +144,14 @@ class _CorpusReader:
                 continue
             sizes[source] += 1
             part = data.part or (None if row.part == "train" else row.part)
-            fields = {name: cell for name, cell in row.fields.items() if _is_other_cell(source.schema, name, cell)}
+            fields = {
+                name: plain_cell(cell) for name, cell in row.fields.items() if _is_other(source.schema, name, cell)
+            }
             offset = self.spool.store(Content(tidy(text), row.tokens, labels, is_complete, fields, columns))
             true = tuple(map(sys.intern, true_labels(labels)))
-            self.items.append(Item(source, row.place, offset, len(text), fingerprint(text), true, part, weight))
+            self.items.append(
+                Item(source, row.place, offset, len(text), fingerprint(text), true, part, weight, row.group)
+            )
             self.counts.update(labels.keys())
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in sizes.items():
@@ -226,15 +230,15 @@ class Corpus:
     """Rows of our own making. They are only trained on, and no summary counts them."""
     dates: np.ndarray | None = None
     """[rows] NaT for a row that has none."""
-    column_groups: Sequence[str] | None = None
-    """Each row's cell in the column of groups."""
+    column_groups: Sequence[bytes | None] | None = None
+    """The digest of each row's cell in the column of groups."""
     emphasis: np.ndarray | None = None
     """[rows] Our own weights, which favour recent rows. They multiply the user's in training, but in no report."""
 
     def with_dates(self, column: str | None, dates: np.ndarray | None) -> "Corpus":
         return replace(self, schema=self.schema._replace(date=column), dates=dates)
 
-    def with_groups(self, column: str | None, groups: Sequence[str] | None) -> "Corpus":
+    def with_groups(self, column: str | None, groups: Sequence[bytes | None] | None) -> "Corpus":
         return replace(self, schema=self.schema._replace(group=column), column_groups=groups)
 
     def with_made_up(self, rows: Iterable[tuple[str, Labels]]) -> "Corpus":
@@ -256,7 +260,7 @@ class Corpus:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(item.source for item in self.items))
 
-    def columns(self, names: Collection[str], items: Sequence[Item] | None = None) -> dict[str, list[object]]:
+    def columns(self, names: Collection[str], items: Sequence[Item] | None = None) -> dict[str, list[Cell]]:
         """Return the cells of these columns, with None for the rows of a file that lacks one."""
         spelt = {
             source: [column_named(source.table.columns, name, by_position=False) for name in names]
@@ -307,8 +311,8 @@ class Corpus:
         return dict.fromkeys(self.labels, 0.0) | named
 
 
-def _is_other_cell(schema: Schema, name: str, cell: object) -> bool:
-    return name not in schema.text and isinstance(cell, str | Number | date | UUID | list)
+def _is_other(schema: Schema, name: str, cell: object) -> bool:
+    return name not in schema.text and not isinstance(cell, dict | bytes)
 
 
 def tidy(text: str) -> str:

@@ -33,11 +33,15 @@ def cross_validate(
     branches = component.classifier.branches
     logits = np.zeros((len(rows), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])
+    gaps = np.zeros(len(rows), np.int64)
     if out_of_scope:
-        logits[len(entries) :], familiarity[len(entries) :] = predict_held_out(nlp, component, out_of_scope).prediction
+        outside = slice(len(entries), None)
+        logits[outside], familiarity[outside], outside_gaps = predict_held_out(nlp, component, out_of_scope).prediction
+        gaps[outside] = 0 if outside_gaps is None else outside_gaps
     for i, branch in enumerate(branches):
         if branch.held_out:
-            logits[: len(entries), i], familiarity[: len(entries), i] = branch.held_out()
+            logits[: len(entries), i], familiarity[: len(entries), i], branch_gaps = branch.held_out()
+            gaps[: len(entries)] += 0 if branch_gaps is None else branch_gaps
     targets = component.space.targets(row.cats for row in rows[: len(entries)])
     groups = group_docs(rows[: len(entries)])
     if unsolved := [i for i, branch in enumerate(branches) if not branch.solved]:
@@ -53,7 +57,7 @@ def cross_validate(
             familiarity[np.ix_(scored, unsolved)] = found.prediction.familiarity[:, unsolved]
             restore()
     return HeldOut(
-        Prediction(logits, familiarity),
+        Prediction(logits, familiarity, gaps if gaps.any() else None),
         np.pad(targets, [(0, len(out_of_scope)), (0, 0)], constant_values=OUT_OF_SCOPE),
         np.append(groups, len(entries) + group_docs(out_of_scope)),
         weights=uneven(row.weight for row in rows),

@@ -1,5 +1,6 @@
 """The folder that a run works in: its files, its lock, and writing all that the run needs before its first step."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -15,7 +16,7 @@ from thinc.api import Config
 
 from .. import migrations
 from .._util.files import locked, naming_damage, replacing, write_json
-from ..decisions.held_out import HeldOut, Prediction, Trial
+from ..decisions.held_out import Gap, HeldOut, Prediction, Trial
 from ..errors import HanError, log
 from ..io.outputs import Outputs, holding_claims
 from ..pipeline.privacy import forget_corpus
@@ -140,7 +141,8 @@ class RunFolder:
             if text.startswith(_FIRST_LINE) and _LAST_LINE not in text:
                 raise HanError(f"{self.config} is cut short or damaged. {_CURE}")
             config = spacy.util.load_config(self.config, interpolate=False)
-            stored = srsly.read_json(self.plan) if self.plan.exists() else migrations.plan_of_run(self.path, config)
+            has_plan = self.plan.exists()
+            stored = json.loads(self.plan.read_bytes()) if has_plan else migrations.plan_of_run(self.path, config)
         paths = config["paths"]
         old = Path(paths["train"]).parent.parent
         for name in "train", "dev", "vectors", "base", "descriptions", "unlabelled":
@@ -160,8 +162,9 @@ class RunFolder:
         for name in plan.trials:
             with naming_damage(self.trials[name], _CURE):
                 arrays = safetensors.numpy.load(self.trials[name].read_bytes())
+                arrays = migrations.upgrade_trial(arrays, Gap.ALL)
             held_out = HeldOut(
-                Prediction(arrays["logits"], arrays["familiarity"]),
+                Prediction(arrays["logits"], arrays["familiarity"], arrays.get("gaps")),
                 arrays["targets"],
                 arrays["groups"],
                 weights=arrays.get("weights"),

@@ -8,10 +8,9 @@ from ..decisions.groups import join_groups, number_groups
 from ..decisions.mixing import fit_weights
 from ..decisions.splitter import folds_of
 from ..errors import HanWarning, log
+from ..io.cells import Cell, ColumnReader
 from ..io.dates import holds_dates
-from ..io.features import plain_cell
-from ..io.numbers import read_numbers
-from ..io.records import group_key
+from ..io.records import group_digest
 from ..io.schema import is_found_unasked, plain, words_of_name
 from ..model.branches.columns import FOLDS, Encoding
 from .corpus import Corpus
@@ -39,7 +38,7 @@ class Hints:
             return
         near_copies = number_groups(quick.corpus.near_copies[quick.rows].tolist())
         accuracies = {
-            name: quick.accuracy(quick.held_out(join_groups(near_copies, list(map(group_key, cells)))))
+            name: quick.accuracy(quick.held_out(join_groups(near_copies, list(map(group_digest, cells)))))
             for name, cells in columns.items()
         }
         name = min(accuracies, key=accuracies.__getitem__)
@@ -53,9 +52,9 @@ class Hints:
         quick = self.quick
         corpus = quick.corpus
         groups = corpus.groups[quick.rows]
-        rows = [dict(zip(self.columns, map(plain_cell, cells))) for cells in zip(*self.columns.values())]
+        rows = [dict(zip(self.columns, cells)) for cells in zip(*self.columns.values())]
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # Nobody has asked for these columns.
-            encoding = Encoding.of(rows, groups)
+            encoding = Encoding.fit(rows, groups)
             if encoding.size <= len(encoding.columns):
                 return
             problem = encoding.problem(rows, quick.truths, np.ones(len(rows)), not corpus.multi_label)
@@ -78,12 +77,14 @@ class Hints:
         )
 
 
-def _looks_like_groups(name: str, cells: list[object]) -> bool:
+def _looks_like_groups(name: str, cells: list[Cell]) -> bool:
     """Many values, which recur. A finer label or an amount would pass the test too, and is no group."""
-    keys = [key for cell in cells if (key := group_key(cell))]
+    keys = [key for cell in cells if (key := group_digest(cell))]
     if 2 * len(keys) < len(cells) or not _FEWEST_GROUPS <= len(set(keys)) <= 0.8 * len(keys):
         return False
     is_label = any(map(is_found_unasked, [name, *words_of_name(name), plain(name).removeprefix("sub")]))
-    numbers = read_numbers(name, cells)
-    is_amount = numbers is not None and (len(set(keys)) <= 20 or bool((np.nan_to_num(numbers) % 1).any()))
+    reader = ColumnReader.fit(name, cells)
+    is_amount = reader.kind == "numbers" and (
+        len(set(keys)) <= 20 or any(reader.number(cell) % 1 > 0 for cell in cells)
+    )
     return not is_label and not is_amount and not holds_dates(name, cells)

@@ -133,7 +133,7 @@ def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) ->
     taught = np.isin(space.names, rehearsal.taught)
     if not any(solved) or not taught.any():
         return
-    (logits, _), targets, groups, *_ = cross_validate(nlp, component, folds=4)
+    (logits, *_), targets, groups, *_ = cross_validate(nlp, component, folds=4)
     frames = np.array([_is_frame(row.doc.text) for row in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
     true = (targets == 1) & taught & ~frames[:, None]
     if groups is None or len(set(groups[true.any(1)])) < _FEWEST_TO_MEASURE:

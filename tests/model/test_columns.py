@@ -13,7 +13,6 @@ from spacy.tokens import DocBin
 
 import spacy_han
 from spacy_han.errors import HanError, HanWarning
-from spacy_han.io.features import Reading
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.sklearn import HanClassifier
 
@@ -77,25 +76,6 @@ def test_a_lacking_column_is_named_and_an_unseen_value_is_missing(model):
     assert unseen["cats"] == missing["cats"] != usual["cats"] == spelt["cats"]
     with pytest.warns(HanWarning, match="'price' holds numbers"):
         spacy_han.predict(model, [TEST[0] | {"price": "cheap"}])
-
-
-@pytest.mark.parametrize(
-    "name, cells, kind",
-    [
-        ("price", ["1.200,50 €", "3,5", None], ("numbers", ",")),
-        ("share", ["12%", 7.5], ("numbers", ".")),
-        ("zip", [10115, 20095], ("categories", "")),
-        ("area", ["01067", "20095"], ("categories", "")),
-        ("user id", [1, 2, 3], ("categories", "")),
-        ("vip", ["TRUE", False, "", "yes"], ("flags", "")),
-        ("tags", [["a"], []], ("tags", "|")),
-        ("tags", ["a; b", "a", "b", "b;a"], ("tags", ";")),
-        ("tags", ["['a', 'b']", "[]"], ("tags", "|")),
-        ("town", ["Paris, France", "Lyon, France"], ("categories", "")),
-    ],
-)
-def test_how_a_column_is_read(name, cells, kind):
-    assert Reading.of(name, cells) == kind
 
 
 def test_the_graph_takes_the_columns(model, tmp_path):

@@ -137,6 +137,7 @@ def test_a_config_that_leaves_the_reading_settings_open_keeps_a_saved_models(tmp
     old.to_disk(tmp_path)
     for nlp in old, spacy.load(tmp_path), pickle.loads(pickle.dumps(old)):
         assert module_of(nlp).settings.switches() == {
+            "text_rules": 1,
             "own_tokens": False,
             "skip_whitespace": False,
             "fold_unicode": False,

@@ -87,7 +87,7 @@ def test_a_resumed_run_keeps_its_later_rows(tmp_path, monkeypatch):
     [
         (lambda row: {"received": row["date"] + timedelta(3)}, "several columns of dates.*date_column="),
         (lambda row: {"date": f"0{row['date'].day % 9 + 1}/0{row['date'].month % 9 + 1}/2024"}, "year first"),
-        (lambda row: {"date": "3. März 2024"}, "cannot be read as dates"),
+        (lambda row: {"date": "third quarter"}, "cannot be read as dates"),
     ],
 )
 def test_unclear_dates_are_named_and_the_file_still_trains(change, cure):

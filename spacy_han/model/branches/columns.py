@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from ..._util.ragged import Ragged, Segments
-from ...decisions.held_out import Prediction
+from ...decisions.held_out import Gap, Prediction
 from ...decisions.splitter import folds_of
 from ...errors import log, warn
-from ...io.features import Columns
-from ...io.schema import plain
+from ...io.cells import Columns, cells_by_name
+from ...io.schema import column_named, match_columns
 from ...nn.logistic import Linear, Problem
 from ...nn.mode import Mode
 from ...nn.tensors import extend, to_device
@@ -30,12 +30,17 @@ from .column_encoding import Column
 
 FOLDS = 5
 _USUAL_BLANKS = 0.02
+_USUAL_GAPS = 0.05
+SMALL_GAP = 0.1
+"""A row that lacks less than this share of the columns' say counts as complete."""
 
 
 class ColumnState(NamedTuple):
     columns: Sequence[dict[str, Any]] = ()
     knows_blanks: bool = False
     """Whether training often had rows with every column missing. If not, such a row is read as a text alone."""
+    widest_gap: float = 1.0
+    """The largest share of the columns' say that a training row lacked, leaving out the worst few."""
 
 
 class Encoding:
@@ -43,15 +48,23 @@ class Encoding:
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
+        self.names = [column.name for column in columns]
         *self.starts, self.size = accumulate(map(len, columns), initial=0)
 
     @classmethod
-    def of(cls, rows: Sequence[Columns], groups: np.ndarray, earlier: Sequence[Column] = ()) -> Encoding:
-        known = {column.name: column for column in earlier}
-        names = {plain(name): name for name in (*(name for row in rows for name in row), *known)}
-        wanted = {plain(name) for row in rows for name in row}
-        kept = [name for key, name in names.items() if key in wanted]
-        return cls([Column.of(name, [_cell(row, name) for row in rows], groups, known.get(name)) for name in kept])
+    def fit(cls, rows: Sequence[Columns], groups: np.ndarray, earlier: Sequence[Column] = ()) -> Encoding:
+        """Return the encoding of the columns that the rows have. An `earlier` one keeps its name and its features."""
+        given = list(dict.fromkeys(name for row in rows for name in row))
+        matches = match_columns(given, [column.name for column in earlier])
+        known = {column.name: column for column in earlier if column.name in matches}
+        names = list(known)
+        for name in given:
+            # Two files may spell one column's name in two ways, but then no row has both.
+            twin = column_named(names, name, by_position=False)
+            if twin is None or twin != name and any(twin in row and name in row for row in rows):
+                names.append(name)
+        named = [cells_by_name(row, names) for row in rows]
+        return cls([Column.fit(name, [row.get(name) for row in named], groups, known.get(name)) for name in names])
 
     def __str__(self) -> str:
         return "\n".join(["Besides the text, the model reads:", *(f"  {column}" for column in self.columns)])
@@ -66,11 +79,12 @@ class Encoding:
         values: list[float] = []
         counts = []
         for row in rows:
+            cells = self._cells(row) if row else {}
             for column in self.columns:
-                own, amounts = column.features(_cell(row, column.name)) if row else ((), ())
-                places += own
-                values += amounts
-                counts.append(len(own))
+                cell_places, cell_values = column.features(cells.get(column.name)) if row else ((), ())
+                places += cell_places
+                values += cell_values
+                counts.append(len(cell_places))
         starts = np.tile(self.starts, len(rows)).repeat(counts)
         return (
             np.array(places, np.int64) + starts,
@@ -78,26 +92,23 @@ class Encoding:
             Segments(np.reshape(counts, (len(rows), -1)).sum(1)),
         )
 
+    def _cells(self, row: Columns) -> Columns:
+        cells = cells_by_name(row, self.names)
+        for name in self.names:
+            if name not in cells:
+                warn(f"doc._.columns lacks {name!r}, so it counts as missing. To say that it is, set it to None.")
+        return cells
+
     def problem(self, rows: Sequence[Columns], targets: np.ndarray, copies: np.ndarray, exclusive: bool) -> Problem:
         blocks = [(slice(start, start + len(one)), len(one.knots) > 1) for start, one in zip(self.starts, self.columns)]
         start = np.zeros((self.size, targets.shape[1]))
         return Problem(self.matrix(rows), targets.astype(float), copies.astype(float), exclusive, start, blocks)
 
 
-def _cell(row: Columns, name: str) -> Any:
-    if name in row:
-        return row[name]
-    for own in row:
-        if plain(own) == plain(name):
-            return row[own]
-    warn(f"doc._.columns lacks {name!r}, so it counts as missing. To say that it is, set it to None.")
-    return None
-
-
-class Inputs(NamedTuple):
+class ColumnInputs(NamedTuple):
     evidence: Tensor
     """[documents, columns, labels]"""
-    familiarity: np.ndarray
+    gaps: np.ndarray
 
 
 class ColumnBranch(Branch):
@@ -115,10 +126,23 @@ class ColumnBranch(Branch):
         device = next(self.module.buffers(), torch.zeros(0)).device
         self.module.register_buffer("weights", to_device(weights.astype(np.float32), device))
         self.module.register_buffer("means", to_device(means.astype(np.float32), device))
+        for name in "says", "usual_gap":
+            vars(self).pop(name, None)
+
+    @cached_property
+    def says(self) -> np.ndarray:
+        """Return each column's share in how much the columns move the logits."""
+        return _shares_of_say(self.encoding, *self.linear)
+
+    @cached_property
+    def usual_gap(self) -> float:
+        """Return the largest share of the say that many training rows lacked."""
+        is_often_missing = self.linear.means[self.encoding.starts] >= _USUAL_GAPS
+        return min(self.vocabulary.get(ColumnState).widest_gap, float(self.says @ is_often_missing))
 
     @property
     def names(self) -> list[str]:
-        return [column.name for column in self.encoding.columns]
+        return self.encoding.names
 
     @property
     def linear(self) -> Linear:
@@ -128,16 +152,18 @@ class ColumnBranch(Branch):
         places, values, segments = self.encoding.features(tokens.columns or [None] * len(tokens.documents))
         return {"places": Ragged(places, segments), "values": Ragged(values, segments)}
 
-    def _familiarity(self, places: Ragged) -> np.ndarray:
-        """0, or NaN for a text alone."""
-        counts = places.segments.lengths
-        if not self.knows_blanks:
-            is_given = places.values != np.take(self.encoding.starts, self._owners[places.values])
-            counts = np.bincount(places.segments.owners, is_given, len(counts))
-        return np.where(counts > 0, 0, np.nan)
+    def _gaps(self, places: Ragged) -> np.ndarray:
+        """Return each document's `Gap`, from the places of its features."""
+        rows = places.segments
+        columns = self._owners[places.values]
+        is_missing = places.values == np.take(self.encoding.starts, columns)
+        lacking = np.bincount(rows.owners, is_missing * self.says[columns], len(rows))
+        given = rows.lengths if self.knows_blanks else np.bincount(rows.owners, ~is_missing, len(rows))
+        conditions = [given == 0, lacking >= self.usual_gap + SMALL_GAP, lacking >= SMALL_GAP]
+        return np.select(conditions, [Gap.ALL, Gap.UNUSUAL, Gap.USUAL], Gap.NONE)
 
     def _evidence(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        """[documents, columns, labels], and the familiarity."""
+        """Return each column's logits [documents, columns, labels], and each document's `Gap`."""
         places, documents = features["places"]
         weights, means = self.linear
         columns = len(self.encoding.columns)
@@ -146,22 +172,22 @@ class ColumnBranch(Branch):
             (features["values"].values, (cells, places)), (len(documents) * columns, len(means))
         )
         usual = np.add.reduceat(means[:, None] * weights, self.encoding.starts)
-        familiarity = self._familiarity(features["places"])
+        gaps = self._gaps(features["places"])
         evidence = (terms @ weights).reshape(len(documents), columns, -1) - usual
-        return (evidence * (familiarity == 0)[:, None, None]).astype(np.float32), familiarity
+        return (evidence * (gaps != Gap.ALL)[:, None, None]).astype(np.float32), gaps
 
-    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
-        evidence, familiarity = self._evidence(features)
-        return Inputs(to_device(evidence, self.module.means.device), familiarity)
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> ColumnInputs:
+        evidence, gaps = self._evidence(features)
+        return ColumnInputs(to_device(evidence, self.module.means.device), gaps)
 
-    def forward(self, inputs: Inputs, mode: Mode) -> Output:
-        return Output(inputs.evidence.sum(1), familiarity=inputs.familiarity)
+    def forward(self, inputs: ColumnInputs, mode: Mode) -> Output:
+        return Output(inputs.evidence.sum(1), gaps=inputs.gaps)
 
     def predict(self, features: Features, batch: Batch) -> Predicted:
-        evidence, familiarity = self._evidence(features)
-        return Predicted(evidence.sum(1), familiarity=familiarity)
+        evidence, gaps = self._evidence(features)
+        return Predicted(evidence.sum(1), gaps=gaps)
 
-    def probe(self, inputs: Inputs, scale: float) -> Probe:
+    def probe(self, inputs: ColumnInputs, scale: float) -> Probe:
         """The columns stay whole while the words fade. The leaf's gradient is [documents, columns], and no token's."""
         presence = inputs.evidence.new_ones(inputs.evidence.shape[:2], requires_grad=True)
         return Probe(inputs._replace(evidence=inputs.evidence * presence[:, :, None]), presence, lambda _: np.zeros(1))
@@ -173,7 +199,7 @@ class ColumnBranch(Branch):
         """From the weights that it has."""
         given = np.flatnonzero([bool(row) for row in corpus.columns])
         rows = [corpus.columns[i] or {} for i in given.tolist()]
-        encoding = Encoding.of(rows, corpus.groups[given], self.encoding.columns)
+        encoding = Encoding.fit(rows, corpus.groups[given], self.encoding.columns)
         log.info(encoding)
         problem = encoding.problem(rows, corpus.targets[given], corpus.copies[given], setup.exclusive)
         earlier = dict(zip(self.names, np.split(self.linear.weights, self.encoding.starts[1:])))
@@ -182,17 +208,26 @@ class ColumnBranch(Branch):
             problem.start[start : start + len(own)] = own
         linear, logits = problem.solve(folds_of(corpus.groups[given], corpus.targets[given], FOLDS))
         encoding, linear = _without_unused_values(encoding, linear)
-        is_blank = encoding.matrix(rows)[:, encoding.starts].sum(1) == len(encoding.columns)
+        is_missing = encoding.matrix(rows)[:, encoding.starts].toarray() > 0
+        widest_gap = np.quantile(is_missing @ _shares_of_say(encoding, *linear), 1 - _USUAL_GAPS, method="higher")
         states = [column.state() for column in encoding.columns]
-        self.vocabulary.put(ColumnState(states, bool(is_blank.mean() >= _USUAL_BLANKS)))
+        self.vocabulary.put(ColumnState(states, bool(is_missing.all(1).mean() >= _USUAL_BLANKS), float(widest_gap)))
         self._set(encoding, linear)
         self.solved = True
         if corpus.small:
-            found = Prediction(np.zeros_like(corpus.targets), np.full(len(corpus.targets), np.nan))
-            counts = self.knows_blanks | ~is_blank
-            found.logits[given[counts]] = logits[counts]
-            found.familiarity[given[counts]] = 0
-            self.held_out = partial(Prediction, *found)
+            places, _, documents = encoding.features(corpus.columns)
+            gaps = self._gaps(Ragged(places, documents))
+            all_logits = np.zeros_like(corpus.targets)
+            all_logits[given] = logits
+            all_logits[gaps == Gap.ALL] = 0
+            self.mark_solved(Prediction(all_logits, np.zeros(len(gaps)), gaps))
+
+
+def _shares_of_say(encoding: Encoding, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+    if not encoding.columns:
+        return np.zeros(0)
+    spreads = np.add.reduceat(np.abs(weights).sum(1) * means * (1 - means), encoding.starts)
+    return spreads / max(spreads.sum(), 1e-9)
 
 
 def _without_unused_values(encoding: Encoding, linear: Linear) -> tuple[Encoding, Linear]:

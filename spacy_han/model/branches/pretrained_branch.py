@@ -100,7 +100,7 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
         """Familiarity is the cosine to the nearest training text, if the head keeps any."""
-        vectors, attention, _ = super().forward(inputs, Mode(mode.learn))
+        vectors, attention, *_ = super().forward(inputs, Mode(mode.learn))
         z = (
             self._normalise_for_evidence(vectors, inputs)
             if mode.for_evidence

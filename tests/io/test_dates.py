@@ -1,15 +1,15 @@
-"""Columns of dates and of numbers, as people save them."""
+"""Columns of dates, as people save them."""
 
 from datetime import UTC, date, datetime, timedelta, timezone
 
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import INPUTS
 from hypothesis import given
 from hypothesis import strategies as st
 
 from spacy_han.io.dates import UnclearDates, holds_dates, read_dates
-from spacy_han.io.numbers import read_numbers
 
 MOMENTS = st.lists(st.datetimes(datetime(1995, 1, 1), datetime(2040, 1, 1)), max_size=8)
 EXACT = {
@@ -48,7 +48,14 @@ def test_a_spreadsheets_serial_numbers():
     assert read_dates("date", [45376, 45376.5]).tolist() == [datetime(2024, 3, 25), datetime(2024, 3, 25, 12)]
 
 
-@pytest.mark.parametrize("cells, cause", [(["03/04/2024"], "day or the month"), (["13/04/24", "04/13/24"], "both")])
+@pytest.mark.parametrize(
+    "cells, cause",
+    [
+        (["03/04/2024"], "day or the month"),
+        (["24/03/04", "24/05/16"], "year first or last"),
+        (["13/04/24", "04/13/24"], "both"),
+    ],
+)
 def test_an_unclear_order_is_never_guessed(cells, cause):
     with pytest.raises(UnclearDates, match=cause):
         read_dates("date", cells)
@@ -73,19 +80,43 @@ def test_which_columns_hold_dates(name, cells, found):
 
 
 @pytest.mark.parametrize(
-    "cells, numbers",
+    "cell",
     [
-        (["1,5", "2", "1.200,25 €", ""], [1.5, 2, 1200.25, np.nan]),
-        (["$1,200.50", "-3", "n/a"], [1200.5, -3, np.nan]),
-        (["12 %", "7.5%", 3.0, None], [12, 7.5, 3, np.nan]),
-        (["01234", "20095"], None),
-        (["12", "twelve"], None),
-        ([True, False], None),
+        "06/Mar/25 3:05 PM",
+        "06/Mär/25 3:05 PM",
+        "06/Mrz/25 15:05",
+        "06/mars/25 15:05",
+        "06/мар/25 15:05",
+        "06/三月/25 3:05 下午",
+        "jue, 6 de marzo de 2025 3:05 p. m.",
+        "6. März 2025 um 15:05 Uhr",
+        "2025-03-06 3:05 PM",
+        "2025/3/6 下午 3:05:00",
+        "2025年3月6日 星期四 下午3点05分",
+        "2025年3月6日(木) 15時05分",
+        "2025. 3. 6. 오후 3:05:00",
+        "2025년 3월 6일 목요일 오후 3시 5분",
     ],
 )
-def test_numbers(cells, numbers):
-    np.testing.assert_equal(read_numbers("amount", cells), numbers)
+def test_times_in_other_languages(cell):
+    assert holds_dates("Created", [cell])
+    assert read_dates("Created", [cell]).tolist() == [datetime(2025, 3, 6, 15, 5)]
 
 
-def test_an_id_is_no_amount():
-    assert read_numbers("customerId", [1, 2]) is None and read_numbers("paid", [1, 2]) is not None
+def test_a_months_name_is_read_in_its_columns_language():
+    cells = ["06/ene/25", "07/mar/25", "08/ago/25", "09/dic/25"]
+    assert [moment.month for moment in read_dates("Created", cells).tolist()] == [1, 3, 8, 12]
+
+
+@pytest.mark.parametrize("file", ["jira-dates", "afternoon-dates", "year-first"])
+def test_a_files_dates(file):
+    frame = pd.read_csv(INPUTS / "cells" / f"{file}.csv").drop(columns=["text", "Summary", "label"], errors="ignore")
+    (name,) = frame.columns
+    dates = read_dates(name, list(frame[name])).astype("datetime64[D]")
+    assert holds_dates(name, list(frame[name]))
+    assert dates.min() == np.datetime64("2025-01-06") and dates.max() < np.datetime64("2027-01-01")
+
+
+def test_an_odd_cell_is_no_date():
+    cells = ["2025-03-04 9:05", "2025-03-04 1" + "0" * 40 + ":05", "2025 1e999999 h", "99999999999-01-2025"]
+    assert read_dates("date", cells).tolist() == [datetime(2025, 3, 4, 9, 5), None, None, None]

@@ -80,6 +80,7 @@ if __name__ == "__main__":
             for seed, part in enumerate(["train", "test"])
         )
         real = [name for name in train.columns[:-10] if name not in ("text", "label", "date")]
+        real = [name for name in real if train[name].notna().any()]
         noise = list(train.columns[-10:])
         runs = {"text": [], "columns": real, "columns and noise": real + noise, "noise": noise}
         rows = [[name, *ours(train, test, features)] for name, features in runs.items()]

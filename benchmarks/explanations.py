@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import spacy
 from common import arguments, markdown, read, report_ratios, side_by_side, train_ours
+from scipy.stats import spearmanr
 from spacy.language import Language
 
 from spacy_han import Explanation, explain_many, train
@@ -45,6 +46,19 @@ def cost(nlp: Language, data: Path, work: Path) -> None:
             "nlp.pipe": lambda part: list(nlp.pipe(part, batch_size=64)),
         }
         report_ratios(title, side_by_side(contenders, [inputs[i::6] for i in range(6)]), 512, "docs")
+
+
+def attention(nlp: Language, data: Path, work: Path) -> None:
+    """How well attention ranks the words and the sentences of news articles by the size of their evidence."""
+    model = train(read(data, "hyperpartisan", "train"))
+    by_word, by_sentence = [], []
+    for why in explain_many(model, [row["text"] for row in read(data, "hyperpartisan", "test")]):
+        is_word = [not token.is_space for token in why.doc]
+        by_word.append(spearmanr(why.attention[is_word], np.abs(why.token_scores[is_word])).statistic)
+        if len(why.sentences) > 2:
+            weights = [why.attention[span.start : span.end].sum() for span in why.sentences]
+            by_sentence.append(spearmanr(weights, np.abs(why.sentence_scores)).statistic)
+    print(f"Median rank correlation: words {np.median(by_word):.2f}, sentences {np.median(by_sentence):.2f}")
 
 
 def lime_scores(nlp: Language, found: Explanation) -> np.ndarray:
@@ -94,7 +108,7 @@ def rationales(nlp: Language, data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (faithfulness, few, cost, lime, rationales)}
+    parts = {part.__name__: part for part in (faithfulness, attention, few, cost, lime, rationales)}
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     args = parser.parse_args()

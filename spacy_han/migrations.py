@@ -81,6 +81,11 @@ def upgrade_docbin(first_flags: Values) -> None:
         first_flags["schema"] = _schema_of_flags(first_flags.pop("reading"))
 
 
+def upgrade_attention(record: Values) -> Values:
+    """Format 2 knew only the first sentence rule."""
+    return record if record["format"] > 2 else record | {"rule": (*record["rule"], 1)}
+
+
 def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
     """Format 1 has the scores of the chosen labels in place of their names."""
     if record["format"] > 1:

@@ -4,7 +4,8 @@ from typing import Any
 
 from spacy.util import registry
 
-from .pipeline import architectures, sentencizer  # noqa: F401  Importing it registers its factory.
+from .explanation import explainer  # noqa: F401  Importing it registers its factory.
+from .pipeline import architectures, sentencizer  # noqa: F401
 from .pipeline.callbacks import create_drop_vectors_v1, create_read_corpus_v1
 from .pipeline.cats_scorer import create_scorer_v1
 from .pipeline.privacy import create_forget_corpus_v1

@@ -21,7 +21,7 @@ from ..io.results import Result, Results
 from ..io.tables import list_places
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.reader import DocBinCorpus
-from ..report.phrases import top_phrases
+from ..report.phrases import Words
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
 from ..training.columns import check_features
@@ -157,7 +157,7 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
             (why,) = explain_many(
                 scorer.nlp, scorer.docs([record]), str(labels[label]), component=scorer.component.name
             )
-            words = top_phrases(why.doc, sign * why.token_scores)
+            words = [phrase.span.text[:60] for phrase in Words(why.doc).phrases(sign * why.token_scores)]
         place = record.row.place
         yield {
             "suggested": str(labels[chosen][0]) if exclusive else labels[chosen].tolist(),

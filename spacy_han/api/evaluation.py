@@ -22,7 +22,8 @@ from ..model.branches.column_encoding import ROWS_TO_COMPARE, warn_of_changed_co
 from ..pipeline.components import classifiers
 from ..pipeline.loading import ModelSource, load_pipeline
 from ..report.metrics import write_metrics
-from ..report.pages import View, inline_frame, render_report
+from ..report.pages import inline_frame, render_report
+from ..report.reasons import View
 from ..report.requirements import Requirement, check_requirements
 from ..report.slices import Slices, cut_slices, measure_slices
 from ..report.terminal import format_metrics

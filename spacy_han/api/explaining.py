@@ -19,7 +19,7 @@ from ..io.text_files import NOT_TEXT
 from ..pipeline.loading import ModelSource
 from ..report.findings import describe_model
 from ..report.pages import render_heatmaps
-from ..report.terminal import format_drivers, format_explanation, format_summaries
+from ..report.terminal_reasons import format_drivers, format_explanation, format_summaries
 from ..scoring.scorer import Scorer
 from .calls import public_call
 from .options import ComponentName, Force, GpuId, Method, Option, OutputHtml, OutputJson
@@ -41,6 +41,7 @@ def explain_texts(
     force: Force = False,
     method: Method = "gradient",
     attention: Annotated[bool, Option("Shade the terminal's words by attention.")] = False,
+    all_sentences: Annotated[bool, Option("Show every sentence of a long text, in order.")] = False,
     limit: Annotated[int, Option("How many of a file's first texts to show.", least=0)] = 20,
     component: ComponentName = None,
     gpu_id: GpuId = -1,
@@ -76,11 +77,13 @@ def explain_texts(
     parts = [format_drivers(drivers)] if drivers and any(drivers.values()) else []
     if written := [printable(f"Wrote {path}") for path in (html, output) if path]:
         return "\n".join([*parts, *written])
-    if len(found) == 1:
+    if len(found) == 1 or all_sentences:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        return "\n\n".join(
-            [format_explanation(view_of(found[0], labels=1), colour=colour, attention=attention), *parts]
+        views = [view_of(explanation, labels=1) for explanation in found]
+        shown = (
+            format_explanation(view, colour=colour, attention=attention, all_sentences=all_sentences) for view in views
         )
+        return "\n\n".join([*shown, *parts])
     summaries = format_summaries([view_of(one, labels=1) for one in found])
     return "\n\n".join([summaries, *parts, "--html and --output give the evidence in full."])
 

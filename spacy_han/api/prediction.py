@@ -21,7 +21,7 @@ from ..io.writers import Fields
 from ..model.branches.column_encoding import ROWS_TO_COMPARE, warn_of_changed_columns
 from ..pipeline.loading import ModelSource
 from ..report.terminal import format_traffic
-from ..scoring.base import OwnScorer, Scored, Text
+from ..scoring.base import OwnScorer, Scored, Sentence, Text
 from ..scoring.graph_scorer import own_scorer
 from ..scoring.scorer import Scorer
 from ..scoring.workers import Workers
@@ -42,7 +42,9 @@ def predict(
     output: OutputTable = None,
     force: Force = False,
     top: Annotated[int | None, Option("Keep only this many labels' scores, and add `confidence`.", least=1)] = None,
-    top_sentences: Annotated[int, Option("Add this many sentences with the most evidence.", least=0)] = 0,
+    top_sentences: Annotated[
+        int, Option("Add this many sentences with the most evidence, and their scores and offsets.", least=0)
+    ] = 0,
     fast: Annotated[bool, Option("Run the network only where the n-grams are unsure.")] = False,
     n_process: NProcess = 1,
     scheduler: Scheduler = None,
@@ -73,7 +75,11 @@ def predict(
         found = scored.over(scorer.labels)
         filled = [bool(text) and not text.isspace() for text in texts]
         traffic.add(found, filled)
-        return _columns(scorer, found, filled, scored.top_sentences, sample, top)
+        rows = _columns(scorer, found, filled, sample, top)
+        for row, text, sentences in zip(rows, texts, scored.top_sentences):
+            row["top_sentences"] = [text[start:end] for _, start, end in sentences]
+            row["top_sentence_spans"] = [sentence._asdict() for sentence in sentences]
+        return rows
 
     if output is None and workers == _HERE and options == _NO_OPTIONS and (texts := plain_texts(data)):
         rows = []
@@ -163,12 +169,12 @@ def _sample_columns(scorer: OwnScorer, top: int | None, top_sentences: int) -> F
     sample |= {"decision": sample["predicted"]} if abstains else {}
     sample |= {"confidence": 0.0} if top or abstains else {}
     sample |= {"expected": 0.0} if scorer.space.rules.metric == "mae" else {}
-    return sample | ({"top_sentences": [""]} if top_sentences else {})
+    return sample | (
+        {"top_sentences": [""], "top_sentence_spans": [Sentence(0.0, 0, 0)._asdict()]} if top_sentences else {}
+    )
 
 
-def _columns(
-    scorer: OwnScorer, found: Decisions, filled: list[bool], sentences: list[list[str]], wanted: Fields, top: int | None
-) -> list[Fields]:
+def _columns(scorer: OwnScorer, found: Decisions, filled: list[bool], wanted: Fields, top: int | None) -> list[Fields]:
     space = scorer.space
     predicted = space.to_decisions(space.predict(found.scores), filled)
     rounded = found.scores.astype(float).round(7).tolist()
@@ -187,6 +193,4 @@ def _columns(
     if "expected" in wanted:
         means = (found.scores @ space.numbers).round(5).tolist()
         columns["expected"] = [mean if has_text else None for mean, has_text in zip(means, filled)]
-    if "top_sentences" in wanted:
-        columns["top_sentences"] = sentences
     return [dict(zip(columns, cells)) for cells in zip(*columns.values())]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from spacy.util import minibatch
 from ..errors import HanError
 from ..io.cells import cells_by_name, columns_of_doc
 from ..pipeline.components import Component, find_classifier
+from ..pipeline.extensions import get_decision
 from ..pipeline.loading import ModelSource, load_pipeline
-from ..report.pages import ColumnEvidence, View, inline_frame, render_heatmaps
-from ..text.tokens import Tokens
+from ..report.pages import inline_frame, render_heatmaps
+from ..report.reasons import ColumnEvidence, LabelEvidence, View
+from ..report.terminal_reasons import format_explanation
+from ..text.tokens import doc_tokens
 from .attribution import METHODS, attribute
 
 _MAX_LABELS_PER_PAGE = 12
@@ -32,10 +36,12 @@ class Explanation:
     method: str
     logit: float
     """log(p / (1 - p)) for the label's probability p."""
-    baseline_logit: float | None
-    """With integrated gradients, the scores add up to `logit - baseline_logit`."""
+    baseline_logit: float
+    """The logit before the model has read anything. With the tokens' and columns' scores, it adds up to `logit`."""
     column_scores: dict[str, float]
     """Those of `doc._.columns`, in the same unit: each one's value against a usual one."""
+    abstains: bool
+    """Whether the model is too unsure of this text to keep its promised precision."""
     _component: Component = field(repr=False)
     _sizes: np.ndarray = field(repr=False)
 
@@ -66,7 +72,9 @@ class Explanation:
         sentences = zip(self.sentences, self.sentence_scores.tolist(), self._by_sentence(self.attention).tolist())
         return {
             "text": self.doc.text,
-            **{name: getattr(self, name) for name in ("label", "cats", "method", "logit", "baseline_logit")},
+            **{
+                name: getattr(self, name) for name in ("label", "cats", "method", "logit", "baseline_logit", "abstains")
+            },
             "columns": [row._asdict() for row in self._columns()],
             "tokens": [
                 {"text": t.text, "start": t.idx, "end": t.idx + len(t), "score": score, "attention": weight}
@@ -82,25 +90,34 @@ class Explanation:
         """One self-contained page."""
         return render_heatmaps([view_of(self)])
 
+    def __str__(self) -> str:
+        return format_explanation(view_of(self, labels=1), colour=False)
+
     def _repr_html_(self) -> str:
-        return inline_frame("Explanation", self.to_html(), min(720, 260 + 34 * len(self._sizes) + len(self.doc) // 2))
+        return inline_frame("Explanation", self.to_html(), min(720, 300 + 34 * len(self._sizes) + len(self.doc) // 2))
 
 
 def view_of(explanation: Explanation, truth: list[str] | None = None, labels: int = _MAX_LABELS_PER_PAGE) -> View:
     """What a page shows: the evidence for the explained label, the true ones and the most probable others."""
     component, cats = explanation._component, explanation.cats
     ranked = [explanation.label, *(truth or []), *sorted(cats, key=cats.__getitem__, reverse=True)]
-    scores = {explanation.label: explanation.token_scores}
+    evidence = {
+        explanation.label: LabelEvidence(explanation.token_scores, explanation.baseline_logit, explanation.logit)
+    }
     for label in [label for label in dict.fromkeys(ranked) if label in cats][1:labels]:
         (other,) = attribute(component, [explanation.doc], component.labels.index(label), explanation.method)
-        scores[label] = other.token_scores
+        evidence[label] = LabelEvidence(other.token_scores, other.baseline_logit, other.logit)
+    (is_chosen,) = component.space.predict(np.array([list(cats.values())]))
     return View(
         explanation.doc,
         explanation.sentences,
         cats,
         explanation.attention,
-        scores,
-        truth,
+        evidence,
+        chosen=list(compress(cats, is_chosen)),
+        exclusive=component.exclusive,
+        abstains=explanation.abstains,
+        truth=truth,
         columns=explanation._columns(),
     )
 
@@ -145,6 +162,7 @@ def explain_many(
     if label is not None and label not in labels:
         raise HanError(f"The model has no label {label!r}. Its labels are: {', '.join(labels)}.")
     place = nlp.pipe_names.index(classifier.name)
+    has_promise = classifier.classifier.calibration.abstention is not None
     explanations = []
     for batch in minibatch(texts, batch_size):
         # The pass that explains also predicts, so the classifier itself is not run again.
@@ -153,20 +171,27 @@ def explain_many(
         for doc, result, sizes in zip(docs, found, _sentence_sizes(classifier, docs)):
             cats = dict(zip(labels, result.probabilities.tolist()))
             doc.cats.update(cats)
-            scores = (
+            explanation = Explanation(
+                doc,
+                labels[result.label],
+                cats,
                 result.token_scores,
                 result.attention,
                 method,
                 result.logit,
                 result.baseline_logit,
                 result.column_scores,
+                abstains=has_promise and get_decision(doc, classifier.name) is None,
+                _component=classifier,
+                _sizes=sizes,
             )
-            explanations.append(Explanation(doc, labels[result.label], cats, *scores, classifier, sizes))
+            explanations.append(explanation)
         list(nlp.pipe(docs, disable=nlp.pipe_names[: place + 1], batch_size=batch_size))
     return explanations
 
 
 def _sentence_sizes(component: Component, docs: list[Doc]) -> list[np.ndarray]:
     filled = [doc for doc in docs if len(doc)]
-    sizes = iter(component.shim.settings.find_sentences(Tokens.of(filled)).split() if filled else [])
+    settings = component.shim.settings
+    sizes = iter(settings.find_sentences(doc_tokens(filled, settings.text_rules)).split() if filled else [])
     return [next(sizes) if len(doc) else np.zeros(0, dtype=np.int64) for doc in docs]

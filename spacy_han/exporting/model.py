@@ -149,9 +149,10 @@ class _Writer:
 
     def answers(self, characters: Characters, rows: Value | np.ndarray) -> list[Value]:
         """`rows` has the place of each of these texts among the inputs."""
-        as_written = TextGraph(characters, self.classifier.script)
-        is_caseless = self.classifier.token_type.folds_capitals and characters.first_bytes
-        text = TextGraph(without_capitals_marks(characters), self.classifier.script) if is_caseless else as_written
+        rules = self.classifier.token_type.text_rules
+        text = as_written = TextGraph(characters, self.classifier.script, rules)
+        if rules > 1 and characters.first_bytes:
+            text = TextGraph(without_capitals_marks(characters), self.classifier.script, rules)
         parts: list[tuple[Value, Value | None]] = []
         for branch in self.classifier.branches:
             if isinstance(branch, NetworkBranch):

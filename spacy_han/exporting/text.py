@@ -1,5 +1,7 @@
 """Bytes to tokens and sentences in a graph, as `text/own_tokens.py` makes them."""
 
+from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +31,7 @@ from ..text.character_kinds import (
     folding,
 )
 from ..text.script import Script
+from ..text.stops import MAY_END_KEYS, NEVER_END_KEYS, OPENING_TAG_KEY, OPERATORS, PAUSES
 from .graph import Value
 from .runs import OneRun, Runs
 from .tables import by_code_point
@@ -138,6 +141,7 @@ def without_capitals_marks(characters: Characters) -> Characters:
     has_marks = are_marks(characters.codes).to(np.float32).reduce("Max") > 0
     kept, lasts, lengths = graph.choose(has_marks, dropped, whole)
     codes, lower, kinds = (array.pick(kept) for array in characters[:3])
+    kinds = graph.Where(codes.equals(DOTLESS_I), SMALL, kinds)
     codes, lower = (graph.Where(array.equals(DOTLESS_I), ord("i"), array) for array in (codes, lower))
     shorter = texts.of_lengths(lengths)
     before = graph.Where(shorter.firsts, 0, kinds.previous)
@@ -147,7 +151,8 @@ def without_capitals_marks(characters: Characters) -> Characters:
 
 
 class TextGraph:
-    def __init__(self, characters: Characters, script: Script) -> None:
+    def __init__(self, characters: Characters, script: Script, text_rules: int) -> None:
+        self._text_rules = text_rules
         self.script = script
         self.is_short = isinstance(characters.texts, OneRun)
         graph = self.graph = characters.codes.graph
@@ -188,17 +193,44 @@ class TextGraph:
         graph = self.graph
         firsts = self.documents.firsts
         kinds = self._kinds.pick(self._starts)
+        first_codes = self.codes.pick(self.tokens.starts)
+        if self._text_rules > 1:
+            kinds = graph.Where(self._are_no_stops(first_codes, kinds), SINGLE, kinds)
         roles = graph.Where(self.is_glued, *(graph.constant(_roles(glued)).pick(kinds) for glued in (True, False)))
         if not self.is_short:  # A closing mark carries no stop over from the text before.
             roles = graph.Where(firsts & roles.equals(_CLOSES), _OTHER, roles)
         recent = roles.pad(3, 0)[graph.arange(self.documents.total).column + np.arange(4)]
         has_ended = graph.constant(_endings())[recent @ 5 ** np.arange(4)]
+        if self._text_rules > 1:
+            may_go_on = _are_among(self.keys, MAY_END_KEYS) & ~firsts[1:].append(np.array([True]))
+            may_go_on = may_go_on.previous & kinds.equals(POINT) | roles.equals(_CLOSES)
+            goes_on = may_go_on.previous & (kinds.equals(SMALL) | _are_among(first_codes, PAUSES))
+            has_ended = has_ended & ~goes_on
         breaks = graph.constant(BREAKS).pick(self._kinds).cumsum().pick(self._starts)
         opens = firsts | has_ended | (breaks - breaks.previous > 1)
         if longest is not None:
             (opens,) = graph.choose(self.documents.total > longest, lambda: [_cut(opens, longest)], lambda: [opens])
         sentences = Runs.of_opens(opens)
         return sentences, self.documents.resized(opens, sentences.starts.length)
+
+    def _are_no_stops(self, first_codes: Value, kinds: Value) -> Value:
+        """Return a mask of the tokens that are marks of which `text/stops.py` says that they end no sentence."""
+        graph = self.graph
+        is_glued = self.is_glued & ~self.documents.firsts
+        keys_before = graph.Where(is_glued, self.keys.previous, 0)
+        is_code = is_glued & (kinds.equals(SMALL) | _are_among(first_codes, OPERATORS))
+        is_markup = is_code[1:].append(np.array([False])) | keys_before.equals(int(OPENING_TAG_KEY))
+        is_abbreviation = first_codes.equals(ord(".")) & _are_among(keys_before, NEVER_END_KEYS)
+        return is_abbreviation | _are_among(first_codes, tuple(b"!?")) & is_markup
+
+
+def _are_among(values: Value, listed: Sequence[int] | np.ndarray) -> Value:
+    """Look each value up in a table whose size gives the listed ones different remainders."""
+    numbers = np.array(listed, np.int64)
+    size = next(size for size in count(len(numbers)) if len(set(numbers % size)) == len(numbers))
+    table = np.full(size, -1)
+    table[numbers % size] = numbers
+    return values.graph.constant(table).pick(values % size).equals(values)
 
 
 def _roles(is_glued: bool) -> np.ndarray:

@@ -22,10 +22,10 @@ from ..nn.mode import Mode
 from ..nn.precision import full_precision
 from ..nn.tensors import extend, to_device
 from ..text.feature_cache import Features, cached_features, get_cache
-from ..text.own_tokens import FirstRuleTokens, OwnTokens, UnfoldedTokens
+from ..text.own_tokens import FirstRuleOwnTokens, OwnTokens, UnfoldedTokens
 from ..text.script import Script, tables_to_keep
 from ..text.sentences import sentence_lengths
-from ..text.tokens import Tokens
+from ..text.tokens import FirstRuleTokens, Tokens
 from .branches.columns import ColumnBranch, ColumnState, columns_of
 from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Predicted, Setup
 from .provenance import Provenance
@@ -65,10 +65,10 @@ class ClassifierSettings(Validated):
     def token_type(self) -> type[Tokens]:
         """A tok2vec layer's vectors and a Doc's own sentences belong to the Doc's tokens."""
         if self.own_tokens is False or self.needs_docs:
-            return Tokens
+            return FirstRuleTokens if self.text_rules == 1 else Tokens
         if self.fold_unicode is False:
             return UnfoldedTokens
-        return FirstRuleTokens if self.text_rules == 1 else OwnTokens
+        return FirstRuleOwnTokens if self.text_rules == 1 else OwnTokens
 
     def switches(self) -> dict[str, int]:
         """The settings that change how a text is read. A saved model keeps them, for a config that leaves them open."""
@@ -293,14 +293,13 @@ class Classifier(nn.Module):
         """They can run while a branch reads or embeds."""
         return self.running(tokens) if self._has_transformer else nullcontext()
 
-    def mixed(self, outputs: BranchOutputs) -> Tensor:
-        """`Calibration.mixed`, with a gradient."""
+    def mix_for(self, outputs: BranchOutputs) -> tuple[Tensor, Tensor]:
+        """Return the mix [documents or 1, branches] and the offsets. A text with no columns has others."""
         usual = self.calibration
         alone = usual.without_columns
         is_bare = np.reshape(outputs.gaps == Gap.ALL, (-1, 1))
         mix = to_device(np.where(is_bare, alone.mix, usual.mix), outputs.logits.device)
-        offsets = to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
-        return (outputs.logits * mix[:, :, None]).sum(1) + offsets
+        return mix, to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
 
     def loss(self, logits: Tensor, targets: Tensor, known: Tensor, docs: Sequence[Doc]) -> Tensor:
         """Each branch has a loss of its own, so that none learns to lean on another."""

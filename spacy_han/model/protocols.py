@@ -98,6 +98,8 @@ class Probe(NamedTuple):
 class Branch(ABC):
     modules: dict[str, nn.Module]
     """The weights to train and save, under these names. A module's `learn_rate_scale` multiplies its rate."""
+    title = "other branch"
+    """What a report calls it."""
     loss = staticmethod(cross_entropy)
     prior_weight = 1.0
     """Its part in the mix, against the other branches', until held-out scores say otherwise."""
@@ -132,7 +134,11 @@ class Branch(ABC):
 
     @abstractmethod
     def probe(self, inputs: Any, scale: float) -> Probe:
-        """At scale 0 the inputs are the explanation's baseline, and at 1 they are the text's own."""
+        """Return the inputs at some scale: with no words at 0, and as the text has them at 1."""
+
+    def baseline(self, like: Tensor) -> Tensor:
+        """Return its logits before it has read anything. They have the shape [labels] and the device of `like`."""
+        return torch.zeros_like(like)
 
     @abstractmethod
     def add_labels(self, count: int) -> None:

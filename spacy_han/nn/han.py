@@ -68,5 +68,7 @@ class HAN(nn.Module):
         """Return one vector for each sequence, and each position's weight in it."""
         states = encoder(inputs, mode)
         if self.shortcuts:
-            return pooling(states, inputs.segments, torch.cat([inputs.dense(), states], 1))
+            # With attention held constant, a position's evidence is its weight times what its own vector says.
+            keys = states.detach() if mode.for_evidence else states
+            return pooling(keys, inputs.segments, torch.cat([inputs.dense(), states], 1))
         return pooling(states, inputs.segments)

@@ -42,10 +42,16 @@ class KernelHead(nn.Module):
         self.mean = vectors.float().mean(0)
         self.spreads = (vectors - self.mean).square().sum(2, keepdim=True).mean(0).sqrt().clamp(min=1e-6)
 
-    def normalise(self, vectors: Tensor) -> Tensor:
-        """z, at unit length."""
+    def normalise(self, vectors: Tensor, hold_length: bool = False) -> Tensor:
+        """Return z, at unit length.
+
+        The true gradient of a unit vector has no part along it, so it would blame the words that support a label most.
+        With `hold_length`, the gradient takes the length for a constant.
+        """
         centred = (vectors - self.mean) / self.spreads
-        return torch.cat([F.normalize(centred[:, :-1].flatten(1)), F.normalize(centred[:, -1])], 1) / self.parts**0.5
+        parts = centred[:, :-1].flatten(1), centred[:, -1]
+        lengths = ((part.detach() if hold_length else part).norm(dim=1, keepdim=True) for part in parts)
+        return torch.cat([part / length.clamp(min=1e-12) for part, length in zip(parts, lengths)], 1) / self.parts**0.5
 
     def pooled(self, z: Tensor) -> Tensor:
         return z[:, -self.names.shape[1] :] * self.parts**0.5
@@ -68,6 +74,10 @@ class KernelHead(nn.Module):
         """Return the [width, labels] matrix that gives the names' and the linear layer's scores from the end of z."""
         basis = torch.eye(self.names.shape[1], device=self.names.device)
         return self.weights[1] * self.name_cosines(basis) + self.pooled(basis) @ self.linear.T
+
+    def at_centre(self) -> Tensor:
+        """Return the [labels] scores of the mean training text, whose z is 0."""
+        return self.forward(self.centres.new_zeros(1, self.centres.shape[1]), Mode())[0]
 
     def add_labels(self, count: int) -> None:
         for name, dim in ("coefficients", 1), ("names", 0), ("linear", 0):

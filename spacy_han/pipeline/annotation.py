@@ -37,6 +37,7 @@ def annotate_attention(component: Component, batch: Batch, attention: Attention 
         return
     tokens = component.classifier.tokens_of(batch)
     spans = tokens.spans_in_texts() if isinstance(tokens, OwnTokens) else None
+    rule = *attention.rule, tokens.text_rules
     for doc, (first, last) in zip(batch.docs, tokens.documents.bounds()):
         own = None if spans is None else spans[first:last]
-        store_attention(doc, key, component.name, attention.weights[first:last], own, attention.rule)
+        store_attention(doc, key, component.name, attention.weights[first:last], own, rule)

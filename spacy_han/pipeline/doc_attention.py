@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from spacy.tokens import Doc
 
+from .. import migrations
 from .._util.ragged import Segments
 from ..text.own_tokens import share_out
 from ..text.sentences import SentenceRule
-from ..text.tokens import Tokens
+from ..text.tokens import doc_tokens
 
 
 def share_to_doc(doc: Doc, record: dict[str, Any]) -> dict[str, bytes]:
@@ -17,9 +18,10 @@ def share_to_doc(doc: Doc, record: dict[str, Any]) -> dict[str, bytes]:
     if record["spans"] is not None:
         spans = np.frombuffer(record["spans"], "<u4").reshape(-1, 2)
         weights = share_out(weights, spans, np.frombuffer(record["offsets"], "<u4"))
-    tokens = Tokens.of([doc])
+    source, longest, text_rules = migrations.upgrade_attention(record)["rule"]
+    tokens = doc_tokens([doc], text_rules)
     tokens.given_starts = np.frombuffer(record["starts"], np.int8)
-    cut = Segments(SentenceRule(*record["rule"]).split(tokens).values)
+    cut = Segments(SentenceRule(source, longest).split(tokens).values)
     sentences = np.add.reduceat(weights, cut.starts)
     totals = sentences[cut.owners]  # A sentence of whitespace has no weight to share out.
     words = np.divide(weights, totals, out=1 / cut.lengths[cut.owners], where=totals > 0)

@@ -1,4 +1,4 @@
-"""Attention and decisions on the Doc: records in `user_data`, and the extensions that read them.
+"""Attention, decisions and evidence on the Doc: records in `user_data`, and the extensions that read them.
 
 A record holds only plain values, so it survives every way that spaCy has of saving a Doc. The first pipe to use a key
 keeps it. A later one's record lies beside that, and is found by the pipe's name.
@@ -18,8 +18,10 @@ from ..errors import HanError
 if TYPE_CHECKING:  # It imports Numba, which every spaCy process would then load.
     from ..labels.space import Decision
 
-ATTENTION_FORMAT = 2
+ATTENTION_FORMAT = 3
 DECISION_FORMAT = 2
+EVIDENCE_FORMAT = 1
+_EVIDENCE = "spacy_han:evidence"  # No `attention_key` can make this key.
 _PREFIX = "spacy_han."
 _DEFAULT_DECISION = "spacy_han.attention.decision"
 _LEVELS = ("token", "word", "sentence", "spans")
@@ -114,6 +116,18 @@ def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndar
     if record is None:
         return None
     _check_format(record, ATTENTION_FORMAT, "attention")
+    _check_tokens(doc, record, start, end, "attention")
+    if "words" not in record:
+        from .doc_attention import share_to_doc  # spaCy imports this module in every process, and that loads Numba.
+
+        record.update(share_to_doc(doc, record))
+    words = np.frombuffer(record["words"], "<f4")
+    sentences = np.frombuffer(record["sentences"], "<f4")
+    return words, sentences, np.frombuffer(record["ends"], "<u4")
+
+
+def _check_tokens(doc: Doc, record: dict[str, Any], start: int, end: int, what: str) -> None:
+    """Raise unless the tokens from `start` to `end` are the ones that the model read."""
     offsets = np.frombuffer(record["offsets"], "<u4")
     if len(offsets) != len(doc):
         same = False
@@ -123,16 +137,27 @@ def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndar
         same = offsets[start : end + 1].tolist() == [token.idx for token in doc[start : end + 1]]
     if not same:
         raise HanError(
-            "This Doc's tokens have changed since its attention was computed, so the weights no longer fit. "
+            f"This Doc's tokens have changed since its {what} was computed, so the weights no longer fit. "
             "Run the classifier again after retokenising: nlp(doc)."
         )
-    if "words" not in record:
-        from .doc_attention import share_to_doc  # spaCy imports this module in every process, and that loads Numba.
 
-        record.update(share_to_doc(doc, record))
-    words = np.frombuffer(record["words"], "<f4")
-    sentences = np.frombuffer(record["sentences"], "<f4")
-    return words, sentences, np.frombuffer(record["ends"], "<u4")
+
+def store_evidence(doc: Doc, label: str, baseline: float, scores: np.ndarray) -> None:
+    doc.user_data[_EVIDENCE] = {
+        "format": EVIDENCE_FORMAT,
+        "label": label,
+        "baseline": baseline,
+        "scores": scores.astype("<f4").tobytes(),
+        "offsets": doc.to_array(IDX).astype("<u4").tobytes(),
+    }
+
+
+def _evidence(doc: Doc, start: int, end: int) -> np.ndarray | None:
+    if (record := doc.user_data.get(_EVIDENCE)) is None:
+        return None
+    _check_format(record, EVIDENCE_FORMAT, "evidence")
+    _check_tokens(doc, record, start, end, "evidence")
+    return np.frombuffer(record["scores"], "<f4")[start:end].copy()
 
 
 def _sum(doc: Doc, start: int, end: int) -> float | None:
@@ -174,6 +199,27 @@ def _token_attention(token: Token) -> float | None:
     return _sum(token.doc, token.i, token.i + 1)
 
 
+def _doc_evidence(doc: Doc) -> np.ndarray | None:
+    return _evidence(doc, 0, len(doc))
+
+
+def _evidence_label(doc: Doc) -> str | None:
+    return doc.user_data.get(_EVIDENCE, {}).get("label")
+
+
+def _evidence_baseline(doc: Doc) -> float | None:
+    return doc.user_data.get(_EVIDENCE, {}).get("baseline")
+
+
+def _span_evidence(span: Span) -> float | None:
+    scores = _evidence(span.doc, span.start, span.end)
+    return None if scores is None else float(scores.sum())
+
+
+def _token_evidence(token: Token) -> float | None:
+    return _span_evidence(token.doc[token.i : token.i + 1])
+
+
 def register_extensions() -> None:
     """Add each extension, unless another package already has its name."""
     extensions: list[tuple[Any, str, Any]] = [
@@ -185,6 +231,11 @@ def register_extensions() -> None:
         (Doc, "confidence", get_confidence),
         (Doc, "decision", get_decision),
         (Doc, "decisions", get_decisions),
+        (Doc, "evidence", _doc_evidence),
+        (Doc, "evidence_label", _evidence_label),
+        (Doc, "evidence_baseline", _evidence_baseline),
+        (Span, "evidence", _span_evidence),
+        (Token, "evidence", _token_evidence),
         (Span, "attention", _span_attention),
         (Token, "attention", _token_attention),
     ]

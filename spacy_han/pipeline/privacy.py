@@ -30,7 +30,7 @@ def note_needed_strings(nlp: Language) -> None:
 
 
 def _strings_for_others(nlp: Language) -> list[str]:
-    ours = {one.name for one in classifiers(nlp)} | {"han_sentencizer"}
+    ours = {one.name for one in classifiers(nlp)} | {"han_sentencizer", "han_explainer"}
     return list(nlp.vocab.strings) if set(nlp.component_names) - ours else []
 
 

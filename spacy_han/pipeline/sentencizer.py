@@ -13,19 +13,31 @@ from spacy.util import minibatch
 class Sentencizer:
     """Sets every boundary that is still open. Those from a file or an earlier component stay."""
 
+    nlp: Language | None = None
+
+    def __init__(self, nlp: Language) -> None:
+        self.nlp = nlp
+
     def __call__(self, doc: Doc) -> Doc:
-        _set_boundaries([doc])
+        self._set_boundaries([doc])
         return doc
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128, **_: Any) -> Iterator[Doc]:
         for batch in minibatch(stream, batch_size):
-            _set_boundaries(batch)
+            self._set_boundaries(batch)
             yield from batch
 
+    def _set_boundaries(self, docs: list[Doc]) -> None:
+        if filled := [doc for doc in docs if len(doc)]:
+            _rule().set_boundaries(filled, self._text_rules)
 
-def _set_boundaries(docs: list[Doc]) -> None:
-    if filled := [doc for doc in docs if len(doc)]:
-        _rule().set_boundaries(filled)
+    @property
+    def _text_rules(self) -> int:
+        """Return the version of the rule that the pipeline's classifiers learned with."""
+        if self.nlp is None:  # It is from a pickle that was made when there was only one.
+            return 1
+        models = (getattr(pipe, "model", None) for _, pipe in self.nlp.components)
+        return min(getattr(model, "text_rules", 2) for model in (None, *models))
 
 
 @cache
@@ -38,4 +50,4 @@ def _rule() -> ModuleType:
 
 @Language.factory("han_sentencizer", assigns=["token.is_sent_start", "doc.sents"])
 def make_sentencizer(nlp: Language, name: str) -> Sentencizer:
-    return Sentencizer()
+    return Sentencizer(nlp)

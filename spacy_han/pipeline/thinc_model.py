@@ -31,6 +31,11 @@ NON_FINITE = (
 
 
 class ClassifierModel(Model):
+    @property
+    def text_rules(self) -> int:
+        """Return the version of the sentence rule, which `han_sentencizer` follows."""
+        return self.shims[0].settings.token_type.text_rules  # type: ignore[attr-defined]
+
     def to_dict(self) -> dict:
         # This node's ops are NumPy's, and cannot fetch a tok2vec layer's weights from a GPU.
         return convert_recursive(is_xp_array, to_numpy, super().to_dict())
@@ -137,7 +142,8 @@ def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
     logits = outputs.logits
     if not logits.isfinite().all():
         raise HanError(NON_FINITE)
-    mixed = classifier.mixed(outputs._replace(logits=logits.detach()))
+    mix, offsets = classifier.mix_for(outputs)
+    mixed = (logits.detach() * mix[:, :, None]).sum(1) + offsets
     scores[filled] = probabilities(mixed, classifier.exclusive).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN).cpu().numpy()
 
     @torch.enable_grad()

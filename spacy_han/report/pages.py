@@ -1,107 +1,83 @@
 """The pages. Jinja escapes every text and label, and the pages load nothing from elsewhere."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from spacy.tokens import Doc, Span
 
-from ..io.cells import Cell
 from ..labels.space import Decision
-from ..labels.spelling import spelling
 from ..text.script import syllables
 from . import findings
-from .phrases import summarise
+from .reasons import SHORT_TEXT, View, full_shade, headline, key_sentences, shades, word_shades
 
-_SMALLEST = 1e-12
 _PAIRS_SHOWN = 10
-_NOTABLE_SHARE = 0.15
 
 
-class ColumnEvidence(NamedTuple):
-    name: str
-    value: Cell
-    score: float
-    share: float
-
-    @property
-    def shown(self) -> str:
-        return (", ".join(self.value) if isinstance(self.value, list) else spelling(self.value))[:60] or "(missing)"
+def _short(number: float, digits: int) -> str:
+    """A long text's page is mostly these numbers, so they have no needless zeros."""
+    return re.sub(r"^(-?)0\.", r"\1.", f"{round(number, digits) + 0:g}")
 
 
-class View(NamedTuple):
-    doc: Doc
-    sentences: list[Span]
-    cats: dict[str, float]
-    attention: np.ndarray
-    scores: dict[str, np.ndarray]
-    """Token scores for each label that can be chosen. The first is shown at the start."""
-    truth: list[str] | None = None
-    origin: str | None = None
-    """The file and row that the text came from."""
-    columns: Sequence[ColumnEvidence] = ()
-    """For the first label."""
+def _cells(attention: np.ndarray, looks: np.ndarray, scores: list[np.ndarray]) -> list[dict[str, Any]]:
+    """Return what the page holds for each token or sentence. There is an array of `scores` for each label."""
+    rows = zip(attention.tolist(), looks.tolist(), shades(scores[0]).tolist(), np.transpose(scores).tolist())
+    return [
+        {
+            "attention": weight,
+            "score": values[0],
+            "shade": _short(look, 2),
+            "evidence": round(evidence, 2),
+            "numbers": " ".join([_short(weight, 4), *(_short(value, 3) for value in values)]),
+        }
+        for weight, look, evidence, values in rows
+    ]
 
 
-def word_shades(view: View) -> np.ndarray:
-    """The paper's sqrt(sentence weight) x word weight, with the strongest at 1."""
-    parts = [view.attention[span.start : span.end] for span in view.sentences]
-    shades = np.concatenate([[], *(part / np.sqrt(max(part.sum(), _SMALLEST)) for part in parts)])
-    return signed_shades(shades)
-
-
-def signed_shades(scores: np.ndarray) -> np.ndarray:
-    return scores / np.abs(scores).max(initial=_SMALLEST, axis=-1, keepdims=True)
-
-
-def summary_of(view: View) -> str:
-    label, scores = next(iter(view.scores.items()))
-    return summarise(view.doc, label, view.cats, scores) + _main_column(view) if len(view.doc) else "The text is empty."
-
-
-def _main_column(view: View) -> str:
-    if not view.columns or view.columns[0].share < _NOTABLE_SHARE:
-        return ""
-    first = view.columns[0]
-    return f" The column {first.name} ({first.shown}) speaks {'for' if first.score > 0 else 'against'} it."
-
-
-def _cells(attention: np.ndarray, shades: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
-    """What the page holds for each token or sentence. `scores` is [labels, cells]."""
-    evidence = signed_shades(scores).astype(float).round(2).T.tolist()
-    values = zip(attention.tolist(), shades.tolist(), scores.astype(float).round(4).T.tolist(), evidence)
-    return [dict(zip(("attention", "shade", "scores", "evidence"), cell)) for cell in values]
+def _label(view: View, name: str) -> dict[str, Any]:
+    scores, baseline, logit = view.evidence[name]
+    sums = view.by_sentence(scores)
+    sentences = [(i, float(sums[i]), " ".join(view.sentences[i].text.split())) for i in key_sentences(sums)]
+    return {
+        "name": name,
+        "baseline": baseline,
+        "logit": logit,
+        "words": float(scores.sum()),
+        "key_sentences": sentences,
+    }
 
 
 def _document(view: View) -> dict[str, Any]:
-    scores = np.array(list(view.scores.values()))
+    token_scores = [evidence.token_scores for evidence in view.evidence.values()]
+    sentence_scores = list(map(view.by_sentence, token_scores))
     text = view.doc.text
-    tokens = _cells(view.attention, word_shades(view), scores)
+    tokens = _cells(view.attention, word_shades(view), token_scores)
     pinyin = None
     if any("\u3400" <= character <= "\u9fff" for character in text):
         pinyin = syllables(text, tones=True)
     for token, cell in zip(view.doc, tokens):
         sounds = " ".join(filter(None, pinyin[token.idx : token.idx + len(token)])) if pinyin else ""
         cell.update(text=token.text, space=token.whitespace_, blank=token.is_space, pinyin=sounds)
-    starts = np.array([span.start for span in view.sentences], dtype=int)
-    weights = np.add.reduceat(view.attention, starts)
-    sentences = _cells(weights, signed_shades(weights), np.add.reduceat(scores, starts, axis=1))
+    weights = view.by_sentence(view.attention)
+    sentences = _cells(weights, shades(weights), sentence_scores)
     for span, cell in zip(view.sentences, sentences):
         cell["tokens"] = tokens[span.start : span.end]
     return {
         "lang": view.doc.lang_ or ("zh" if pinyin else ""),
-        "labels": list(view.scores),
-        "cats": sorted(((label, view.cats[label]) for label in view.scores), key=lambda pair: -pair[1]),
-        "more": len(view.cats) - len(view.scores),
-        "summary": summary_of(view),
+        "labels": [_label(view, name) for name in view.evidence],
+        "cats": sorted(((label, view.cats[label]) for label in view.evidence), key=lambda pair: -pair[1]),
+        "more": len(view.cats) - len(view.evidence),
+        "summary": headline(view),
         "columns": view.columns,
-        "words_score": float(scores[0].sum()),
         "truth": view.truth,
         "origin": view.origin,
         "sentences": sentences,
+        "is_long": len(sentences) > SHORT_TEXT,
+        "word_scales": list(map(full_shade, token_scores)),
+        "sentence_scales": list(map(full_shade, sentence_scores)),
     }
 
 

@@ -1,49 +1,103 @@
 """The few phrases that carry most of the evidence."""
 
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
 import numpy as np
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Span
 
-_JOINS_FROM = 0.4  # Of the phrase's strongest token.
+_JOINS_FROM = 0.4  # Of the phrase's strongest word.
 _SHOWN_FROM = 0.15  # Of the strongest evidence either way.
-_LONGEST = 4
+_SMALLEST_SCORE = 0.01
+_LONGEST = 4  # In words.
+_CANDIDATES = 24
+_HAN_RUN = re.compile("[\u3400-\u9fff]+")
+_SEPARATING = re.compile(r"[\s\W_]+|<.*|.*>")
+_JOINING = re.compile("[-'’.]")
 
 
-def top_phrases(doc: Doc, scores: np.ndarray, most: int = 3) -> list[str]:
-    """Those that speak most for the label, strongest first. Each grows from one token to its strong neighbours."""
-    words = np.array(
-        [not (token.is_space or token.is_punct or token.text.startswith("<")) for token in doc], dtype=bool
-    )
-    left = np.where(words, scores, 0.0)
-    phrases = dict[str, str]()
-    floor = _SHOWN_FROM * np.abs(left).max(initial=0)
-    longest = _LONGEST * (2 if doc.lang_ == "zh" else 1)
-    while len(phrases) < most and left.max(initial=0) > floor:
-        start = int(left.argmax())
-        end = start + 1
-        needed = _JOINS_FROM * left[start]
-        while end - start < longest:
-            before = left[start - 1] if start else 0
-            after = left[end] if end < len(left) else 0
-            if max(before, after) < needed:
+class Phrase(NamedTuple):
+    span: Span
+    score: float
+
+
+class Words:
+    """A Doc's tokens, joined into words as a reader sees them: "doesn't", "well-known" or 效果."""
+
+    def __init__(self, doc: Doc) -> None:
+        self.doc = doc
+        self.starts = np.flatnonzero(_starts_a_word(doc))
+        self.ends = np.append(self.starts[1:], len(doc))
+
+    def _span(self, first: int, last: int) -> Span:
+        return self.doc[self.starts[first] : self.ends[last]]
+
+    def _is_word(self, index: int) -> bool:
+        """Return whether there is a word at this index, as a mark, a space or a tag is not. An emoji is one."""
+        if not 0 <= index < len(self.starts):
+            return False
+        span = self._span(index, index)
+        return not _SEPARATING.fullmatch(span.text) or not (span.text.isascii() or span[0].is_punct or span[0].is_space)
+
+    def _stands_alone(self, index: int) -> bool:
+        """Return whether a word means something by itself, as "on" and "'s" do not."""
+        span = self._span(index, index)
+        is_fragment = len(span.text) == 1 and span.text.isascii() or span.text[0] in "'’"
+        return not is_fragment and not all(token.is_stop or token.is_punct for token in span)
+
+    def phrases(self, token_scores: np.ndarray, most: int = 3) -> list[Phrase]:
+        """Return those that speak most for a label, strongest first. One that recurs counts by all its places."""
+        if not len(self.doc):
+            return []
+        scores = np.add.reduceat(token_scores.astype(float), self.starts)
+        floor = max(_SHOWN_FROM * np.abs(scores).max(), _SMALLEST_SCORE)
+        is_free = np.ones(len(scores), bool)
+        by_text: dict[str, list[Phrase]] = defaultdict(list)
+        for seed in np.argsort(-scores, kind="stable")[:_CANDIDATES].tolist():
+            if scores[seed] < floor:
                 break
-            start, end = (start - 1, end) if before > after else (start, end + 1)
-        left[start:end] = 0
-        phrases.setdefault(doc[start:end].text.lower(), doc[start:end].text[:60])
-    return list(phrases.values())
+            if is_free[seed] and self._is_word(seed) and (bounds := self._grow(seed, scores, is_free)):
+                first, last = bounds
+                if (score := float(scores[first : last + 1].sum())) >= _SMALLEST_SCORE:
+                    is_free[first : last + 1] = False
+                    span = self._span(first, last)
+                    by_text[span.text.lower()].append(Phrase(span, score))
+        ranked = sorted(by_text, key=lambda text: -sum(phrase.score for phrase in by_text[text]))
+        different = [
+            text for i, text in enumerate(ranked) if not any(f" {text} " in f" {other} " for other in ranked[:i])
+        ]
+        return [by_text[text][0] for text in different[:most]]
+
+    def _grow(self, seed: int, scores: np.ndarray, is_free: np.ndarray) -> tuple[int, int] | None:
+        """Return the first and last word of a phrase: the seed, its strong neighbours, and any that it needs."""
+        first = last = seed
+        while True:
+            is_whole = any(map(self._stands_alone, range(first, last + 1)))
+            sides = [side for side in (last + 1, first - 1) if self._is_word(side) and is_free[side]]
+            if is_whole:
+                sides = [side for side in sides if scores[side] >= _JOINS_FROM * scores[seed]]
+                sides.sort(key=lambda side: -scores[side])
+            if not sides or last - first + 1 == _LONGEST:
+                break
+            first = min(first, sides[0])
+            last = max(last, sides[0])
+        while is_whole and last > seed and not self._stands_alone(last):  # A phrase does not end in "of" or "the".
+            last -= 1
+        return (first, last) if is_whole else None
 
 
-def summarise(doc: Doc, label: str, cats: dict[str, float], scores: np.ndarray) -> str:
-    """One plain sentence: the label, how sure the model is, and the phrases for and against."""
-    probability = cats[label]
-    sure = "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
-    pros, cons = (_listed(top_phrases(doc, sign * scores, most)) for sign, most in ((1, 3), (-1, 2)))
-    if probability < 0.5 and label != max(cats, key=cats.__getitem__):
-        return (
-            f"This is only {sure} likely to be {label}{cons and f', because of {cons}'}{pros and f', despite {pros}'}."
-        )
-    return f"This is {label} ({sure} sure){pros and f', because of {pros}'}{cons and f', despite {cons}'}."
+def _starts_a_word(doc: Doc) -> np.ndarray:
+    text = doc.text
+    offsets = doc.to_array("IDX").astype(np.int64)
+    is_within_word = np.zeros(len(text) + 1, bool)
+    for word in re.finditer(rf"[^\W_\u2e80-\u9fff]+(?:{_JOINING.pattern}[^\W_\u2e80-\u9fff]+)*", text):
+        is_within_word[word.start() + 1 : word.end()] = True
+    for run in _HAN_RUN.finditer(text) if doc.lang_ != "ja" else ():
+        import rjieba
 
-
-def _listed(phrases: list[str]) -> str:
-    quoted = [f"“{phrase}”" for phrase in phrases]
-    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+        place = run.start()
+        for chinese_word in rjieba.cut(run[0]):
+            is_within_word[place + 1 : place + len(chinese_word)] = True
+            place += len(chinese_word)
+    return ~is_within_word[offsets]

@@ -17,17 +17,11 @@ from .findings import (
     describe_weak_slices,
 )
 from .metrics import Metrics
-from .pages import View, signed_shades, summary_of, word_shades
 
 _WIDEST_MATRIX = 15
 _BRIEFLY = 4
 _SLICES_LISTED = 25
 _SHARES_LISTED = 6
-_LABELS_LISTED = 20
-# Backgrounds from xterm's 256 colours, weak to strong.
-_BLUES = (195, 153, 117, 75)
-_ORANGES = (230, 223, 215, 208)
-_REDS = (224, 217, 210, 203)
 
 
 def format_table(header: list[str], rows: list[list[Any]]) -> str:
@@ -88,6 +82,10 @@ def _results(m: dict[str, Any]) -> list[str]:
         f"{name} {m['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) on {m['documents']:,} documents",
         f"Micro F1 {m['micro_f1']:.2%}   Macro F1 {m['macro_f1']:.2%}   Calibration error {m['calibration_error']:.3f}",
     ]
+    if alone := dict(m.get("alone") or {}):
+        guess = alone.pop("commonest label")
+        parts = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in alone.items())
+        lines.append(f"Each part alone: {parts}. Always guessing the commonest label: {guess:.1%}")
     if "mae" in m:
         lines.append(f"MAE {m['mae']:.3f}   RMSE {m['rmse']:.3f}")
     for row in m.get("levels", ()):
@@ -183,47 +181,3 @@ def format_distillation(report: dict[str, Any]) -> str:
             *["\nFor their accuracy, give `dev=` labelled rows that neither learned from."] * (not report["dev_rows"]),
         ]
     )
-
-
-def _paint(text: str, shade: float, colours: tuple[int, ...]) -> str:
-    if abs(shade) < 0.1 or text.isspace():
-        return text
-    colour = (colours if shade > 0 else _ORANGES)[min(3, int(abs(shade) * 4))]
-    return f"\x1b[38;5;16;48;5;{colour}{';4' * (shade < 0)}m{text}\x1b[0m"
-
-
-def format_explanation(view: View, *, colour: bool, attention: bool = False) -> str:
-    """Each sentence after its attention and its evidence. Words are shaded by evidence, or by `attention`."""
-    label, scores = next(iter(view.scores.items()))
-    ranked = sorted(view.cats, key=view.cats.__getitem__, reverse=True)[:3]
-    lines = [printable(summary_of(view)), printable("   ".join(f"{name} {view.cats[name]:.1%}" for name in ranked))]
-    if not len(view.doc):
-        return "The text is empty."
-    lines.append(printable(f"\nattention  evidence  for (+) and against (-) '{label}'"))
-    shades = word_shades(view) if attention else signed_shades(scores)
-    weights = [view.attention[span.start : span.end].sum() for span in view.sentences]
-    for span, weight in zip(view.sentences, weights):
-        gutter = f"{weight:9.1%}"
-        words = [printable(token.text) for token in span]
-        if colour:
-            gutter = _paint(gutter, float(weight / max(weights)), _REDS)
-            words = [_paint(word, float(shades[token.i]), _BLUES) for word, token in zip(words, span)]
-        text = "".join(word + token.whitespace_ for word, token in zip(words, span)).strip()
-        lines.append(f"{gutter}  {scores[span.start : span.end].sum():+8.2f}  " + text.replace("\n", "\n" + " " * 21))
-    lines += [
-        printable(f"{'':9}  {row.score:+8.2f}  {row.name}: {row.shown} ({row.share:.0%} of the evidence)")
-        for row in view.columns
-    ]
-    return "\n".join(lines)
-
-
-def format_summaries(views: Sequence[View]) -> str:
-    """Two lines for each text."""
-    return printable("\n".join(f"{' '.join(view.doc.text.split())[:100]}\n    {summary_of(view)}" for view in views))
-
-
-def format_drivers(drivers: dict[str, list[dict[str, Any]]]) -> str:
-    """A line for each label, up to a screenful."""
-    lines = [f"  {label}: {', '.join(row['word'] for row in rows[:8]) or '(none)'}" for label, rows in drivers.items()]
-    more = [f"  and {len(lines) - _LABELS_LISTED} more labels"] * (len(lines) > _LABELS_LISTED)
-    return printable("\n".join(["Words that drive each label:", *lines[:_LABELS_LISTED], *more]))

@@ -35,11 +35,19 @@ def texts_of(records: Sequence[Record]) -> list[Text]:
     return [Text(record.text or record.as_written, record.row.tokens, record.columns) for record in records]
 
 
+class Sentence(NamedTuple):
+    """A sentence with its evidence. `start` and `end` count the characters of its text."""
+
+    score: float
+    start: int
+    end: int
+
+
 class Scored(NamedTuple):
     labels: Sequence[str]
     decisions: Decisions
     """A score is NaN where the pipeline gave none, and infinite where it gave something that is no number."""
-    top_sentences: list[list[str]]
+    top_sentences: list[list[Sentence]]
     seconds: float
 
     @property

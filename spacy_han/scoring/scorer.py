@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from spacy.language import Language
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Span
 
 from .. import migrations
 from ..decisions.calibration import Decisions
@@ -29,7 +29,7 @@ from ..model.provenance import Provenance
 from ..pipeline.components import classifiers, find_classifier, later_classifiers, later_editors
 from ..pipeline.extensions import get_confidence, get_decision
 from ..pipeline.loading import ModelSource, load_pipeline
-from .base import BaseScorer, OwnScorer, Scored, Text
+from .base import BaseScorer, OwnScorer, Scored, Sentence, Text
 
 _MAX_WORDS = 100_000
 _taking_turns: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
@@ -39,6 +39,11 @@ def _score(doc: Doc, label: str) -> float:
     if (value := doc.cats.get(label)) is None:
         return math.nan
     return float(value) if isinstance(value, float | Real) and value == value else math.inf
+
+
+def _trimmed(score: float, span: Span) -> Sentence:
+    start = span.end_char - len(span.text.lstrip())
+    return Sentence(round(score, 4), start, start + len(span.text.strip()))
 
 
 class AnyScorer(BaseScorer):
@@ -98,7 +103,7 @@ class AnyScorer(BaseScorer):
             scores = np.array([[_score(doc, label) for label in labels] for doc in docs], dtype=float)
             return Scored(labels, self._decisions(docs, scores), tops, time.perf_counter() - began)
 
-    def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
+    def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[Sentence]]]:
         return self.annotate(docs), []
 
     def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:
@@ -196,16 +201,15 @@ class Scorer(AnyScorer, OwnScorer):
             parts.append(classifier.predict(batch)[0])
         return Prediction.join(parts)
 
-    def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[str]]]:
+    def _annotate(self, docs: list[Doc], top_sentences: int) -> tuple[list[Doc], list[list[Sentence]]]:
         if not top_sentences:
             return self.annotate(docs), []
         from ..explanation.explanations import explain_many
 
         tops = []
         for found in explain_many(self.nlp, docs, component=self.component.name):
-            sentences = found.sentences
-            order = (-found.sentence_scores).argsort()[:top_sentences]
-            tops.append([sentences[i].text.strip() for i in order])
+            ranked = sorted(zip(found.sentence_scores.tolist(), found.sentences), key=lambda pair: -pair[0])
+            tops.append([_trimmed(score, span) for score, span in ranked[:top_sentences]])
         return self.annotate(docs) if self._rivals else docs, tops
 
     def _decisions(self, docs: list[Doc], scores: np.ndarray) -> Decisions:

@@ -28,12 +28,14 @@ from .character_kinds import (
     PARAGRAPH,
     POINT,
     QUOTE,
+    SINGLE,
     SMALL,
     SPACE,
     STOP,
     TO_LOWER,
     folding,
 )
+from .stops import MAY_END_KEYS, NEVER_END_KEYS, OPENING_TAG_KEY, OPERATORS, PAUSES
 from .tokens import Tokens, decode, encode, text_of
 
 _LAST = np.uint32(BEYOND)
@@ -45,8 +47,6 @@ class OwnTokens(Tokens):
     from_text = True
     folds = True
     """Whether every Unicode form of a text is read alike."""
-    folds_capitals = True
-    """Whether a Turkish or Greek word is read alike in capitals."""
 
     def __init__(self, codes: np.ndarray, lengths: np.ndarray, is_ascii: bool = False) -> None:
         """`codes` are the texts' code points, end to end."""
@@ -57,14 +57,15 @@ class OwnTokens(Tokens):
             codes, lengths, self._origins = _fold(codes, lengths, *folding())
         self._as_written: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         """The codes, their lengths and their origins before capitals were folded, if that changed any."""
-        if self.folds_capitals and self._origins is not None:
+        if self.text_rules > 1 and self._origins is not None:
             folded, shorter, kept = _fold_capitals(codes, lengths)
             if not np.array_equal(folded, codes):
                 self._as_written = codes, lengths, self._origins
                 codes, lengths, self._origins = folded, shorter, self._origins[kept]
         self.codes = codes
         self.shared = {}
-        self.lower, self.bounds, self.spaces, self.given_starts, counts = _scan(codes, lengths, KINDS, TO_LOWER)
+        scanned = _scan(codes, lengths, KINDS, TO_LOWER, self.text_rules > 1)
+        self.lower, self.bounds, self.spaces, self.given_starts, counts = scanned
         self.documents = Segments(counts)
 
     @classmethod
@@ -94,7 +95,7 @@ class OwnTokens(Tokens):
         if self._as_written is None:
             return self.codes, self.bounds, self._origins
         codes, lengths, origins = self._as_written
-        return codes, _scan(codes, lengths, KINDS, TO_LOWER)[1], origins
+        return codes, _scan(codes, lengths, KINDS, TO_LOWER, False)[1], origins
 
     def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Composed again, as encoders and files of vectors have them."""
@@ -137,15 +138,12 @@ class OwnTokens(Tokens):
         return [share_out(own, spans, doc.to_array(IDX)) for (own, spans), doc in zip(pairs, docs)]
 
 
-class FirstRuleTokens(OwnTokens):
-    """The tokens of a model with `text_rules = 1`."""
-
-    folds_capitals = False
+class FirstRuleOwnTokens(OwnTokens):
+    text_rules = 1
 
 
-class UnfoldedTokens(OwnTokens):
+class UnfoldedTokens(FirstRuleOwnTokens):
     folds = False
-    folds_capitals = False
 
 
 @compiled
@@ -224,12 +222,23 @@ def _break_length(codes: np.ndarray, i: int, end: int) -> int:
 
 
 @compiled
+def _is_no_stop(code: int, key_before: int, following: int, following_kind: int) -> bool:
+    """Return whether a mark ends no sentence. `key_before` is that of the token that it is glued to, or 0."""
+    if code == 0x2E:
+        return key_before in NEVER_END_KEYS
+    if code != 0x21 and code != 0x3F:
+        return False
+    return key_before == OPENING_TAG_KEY or following in OPERATORS or following_kind == SMALL
+
+
+@compiled
 def _scan(
-    codes: np.ndarray, lengths: np.ndarray, kinds: np.ndarray, to_lower: np.ndarray
+    codes: np.ndarray, lengths: np.ndarray, kinds: np.ndarray, to_lower: np.ndarray, second_rule: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each token's key, its bounds, whether a space follows, 1 if it starts a sentence or else -1; each text's tokens.
 
     A sentence ends at a blank line, or at a stop and up to two closing marks, but not within 6.5 or example.com.
+    The second rule also passes over the stops that `stops.py` lists.
     """
     keys = np.empty(len(codes), np.uint64)
     bounds = np.empty((len(codes), 2), np.int64)
@@ -270,9 +279,16 @@ def _scan(
                     break
                 before = after
             glued = n > first and bounds[n - 1, 1] == i
+            code = codes[np.uint64(i)]
+            if second_rule and STOP <= kind <= POINT:
+                following = codes[j] if j < end else 0x20
+                if _is_no_stop(code, keys[n - 1] if glued else np.uint64(0), following, kinds[min(following, _LAST)]):
+                    kind = SINGLE
             stops = STOP <= kind <= POINT
             closes = kind == CLOSER or kind == QUOTE and glued
             ended = since_stop < 3 and not (stops or closes or last == POINT and glued and kind == SMALL)
+            if second_rule and ended and (kind == SMALL or code in PAUSES):
+                ended = since_stop == 0 and not (last == POINT and n > first + 1 and keys[n - 2] in MAY_END_KEYS)
             keys[n] = key
             bounds[n, 0] = i
             bounds[n, 1] = j

@@ -17,7 +17,8 @@ from spacy.tokens import Doc
 from .._util.jit import compiled
 from .._util.ragged import Ragged, Segments
 from ..errors import HanError
-from .tokens import Tokens
+from .stops import MAY_END, NEVER_END, OPERATORS, PAUSES
+from .tokens import Tokens, doc_tokens
 
 _T, _C, _B, _S, _W, _ELLIPSIS, _POINT, _QUOTE, _NAME, _LOWER, _ALPHANUMERIC = b"TCBSwepqnla"
 _OUTSIDE, _INSIDE, _CLOSING, _TRAILING = range(4)  # Before the w, and in each starred part of the expression.
@@ -43,23 +44,44 @@ _MAX_KNOWN_KINDS = 100_000
 _FEW_TOKENS = 100
 
 
+# What the second rule asks of a token.
+_NEVER_ENDS, _MAY_END, _OPENS_TAG, _OPERATOR, _PAUSE, _IS_POINT, _IS_BANG = (1 << bit for bit in range(7))
+
+
+def _traits(text: str) -> int:
+    word = text.lower()
+    tests = (
+        word in NEVER_END,
+        word in MAY_END,
+        word.endswith("<"),
+        ord(word[0]) in OPERATORS,
+        ord(word[0]) in PAUSES,
+        word == ".",
+        word in ("!", "?"),
+    )
+    return sum(passes << bit for bit, passes in enumerate(tests))
+
+
 def _kinds(tokens: Tokens) -> np.ndarray:
+    """Return each token's kind in the low byte, and its traits in the high one."""
+
     def classify(orth: int) -> int:
         match = _KINDS.fullmatch(tokens.strings[orth][:100])
         kind = ord(match.lastgroup[0]) if match and match.lastgroup else ord("w")
+        kind |= _traits(tokens.strings[orth][:100]) << 8
         if len(_known_kinds) < _MAX_KNOWN_KINDS:
             _known_kinds[orth] = kind
         return kind
 
     if len(tokens) < _FEW_TOKENS:
-        return np.array([_known_kinds.get(orth) or classify(orth) for orth in tokens.orths.tolist()], dtype=np.uint8)
+        return np.array([_known_kinds.get(orth) or classify(orth) for orth in tokens.orths.tolist()], dtype=np.int32)
     orths, places = tokens.distinct
-    return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.uint8)[places]
+    return np.array([_known_kinds.get(orth) or classify(orth) for orth in orths], dtype=np.int32)[places]
 
 
-def set_boundaries(docs: Sequence[Doc]) -> None:
-    """Those that are still open. No Doc may be empty."""
-    tokens = Tokens.of(docs)
+def set_boundaries(docs: Sequence[Doc], text_rules: int) -> None:
+    """Set the boundaries that are still open. No Doc may be empty."""
+    tokens = doc_tokens(docs, text_rules)
     starts = _filled_in(tokens.given_starts, rule_starts(tokens))
     for doc, values in zip(docs, tokens.documents.split(starts)):
         doc.from_array([SENT_START], values)  # type: ignore[arg-type]
@@ -73,7 +95,34 @@ def _filled_in(given: np.ndarray, by_rule: np.ndarray) -> np.ndarray:
 
 def rule_starts(tokens: Tokens) -> np.ndarray:
     """[tokens] True where the rule starts a sentence."""
-    return _starts(_kinds(tokens), tokens.spaces, tokens.documents.lengths)
+    kinds = _kinds(tokens)
+    if tokens.text_rules > 1:
+        _pass_over_false_stops(kinds, tokens.spaces, tokens.documents.ends)
+    return _starts(kinds.astype(np.uint8), tokens.spaces, tokens.documents.lengths)
+
+
+@compiled
+def _pass_over_false_stops(kinds: np.ndarray, spaces: np.ndarray, ends: np.ndarray) -> None:
+    """Turn the marks that `stops.py` lists into words."""
+    first = 0
+    for end in ends:
+        for i in range(first, end):
+            if kinds[i] & 0xFF != _POINT:
+                continue
+            traits = kinds[i] >> 8
+            before = kinds[i - 1] >> 8 if i > first and not spaces[i - 1] else 0
+            glued = kinds[i + 1] if i + 1 < end and not spaces[i] else 0
+            after = i + 1
+            while after < end and kinds[after] & 0xFF in (_C, _QUOTE) and not spaces[after - 1]:
+                after += 1
+            may_go_on = after > i + 1 or before & _MAY_END
+            goes_on = may_go_on and after < end and (kinds[after] & 0xFF == _LOWER or kinds[after] >> 8 & _PAUSE)
+            is_markup = traits & _IS_BANG and (before & _OPENS_TAG or glued >> 8 & _OPERATOR or glued & 0xFF == _LOWER)
+            # A tokenizer of characters makes the last letter of any word look like an initial.
+            is_in_word = i > first + 1 and not spaces[i - 2] and kinds[i - 2] & 0xFF in (_LOWER, _ALPHANUMERIC)
+            if goes_on or is_markup or traits & _IS_POINT and before & _NEVER_ENDS and not is_in_word:
+                kinds[i] = _W
+        first = end
 
 
 @compiled

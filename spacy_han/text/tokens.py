@@ -33,7 +33,8 @@ class Tokens:
 
     from_text = False
     """Whether these are the classifier's own tokens. All features of those are ones that a graph can compute."""
-    folds_capitals = False
+    text_rules = 2
+    """The version of the rules for sentences, and in own tokens for capitals. A saved model keeps its own."""
     script: Any = None
     """The `Script` to read characters by, if a model has its own."""
     columns: Sequence[Mapping[str, Any] | None] = ()
@@ -98,6 +99,15 @@ class Tokens:
         kept = ~self.blank
         kept[segments.starts] |= ~np.logical_or.reduceat(kept, segments.starts)
         return kept
+
+
+class FirstRuleTokens(Tokens):
+    text_rules = 1
+
+
+def doc_tokens(docs: Sequence[Doc], text_rules: int | None) -> Tokens:
+    """Return the Docs' own tokens, to be cut by that version of the sentence rule, or by the latest."""
+    return (FirstRuleTokens if text_rules == 1 else Tokens).of(docs)
 
 
 def encode(text: str) -> np.ndarray:

@@ -31,6 +31,8 @@ class Progress:
     best_loss: float | None = None
     best_steps: int = 0
     finished: bool = False
+    best_alone: dict[str, float] | None = None
+    """The dev accuracy of each part of the best model."""
 
 
 def _owners(nlp: Language) -> dict[tuple[str, int], str]:

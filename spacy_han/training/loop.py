@@ -29,7 +29,7 @@ from .checkpoints import Progress, load_checkpoint, save_checkpoint
 from .folder import RunFolder
 from .plan import Plan
 from .ranks import Ranks
-from .validation import DEV_TOKENS, calibrate, group_docs, predict_held_out
+from .validation import DEV_TOKENS, accuracies_alone, calibrate, group_docs, predict_held_out
 
 Training = dict[str, Any]
 """The `[training]` block, with its corpora and a new optimiser."""
@@ -116,14 +116,14 @@ def take_steps(
 
 def run_loop(
     nlp: Language, component: Component, plan: Plan, folder: RunFolder, ranks: Ranks, later: Trial | None
-) -> None:
+) -> Progress:
     """Goes on from the folder's checkpoint if there is one. The best model has the lowest calibrated dev loss."""
     training = resolve_training(nlp)
     optimizer = training["optimizer"]
     progress = _restore(nlp, optimizer, folder)
     if progress.finished:
         log.info("The run had already finished. To train again, use `force=True`.")
-        return
+        return progress
     component.classifier.will_be_calibrated = True
     keeper = _Keeper(nlp, component, plan, folder, training, later) if ranks.writes else None
     if keeper and not progress.steps:  # So that no model of this run is ever without a checkpoint.
@@ -142,6 +142,7 @@ def run_loop(
                     keeper.evaluate(progress, epoch)
                 if ranks.from_writer(progress.finished):
                     break
+    return progress
 
 
 class _Keeper:
@@ -172,11 +173,13 @@ class _Keeper:
     def evaluate(self, progress: Progress, epoch: int) -> None:
         with self.nlp.use_params(self.training["optimizer"].averages):
             fit = None
+            alone = None
             if self.dev:
                 held_out = predict_held_out(self.nlp, self.component, self.dev)
                 fit = calibrate(
                     self.component, held_out._replace(groups=self.groups, by_column=self.by_column), self.later
                 )
+                alone = accuracies_alone(self.component, held_out)
                 if not self.has_true_labels:  # Agreeing with a teacher proves no precision.
                     classifier = self.component.classifier
                     classifier.calibration = classifier.calibration.forgetting_scores()
@@ -184,6 +187,7 @@ class _Keeper:
             if is_best:
                 progress.best_loss = fit.loss if fit else None
                 progress.best_steps = progress.steps
+                progress.best_alone = alone
                 self._save_model()
         progress.finished |= 0 < self.training["patience"] <= progress.steps - progress.best_steps
         self.save_checkpoint(progress)

@@ -94,6 +94,8 @@ class Trained(NamedTuple):
     """From cross-validation, unless the run was resumed after that."""
     metrics: Metrics | None
     """From cross-validation."""
+    dev_alone: dict[str, float] | None
+    """The accuracy of each part on the dev set."""
 
 
 def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
@@ -137,8 +139,8 @@ def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
             balance_labels(nlp, component, plan.rehearsal)
         if cross_validates:  # With a dev set, the loop calibrates at each evaluation instead.
             held_out, metrics = _calibrate_by_folds(nlp, component, plan, folder, trials)
-    run_loop(nlp, component, plan, folder, run.ranks, trials.get("later"))
-    return Trained(plan, Scorer(folder.best, component.name), trials, held_out, metrics)
+    progress = run_loop(nlp, component, plan, folder, run.ranks, trials.get("later"))
+    return Trained(plan, Scorer(folder.best, component.name), trials, held_out, metrics, progress.best_alone)
 
 
 def _calibrate_by_folds(

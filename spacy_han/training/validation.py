@@ -23,6 +23,7 @@ from ..io.data import sample
 from ..io.records import Record, make_doc
 from ..labels.rules import NO_RULES, Rules
 from ..labels.spelling import list_labels
+from ..model.branches.columns import ColumnBranch
 from ..model.classifier import Classifier
 from ..pipeline.components import Component
 from ..pipeline.reader import LabelledDoc, find_groups
@@ -171,7 +172,31 @@ def measure_held_out(component: Component, held_out: HeldOut) -> dict[str, Any]:
     calibration = component.classifier.calibration
     found = calibration.decide(space, held_out.prediction)
     truths = space.to_hard_labels(held_out.targets)
-    return all_metrics(space, found, truths, calibration.abstention, held_out.design) | {"unseen_labels": []}
+    metrics = all_metrics(space, found, truths, calibration.abstention, held_out.design)
+    return metrics | {"unseen_labels": [], "alone": accuracies_alone(component, held_out)}
+
+
+def accuracies_alone(component: Component, held_out: HeldOut) -> dict[str, float]:
+    """Return the accuracy of each branch by itself, and that of always guessing the commonest label."""
+    space = component.space
+    rows = held_out.rows(space.are_exact(held_out.targets))
+    if not len(rows.targets):
+        return {}
+    truths = space.to_hard_labels(rows.targets)
+    is_true = truths == 1
+    weights = np.ones(len(truths)) if rows.weights is None else rows.weights
+    shares = (weights @ is_true + 0.5) / (weights.sum() + 1)
+    base_rates = np.log(shares if space.exclusive else shares / (1 - shares))
+    chosen = {}
+    for branch, logits in zip(component.classifier.branches, rows.prediction.logits.swapaxes(0, 1)):
+        # The columns' logits are evidence alone.
+        logits = logits + base_rates if isinstance(branch, ColumnBranch) else logits
+        chosen[branch.title] = space.predict(space.probabilities(logits.astype(float)))
+    answers, answer_of_row = np.unique(is_true, axis=0, return_inverse=True)
+    chosen["commonest label"] = answers[np.bincount(answer_of_row.ravel(), weights).argmax(), None]
+    return {
+        name: float(np.average(space.are_right(labels, truths), weights=weights)) for name, labels in chosen.items()
+    }
 
 
 def set_rules(component: Component, rules: Rules) -> None:

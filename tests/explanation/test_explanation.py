@@ -1,19 +1,21 @@
 import json
 import random
+import re
 
 import numpy as np
 import pytest
 import spacy
 import srsly
 import torch
-from helpers import CLUES, CNN, HAN, QUICK, add_classifier, han, make_rows, module_of, train, weights_of
+from helpers import CLUES, CNN, HAN, QUICK, SAMPLES, add_classifier, han, make_rows, module_of, train, weights_of
+from spacy import displacy
+from spacy.tokens import DocBin
 
-from spacy_han import explain, explain_many
+from spacy_han import explain, explain_many, predict
 from spacy_han.errors import HanError
-from spacy_han.explanation.attribution import _Run
 from spacy_han.explanation.explanations import view_of
 from spacy_han.explanation.faithfulness import measure_faithfulness
-from spacy_han.report.terminal import format_explanation
+from spacy_han.report.terminal_reasons import format_explanation
 
 
 def texts_for(nlp, count=6):
@@ -35,26 +37,30 @@ def test_the_clue_speaks_for_its_label_and_against_the_other(nlp):
 
 
 def check_sums(nlp):
-    for found in explain_many(nlp, texts_for(nlp), method="integrated"):
-        assert found.token_scores.sum() == pytest.approx(found.logit - found.baseline_logit, rel=0.02)
-        assert 1 / (1 + np.exp(-found.logit)) == pytest.approx(found.cats[found.label], abs=1e-5)
+    baselines = []
+    for method in "gradient", "integrated":
+        for why in explain_many(nlp, texts_for(nlp), "pos", method=method):
+            assert why.baseline_logit + why.token_scores.sum() == pytest.approx(why.logit, abs=1e-3)
+            assert 1 / (1 + np.exp(-why.logit)) == pytest.approx(nlp(why.doc.text).cats["pos"], abs=1e-5)
+            baselines.append(why.baseline_logit)
+    assert np.ptp(baselines) < 1e-6
 
 
-def test_integrated_gradients_add_up(nlp):
+def test_the_baseline_and_the_scores_add_up_to_the_logit(nlp):
     check_sums(nlp)
 
 
 @pytest.mark.parametrize("name", ["han", "flat"])
-def test_integrated_gradients_add_up_for_multi_label(name, trained):
+def test_they_add_up_for_multi_label(name, trained):
     check_sums(trained(name, multi=True))
 
 
-@pytest.mark.parametrize("name", ["han", "flat", "han-zh"])
-def test_the_default_method_is_the_derivative_along_the_input(name, trained):
-    nlp = trained(name)
-    found = explain(nlp, texts_for(nlp)[0])
-    run = _Run(found._component, [found.doc], np.array([0]))
-    assert found.token_scores.sum() == pytest.approx((run.at(1.01)[0] - run.at(0.99)[0])[0] / 0.02, rel=0.02, abs=1e-3)
+def test_they_add_up_among_several_labels_and_the_baseline_is_a_text_with_nothing_known(tickets):
+    nlp = spacy.load(tickets / "model-best")
+    why = explain(nlp, "The app crashed, so I was charged twice for a late parcel.")
+    assert why.baseline_logit + why.token_scores.sum() == pytest.approx(why.logit, abs=1e-3)
+    unknown = explain(nlp, "qqq", why.label)
+    assert abs(unknown.logit - unknown.baseline_logit) < 0.5 and unknown.baseline_logit == why.baseline_logit
 
 
 def test_batches_and_odd_texts(nlp):
@@ -114,6 +120,57 @@ def test_a_planted_signature_is_found(tmp_path):
 
 def test_the_terminal_gets_colour_only_from_us(tickets, trained):
     output = han("explain", tickets / "model-best", "The parcel is \x1b[2J late.", "--label", "Delivery")
-    assert output.startswith("This is delivery (") and "because of “parcel" in output and "\x1b" not in output
+    assert (
+        output.startswith("This is delivery (")
+        and re.search("because of “[^”]*parcel", output)
+        and "\x1b" not in output
+    )
     coloured = format_explanation(view_of(explain(trained("han"), "a superb \x1b[2J film")), colour=True)
     assert "msuperb\x1b[0m" in coloured and "\x1b[2J" not in coloured
+
+
+LONG = "We met on Monday. " * 20 + "The parcel is late.\n\n\n" + "Nothing else is new. " * 10 + "The app crashes."
+
+
+def test_a_long_text_gets_a_summary_that_adds_up(tickets):
+    output = han("explain", tickets / "model-best", LONG, "--label", "delivery")
+    assert output.strip() == str(explain(tickets / "model-best", LONG, "delivery"))
+    rows = [line for line in output.splitlines() if re.match(r".{11} *[-+]\d", line)]
+    assert len(rows) <= 10 and rows[0].endswith("The parcel is late.") and "baseline" in rows[-2]
+    *parts, total = (float(row[11:19]) for row in rows)
+    assert sum(parts) == pytest.approx(total, abs=0.05)
+    assert han("explain", tickets / "model-best", LONG, "--all-sentences").count("We met on Monday.") == 20
+
+
+def test_top_sentences_have_scores_and_offsets(tickets):
+    (row,) = predict(tickets / "model-best", [LONG], top_sentences=2)
+    assert [LONG[span["start"] : span["end"]] for span in row["top_sentence_spans"]] == row["top_sentences"]
+    best = explain(tickets / "model-best", LONG).sentence_scores.max()
+    assert row["top_sentence_spans"][0]["score"] == pytest.approx(best, abs=1e-3)
+
+
+def test_the_report_says_what_each_part_adds(tickets, tmp_path):
+    output = han("train", SAMPLES / "tickets.csv", tmp_path)
+    assert re.search(r"alone: network \d\S+%, n-grams \d\S+%. Always guessing the commonest label: 33.\d%", output)
+    alone = srsly.read_json(tickets / "dev-metrics.json")["alone"]
+    assert list(alone) == ["network", "n-grams", "commonest label"] and alone["n-grams"] > alone["commonest label"]
+
+
+@pytest.mark.parametrize("n_process", [1, 2])
+def test_the_explainer_leaves_evidence_on_docs(tickets, n_process, tmp_path):
+    nlp = spacy.load(tickets / "model-best")
+    nlp.add_pipe("han_explainer")
+    nlp.to_disk(tmp_path)
+    texts = ["Good morning. The parcel is late.", "", "I was charged twice."]
+    expected = explain_many(tickets / "model-best", texts)
+    docs = spacy.load(tmp_path).pipe(texts, n_process=n_process, batch_size=2)
+    stored = DocBin(docs=docs, store_user_data=True).to_bytes()
+    docs = list(DocBin().from_bytes(stored).get_docs(nlp.vocab))
+    for doc, why in zip(docs, expected, strict=True):
+        np.testing.assert_allclose(doc._.evidence, why.token_scores, atol=1e-4)
+        assert [token._.evidence for token in doc] == doc._.evidence.tolist() and doc._.evidence_label == why.label
+        assert doc[:]._.evidence + doc._.evidence_baseline == pytest.approx(why.logit, abs=1e-3)
+    strongest = docs[0].spans["evidence"][0]
+    assert "parcel" in strongest.text and strongest.label_ == "delivery" and strongest._.evidence > 0
+    assert "delivery" in displacy.render(docs[0], "span", options={"spans_key": "evidence"})
+    assert nlp.make_doc("a")._.evidence is None

@@ -47,6 +47,7 @@ PARTS = [
     "6",
     "é" * 40,
 ]
+PARTS += ["Lt", "etc", "e", "<", "!", "=", "[", ",", "İ", "ı", "ά", "\u0301", "\u0307"]
 texts = st.lists(st.text(max_size=30) | st.lists(st.sampled_from(PARTS), max_size=40).map("".join), max_size=6)
 
 

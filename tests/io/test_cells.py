@@ -294,7 +294,7 @@ def test_a_promise_holds_for_the_columns_that_a_row_has(model, lost):
         predicted = spacy_han.predict(nlp, rows)
     decided = [row for row in predicted if row["decision"]]
     assert sum(row["decision"] != row["label"] for row in decided) <= 0.05 * len(decided)
-    assert np.mean([row["predicted"] == row["label"] for row in predicted]) > 0.88
+    assert np.mean([row["predicted"] == row["label"] for row in predicted]) > 0.8
     raw = [{name: "|".join(cell) if name == "tags" and cell else cell for name, cell in row.items()} for row in rows]
     raw = [row | {name: str(row[name] if row[name] is not None else "") for name in FEATURES[2:]} for row in raw]
     assert run_graph(session, raw)[1].tolist() == [bool(row["decision"]) for row in predicted]

@@ -83,3 +83,15 @@ def test_the_table_of_labels_sorts(show, tickets):
     for expected in ["delivery", "technical", "billing"], ["billing", "technical", "delivery"]:
         page.get_by_role("button", name="Support").click()
         assert page.locator(".sortable td:first-child").all_text_contents() == expected
+
+
+def test_a_long_text_starts_with_its_key_sentences(show, tickets):
+    text = "We met on Monday.\n\n\n\n" * 60 + "The parcel is late. The app crashes."
+    page = show(explain(tickets / "model-best", text, "delivery").to_html())
+    assert page.locator(".strip a").count() == 62 and "baseline" in page.locator(".sums:visible").inner_text()
+    assert page.locator(".sentence").first.bounding_box()["height"] < 40
+    page.locator("select").select_option("technical")
+    link = page.locator(".key-sentences a:visible").first
+    assert link.inner_text() == "The app crashes."
+    link.click()
+    assert 0 < page.locator(".sentence").last.bounding_box()["y"] < 700

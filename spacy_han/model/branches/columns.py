@@ -39,8 +39,8 @@ class ColumnState(NamedTuple):
     columns: Sequence[dict[str, Any]] = ()
     knows_blanks: bool = False
     """Whether training often had rows with every column missing. If not, such a row is read as a text alone."""
-    widest_gap: float = 1.0
-    """The largest share of the columns' say that a training row lacked, leaving out the worst few."""
+    widest_gap: float | None = None
+    """The largest share of the columns' say that training rows lacked, but for the worst few. None is unknown."""
 
 
 class Encoding:
@@ -112,6 +112,8 @@ class ColumnInputs(NamedTuple):
 
 
 class ColumnBranch(Branch):
+    title = "columns"
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.module: Any = nn.Module()
@@ -137,8 +139,10 @@ class ColumnBranch(Branch):
     @cached_property
     def usual_gap(self) -> float:
         """Return the largest share of the say that many training rows lacked."""
+        if (widest := self.vocabulary.get(ColumnState).widest_gap) is None:
+            return 1.0
         is_often_missing = self.linear.means[self.encoding.starts] >= _USUAL_GAPS
-        return min(self.vocabulary.get(ColumnState).widest_gap, float(self.says @ is_often_missing))
+        return min(widest, float(self.says @ is_often_missing))
 
     @property
     def names(self) -> list[str]:

@@ -105,6 +105,7 @@ class Inputs(NamedTuple):
 
 
 class EncoderBranch(Branch):
+    title = "encoders"
     prior_weight = 16.0
     path_power = 4  # Attention follows the logarithm of presence, so a word still counts at a thousandth of it.
 
@@ -153,6 +154,9 @@ class EncoderBranch(Branch):
         """A token's input is its presence, so the baseline is a text with no words."""
         presence = self.module.bias.new_full([inputs.documents.total], scale).requires_grad_()
         return Probe(inputs._replace(presence=presence), presence, lambda gradient: gradient.double().cpu().numpy())
+
+    def baseline(self, like: Tensor) -> Tensor:
+        return sum((reader.head.at_centre() for reader in self.readers), self.module.bias)
 
     def add_labels(self, count: int) -> None:
         for reader in self.readers:

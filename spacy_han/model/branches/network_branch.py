@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..._util.ragged import Ragged, Segments
 from ...nn import prediction
@@ -43,6 +44,8 @@ class Inputs(NamedTuple):
 
 
 class NetworkBranch(Branch):
+    title = "network"
+
     def __init__(
         self, settings: CommonNetworkSettings, embedding: Embedding, network: HAN | BiLSTMAttention, rule: SentenceRule
     ) -> None:
@@ -112,6 +115,12 @@ class NetworkBranch(Branch):
             ones,
             lambda gradient: np.bincount(inputs.tokens, gradient.cpu().numpy(), total) / (scale or 1),
         )
+
+    @torch.no_grad()
+    def baseline(self, like: Tensor) -> Tensor:
+        """Return the logits for a document vector of zeros."""
+        network = self.network
+        return network.output.bias.detach() if isinstance(network, HAN) else network.output(network.dense.bias.relu())
 
     def add_labels(self, count: int) -> None:
         self.network.output.out_features += count

@@ -124,6 +124,7 @@ class Inputs(NamedTuple):
 
 
 class NGramBranch(Branch):
+    title = "n-grams"
     is_cheap = True
     loss = staticmethod(squared_hinge)  # It suits sparse features better than cross-entropy does.
 
@@ -178,6 +179,9 @@ class NGramBranch(Branch):
             return np.bincount(np.concatenate(list(map(documents.to_flat, inputs.tokens))), shares, documents.total)
 
         return Probe(inputs._replace(values=by_unit(leaf)), leaf, token_scores)
+
+    def baseline(self, like: Tensor) -> Tensor:
+        return LOGITS_PER_MARGIN * self.model.bias.detach()
 
     def add_labels(self, count: int) -> None:
         extend(self.model.table, "weight", 1, count, 0.0)

@@ -100,28 +100,10 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     def forward(self, inputs: Inputs, mode: Mode) -> Output:
         """Familiarity is the cosine to the nearest training text, if the head keeps any."""
-        vectors, attention, *_ = super().forward(inputs, Mode(mode.learn))
-        z = (
-            self._normalise_for_evidence(vectors, inputs)
-            if mode.for_evidence
-            else self.head.normalise(vectors[:, None])
-        )
+        vectors, attention, *_ = super().forward(inputs, Mode(mode.learn, for_evidence=mode.for_evidence))
+        z = self.head.normalise(vectors[:, None], hold_length=mode.for_evidence)
         logits = self.head(z, mode) + mode.weight(self.bias)
         return Output(logits, attention, None if mode.learn else self.nearness(z).cpu().numpy())
-
-    def _normalise_for_evidence(self, vectors: Tensor, inputs: Inputs) -> Tensor:
-        """Return the usual z, with a gradient that shares all of it out among the positions.
-
-        The plain gradient of a vector at unit length adds up to about 0, which blames words that support the label.
-        So its length is held constant here, and the positions share the constant offset in equal parts.
-        """
-        probe = inputs.sequences.probe
-        assert probe is not None
-        documents = inputs.sentence_lengths.segments.owners[inputs.sequences.segments.owners]
-        shares = (probe - 1) / to_device(np.bincount(documents)[documents], probe.device)
-        zeros = probe.new_zeros(len(vectors)).index_add(0, to_device(documents, probe.device), shares)
-        centred = vectors - self.head.mean + zeros[:, None] * (self.network.output.bias.detach() - self.head.mean)
-        return centred / centred.detach().norm(dim=1, keepdim=True).clamp(min=1e-12)
 
     def predict(self, features: Features, batch: Batch) -> Predicted | None:
         if (encoded := super().predict(features, batch)) is None:
@@ -137,6 +119,9 @@ class PretrainedBranch(NetworkBranch, Reader):
         if encoded := super().predict(features, batch):
             return torch.from_numpy(encoded.logits)[:, None]
         return super().forward(self.embed(features, batch, Mode()), Mode()).logits[:, None]
+
+    def baseline(self, like: Tensor) -> Tensor:
+        return self.head.at_centre() + self.bias.detach()
 
     def add_labels(self, count: int) -> None:
         self.head.add_labels(count)

@@ -84,7 +84,7 @@ def compare(model: Path, train: Rows, test: Rows, folder: Path) -> None:
         path,
         ["-c", load],
     )
-    few_peers.static_model(few_peers.ENGLISH[1]).save_pretrained(path := folder / "model2vec")
+    few_peers.static_model(few_peers.MINILM).save_pretrained(path := folder / "model2vec")
     load = f"import model2vec; model2vec.StaticModel.from_pretrained({str(path)!r}).encode(['A film.'])"
     systems["model2vec"] = few_peers.model2vec(train, "en"), path, ["-c", load]
 

@@ -20,7 +20,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 import spacy_han
-from spacy_han.model.branches.encoder import ENGLISH, MULTILINGUAL
+from spacy_han.model.pretrained import E5, MINILM, MULTILINGUAL
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.text.tokens import Tokens
 
@@ -130,7 +130,7 @@ def setfit(rows: Rows, lang: str) -> Predictor:
         def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
             control.should_training_stop |= time.process_time() - self.began > SETFIT_SECONDS
 
-    name, prompt = (MULTILINGUAL[0], "") if lang == "zh" else (ENGLISH[0], "query: ")
+    name, prompt = (MULTILINGUAL, "") if lang == "zh" else (E5, "query: ")
     texts, labels = columns(rows)
     model = SetFitModel.from_pretrained(name)
     model.model_head.set_params(C=100, max_iter=500)  # Its default of 1 badly underfits vectors of unit length.
@@ -152,6 +152,6 @@ def static_model(name: str) -> Any:
 
 def model2vec(rows: Rows, lang: str) -> Sized:
     """Static vectors distilled from MiniLM, under logistic regression."""
-    static, (texts, labels) = static_model(ENGLISH[1]), columns(rows)
+    static, (texts, labels) = static_model(MINILM), columns(rows)
     model = tuned(LogisticRegression(max_iter=500), static.encode(texts), labels, [10, 1, 100])
     return Sized(lambda texts: model.predict(static.encode(texts)), static.embedding.nbytes + len(pickle.dumps(model)))

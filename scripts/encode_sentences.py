@@ -21,14 +21,12 @@ from spacy_han._util.files import replacing, write_json
 from spacy_han.errors import HanError, require_extra
 from spacy_han.io.data import read_unlabelled
 from spacy_han.io.options import ReadOptions
-from spacy_han.model.branches.encoder import ENGLISH, MULTILINGUAL
-from spacy_han.model.pretrained import Encoder, download
+from spacy_han.model.pretrained import Encoder, default_encoders, download
 from spacy_han.nn.precision import has_bfloat16
 from spacy_han.text.characters import read_characters
 from spacy_han.text.own_tokens import OwnTokens
 from spacy_han.text.script import INSTALLED
 
-TEACHERS = {"en": ENGLISH, "zh": ["google-bert/bert-base-chinese"]}
 SHARD = 10_000
 LONGEST = 128
 PIECES_AT_ONCE = 1024
@@ -173,6 +171,6 @@ if __name__ == "__main__":
         sentences = [record.text for record in records if record.text.strip()]
         if len(sentences) < 2:
             raise HanError(f"{args.sentences} has too few sentences to pretrain on. Give many thousands.")
-        encode(sentences, Teacher(args.lang, args.encoder or TEACHERS.get(args.lang, MULTILINGUAL)), args.folder)
+        encode(sentences, Teacher(args.lang, args.encoder or default_encoders(args.lang)), args.folder)
     except HanError as error:
         parser.exit(1, f"{error}\n")

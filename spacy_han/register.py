@@ -10,7 +10,7 @@ from .pipeline.callbacks import create_drop_vectors_v1, create_read_corpus_v1
 from .pipeline.cats_scorer import create_scorer_v1
 from .pipeline.privacy import create_forget_corpus_v1
 from .pipeline.reader import create_corpus_v1
-from .pipeline.schedule import create_batcher_v1
+from .pipeline.schedule import create_batcher_v1, create_warmup_adam_v1
 from .text.tokenizer import create_tokenizer_v1
 
 _FUNCTIONS: dict[str, dict[str, Any]] = {
@@ -27,6 +27,7 @@ _FUNCTIONS: dict[str, dict[str, Any]] = {
     "readers": {"Corpus.v1": create_corpus_v1},
     "scorers": {"Scorer.v1": create_scorer_v1},
     "batchers": {"Batcher.v1": create_batcher_v1},
+    "optimizers": {"WarmupAdam.v1": create_warmup_adam_v1},
     "callbacks": {
         "ReadCorpus.v1": create_read_corpus_v1,
         "DropVectors.v1": create_drop_vectors_v1,

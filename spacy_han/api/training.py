@@ -140,6 +140,7 @@ def train(
                 encoder=encoder,
                 class_weights=class_weights,
                 base=None if from_ is None else Scorer(from_).nlp,
+                names=("alone" if data is None else "with rows") if uses_names else None,
             )
             request = Request(
                 recipe,

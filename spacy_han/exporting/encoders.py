@@ -12,7 +12,7 @@ from .networks import array
 from .runs import Block, Runs
 from .text import TextGraph
 from .transformers import Transformer
-from .wordpieces import windows_of, word_pieces
+from .wordpieces import start_and_end, windows_of, word_pieces
 
 _PIECES_AT_ONCE = 512
 
@@ -33,6 +33,7 @@ def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -
     graph = text.graph
     pieces = reader.pieces
     found = word_pieces(pieces, text, lower_case=reader.usage.lower_case, composes=folds)
+    found = start_and_end(pieces, found, text)
     windows, owners = windows_of(pieces, found, text)
     count = (owners.length - 1).at_least(1)  # The window of no text is read only if there is no other.
     owners = owners[:count]

@@ -304,17 +304,27 @@ def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
     return Stream(graph.Where(is_unknown, model["unk_id"], ids)[kept], characters.tokens[ends[kept]])
 
 
+def start_and_end(pieces: WordPieces, found: Stream, text: TextGraph) -> Stream:
+    """Return the pieces that an encoder reads of each text, which may leave out a long one's middle."""
+    if not pieces.tail:
+        return found
+    texts, _ = _cut_by(found, text.documents)
+    return found[((texts.places < pieces.head) | (texts.room <= pieces.tail)).nonzero]
+
+
+def _cut_by(found: Stream, tokens: Runs) -> tuple[Runs, Value]:
+    """Return the pieces cut as their tokens are, and the number of the run that each piece is in."""
+    owners = tokens.owners.append(tokens.starts.length)[found.tokens]
+    return Runs.of_opens(owners + 1 > (owners + 1).previous), owners
+
+
 def windows_of(pieces: WordPieces, found: Stream, text: TextGraph) -> tuple[Runs, Value]:
     """The pieces cut into windows of whole sentences, and each window's text. The last window is of no text."""
     graph = text.graph
     sentences, _ = text.sentences(None)
 
-    def runs_by(tokens: Runs) -> tuple[Runs, Value]:
-        owners = tokens.owners.append(tokens.starts.length)[found.tokens]
-        return Runs.of_opens(owners + 1 > (owners + 1).previous), owners
-
-    texts, owners = runs_by(text.documents)
-    own, _ = runs_by(sentences)
+    texts, owners = _cut_by(found, text.documents)
+    own, _ = _cut_by(found, sentences)
     places = found.values.indexes
     furthest = (places + pieces.room).at_most(found.values.length - 1)
     boundary = own.spread(own.starts)[furthest]

@@ -15,11 +15,16 @@ from ..errors import HanError, warn
 from ..nn.sentence_encoder import weighted_mask
 
 _POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "lasttoken"}
+E5 = "intfloat/e5-small-v2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+CHINESE = "google-bert/bert-base-chinese"
 # The default encoders, as they were measured. Their makers can change a branch at any time.
 _REVISIONS = {
-    "intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52",
-    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    E5: "ffb93f3bd4047442299a41ebb6fa998a38507c52",
+    MINILM: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    CHINESE: "8f23c25b06e129b6c986331a13d8d025a92cf0ea",
+    MULTILINGUAL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
 }
 _ANOTHER = "Choose an encoder of BERT's kind that has a fast tokenizer."
 
@@ -52,6 +57,12 @@ class Encoder(NamedTuple):
     longest: int
     """The most word pieces that it can read at once."""
     usage: Usage
+
+
+def default_encoders(lang: str) -> list[str]:
+    """Return the best frozen encoders for a language. The first is also the best to fine-tune."""
+    # E5 is better at sentiment and MiniLM at intents. Together they are as good as the better one.
+    return {"en": [E5, MINILM], "zh": [CHINESE]}.get(lang, [MULTILINGUAL])
 
 
 @contextmanager
@@ -115,6 +126,8 @@ def _find_usage(name: str, model: Any, longest: int) -> Usage:
     known = _KNOWN_USAGE.get(blake2b(weights.tobytes(), digest_size=8).hexdigest())
     if known and (name in _REVISIONS or Path(name).is_dir() and not Path(name, "modules.json").exists()):
         return known
+    if name == CHINESE:  # It has no such files, and so it can be loaded offline.
+        return Usage("", "mean", True, False, longest)
     return _read_usage(name, longest, known.prompt if known else _prompt_by_name(name))
 
 

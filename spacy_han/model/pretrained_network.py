@@ -33,6 +33,7 @@ class Shape(NamedTuple):
     sentence_hidden: int
     key_width: int
     outputs: int
+    by_length: bool = False
 
     def build(self, width: int) -> HAN:
         return HAN(width, **self._asdict(), shortcuts=True)

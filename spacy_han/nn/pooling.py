@@ -22,11 +22,23 @@ class AttentionPooling(nn.Module):
         self.projection = nn.Linear(width, key_width) if key_projection else None
         self.context = nn.Parameter(torch.empty(key_width).uniform_(-(key_width**-0.5), key_width**-0.5))
 
-    def forward(self, states: Tensor, segments: Segments, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Pool the states, or other `values` [T, any width] by the weights that the states get."""
+    def forward(
+        self, states: Tensor, segments: Segments, values: Tensor | None = None, priors: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Pool the states, or other `values` [T, any width] by the weights that the states get.
+
+        `priors` [T] multiply the weights before those are made to add up to 1.
+        """
         keys = states if self.projection is None else linear(states, self.projection.weight, self.projection.bias)
-        queries = self.context.expand(len(segments), -1)
-        return attend(keys, queries, states if values is None else values, segments, squash=self.projection is not None)
+        query = self.context
+        squash = self.projection is not None
+        if priors is not None:
+            keys = torch.cat([keys.tanh() if squash else keys, priors.log()[:, None]], 1)
+            query = torch.cat([query, query.new_ones(1)])
+            squash = False
+        return attend(
+            keys, query.expand(len(segments), -1), states if values is None else values, segments, squash=squash
+        )
 
 
 class MeanPooling(nn.Module):

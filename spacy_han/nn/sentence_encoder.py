@@ -1,17 +1,20 @@
 """A frozen pretrained encoder, from word pieces to a vector for each document."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from .._util.ragged import Segments
-from .tensors import to_device
+from .packed_linear import with_packed_layers
+from .tensors import to_device, without_keeping
 
 _PIECES_AT_ONCE = {"cpu": 1536, "cuda": 32768}
+PIECES_TO_KEEP = 2048
+"""For more word pieces than this, a backward pass computes each group again, which bounds its memory."""
 _ABSENT = 1e-30  # The presence of padding. Its logarithm has to be finite.
 
 
@@ -39,7 +42,7 @@ class FrozenEncoder(nn.Module):
     def __init__(self, transformer: Any, pooling: str, unpooled: int) -> None:
         """The first `unpooled` pieces of a window stay out of its mean."""
         super().__init__()
-        self.transformer = transformer.eval().requires_grad_(False)
+        self.transformer = with_packed_layers(transformer.eval().requires_grad_(False))
         self.pooling = pooling
         self.unpooled = unpooled
         self.upper = max(1, transformer.config.num_hidden_layers // 2)
@@ -67,10 +70,11 @@ class FrozenEncoder(nn.Module):
             mask = to_device(real, device)
             if presence is None:
                 vectors = self._encode(ids, mask, mask.float())
-            else:  # Recomputing a group in the backward pass keeps only one group's activations in memory.
+            else:
                 weights = (presence[to_device(places, device)] * mask).clamp(min=_ABSENT)
                 bias = weighted_mask(self.transformer.config, weights)
-                vectors = checkpoint(self._encode, ids, bias, weights, use_reentrant=False)
+                encode = partial(without_keeping, self._encode) if windows.total > PIECES_TO_KEEP else self._encode
+                vectors = encode(ids, bias, weights)
             weighted = vectors * to_device(shares[group], device)[:, None, None]
             sums = sums.index_add(0, to_device(documents.owners[group], device), weighted)
         return sums

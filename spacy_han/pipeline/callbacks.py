@@ -21,6 +21,7 @@ from ..io.cells import columns_of_doc
 from ..model.corpus_stats import CorpusStats
 from ..model.provenance import Provenance
 from .components import Component, classifiers, set_requirements, thinc_models
+from .head_start import start_head
 from .privacy import note_needed_strings
 from .reader import (
     AnyCorpus,
@@ -33,7 +34,7 @@ from .reader import (
     sample_docs,
     survey,
 )
-from .schedule import TUNING_EPOCHS, Duration, fit_schedule
+from .schedule import EVALUATIONS, TUNING_EPOCHS, Duration, fit_schedule
 
 # Vocabularies come from a random sample of this many tokens, which bounds the memory of counting.
 _COUNTED_TOKENS = 8_000_000
@@ -47,15 +48,17 @@ def create_read_corpus_v1(
     folds: int = 0,
     small_corpus: int = SMALL_CORPUS,
     tuning_epochs: float = TUNING_EPOCHS,
+    evaluations: int = EVALUATIONS,
 ) -> Callable[[Language], Language]:
     """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
 
     epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
     min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
-    folds: Above 1, a small corpus is solved exactly as far as it can be. Without dev data, `spacy_han.train`
-        cross-validates it, and trains a network that takes steps in this many folds.
+    folds: From 1 up, a small corpus is solved exactly as far as it can be. From 2 up and without dev data,
+        `spacy_han.train` cross-validates it, and trains a network that takes steps in this many folds.
     small_corpus: The most documents that a small corpus has, up to 10,000.
     tuning_epochs: Takes the place of `epochs` and `min_steps` where only the pretrained network takes steps.
+    evaluations: How often to score the dev set and save, if the config sets no `eval_frequency`.
     """
 
     def add_reader(nlp: Language) -> Language:
@@ -66,9 +69,11 @@ def create_read_corpus_v1(
         if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
             training["dropout"] = float(training["dropout"])
         if _READER not in nlp.component_names:
-            most = min(small_corpus, MOST_TO_FOLD) if folds > 1 else 0
+            most = min(small_corpus, MOST_TO_FOLD) if folds else 0
             nlp.add_pipe(_READER, first=True, config={"small_corpus": most})
-            nlp.add_pipe(_SCHEDULER, config=Duration(epochs, min_steps, tuning_epochs)._asdict())
+            nlp.add_pipe(
+                _SCHEDULER, config={"settings": Duration(epochs, min_steps, tuning_epochs, evaluations)._asdict()}
+            )
         return nlp
 
     return add_reader
@@ -93,6 +98,7 @@ class CorpusReader:
         (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
         if _is_training_corpus(nlp, corpus, get_examples):
             scheduler: Any = nlp.get_pipe(_SCHEDULER)
+            scheduler.corpus = corpus
             scheduler.lengths = show_corpus(nlp, corpus, self.small_corpus)
 
 
@@ -103,21 +109,24 @@ class Scheduler:
 
     nlp: Language
     name: str
-    epochs: float
-    min_steps: int
-    tuning_epochs: float
+    settings: dict[str, float]
 
     def __post_init__(self) -> None:
+        self.duration = Duration(**self.settings)  # type: ignore[arg-type]
+        self.corpus: AnyCorpus | None = None
         self.lengths: list[int] = []
-        """Of the training documents, once the reader has seen them."""
+        """The lengths of the corpus's documents, once the reader has seen them."""
 
     def __call__(self, doc: Doc) -> Doc:
         return doc
 
     def initialize(self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language) -> None:
         nlp.remove_pipe(self.name)
-        if self.lengths:
-            fit_schedule(nlp, self.lengths, Duration(self.epochs, self.min_steps, self.tuning_epochs))
+        if self.corpus is None:
+            return
+        for component in classifiers(nlp):
+            start_head(nlp, component, counted_docs(nlp, self.corpus))
+        fit_schedule(nlp, self.lengths, self.duration)
 
 
 def show_corpus(nlp: Language, corpus: AnyCorpus, small_corpus: int, earlier: Provenance | None = None) -> list[int]:

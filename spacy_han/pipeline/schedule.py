@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from spacy.language import Language
 from spacy.util import registry
+from thinc.api import Adam, Optimizer
 
 from ..errors import HanError
 from .components import classifiers
@@ -18,7 +20,7 @@ TUNING_EPOCHS = 3.0
 _MIN_TUNING_STEPS = 40
 _TUNING_BATCH = 16
 _MAX_EPOCHS = 40
-_EVALUATIONS = 12
+EVALUATIONS = 12
 _MAX_STEPS_BETWEEN_EVALUATIONS = 1500
 
 
@@ -28,6 +30,7 @@ class Duration(NamedTuple):
     epochs: float = 3.0
     min_steps: int = 1000
     tuning_epochs: float = TUNING_EPOCHS
+    evaluations: int = EVALUATIONS
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,30 @@ def fit_schedule(nlp: Language, lengths: Sequence[int], duration: Duration) -> N
     batches = count_batches(registry.resolve({"batcher": given["batcher"]})["batcher"], lengths)
     epochs = duration.tuning_epochs if only_tunes else duration.epochs
     min_steps = min(duration.min_steps, _MIN_TUNING_STEPS) if only_tunes else duration.min_steps
-    training.update(fit_steps(given, batches, epochs, min_steps))
+    training.update(fit_steps(given, batches, epochs, min_steps, duration.evaluations))
+    set_decay(training, training["max_steps"] + 1)
     if only_ours and not unsolved:
         training["max_steps"] = _NO_STEPS
+
+
+def create_warmup_adam_v1(
+    learn_rate: float = 0.001, warmup: float = 0.1, steps: int = 0, L2: float = 0.01, grad_clip: float = 1.0
+) -> Optimizer:
+    """AdamW with a rate that rises from 0 and then falls back to it in a straight line, as a transformer needs.
+
+    learn_rate: The highest rate.
+    warmup: The share of the steps in which it rises.
+    steps: How many there are. `spacy-han.ReadCorpus.v1` sets this. With 0, the rate stays at its highest.
+    """
+    rising = max(1, round(warmup * steps))
+    rates = (learn_rate * min((step + 1) / rising, max(1, steps - step) / max(1, steps - rising)) for step in count())
+    return Adam(rates if steps else learn_rate, L2=L2, grad_clip=grad_clip, use_averages=False)  # type: ignore[arg-type]
+
+
+def set_decay(training: dict[str, Any], steps: int) -> None:
+    """Tell the optimiser of a `[training]` block how many steps there are, if it asks."""
+    if training["optimizer"].get("@optimizers") == "spacy-han.WarmupAdam.v1":
+        training["optimizer"]["steps"] = steps
 
 
 def choose_batch_size(documents: int) -> int:
@@ -94,7 +118,9 @@ def last_step(epochs: int, batches: int) -> int:
     return epochs * batches - 1
 
 
-def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: int) -> dict[str, int]:
+def fit_steps(
+    training: dict[str, Any], batches: int, epochs: float, min_steps: int, evaluations: int = EVALUATIONS
+) -> dict[str, int]:
     """`max_steps` and `eval_frequency` for a `[training]` block, keeping those that it sets.
 
     spaCy saves only at an evaluation, so the last step is made to be one.
@@ -106,7 +132,7 @@ def fit_steps(training: dict[str, Any], batches: int, epochs: float, min_steps: 
     elif not steps:
         steps = max(round(epochs * batches), min(min_steps, _MAX_EPOCHS * batches), 1)
     if not frequency:
-        frequency = min(_MAX_STEPS_BETWEEN_EVALUATIONS, max(1, steps // _EVALUATIONS))
+        frequency = min(_MAX_STEPS_BETWEEN_EVALUATIONS, max(1, steps // evaluations))
         if training["max_steps"] > 0 or training["max_epochs"] > 0:
             divisors = (n for n in range(frequency, steps + 1) if steps % n == 0)
             frequency = next((n for n in divisors if n <= 2 * frequency), frequency)

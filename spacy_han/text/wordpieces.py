@@ -9,7 +9,10 @@ from .tokens import Tokens
 
 
 class WordPieces:
-    def __init__(self, definition: str, window: int, prompt: str = "") -> None:
+    def __init__(self, definition: str, window: int, prompt: str = "", most: int = 0) -> None:
+        """Of a text with more than `most` pieces, it reads that many, from the start and the end. 0 reads all."""
+        self.head = most // 2
+        self.tail = most - self.head
         self.tokenizer = Tokenizer.from_str(definition)
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
@@ -36,6 +39,9 @@ class WordPieces:
         # A piece goes to the token of its last character, since some pieces start with the space before.
         token_ends = np.cumsum([len(text) for text in texts])
         owners = np.searchsorted(token_ends, [end for _, end in encoding.offsets]).clip(max=len(texts) - 1)
+        if 0 < self.head + self.tail < len(pieces):
+            pieces = pieces[: self.head] + pieces[-self.tail :]
+            owners = np.append(owners[: self.head], owners[-self.tail :])
         boundaries = np.searchsorted(owners, sentences.cumsum())
         ids: list[int] = []
         all_owners: list[int] = []

@@ -28,8 +28,8 @@ def fit_and_score(
 
     Without `solved`, the branches that take no steps get logits of 0.
     """
-    training = resolve_training(nlp)
-    steps = math.ceil(count_steps(nlp, training) * share_of_steps)
+    steps = math.ceil(count_steps(nlp, resolve_training(nlp)) * share_of_steps)
+    training = resolve_training(nlp, steps)
     batches = stream_batches(nlp, learn_from, training["batcher"], training["seed"] or 0, Ranks(), 0)
     for _ in progress_bar(
         "Measuring", "steps", islice(take_steps(nlp, training, batches, Ranks()), steps), total=steps

@@ -22,7 +22,7 @@ from ..errors import HanError, log
 from ..model.protocols import Branch
 from ..pipeline.components import Component, classifiers, thinc_models
 from ..pipeline.reader import DocBinCorpus, LabelledDoc, make_example, sample_docs, survey
-from ..pipeline.schedule import Batcher, count_batches
+from ..pipeline.schedule import Batcher, count_batches, set_decay
 from ..pipeline.thinc_model import NON_FINITE
 from ..text.tokenizer import tokenizer_name
 from .checkpoints import Progress, load_checkpoint, save_checkpoint
@@ -35,8 +35,11 @@ Training = dict[str, Any]
 """The `[training]` block, with its corpora and a new optimiser."""
 
 
-def resolve_training(nlp: Language) -> Training:
+def resolve_training(nlp: Language, steps: int | None = None) -> Training:
+    """Resolve the block, for a run of so many `steps` if those are not the config's own."""
     config = nlp.config.interpolate()
+    if steps is not None:
+        set_decay(config["training"], steps)
     training = registry.resolve(config["training"], schema=ConfigSchemaTraining)
     corpora = resolve_dot_names(config, [training["train_corpus"], training["dev_corpus"]])
     return training | dict(zip(("train_corpus", "dev_corpus"), corpora))

@@ -81,7 +81,7 @@ class Plan(BaseModel, frozen=True):
     validation: Validation
     """Where the held-out scores come from, which calibrate the model and fill the report."""
     folds: int
-    """Of the network, in cross-validation. Above 1, the branches that can be solved exactly are."""
+    """Of the network, in cross-validation. From 1 up, the branches that can be solved exactly are."""
     is_brief: bool
     """Whether all rows of a small corpus are trained on. Nothing can then pick a step, so it saves only the last."""
     continues: bool
@@ -102,7 +102,7 @@ class Plan(BaseModel, frozen=True):
 def settle_start(request: Request, corpus: Corpus) -> Recipe:
     """Return the recipe with a config that says whether the network is pretrained, and tell the user which it is."""
     recipe = request.recipe
-    if recipe.base or recipe.is_settled:
+    if recipe.base or recipe.is_settled or recipe.network.embed.unit is None:
         return recipe
     has_vectors = request.vectors is not None or bool(recipe.config.interpolate()["initialize"]["vectors"])
     start = recipe.choose_start(corpus.sample_texts(TEXTS_TO_JUDGE_BY), len(corpus.items), has_vectors)

@@ -8,7 +8,7 @@ from importlib.resources import files
 from inspect import Parameter, signature
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import spacy
 from spacy.language import DEFAULT_CONFIG_PATH, Language
@@ -18,6 +18,7 @@ from thinc.api import Config
 from ..errors import HanError
 from ..model.branches.network import NetworkSettings
 from ..model.classifier import ClassifierSettings
+from ..model.pretrained import CHINESE, MULTILINGUAL
 from ..model.starting_point import Circumstances, Start, choose_start
 from ..pipeline.components import Component, find_classifier
 from ..text.own_tokens import OwnTokens
@@ -27,6 +28,7 @@ ConfigSource = str | PathLike | Mapping
 
 _SCHEDULE = ("paths", "system", "training", "initialize")
 _FOR_CHINESE: dict[Any, Any] = {None: "bilstm", "few": "few-zh"}
+_ENCODER_BLOCKS = "spacy-han.SentenceEncoder.v1", "spacy-han.TransformerEmbed.v1"
 _TOKENIZER_SETTINGS = ("tokenizer", "before_creation", "after_creation")
 # These take any key. A component's factory checks its own.
 _OPEN_SECTIONS = ("paths", "system", "vars", "training.score_weights", "initialize.components", "initialize.tokenizer")
@@ -56,6 +58,10 @@ class Recipe:
         return self.component.shim.settings
 
     @property
+    def network(self) -> NetworkSettings:
+        return next(branch for branch in self.settings.branches if isinstance(branch, NetworkSettings))
+
+    @property
     def lang(self) -> str:
         return str(self.nlp.lang)
 
@@ -80,9 +86,10 @@ class Recipe:
 
     def choose_start(self, texts: Sequence[str], documents: int, has_vectors: bool) -> Start:
         """Return how its network would start on a corpus of so many `documents`, of which `texts` are a sample."""
-        (network,) = (branch for branch in self.settings.branches if isinstance(branch, NetworkSettings))
         sample = OwnTokens.of_texts(texts) if texts else None
-        return choose_start(network, Circumstances(self.lang, self.settings.token_type, has_vectors, sample, documents))
+        return choose_start(
+            self.network, Circumstances(self.lang, self.settings.token_type, has_vectors, sample, documents)
+        )
 
 
 def make_recipe(
@@ -94,7 +101,9 @@ def make_recipe(
     encoder: str | PathLike | Sequence[str | PathLike] | None = None,
     class_weights: bool = False,
     base: Language | None = None,
+    names: Literal["alone", "with rows"] | None = None,
 ) -> Recipe:
+    """Return the recipe for a user's choices. `names` says whether the model is to learn from the labels' names."""
     if seed is not None and not 0 <= seed < 2**32:
         raise HanError(f"`seed={seed}` is out of range. Give a whole number from 0 to {2**32 - 1}.")
     if base and lang not in (None, base.lang):
@@ -108,14 +117,20 @@ def make_recipe(
         model["class_weights"] = True
     if encoders:
         block = model.get("encoder") or {"@architectures": "spacy-han.SentenceEncoder.v1"}
-        names = [str(Path(name).resolve() if Path(name).is_dir() else name) for name in encoders]
-        model["encoder"] = block | {"name": names}
+        paths = [str(Path(name).resolve() if Path(name).is_dir() else name) for name in encoders]
+        model["encoder"] = block | {"name": paths}
+    elif names and loaded["nlp"]["lang"] == "zh" and model.get("encoder") and not model["encoder"].get("name"):
+        # The Chinese encoder was not trained to compare texts, so a name's vector says less than the multilingual one's.
+        model["encoder"]["name"] = [MULTILINGUAL] if names == "alone" else [MULTILINGUAL, CHINESE]
     training = loaded.interpolate()["training"]
     if not corpus_callback(loaded) and training["max_epochs"] <= 0 and training["max_steps"] <= 0:
         raise HanError("The config sets no end to training. Set training.max_steps or training.max_epochs.")
     with _naming_missing_language(loaded):
         nlp = spacy.util.load_model_from_config(loaded, auto_fill=True)
-    has_default_encoders = bool(model.get("encoder")) and not model["encoder"].get("name")
+    blocks = (model.get(name) or {} for name in ("encoder", "embed"))
+    has_default_encoders = any(
+        block.get("@architectures") in _ENCODER_BLOCKS and not block.get("name") for block in blocks
+    )
     assumes_english = has_default_encoders and nlp.lang == "en" and not lang and not base
     recipe = Recipe(loaded, nlp, base, assumes_english)
     if base:

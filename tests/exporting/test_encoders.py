@@ -119,3 +119,14 @@ def test_another_encoder_is_refused_with_the_way_out(few, tmp_path, monkeypatch)
     with pytest.raises(HanError, match="modernbert.*Distil"):
         spacy_han.export(few, tmp_path / "a.onnx")
     assert why_not('{"model": {"type": "BPE"}}') == "its BPE tokenizer"
+
+
+def test_encoders_read_the_start_and_the_end_of_a_long_text(tiny_encoder, tmp_path):
+    rows = [(text, label) for text, (label,) in make_rows("en", 40)]
+    nlp = spacy_han.train(rows, encoder=tiny_encoder, overrides={"components.textcat.model.encoder.max_pieces": 9})
+    classifier = find_classifier(nlp).classifier
+    texts = [f"a superb film. the night was {middle} my friend. a long night on film" for middle in ("awful", "with")]
+    network, ngrams, encoder = np.abs(np.subtract(*classifier.predict(classifier.read_texts(texts))[0].logits)).max(1)
+    assert encoder < 1e-5 and min(network, ngrams) > 0.01
+    spacy_han.export(nlp, tmp_path / "a.onnx")
+    assert largest_difference(find_classifier(nlp), open_session(tmp_path / "a.onnx"), [*texts, "a film"]) < 1e-3

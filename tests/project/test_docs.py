@@ -41,7 +41,9 @@ def run_examples(page):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::spacy_han.errors.HanWarning")
 def test_the_examples_run(tiny_encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder, "ENGLISH", [str(tiny_encoder)])  # The real ones would take minutes.
+    monkeypatch.setattr(
+        encoder, "default_encoders", lambda lang: [str(tiny_encoder)]
+    )  # The real ones would take minutes.
     monkeypatch.setattr(schedule, "_MAX_EPOCHS", 5)  # The samples are easy, and the pages train many times.
     monkeypatch.chdir(tmp_path)
     (tmp_path / "assets").symlink_to(ROOT / "assets")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import srsly
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from ..._util.ragged import Ragged, Segments
@@ -19,7 +19,7 @@ from ...text.feature_cache import Features
 from ...text.own_tokens import OwnTokens
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
-from ..pretrained import build_transformer, check_available
+from ..pretrained import build_transformer, check_available, default_encoders
 from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
 from ..vocabulary import Vocabulary
 from .encoder_cache import load_once
@@ -27,17 +27,13 @@ from .encoder_reader import EncoderReader
 from .ridge_fitting import Limits, Reader, Regression, continue_heads, encode_names, solve_heads
 from .zero_shot import guess_labels
 
-# The first is better at sentiment and the second at intents. Together they are as good as the better one.
-ENGLISH = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
-MULTILINGUAL = ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
-
 _UNLABELLED_PENALTY = 1.0
 _FEWEST_UNLABELLED = 50
 
 
 class EncoderState(NamedTuple):
     encoders: list[dict[str, Any]]
-    """Each one's `config`, `tokenizer`, `usage`, `penalty`, number of `centres`, and how many are `unlabelled`."""
+    """Each one's `config`, `tokenizer`, `usage`, `max_pieces`, `penalty`, number of `centres`, and how many are `unlabelled`."""
 
 
 class SentenceEncoderSettings(BranchSettings):
@@ -46,6 +42,8 @@ class SentenceEncoderSettings(BranchSettings):
     name: One or more Hugging Face names or folders. None takes the default for the language. Only training reads it.
     prompt: What each window starts with. None takes each encoder's own.
     descriptions: A table of labels and their descriptions, which stand in for the names. Only training reads it.
+    max_pieces: The most word pieces that an encoder reads of a text, from its start and its end. 0 reads all.
+        Only training reads it, and the model keeps it.
     max_centres: The most training documents whose vectors are kept. Fitting takes time cubic in this.
     max_documents: The most training documents that the branch learns from.
     bfloat16: When to encode in 16 bits on a processor that has them: "never", "always", or "training", which is
@@ -58,6 +56,7 @@ class SentenceEncoderSettings(BranchSettings):
     name: str | list[str] | None = None
     prompt: str | None = None
     descriptions: str | None = None
+    max_pieces: NonNegativeInt = 512
     max_centres: PositiveInt = 2500
     max_documents: PositiveInt = 50_000
     bfloat16: Literal["never", "training", "always"] = "never"
@@ -68,7 +67,7 @@ class SentenceEncoderSettings(BranchSettings):
         return Limits(self.max_centres, self.max_documents)
 
     def names(self, lang: str) -> list[str]:
-        return [self.name] if isinstance(self.name, str) else self.name or (ENGLISH if lang == "en" else MULTILINGUAL)
+        return [self.name] if isinstance(self.name, str) else self.name or default_encoders(lang)
 
     def check(self, lang: str) -> None:
         for name in self.names(lang):
@@ -84,7 +83,8 @@ class SentenceEncoderSettings(BranchSettings):
         for name, one in zip(self.names(setup.vocab.lang), encoders):
             usage = one.usage if self.prompt is None else one.usage._replace(prompt=self.prompt)
             log.info(f"Encoder {name}: prompt {usage.prompt!r}, {usage.pooling} pooling, windows of {usage.window}")
-            states.append({"config": one.config, "tokenizer": one.tokenizer, "usage": usage._asdict(), "centres": 0})
+            state = {"config": one.config, "tokenizer": one.tokenizer, "usage": usage._asdict(), "centres": 0}
+            states.append(state | {"max_pieces": self.max_pieces})
         vocabulary.put(EncoderState(states))
         branch = EncoderBranch(self, vocabulary, [one.model for one in encoders])
         branch.module.to(setup.device)
@@ -145,7 +145,7 @@ class EncoderBranch(Branch):
             else:  # The special pieces and the prompt have owner -1, and so take the 1 at the end.
                 owners = to_device(inputs.documents.to_flat(features["owners"]), logits.device)
                 vectors = reader.encode(features, torch.cat([inputs.presence, logits.new_ones(1)])[owners])
-            z = reader.head.normalise(vectors)
+            z = reader.head.normalise(vectors, hold_length=mode.for_evidence)
             logits = logits + reader.head(z, mode)
             nearness.append(reader.nearness(z))
         return Output(logits, familiarity=torch.stack(nearness).mean(0).cpu().numpy())

@@ -54,9 +54,9 @@ def load_once(name: str) -> Encoder:
 
 
 def encode_once(encoder: bytes, pieces: Features, encode: Callable[[Features], np.ndarray]) -> np.ndarray:
-    """[documents, numbers] `encoder` tells its vectors from another's."""
-    if (cache := _kept.get()) is None:
-        return encode(pieces)
+    """Return [documents, numbers], within `while_training`. `encoder` tells one encoder's vectors from another's."""
+    cache = _kept.get()
+    assert cache is not None
     kept = cache.vectors
     ids, windows = pieces["ids"].split(), pieces["windows"].split()
     keys = [blake2b(encoder + a.tobytes() + b.tobytes(), digest_size=16).digest() for a, b in zip(ids, windows)]

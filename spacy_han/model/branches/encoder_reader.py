@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._util.progress import progress_bar
-from ..._util.ragged import Segments
+from ..._util.ragged import Ragged, Segments
 from ...nn.kernel_head import KernelHead
 from ...nn.precision import has_bfloat16
 from ...nn.sentence_encoder import FrozenEncoder
@@ -23,6 +23,7 @@ from ..pretrained import Usage
 from .encoder_cache import LONGEST_WINDOW, encode_once, is_training
 from .ridge_fitting import Reader
 
+_PIECES_BETWEEN_UPDATES = 8000
 _LINE_BREAK = re.compile(r"<br\s?/?>", re.IGNORECASE)
 
 
@@ -34,7 +35,8 @@ class EncoderReader(nn.Module, Reader):
         self.state = state
         self.usage = Usage(**state["usage"])
         self._bfloat16 = bfloat16
-        self.pieces = WordPieces(state["tokenizer"], min(self.usage.window, LONGEST_WINDOW), self.usage.prompt)
+        window = min(self.usage.window, LONGEST_WINDOW)
+        self.pieces = WordPieces(state["tokenizer"], window, self.usage.prompt, state.get("max_pieces", 0))
         unpooled = 0 if self.usage.pools_prompt or not self.usage.prompt else len(self.pieces.before)
         self.encoder = FrozenEncoder(transformer, self.usage.pooling, unpooled)
         self.head = KernelHead(self.encoder.shape, state["centres"], labels)
@@ -69,6 +71,12 @@ class EncoderReader(nn.Module, Reader):
         parts = []
         with progress_bar("Encoding", "docs", total=sum(len(tokens.documents) for tokens in batches)) as bar:
             for tokens in batches:
-                parts.append(self.encode(self.split(tokens)))
-                bar.update(len(tokens.documents))
+                pieces = self.split(tokens)
+                ids, windows = pieces["ids"].split(), pieces["windows"].split()
+                first = 0
+                for _, documents in pieces["ids"].segments.groups(_PIECES_BETWEEN_UPDATES):
+                    some = slice(first, first + len(documents))
+                    parts.append(self.encode({"ids": Ragged.join(ids[some]), "windows": Ragged.join(windows[some])}))
+                    first = some.stop
+                    bar.update(len(documents))
         return torch.cat(parts)

@@ -12,12 +12,14 @@ from ...nn.bilstm import BiLSTMAttention
 from ...nn.han import HAN
 from ...text.sentences import SentenceRule, sentence_lengths
 from ...text.tokens import Tokens
+from ..embeddings.transformer import TransformerSettings
 from ..network_settings import LONGEST_SENTENCE, CommonNetworkSettings
 from ..protocols import Embedding, Setup
 from ..starting_point import Circumstances, choose_start
 from ..vocabulary import Vocabulary
 from .network_branch import NetworkBranch
 from .pretrained_branch import PretrainedBranch, PretrainedState
+from .tuned_branch import TunedBranch
 
 
 class NetworkSettings(CommonNetworkSettings):
@@ -28,12 +30,15 @@ class NetworkSettings(CommonNetworkSettings):
         """Return the network for a start from scratch."""
 
     def load(self, vocabulary: Vocabulary) -> NetworkBranch:
-        if vocabulary.get(PretrainedState).pretrained_network:
-            return PretrainedBranch(self, vocabulary)
-        return self._from_scratch(self.embed.load(vocabulary), vocabulary.labels)
+        embedding = self.embed.load(vocabulary)
+        if not vocabulary.get(PretrainedState).pretrained_network:
+            return self._from_scratch(embedding, vocabulary.labels)
+        return (PretrainedBranch if self.embed.unit else TunedBranch)(self, vocabulary, embedding)
 
     def create(self, setup: Setup, vocabulary: Vocabulary) -> NetworkBranch:
         corpus = setup.corpus
+        if corpus and self._can_start_as_mean(setup):
+            return TunedBranch.start(self, setup, vocabulary)
         given = Circumstances(setup.vocab.lang, setup.token_type, 0 not in setup.vocab.vectors.shape)
         if corpus:
             given = given._replace(sample=corpus.batches[0], documents=len(corpus.targets))
@@ -48,6 +53,11 @@ class NetworkSettings(CommonNetworkSettings):
             targets = torch.from_numpy(corpus.targets)
             branch.network.output.bias.data = ((targets.nansum(0) + 0.5) / (len(targets) + 1)).logit()
         return branch
+
+    def _can_start_as_mean(self, setup: Setup) -> bool:
+        is_open = isinstance(self, HANSettings) and self.pretrained in (None, True) and not self.own_shape()
+        has_transformer = any("transformer" in node.name for layer in setup.layers for node in layer.walk())
+        return is_open and (has_transformer or isinstance(self.embed, TransformerSettings))
 
     def _from_scratch(self, embedding: Embedding, labels: int) -> NetworkBranch:
         network = self.build(embedding.width, labels)

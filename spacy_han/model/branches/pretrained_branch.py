@@ -18,7 +18,7 @@ from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
 from ..network_settings import CommonNetworkSettings
 from ..pretrained_network import PretrainedNetwork, Shape
-from ..protocols import Batch, Output, Predicted, Setup
+from ..protocols import Batch, Embedding, Output, Predicted, Setup
 from ..starting_point import LONG_TEXT
 from ..vocabulary import Vocabulary
 from .network_branch import NEW_LABEL_BIAS, Inputs, NetworkBranch
@@ -47,12 +47,11 @@ class PretrainedState(NamedTuple):
 class PretrainedBranch(NetworkBranch, Reader):
     is_pretrained = True
 
-    def __init__(self, settings: CommonNetworkSettings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: CommonNetworkSettings, vocabulary: Vocabulary, embedding: Embedding) -> None:
         state = vocabulary.get(PretrainedState).pretrained_network
         assert state is not None
         self.state = state
         shape = Shape(**state["shape"])
-        embedding = settings.embed.load(vocabulary)
         super().__init__(settings, embedding, shape.build(embedding.width), settings.sentence_rule)
         self.network.learn_rate_scale = _NETWORK_RATE_SCALE  # type: ignore[assignment]
         for pooling in self.network.word_pooling, self.network.sentence_pooling:
@@ -73,7 +72,7 @@ class PretrainedBranch(NetworkBranch, Reader):
         is_solved = corpus is not None and is_small and not _is_worth_tuning(corpus)
         weight = _SOLVED_PRIOR_WEIGHT if is_solved else _TUNED_PRIOR_WEIGHT if is_small else 1.0
         vocabulary.put(PretrainedState({"shape": network.shape._asdict(), "centres": 0, "prior_weight": weight}))
-        branch = cls(settings, vocabulary)
+        branch = cls(settings, vocabulary, settings.embed.load(vocabulary))
         pretrained = nn.ModuleDict({"embedding": branch.embedding.module, "network": branch.network})
         pretrained.load_state_dict(network.weights)
         for module in branch.modules.values():
@@ -84,7 +83,8 @@ class PretrainedBranch(NetworkBranch, Reader):
             if is_solved:
                 branch._solve(setup, corpus)
             else:
-                branch._start_head(setup, corpus)
+                vectors = branch.vectors(corpus.batches[:_BATCHES_FOR_HEAD])
+                branch.start_head(vectors, to_device(corpus.targets[: len(vectors)], vectors.device), setup.exclusive)
         return branch
 
     @property
@@ -113,9 +113,10 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     @torch.no_grad()
     def vectors(self, batches: Sequence[Tokens]) -> Tensor:
-        return torch.cat([self._encode(Batch(tokens.documents, {}, tokens), self.read(tokens)) for tokens in batches])
+        return torch.cat([self.encode(self.read(tokens), Batch(tokens.documents, {}, tokens)) for tokens in batches])
 
-    def _encode(self, batch: Batch, features: Features) -> Tensor:
+    def encode(self, features: Features, batch: Batch) -> Tensor:
+        """Return the document vectors [documents, 1, width]."""
         if encoded := super().predict(features, batch):
             return torch.from_numpy(encoded.logits)[:, None]
         return super().forward(self.embed(features, batch, Mode()), Mode()).logits[:, None]
@@ -149,11 +150,10 @@ class PretrainedBranch(NetworkBranch, Reader):
         self.mark_solved(solution.held_out)
 
     @torch.no_grad()
-    def _start_head(self, setup: Setup, corpus: CorpusStats) -> None:
-        vectors = self.vectors(corpus.batches[:_BATCHES_FOR_HEAD])
+    def start_head(self, vectors: Tensor, targets: Tensor, exclusive: bool) -> None:
+        """Prepare the head for gradient steps, from the vectors and targets of the corpus's first documents."""
         self.head.centre_on(vectors)
-        targets = to_device(corpus.targets[: len(vectors)], vectors.device).nan_to_num()
-        self._start_rows = self.head.normalise(vectors), targets, setup.exclusive
+        self._start_rows = self.head.normalise(vectors), targets.nan_to_num(), exclusive
         self.leave_out(np.zeros(len(vectors), bool))
 
     @torch.no_grad()

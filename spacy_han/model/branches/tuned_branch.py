@@ -1,0 +1,52 @@
+"""The network branch over a transformer that is fine-tuned: the pretrained default's HAN, started as a plain mean.
+
+At its first step, a document's vector is the mean of the encoder's token vectors, and the head scores the cosine to
+each label's mean vector. So no gradient from a random layer reaches the encoder.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...nn.mode import Mode
+from ...text.feature_cache import Features
+from ..network_settings import CommonNetworkSettings
+from ..pretrained_network import Shape
+from ..protocols import Batch, Embedding, Predicted, Setup
+from ..vocabulary import Vocabulary
+from .pretrained_branch import PretrainedBranch, PretrainedState
+
+_HIDDEN = 32
+_PRIOR_WEIGHT = 12.0
+
+
+class TunedBranch(PretrainedBranch):
+    def __init__(self, settings: CommonNetworkSettings, vocabulary: Vocabulary, embedding: Embedding) -> None:
+        super().__init__(settings, vocabulary, embedding)
+        network: Any = self.network
+        # A listener's encoder learns at the optimiser's own rate.
+        encoder_scale = getattr(settings.embed, "learn_rate_scale", 1.0)
+        network.learn_rate_scale = 5 * encoder_scale
+        network.word_pooling.learn_rate_scale = 10 * encoder_scale
+        network.sentence_pooling.learn_rate_scale = 10 * encoder_scale
+        network.output.learn_rate_scale = 0.5 * encoder_scale  # It starts as the identity, and should stay near it.
+        self.head.learn_rate_scale = 50 * encoder_scale
+
+    @classmethod
+    def start(cls, settings: CommonNetworkSettings, setup: Setup, vocabulary: Vocabulary) -> "TunedBranch":
+        """Return a new branch. Its head is started later, when any component that it listens to can run."""
+        embedding = settings.embed.create(setup, vocabulary)
+        shape = Shape("gru", _HIDDEN, _HIDDEN, 2 * _HIDDEN, embedding.width, by_length=True)
+        vocabulary.put(PretrainedState({"shape": shape._asdict(), "centres": 0, "prior_weight": _PRIOR_WEIGHT}))
+        branch = cls(settings, vocabulary, embedding)
+        branch.network.start_as_mean()  # type: ignore[operator]
+        return branch
+
+    def predict(self, features: Features, batch: Batch) -> Predicted | None:
+        return None  # The encoder takes nearly all the time, so arrays would gain nothing.
+
+    @torch.no_grad()
+    def encode(self, features: Features, batch: Batch) -> Tensor:
+        inputs = self.embed(features, batch, Mode())
+        return self.network(inputs.sequences, inputs.sentence_lengths.segments, Mode())[0][:, None]

@@ -140,6 +140,13 @@ def plan_of_run(folder: Path, config: Values) -> Values:
     }
 
 
+def upgrade_plan(plan: Values) -> Values:
+    """Before 0.5, a plan listed its trials, and one of them was on shuffled rows."""
+    if "saves_last_step_only" in plan:
+        return plan
+    return plan | {"tests_later_rows": "later" in plan.get("trials", ()), "saves_last_step_only": plan["is_brief"]}
+
+
 def upgrade_trial(arrays: Values, no_columns: int) -> Values:
     """Before 0.5, a familiarity of NaN marked a row with no columns."""
     if "gaps" in arrays or not np.isnan(arrays["familiarity"]).any():

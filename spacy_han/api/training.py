@@ -269,7 +269,7 @@ def _check_language(recipe: Recipe, corpus: Corpus) -> None:
 
 def _report(trained: Trained, folder: RunFolder) -> dict[str, Any]:
     """Write and show the run's report, and return its main figures."""
-    plan, model, trials, _, metrics, dev_alone = trained
+    plan, model, later, _, metrics, dev_alone = trained
     saved = None if folder.temporary else folder.best
     if plan.source == "names":
         texts = [record.text for record in Data(folder.parts["train"], ReadOptions(), labelled=False)]
@@ -285,7 +285,7 @@ def _report(trained: Trained, folder: RunFolder) -> dict[str, Any]:
         held_out = [path for part, path in folder.parts.items() if part != "train" and path.exists()]
         metrics = measure(model, Data(held_out, ReadOptions(), model.schema, labelled=True)).metrics
         metrics["alone"] = dev_alone
-        metrics = figures_to_expect(model.component, plan, metrics, trials)
+        metrics = figures_to_expect(model.component, plan, metrics, later)
     name = str(saved or "the new model")
     metrics |= {"model": model.identity | {"name": name}, "data": plan.data, "measured_on_training_rows": False}
     write_metrics(folder.outputs, folder.metrics, metrics)

@@ -51,23 +51,16 @@ def describe_subject(metrics: Metrics) -> list[str]:
 
 def describe_outlook(metrics: Metrics) -> list[str]:
     """What the accuracies of rows that were held out in different ways say."""
-    shuffled = metrics.get("shuffled_accuracy")
-    later = metrics.get("later_accuracy")
-    groups = metrics["accuracy"] if metrics.get("method") == "unseen groups" else metrics.get("groups_accuracy")
-    lines = []
-    if shuffled is not None and groups is not None:
-        is_lower = metrics["method"] != "unseen groups" or metrics["accuracy_interval"][1] < shuffled
-        meaning = (
-            "the model has partly learned the groups" if is_lower and groups < shuffled else "that is within noise"
-        )
-        lines.append(f"Unseen groups score {groups:.1%}, and shuffled rows {shuffled:.1%}: {meaning}.")
-    if later is not None:
-        usual = f"shuffled rows {shuffled:.1%}" if groups is None else f"unseen groups {groups:.1%}"
-        meaning = f"time does no harm that shows beyond noise, so expect about {metrics['accuracy']:.0%}"
-        if metrics["method"] == "later rows":
-            meaning = "the data changes over time, so expect the lower figure, and train again often"
-        lines.append(f"The latest rows score {later:.1%}, and {usual}: {meaning}.")
-    return lines
+    if (later := metrics.get("later_accuracy")) is None:
+        return []
+    if "groups_accuracy" in metrics:
+        usual = f"unseen groups {metrics['groups_accuracy']:.1%}"
+    else:
+        usual = f"shuffled rows {metrics['shuffled_accuracy']:.1%}"
+    meaning = f"time does no harm that shows beyond noise, so expect about {metrics['accuracy']:.0%}"
+    if metrics["method"] == "later rows":
+        meaning = "the data changes over time, so expect the lower figure, and train again often"
+    return [f"The latest rows score {later:.1%}, and {usual}: {meaning}."]
 
 
 def describe_requirements(metrics: Metrics) -> list[str]:

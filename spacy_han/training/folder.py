@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -25,7 +25,7 @@ from ..report.metrics import Metrics
 from .convert import write_docbins
 from .corpus import Corpus
 from .packaging import add_readme
-from .plan import Plan, Request, TrialName, make_config
+from .plan import Plan, Request, make_config
 from .split import OUT_OF_SCOPE_PART, Split
 from .vectors import WordVectors, sample_docbins, save_vectors, train_vectors
 
@@ -49,7 +49,7 @@ class RunFolder:
         self.vectors = path / "vectors"
         self.corpus = path / "corpus"
         self.plan = self.corpus / "plan.json"
-        self.trials = {name: self.corpus / f"{name}.safetensors" for name in get_args(TrialName)}
+        self.trial = self.corpus / "later.safetensors"
         self.teacher = self.corpus / "teacher.json"
         self.base = self.corpus / "base-model"
         self.parts = {part: self.corpus / f"{part}.spacy" for part in ("train", "dev", OUT_OF_SCOPE_PART)}
@@ -74,7 +74,7 @@ class RunFolder:
         """For a new run, before its data is read. A trained model may have come from rows that are gone."""
         resuming = "`resume=True` would continue" if self.checkpoint.exists() else "has no checkpoint to continue"
         self.outputs.claim(self.best, folder=True, precious=f"is from an earlier run, which {resuming}")
-        for path in self.config, self.checkpoint, self.metrics, self.plan, *self.trials.values():
+        for path in self.config, self.checkpoint, self.metrics, self.plan, self.trial:
             self.outputs.claim(path)
 
     def prepare(self, request: Request, corpus: Corpus, split: Split, plan: Plan) -> None:
@@ -101,7 +101,7 @@ class RunFolder:
             self.outputs.claim(self.guesses)
 
         # First, so that a resumed run cannot mix two corpora.
-        for path in self.checkpoint, self.metrics, *self.trials.values():
+        for path in self.checkpoint, self.metrics, self.trial:
             self.outputs.remove(path)
         self.outputs.remove_if_ours(self.guesses)
         write_docbins(corpus, split, recipe.nlp, self.parts, self.outputs, recipe.seed)
@@ -148,30 +148,28 @@ class RunFolder:
         for name in "train", "dev", "vectors", "base", "descriptions", "unlabelled":
             if paths.get(name) and Path(paths[name]).is_relative_to(old):
                 paths[name] = str(self.path.resolve() / Path(paths[name]).relative_to(old))
-        return Plan(**stored), config
+        return Plan(**migrations.upgrade_plan(stored)), config
 
-    def save_trial(self, name: TrialName, trial: Trial) -> None:
+    def save_trial(self, trial: Trial) -> None:
         prediction, targets, groups, _, weights, emphasis = trial.held_out
         arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "weights": weights}
         arrays |= {"emphasis": emphasis, "mix": trial.mix, "label_shares": trial.label_shares}
-        with self.outputs.writing(self.trials[name]) as draft:
+        with self.outputs.writing(self.trial) as draft:
             safetensors.numpy.save_file({key: np.array(one) for key, one in arrays.items() if one is not None}, draft)
 
-    def load_trials(self, plan: Plan) -> dict[TrialName, Trial]:
-        trials = {}
-        for name in plan.trials:
-            with naming_damage(self.trials[name], _CURE):
-                arrays = safetensors.numpy.load(self.trials[name].read_bytes())
-                arrays = migrations.upgrade_trial(arrays, Gap.ALL)
-            held_out = HeldOut(
-                Prediction(arrays["logits"], arrays["familiarity"], arrays.get("gaps")),
-                arrays["targets"],
-                arrays["groups"],
-                weights=arrays.get("weights"),
-                emphasis=arrays.get("emphasis"),
-            )
-            trials[name] = Trial(held_out, arrays.get("mix"), arrays.get("label_shares"))
-        return trials
+    def load_trial(self, plan: Plan) -> Trial | None:
+        if not plan.tests_later_rows:
+            return None
+        with naming_damage(self.trial, _CURE):
+            arrays = migrations.upgrade_trial(safetensors.numpy.load(self.trial.read_bytes()), Gap.ALL)
+        held_out = HeldOut(
+            Prediction(arrays["logits"], arrays["familiarity"], arrays.get("gaps")),
+            arrays["targets"],
+            arrays["groups"],
+            weights=arrays.get("weights"),
+            emphasis=arrays.get("emphasis"),
+        )
+        return Trial(held_out, arrays.get("mix"), arrays.get("label_shares"))
 
     def load_metrics(self) -> Metrics:
         with naming_damage(self.path, _CURE):

@@ -37,7 +37,6 @@ _MAX_CHARACTERS_TO_CROSS_VALIDATE = 8_000_000
 _STREAMED_DEV_DOCUMENTS = 4000
 
 LabelSource = Literal["labels", "names", "teacher"]
-TrialName = Literal["later", "shuffled"]
 Validation = Literal["dev", "cross-validation"] | None
 
 
@@ -82,7 +81,7 @@ class Plan(BaseModel, frozen=True):
     """Where the held-out scores come from, which calibrate the model and fill the report."""
     folds: int
     """Of the network, in cross-validation. From 1 up, the branches that can be solved exactly are."""
-    is_brief: bool
+    saves_last_step_only: bool
     """Whether all rows of a small corpus are trained on. Nothing can then pick a step, so it saves only the last."""
     continues: bool
     """Whether it starts from a trained model."""
@@ -95,8 +94,8 @@ class Plan(BaseModel, frozen=True):
     """If there is one, the held-out rows are of groups that the model has not seen."""
     favours_recent: bool = False
     """Whether recent rows weigh more in training."""
-    trials: tuple[TrialName, ...] = ()
-    """Other ways to hold rows out, each with a model of its own."""
+    tests_later_rows: bool = False
+    """Whether a second model learns from the earlier rows, and is tested on the latest."""
 
 
 def settle_start(request: Request, corpus: Corpus) -> Recipe:
@@ -145,7 +144,10 @@ def plan_run(request: Request, corpus: Corpus) -> tuple[Split, Plan]:
         source=request.source,
         validation=validation,
         folds=0 if declines_validation else corpus_callback(recipe.config).get("folds", 0),
-        is_brief=validation == "cross-validation" or validation is None and request.dev is None and is_small(rows),
+        saves_last_step_only=validation == "cross-validation"
+        or validation is None
+        and request.dev is None
+        and is_small(rows),
         continues=recipe.base is not None,
         rules=corpus.rules,
         precision=request.precision or request.promised,
@@ -236,7 +238,7 @@ def make_config(recipe: Recipe, plan: Plan, corpus: Corpus, split: Split, paths:
     callback = corpus_callback(config)
     if "folds" in callback:
         callback["folds"] = plan.folds
-    if callback and plan.is_brief:
+    if callback and plan.saves_last_step_only:
         rows = len(split.items(corpus, "train"))
         steps = _MIN_STEPS_WITHOUT_DEV * max(SMALL_CORPUS, rows) // SMALL_CORPUS
         callback["min_steps"] = min(callback.get("min_steps", steps), steps)

@@ -29,12 +29,12 @@ from .cross_validation import cross_validate
 from .folder import RunFolder
 from .initialization import start_pipeline
 from .loop import run_loop
-from .plan import Plan, Request, TrialName, plan_run, settle_start
+from .plan import Plan, Request, plan_run, settle_start
 from .ranks import Ranks, join_ranks
 from .recipes import classifier_name
 from .rehearsal import add_rehearsal, balance_labels
 from .split import Split
-from .trials import choose_trials, figures_to_expect, run_trial
+from .trials import choose_later_rows, figures_to_expect, run_trial
 from .validation import calibrate, measure_held_out
 
 
@@ -82,14 +82,14 @@ def _random_state_restored() -> Iterator[None]:
 
 class Prepared(NamedTuple):
     split: Split
-    trials: dict[TrialName, Trial]
+    later: Trial | None
 
 
 class Trained(NamedTuple):
     plan: Plan
     model: Scorer
     """The best one."""
-    trials: dict[TrialName, Trial]
+    later: Trial | None
     held_out: HeldOut | None
     """From cross-validation, unless the run was resumed after that."""
     metrics: Metrics | None
@@ -99,7 +99,7 @@ class Trained(NamedTuple):
 
 
 def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
-    """Split the corpus, plan the run, write its folder, and run its trials."""
+    """Split the corpus, plan the run, write its folder, and test any later rows."""
     request = replace(request, recipe=settle_start(request, corpus))
     split, plan = plan_run(request, corpus)
     if plan.source != "names":  # That report says it in its own terms.
@@ -107,15 +107,15 @@ def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
     if plan.continues:
         corpus, rehearsal = add_rehearsal(request, corpus, split)
         plan = plan.model_copy(update={"rehearsal": rehearsal})
-    chosen = choose_trials(request, corpus) if plan.validation else {}
+    later_rows = choose_later_rows(request, corpus) if plan.validation else None
     if corpus.dates is not None and not plan.validation:
         log.info("No row is held out, so the model is not measured on the latest rows.")
-    run.folder.prepare(request, corpus, split, plan.model_copy(update={"trials": tuple(chosen)}))
-    trials = {}
-    for name, rows in chosen.items():
-        trials[name] = run_trial(rows, request.recipe, corpus, split, run.folder, run.gpu_id)
-        run.folder.save_trial(name, trials[name])
-    return Prepared(split, trials)
+    run.folder.prepare(request, corpus, split, plan.model_copy(update={"tests_later_rows": later_rows is not None}))
+    if later_rows is None:
+        return Prepared(split, None)
+    later = run_trial(later_rows, request.recipe, corpus, split, run.folder, run.gpu_id)
+    run.folder.save_trial(later)
+    return Prepared(split, later)
 
 
 def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
@@ -123,10 +123,10 @@ def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
     folder = run.folder
     run.ranks.from_writer()
     plan, config = folder.load()
-    trials = prepared.trials if prepared else folder.load_trials(plan)
+    later = prepared.later if prepared else folder.load_trial(plan)
     fits_schedule = not config["training"]["eval_frequency"]
     nlp = start_pipeline(config, plan, run.gpu_id)
-    if plan.is_brief and fits_schedule:  # Its only evaluation is the last step.
+    if plan.saves_last_step_only and fits_schedule:  # Its only evaluation is the last step.
         nlp.config["training"]["eval_frequency"] = max(0, nlp.config["training"]["max_steps"])
     component = find_classifier(nlp, classifier_name(config))
     cross_validates = plan.validation == "cross-validation" and run.ranks.writes
@@ -138,13 +138,13 @@ def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
         if plan.rehearsal:
             balance_labels(nlp, component, plan.rehearsal)
         if cross_validates:  # With a dev set, the loop calibrates at each evaluation instead.
-            held_out, metrics = _calibrate_by_folds(nlp, component, plan, folder, trials)
-    progress = run_loop(nlp, component, plan, folder, run.ranks, trials.get("later"))
-    return Trained(plan, Scorer(folder.best, component.name), trials, held_out, metrics, progress.best_alone)
+            held_out, metrics = _calibrate_by_folds(nlp, component, plan, folder, later)
+    progress = run_loop(nlp, component, plan, folder, run.ranks, later)
+    return Trained(plan, Scorer(folder.best, component.name), later, held_out, metrics, progress.best_alone)
 
 
 def _calibrate_by_folds(
-    nlp: Language, component: Component, plan: Plan, folder: RunFolder, trials: dict[TrialName, Trial]
+    nlp: Language, component: Component, plan: Plan, folder: RunFolder, later: Trial | None
 ) -> tuple[HeldOut, Metrics]:
     held_out = cross_validate(nlp, component, plan.folds, folder.out_of_scope_docs(nlp))
     held_out = held_out._replace(by_column=plan.group_column is not None)
@@ -156,7 +156,7 @@ def _calibrate_by_folds(
             "so the figures come from the other rows."
         )
     judged = held_out.rows(~is_dominant)
-    calibrate(component, judged, trials.get("later"))
-    metrics = figures_to_expect(component, plan, measure_held_out(component, judged), trials)
+    calibrate(component, judged, later)
+    metrics = figures_to_expect(component, plan, measure_held_out(component, judged), later)
     write_metrics(folder.outputs, folder.metrics, metrics)  # For a resumed run.
     return held_out, metrics

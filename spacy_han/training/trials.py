@@ -1,10 +1,10 @@
 """A second model, which shows how the run's own would do on rows that its validation cannot show.
 
 The run's model must learn from the latest rows, since they are most like the next. So another model learns from the
-earlier ones, and is measured on the latest. Likewise, beside unseen groups, one is measured on shuffled rows.
+earlier ones, and is measured on the latest. `audit` uses such models for its folds.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -26,10 +26,10 @@ from .corpus import Corpus
 from .folder import RunFolder
 from .holding_out import fit_and_score
 from .initialization import start_pipeline
-from .plan import Plan, Request, TrialName, already_learned
+from .plan import Plan, Request, already_learned
 from .recipes import Recipe, classifier_name
 from .rehearsal import balance_labels
-from .split import Split, splitter_of
+from .split import Split
 from .validation import calibrate, measure_held_out
 
 _SHARE = 0.2
@@ -47,26 +47,13 @@ class TrialRows(NamedTuple):
     """The indexes of those among them that it is measured on."""
 
 
-def choose_trials(request: Request, corpus: Corpus) -> dict[TrialName, TrialRows]:
-    if corpus.dates is None and not corpus.schema.group:
-        return {}
-    is_own = np.array([item.part is None for item in corpus.items])
-    is_new = ~already_learned(request.recipe, corpus)
-    trials: dict[TrialName, TrialRows] = {}
-    if corpus.dates is not None and (later := _later_rows(request.recipe, corpus, is_own, is_new)):
-        trials["later"] = later
-    if corpus.schema.group:
-        rows = np.flatnonzero(is_own & is_new).tolist()
-        drawn = splitter_of(corpus, rows, corpus.near_copies).hold_out({"held out": _SHARE}, request.recipe.seed)
-        shuffled = np.zeros(len(is_own), bool)
-        shuffled[rows] = np.array(drawn) != "train"
-        trials |= {"shuffled": TrialRows(shuffled, _sample(corpus, shuffled))} if shuffled.any() else {}
-    return trials
-
-
-def _later_rows(recipe: Recipe, corpus: Corpus, is_own: np.ndarray, is_new: np.ndarray) -> TrialRows | None:
+def choose_later_rows(request: Request, corpus: Corpus) -> TrialRows | None:
     """Choose the latest rows. Those of a label that no earlier row has say nothing of a model that learns it."""
-    assert corpus.dates is not None
+    if corpus.dates is None:
+        return None
+    recipe = request.recipe
+    is_own = np.array([item.part is None for item in corpus.items])
+    is_new = ~already_learned(recipe, corpus)
     latest = latest_rows(np.where(is_own, corpus.dates, np.datetime64("NaT")), corpus.near_copies, _SHARE) & is_own
     earlier = {label for item, is_early in zip(corpus.items, is_own & ~latest) if is_early for label in item.true}
     unknown = set(corpus.named_labels) - earlier - set(recipe.component.labels)
@@ -107,7 +94,9 @@ def run_trial(rows: TrialRows, recipe: Recipe, corpus: Corpus, split: Split, fol
         if plan.rehearsal:
             balance_labels(nlp, component, plan.rehearsal)
         docs = _labelled_docs(nlp, corpus, [*dev, *rows.scored])
-        scored = fit_and_score(nlp, component, DocBinCorpus(path), 1 if plan.is_brief else _SHARE_OF_STEPS, docs)
+        scored = fit_and_score(
+            nlp, component, DocBinCorpus(path), 1 if plan.saves_last_step_only else _SHARE_OF_STEPS, docs
+        )
     is_dev = np.arange(len(scored.targets)) < len(dev)
     mix = calibrate(component, scored.rows(is_dev)).mix if len(dev) else None
     shares = nlp.meta["trained"]["label_shares"] if "trained" in nlp.meta else None
@@ -123,19 +112,16 @@ def _labelled_docs(nlp: Language, corpus: Corpus, rows: Sequence[int]) -> Iterat
         yield LabelledDoc(doc, corpus.cats(item, content), int(corpus.near_copies[row]), item.weight, emphasis)
 
 
-def figures_to_expect(
-    component: Component, plan: Plan, validated: Metrics, trials: Mapping[TrialName, Trial]
-) -> Metrics:
+def figures_to_expect(component: Component, plan: Plan, validated: Metrics, later: Trial | None) -> Metrics:
     """Return the figures of the run's validation, or those of the latest rows if the data changes over time.
 
-    It does if they score worse, or if recent rows were worth more weight. The other accuracies stand beside them.
+    It does if they score worse, or if recent rows were worth more weight. The other accuracy stands beside them.
     """
-    mix = component.classifier.calibration.mix
-    found = {name: measure_held_out(component, trial.as_of(mix)) for name, trial in trials.items()}
     metrics = validated | {"method": "unseen groups" if plan.group_column else plan.validation}
-    beside = {f"{name}_accuracy": own["accuracy"] for name, own in found.items()}
-    if "later" in found:
-        beside["groups_accuracy" if plan.group_column else "shuffled_accuracy"] = validated["accuracy"]
-        if is_worse(found["later"], validated) or plan.favours_recent and not plan.group_column:
-            metrics = found["later"] | {"method": "later rows"}
-    return metrics | beside
+    if later is None:
+        return metrics
+    latest = measure_held_out(component, later.as_of(component.classifier.calibration.mix))
+    if is_worse(latest, validated) or plan.favours_recent and not plan.group_column:
+        metrics = latest | {"method": "later rows"}
+    usual = "groups_accuracy" if plan.group_column else "shuffled_accuracy"
+    return metrics | {"later_accuracy": latest["accuracy"], usual: validated["accuracy"]}

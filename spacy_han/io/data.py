@@ -63,7 +63,7 @@ class Data:
                     "give each as a pathlib.Path."
                 )
             name, read = open_values(data, role and f"{role} ")
-            self.sources = [Source(name, read, options, known, labelled=labelled, part=part)]
+            self.sources = [Source(name, lambda _: read(), options, known, labelled=labelled, part=part)]
         self.schema = self.sources[0].schema
         self.name = self.sources[0].name + f" and {len(self.sources) - 1} more" * (len(self.sources) > 1)
 
@@ -84,7 +84,7 @@ class Data:
         """As the file stands, or laid out as the known schema's file was."""
 
         def source(options: ReadOptions) -> Source:
-            read = partial(_read, path, own_part, options, self.part, self.labelled)
+            read = partial(_read, path, own_part, self.part, self.labelled)
             return Source(str(path), read, options, self._known, labelled=self.labelled, part=self.part)
 
         if not self._known:
@@ -142,7 +142,7 @@ def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
     return options
 
 
-def _read(path: Path, own: str | None, options: ReadOptions, part: str | None, labelled: bool) -> Table:
+def _read(path: Path, own: str | None, part: str | None, labelled: bool, options: ReadOptions) -> Table:
     table = read_table(path, options, part, labelled=labelled)
     return table._replace(rows=(row._replace(part=own) for row in table.rows)) if own else table
 

@@ -42,7 +42,10 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     opening = re.compile(" +{0}[^{0}]*{0}?".format(re.escape(quote)))
     spaced |= delimiter != "\t" and any(opening.fullmatch(cell) for row in cells for cell in row[1:])
     dialect = {"delimiter": delimiter, "quotechar": quote, "skipinitialspace": spaced, "strict": True}
-    if len(delimiter) == 1 and _uses_backslashes(path, encoding, dialect):
+    backslashes = options.backslashes
+    if backslashes is None:
+        backslashes = len(delimiter) == 1 and _uses_backslashes(path, encoding, dialect)
+    if backslashes:
         dialect["escapechar"] = "\\"
     rows: Any = islice(_rows(path, encoding, dialect), bool(declared), None)
     is_named = not labelled and bool(text_names(plain, options))  # Then nothing is gained by doubting it.
@@ -53,7 +56,7 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
         rows = chain(first, rows)
         names = _guess_names(cells, options) if usual_width(cells) == 2 else None
     advice = "" if own else f" It was read with {delimiter!r} between columns; `separator=` names another."
-    table = to_table(path, rows, options, names)._replace(advice=advice)
+    table = to_table(path, rows, options, names)._replace(advice=advice, backslashes=backslashes)
     if not options.quote and _has_single_quotes(cells):
         remark = f'Texts in {path} keep the single quotes around them. To drop those, use `quote="\'"`.'
         return table._replace(remarks=[*table.remarks, remark])

@@ -22,6 +22,8 @@ class ReadOptions:
     """Whether the task is known to be multi-label."""
     level_separator: str | None = None
     """Of labels that are known to form a tree."""
+    backslashes: bool | None = None
+    """Whether a CSV has a backslash before a quote within a text, once a first pass has settled that."""
     may_be_empty: bool = False
     """Whether a header with no rows is data."""
     other_encoding: str | None = None

@@ -92,7 +92,7 @@ class Source:
     def __init__(
         self,
         name: str,
-        read: Callable[[], Table],
+        read: Callable[[ReadOptions], Table],
         options: ReadOptions,
         known: Schema | None,
         *,
@@ -129,7 +129,8 @@ class Source:
         self._unread: Iterator[Row] | None = self.table.rows
 
     def _open(self) -> tuple[Table, list[Row]]:
-        table, sample = self._with_sample(self._read())
+        table, sample = self._with_sample(self._read(self.options))
+        self.options = replace(self.options, backslashes=table.backslashes)
         table = with_nested_columns(table, sample, self._named_columns(self.known))
         if sample:
             table = read_export(self.name, table, sample, self.options, labelled=self.labelled)

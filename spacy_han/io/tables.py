@@ -65,6 +65,8 @@ class Table(NamedTuple):
     """The column that the groups of a DocBin came from."""
     sheet: str | None = None
     """Of a workbook that has several."""
+    backslashes: bool | None = None
+    """For `ReadOptions`, so that later passes need not read the whole file to find out."""
     advice: str = ""
     """What else to try if the columns are not found."""
     remarks: Sequence[str] = ()

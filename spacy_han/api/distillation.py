@@ -105,7 +105,7 @@ def distill(
     """
     if precision is not None and dev is None:
         raise HanError("`precision=` needs labelled rows that neither model learns from. Give them as `dev=`.")
-    rules = own_rules = make_rules(metric, level_separator, out_of_scope)
+    rules = make_rules(metric, level_separator, out_of_scope)
     with open_run("distill", out, gpu_id, force=force, resume=resume) as run, ExitStack() as stack:
         if not run.ranks.writes:
             return train_run(run).model.nlp
@@ -137,7 +137,6 @@ def distill(
         is_free = encoder is not None and asked.is_known
         data.ask(answers, 0 if trains_on else extra_text, is_free, recipe.seed, spaced=recipe.lang not in _UNSPACED)
         if not trains_on:
-            own_rules.check_levels(answers.labels)
             request = Request(recipe, source="teacher", vector_width=recipe.settings.word2vec_width())
             if config is None:
                 request = _as_default_student(request, len(answers.labels), overrides or {})

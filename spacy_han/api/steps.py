@@ -184,8 +184,8 @@ def recalibrate(
         classifier = scorer.classifier
         performance = None
         if data:
-            rules.check_levels(scorer.labels)
             set_rules(scorer.component, rules)
+            scorer.space.rules.check(scorer.labels, scorer.exclusive)
             records = scorer.read(data, options, labelled=True, part="dev")
             records.finish_pass(sum(1 for _ in records))
             fit, held_out = calibrate_on_rows(scorer, records, precision, records.name)

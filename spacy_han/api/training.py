@@ -175,10 +175,9 @@ def read_label_descriptions(recipe: Recipe, given: object, options: ReadOptions)
 
 
 def _prepare_from_labels(
-    data: object, run: Run, request: Request, asked: Rules, unlabelled: object, options: ReadOptions
+    data: object, run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions
 ) -> Prepared:
     recipe = request.recipe
-    rules = asked
     labels = list(request.descriptions) if unlabelled is not None else []
     schema = None
     columns: Sequence[Column] = ()
@@ -195,7 +194,6 @@ def _prepare_from_labels(
     with read_corpus(
         data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
     ) as corpus:
-        asked.check_levels([*corpus.labels, *labels])
         check_labels(corpus)
         _check_language(recipe, corpus)
         corpus = read_groups(corpus, request.group_column, schema)
@@ -249,7 +247,6 @@ def _with_unlabelled(request: Request, texts: Data) -> Request:
 
 def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions) -> Prepared:
     """The encoders label the texts, and the model learns from their guesses."""
-    rules.check_levels(request.descriptions)
     texts = read_unlabelled(unlabelled, options, None)
     request = replace(request, unlabelled=sample_unlabelled(texts))
     rows = label_by_names(request, rules, options.multi_label)

@@ -32,14 +32,13 @@ class Rules(NamedTuple):
         parents = {path[:depth] for path in map(self.path, labels) for depth in range(1, len(path))}
         return [label for label in labels if self.path(label) not in parents and not self.is_out_of_scope(label)]
 
-    def check_levels(self, labels: Collection[str]) -> None:
+    def check(self, labels: Collection[str], exclusive: bool) -> None:
+        """Raise unless these rules make sense for a model with these labels."""
         if self.level_separator and not any(self.level_separator in label for label in labels):
             raise HanError(
                 f"No label holds `level_separator={self.level_separator!r}`. Give what stands between a label's "
                 f"levels, or leave it out. The labels: {list_labels(sorted(labels))}"
             )
-
-    def check(self, labels: Collection[str], exclusive: bool) -> None:
         if not exclusive and (self.metric == "mae" or self.level_separator):
             asked = "`metric='mae'`" if self.metric == "mae" else "`level_separator=`"
             raise HanError(f"{asked} needs exactly one label for each text, but these can have several. Leave it out.")

@@ -165,8 +165,9 @@ class _CorpusReader:
         """Settle one spelling for each class, and check the labels."""
         name = self.main.name
         items = self.items
-        if not self.multi_label:
-            rules = rules.over(Rules(level_separator=self.main.schema.level_separator))
+        separator = self.main.schema.level_separator
+        if separator and not self.multi_label and any(separator in label for label in self.counts):
+            rules = rules.over(Rules(level_separator=separator))
         known = {rules.path(label): label for label in known_labels}
         common = common_spellings(self.counts, rules.path)
         spellings = {label: known.get(rules.path(label), usual) for label, usual in common.items()}

@@ -203,6 +203,4 @@ def set_rules(component: Component, rules: Rules) -> None:
     """Those that are not given stay."""
     if own := next(filter(rules.is_out_of_scope, component.labels), None):
         raise HanError(f"The model learned {own!r} as a class. To make it `out_of_scope=`, train again with that.")
-    calibration = component.classifier.calibration.asking(None, rules)
-    calibration.rules.check(component.labels, component.exclusive)
-    component.classifier.calibration = calibration
+    component.classifier.calibration = component.classifier.calibration.asking(None, rules)

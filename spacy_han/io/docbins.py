@@ -112,7 +112,7 @@ class Entry:
         self.docbin = docbin
         self.index = index
         self.path = path
-        self.cache = FeatureCache(self.weight * self.emphasis)
+        self.cache = FeatureCache()
 
     def __len__(self) -> int:
         return len(self.docbin.tokens[self.index])

@@ -100,7 +100,8 @@ class ClassifierSettings(Validated):
         if tones := [own for part in self.parts() if (own := part.syllable_tones()) is not None]:
             vocabulary.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
         classifier = Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
-        classifier.learn_columns(setup)
+        classifier.store_mean_weight(setup)
+        classifier.fit_columns(setup)
         return classifier
 
     def load(self, vocabulary: Vocabulary) -> "Classifier":
@@ -167,13 +168,16 @@ class Classifier(nn.Module):
         )
         return branch
 
-    def learn_columns(self, setup: Setup) -> None:
-        """And the corpus's weights."""
+    def store_mean_weight(self, setup: Setup) -> None:
+        """Store the corpus's mean row weight, by which the loss divides each row's."""
         if setup.corpus:
             weights = setup.corpus.weights
             self.vocabulary.states["mean_weight"] = None if weights is None else float(weights.mean())
-            if any(setup.corpus.columns):
-                (columns_of(self.branches) or self.add_columns()).solve(setup, setup.corpus)
+
+    def fit_columns(self, setup: Setup) -> None:
+        """Fit the column branch, if the corpus has other columns."""
+        if setup.corpus and any(setup.corpus.columns):
+            (columns_of(self.branches) or self.add_columns()).solve(setup, setup.corpus)
 
     @property
     def feature_columns(self) -> list[str]:
@@ -301,15 +305,14 @@ class Classifier(nn.Module):
         mix = to_device(np.where(is_bare, alone.mix, usual.mix), outputs.logits.device)
         return mix, to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
 
-    def loss(self, logits: Tensor, targets: Tensor, known: Tensor, docs: Sequence[Doc]) -> Tensor:
+    def loss(self, logits: Tensor, targets: Tensor, known: Tensor, row_weights: np.ndarray) -> Tensor:
         """Each branch has a loss of its own, so that none learns to lean on another."""
         weights = known
         if self.settings.class_weights:
             self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])
             weights = known * balanced_weights(self.label_counts, targets, self.exclusive)
         if mean := self.vocabulary.states.get("mean_weight"):
-            own = [1.0 if (cache := get_cache(doc)) is None else cache.weight / mean for doc in docs]
-            weights = weights * weights.new_tensor(own)[:, None]
+            weights = weights * to_device(row_weights / np.float32(mean), weights.device)[:, None]
         pairs = [pair for pair in zip(self.branches, logits.unbind(1)) if not pair[0].solved]
         return torch.stack([branch.loss(own, targets, weights, self.exclusive) for branch, own in pairs]).sum()
 
@@ -341,4 +344,5 @@ class Classifier(nn.Module):
         self.add_words(setup.corpus.batches, self.branches)
         for branch in self.branches:
             branch.resume_on(setup)
-        self.learn_columns(setup)
+        self.store_mean_weight(setup)
+        self.fit_columns(setup)

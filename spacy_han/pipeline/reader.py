@@ -20,7 +20,7 @@ from ..io.tables import given_tokens, locate, too_long
 from ..text.near_copies import fingerprint, near_copies
 from ..text.tokenizer import tokenizer_name
 from ..text.tokens import Tokens
-from .stock_pipe import SoftLabel
+from .stock_pipe import SoftLabel, set_row_weight
 
 AnyCorpus = Callable[[Language], Iterable[Example]]
 
@@ -141,6 +141,7 @@ def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = 
     """
     reference = entry.doc(nlp.vocab)
     doc = _make_input(nlp, entry, reference, tokenizer)
+    set_row_weight(doc, entry.weight * entry.emphasis)
     if cats_only:
         reference = Doc(nlp.vocab)
     cats = entry.cats

@@ -4,19 +4,21 @@ A pipe of our own would need none of this, but then no stock config, scorer or r
 rests on a detail of spaCy, which `tests/pipeline/test_stock_pipe.py` checks against the installed release.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from inspect import currentframe
 from typing import Any
 
 import numpy as np
 from spacy.language import Language
 from spacy.pipeline import TextCategorizer
+from spacy.tokens import Doc
 from thinc.api import Model
 
 from ..errors import HanError
 
 # Training scores stay this far from 0 and 1, so that a gradient of exactly 0 means an unknown label.
 SCORE_MARGIN = 1e-6
+_WEIGHT_KEY = "spacy_han:weight"
 
 
 def _callers(method: str) -> Iterator[Any]:
@@ -47,6 +49,16 @@ class SoftLabel(float):
         return other == (self > 0.501)
 
     __hash__ = None  # type: ignore[assignment]
+
+
+def set_row_weight(doc: Doc, weight: float) -> None:
+    """A pipe hands its model nothing of an example but the Doc, so a row's weight has to go with that."""
+    if weight != 1:
+        doc.user_data[_WEIGHT_KEY] = weight
+
+
+def row_weights(docs: Sequence[Doc]) -> np.ndarray:
+    return np.array([doc.user_data.get(_WEIGHT_KEY, 1.0) for doc in docs], np.float32)
 
 
 def recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from .annotation import annotate_attention, annotate_decisions
 from .components import Component, is_our_requirement, set_requirements
 from .extensions import register_extensions
 from .shim import ClassifierShim
-from .stock_pipe import SCORE_MARGIN, calling_pipe, check_exclusive, loading_pipeline, recover_targets
+from .stock_pipe import SCORE_MARGIN, calling_pipe, check_exclusive, loading_pipeline, recover_targets, row_weights
 
 NON_FINITE = (
     "The loss is no longer finite, so training has stopped. Start again with a lower training.optimizer.learn_rate, "
@@ -150,7 +150,7 @@ def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
     def backprop(d_scores: np.ndarray) -> list[Doc]:
         arrays = recover_targets(scores[filled], to_numpy(d_scores)[filled], classifier.exclusive)
         targets, known = (to_device(array, logits.device) for array in arrays)
-        classifier.loss(logits, targets, known, [docs[i] for i in filled]).backward()
+        classifier.loss(logits, targets, known, row_weights(docs)[filled]).backward()
         for pass_on in batch.after_backward:
             pass_on()
         return []

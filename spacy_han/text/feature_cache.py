@@ -18,9 +18,7 @@ Features = dict[str, Ragged]
 class FeatureCache(dict):
     """Lives in `doc.user_data`, where spaCy saves it as an empty dict."""
 
-    def __init__(self, weight: float = 1.0) -> None:
-        self.weight = weight
-        """The row's. The stock pipes hand a model nothing of an example but its Doc."""
+    def __init__(self) -> None:
         self.features: dict[object, tuple[bytes, list[dict[str, np.ndarray]]]] = {}
         """For each set of branches: a digest of the tokens, and their features."""
         self.prediction: tuple[np.ndarray, np.ndarray] | None = None

@@ -5,7 +5,7 @@ Each function takes and returns plain values, so that every part of the package 
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -163,12 +163,15 @@ def was_asking_a_teacher(folder: Path) -> bool:
     return (folder / "corpus" / "teacher").exists() or (folder / "corpus" / "teacher.txt").exists()
 
 
-def answers_in_run(folder: Path) -> Iterator[tuple[str, Values, float]]:
-    """Each text, its scores and their seconds, from 0.2's folder of JSON files. Those do not name their teacher."""
-    for file in sorted((folder / "corpus" / "teacher").glob("*.json")):
-        batch = _read_json(file)
-        for row in batch["rows"]:
-            yield row["text"], row["cats"], batch["seconds"] / len(batch["rows"])
+def answer_files(folder: Path) -> list[Path]:
+    """Return the JSON files in which 0.2 kept a teacher's answers. They do not name their teacher."""
+    return sorted((folder / "corpus" / "teacher").glob("*.json"))
+
+
+def answers_in(file: Path) -> list[tuple[str, Values, float]]:
+    """Return each text of such a file, its scores, and the seconds that they took."""
+    batch = _read_json(file)
+    return [(row["text"], row["cats"], batch["seconds"] / len(batch["rows"])) for row in batch["rows"]]
 
 
 def upgrade_answers(version: int, database: "Connection") -> None:

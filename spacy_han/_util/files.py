@@ -7,12 +7,12 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from traceback import walk_tb
 
-import spacy
+import numpy as np
+import srsly
 from catalogue import RegistryError
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
@@ -101,8 +101,8 @@ def write_json(target: Path, data: object) -> None:
 
 
 @contextmanager
-def naming_damage(folder: Path, cure: str) -> Iterator[None]:
-    """For reading a folder. Parsers say what they met but not where, so the file is taken from the traceback."""
+def naming_damage(path: Path, cure: str) -> Iterator[None]:
+    """Turn a parser's error in reading a file, or a pipeline's folder, into one that names the damaged file."""
     try:
         yield
     except Exception as error:  # Each parser has errors of its own.
@@ -110,14 +110,27 @@ def naming_damage(folder: Path, cure: str) -> Iterator[None]:
             raise
         if re.match(r"\[E(002|893)\]", str(error)):  # The config names something that is not installed.
             raise
-        paths = []
-        for frame, _ in walk_tb(error.__traceback__):
-            paths += [value for value in frame.f_locals.values() if isinstance(value, Path)]
-            if frame.f_code is spacy.util.from_disk.__code__:  # Compiled readers below it show no locals.
-                paths.append(frame.f_locals["path"] / frame.f_locals["key"])
-        files = [path for path in paths if path.is_relative_to(folder) and path.is_file()]
-        damaged = files[-1] if files else folder / "config.cfg"  # A config that is cut short can still parse.
+        damaged = path
+        if path.is_dir():
+            # A config that is cut short can still parse, and so can a model's file with damaged weights in it.
+            suspect = next(path.glob("*/model"), path) if isinstance(error, DamagedFile) else path / "config.cfg"
+            damaged = next(filter(_cannot_be_parsed, sorted(path.rglob("*"))), suspect)
         raise HanError(f"{damaged} is cut short or damaged. {cure} ({str(error).strip()[:300]})") from error
+
+
+def _cannot_be_parsed(file: Path) -> bool:
+    """Return whether a file is one that spaCy saves in a pipeline's folder, and is no longer in its format."""
+    parsers: dict[str, Callable[[Path], object]] = {
+        **dict.fromkeys(["meta.json", "strings.json", "cfg", "vectors.cfg"], srsly.read_json),
+        **dict.fromkeys(["model", "tokenizer", "key2row", "lookups.bin"], srsly.read_msgpack),
+        "vectors": np.load,
+    }
+    try:
+        if file.is_file() and file.name in parsers:
+            parsers[file.name](file)
+    except Exception:
+        return True
+    return False
 
 
 def _exchange(first: Path, second: Path) -> None:

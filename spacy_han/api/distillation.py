@@ -189,8 +189,10 @@ def _resumes(folder: RunFolder, teacher: Teacher, resume: bool) -> bool:
 
 def _adopt_answers(folder: RunFolder, teacher: Teacher, store: Store) -> None:
     """Those in the run's own folder do not name their teacher, so it is tried on some of their texts."""
-    with naming_damage(folder.path, "Delete it, and use `resume=True`."):
-        answers = list(migrations.answers_in_run(folder.path))
+    answers = []
+    for file in migrations.answer_files(folder.path):
+        with naming_damage(file, "Delete it, and use `resume=True`."):
+            answers += migrations.answers_in(file)
     if answers and teacher.gives([(text, cats) for text, cats, _ in answers[:TRIAL_TEXTS]]) is False:
         raise HanError(f"{folder.path} holds another teacher's answers. Start again with `force=True`.")
     store.put(answers)

@@ -136,11 +136,12 @@ class RunFolder:
 
     def load(self) -> tuple[Plan, Config]:
         """The folder may have been moved or copied, and another run may stand at its old place."""
-        with naming_damage(self.path, _CURE):
+        with naming_damage(self.config, _CURE):
             text = self.config.read_text("utf-8")
             if text.startswith(_FIRST_LINE) and _LAST_LINE not in text:
                 raise HanError(f"{self.config} is cut short or damaged. {_CURE}")
             config = spacy.util.load_config(self.config, interpolate=False)
+        with naming_damage(self.plan, _CURE):
             has_plan = self.plan.exists()
             stored = json.loads(self.plan.read_bytes()) if has_plan else migrations.plan_of_run(self.path, config)
         paths = config["paths"]
@@ -172,7 +173,7 @@ class RunFolder:
         return Trial(held_out, arrays.get("mix"), arrays.get("label_shares"))
 
     def load_metrics(self) -> Metrics:
-        with naming_damage(self.path, _CURE):
+        with naming_damage(self.metrics, _CURE):
             return migrations.upgrade_metrics(srsly.read_json(self.metrics))
 
     def out_of_scope_docs(self, nlp: Language) -> list[LabelledDoc]:

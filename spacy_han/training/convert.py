@@ -4,7 +4,6 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from spacy.language import Language
@@ -13,7 +12,6 @@ from .._util.progress import progress_bar
 from ..errors import log
 from ..io.docbins import GIVEN, Writer
 from ..io.outputs import Outputs
-from ..io.records import make_doc
 from ..text.tokenizer import tokenizer_name
 from .corpus import Corpus, Item
 from .split import Split
@@ -25,29 +23,14 @@ _DOC_OVERHEAD_IN_TOKENS = 30
 _MAX_DENSE_CATS = 20_000_000  # Labels times rows. Each takes over 100 bytes in a loaded DocBin.
 
 
-class _Row(NamedTuple):
-    item: Item
-    group: int | None = None
-    emphasis: float = 1.0
-    group_digest: bytes | None = None
-
-    def flags(self) -> dict[str, object]:
-        """Return what its Doc is stored with. A weight of 1 is left out."""
-        weights = {"weight": self.item.weight, "emphasis": self.emphasis}
-        flags: dict[str, object] = {"group": self.group, "fingerprint": self.item.fingerprint}
-        flags |= {"group_fingerprint": self.group_digest} if self.group_digest else {}
-        return flags | {name: weight for name, weight in weights.items() if weight != 1}
-
-
 def write_docbins(
     corpus: Corpus, split: Split, nlp: Language, paths: Mapping[str, Path], outputs: Outputs, seed: int
 ) -> None:
     """`paths` has each part's, already claimed."""
-    rows: dict[str | None, list[_Row]] = defaultdict(list)
-    for i, (item, part, group) in enumerate(zip(corpus.items, split.parts, split.groups.tolist())):
-        emphasis = 1.0 if corpus.emphasis is None else float(corpus.emphasis[i])
-        rows[part].append(_Row(item, group, emphasis, corpus.column_groups[i] if corpus.column_groups else None))
-    rows["train"] += map(_Row, corpus.made_up)
+    rows: dict[str | None, list[Item]] = defaultdict(list)
+    for item, part in zip(corpus.items, split.parts):
+        rows[part].append(item)
+    rows["train"] += corpus.made_up
     lengths = []
     with progress_bar("Tokenising", "docs", total=sum(len(rows[part]) for part in paths)) as bar:
         for part, path in paths.items():
@@ -55,7 +38,7 @@ def write_docbins(
                 outputs.remove(path)  # One from an earlier split would overlap the new training set.
                 continue
             with outputs.writing(path, folder=True) as draft:
-                for length in _write_part(corpus, rows[part], nlp, draft, seed):
+                for length in _write_part(corpus, rows[part], split.groups, nlp, draft, seed):
                     lengths.append(length)
                     bar.update()
     log.info(
@@ -64,10 +47,12 @@ def write_docbins(
     )
 
 
-def _write_part(corpus: Corpus, rows: list[_Row], nlp: Language, target: Path, seed: int) -> Iterator[int]:
+def _write_part(
+    corpus: Corpus, rows: list[Item], groups: np.ndarray, nlp: Language, target: Path, seed: int
+) -> Iterator[int]:
     """Yields each Doc's length."""
     characters_per_token = 1 if nlp.lang == "zh" else 5
-    size = sum(row.item.characters / characters_per_token + _DOC_OVERHEAD_IN_TOKENS for row in rows)
+    size = sum(item.characters / characters_per_token + _DOC_OVERHEAD_IN_TOKENS for item in rows)
     shards = 1 if size <= _MAX_TOKENS_PER_FILE else min(len(rows), int(size // _TOKENS_PER_SHARD))
     if shards > 1:
         target.mkdir()
@@ -76,10 +61,14 @@ def _write_part(corpus: Corpus, rows: list[_Row], nlp: Language, target: Path, s
     is_sparse = len(corpus.labels) * len(corpus.items) > _MAX_DENSE_CATS
     for shard in range(shards):
         writer = Writer(corpus.schema._asdict(), list(corpus.labels) if is_sparse else None)
-        for row in rows[shard::shards]:
-            content = corpus.load(row.item)
-            doc = make_doc(nlp, content.text, content.tokens, content.columns)
-            doc.cats = corpus.cats(row.item, content)
-            writer.append(doc, {"tokenizer": GIVEN if content.tokens else tokenizer, **row.flags()})
-            yield len(doc)
+        for item in rows[shard::shards]:
+            row = corpus.labelled_doc(nlp, item, groups)
+            row.doc.cats = row.cats
+            weights = {"weight": row.weight, "emphasis": row.emphasis}
+            flags: dict[str, object] = {"tokenizer": GIVEN if item.has_tokens else tokenizer, "group": row.group}
+            flags |= {"fingerprint": item.fingerprint} | {name: one for name, one in weights.items() if one != 1}
+            if corpus.column_groups and item.index is not None and corpus.column_groups[item.index]:
+                flags["group_fingerprint"] = corpus.column_groups[item.index]
+            writer.append(row.doc, flags)
+            yield len(row.doc)
         writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)

@@ -14,6 +14,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 import numpy as np
+from spacy.language import Language
 
 from .._util.files import naming_failure
 from .._util.progress import progress_bar
@@ -22,7 +23,7 @@ from ..errors import HanError, log
 from ..io.cells import Cell, Columns, plain_cell
 from ..io.data import Data
 from ..io.options import ReadOptions
-from ..io.records import Source
+from ..io.records import Source, make_doc
 from ..io.schema import Schema, column_named
 from ..io.tables import GivenTokens, Place, locate
 from ..labels.rules import NO_RULES, Rules
@@ -36,6 +37,7 @@ from ..labels.spelling import (
     sort_labels,
     true_labels,
 )
+from ..pipeline.reader import LabelledDoc
 from ..text.near_copies import fingerprint, near_copy_texts
 
 _MAX_LABELS = 5000
@@ -59,6 +61,10 @@ class Item:
     weight: float = 1.0
     group: bytes | None = None
     """The digest of its group, if it comes from a DocBin that has groups."""
+    has_tokens: bool = False
+    """Whether its file gives its tokens."""
+    index: int | None = None
+    """Its place in the corpus's arrays. A made-up row has none."""
 
 
 class Content(NamedTuple):
@@ -253,6 +259,15 @@ class Corpus:
 
     def load(self, item: Item) -> Content:
         return self.spool.load(item.offset)
+
+    def labelled_doc(self, nlp: Language, item: Item, groups: np.ndarray) -> LabelledDoc:
+        """Return all that a model gets of a row. `groups` has a number for each row of the corpus."""
+        content = self.load(item)
+        doc = make_doc(nlp, content.text, content.tokens, content.columns)
+        if item.index is None:
+            return LabelledDoc(doc, self.cats(item, content))
+        emphasis = 1.0 if self.emphasis is None else float(self.emphasis[item.index])
+        return LabelledDoc(doc, self.cats(item, content), int(groups[item.index]), item.weight, emphasis)
 
     def texts(self) -> Iterator[str]:
         return (self.load(item).text for item in self.items)

@@ -4,22 +4,19 @@ The run's model must learn from the latest rows, since they are most like the ne
 earlier ones, and is measured on the latest. `audit` uses such models for its folds.
 """
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-from spacy.language import Language
 
 from ..decisions.held_out import Trial
 from ..decisions.splitter import latest_rows
 from ..errors import log, quietly
 from ..io.outputs import Outputs
-from ..io.records import make_doc
 from ..labels.spelling import list_labels
 from ..pipeline.components import Component, find_classifier
-from ..pipeline.reader import DocBinCorpus, LabelledDoc
+from ..pipeline.reader import DocBinCorpus
 from ..report.metrics import Metrics, is_worse
 from .convert import write_docbins
 from .corpus import Corpus
@@ -93,7 +90,7 @@ def run_trial(rows: TrialRows, recipe: Recipe, corpus: Corpus, split: Split, fol
         component.classifier.calibration = component.classifier.calibration.asking(None, plan.rules)
         if plan.rehearsal:
             balance_labels(nlp, component, plan.rehearsal)
-        docs = _labelled_docs(nlp, corpus, [*dev, *rows.scored])
+        docs = (corpus.labelled_doc(nlp, corpus.items[row], corpus.near_copies) for row in (*dev, *rows.scored))
         scored = fit_and_score(
             nlp, component, DocBinCorpus(path), 1 if plan.saves_last_step_only else _SHARE_OF_STEPS, docs
         )
@@ -101,15 +98,6 @@ def run_trial(rows: TrialRows, recipe: Recipe, corpus: Corpus, split: Split, fol
     mix = calibrate(component, scored.rows(is_dev)).mix if len(dev) else None
     shares = nlp.meta["trained"]["label_shares"] if "trained" in nlp.meta else None
     return Trial(scored.rows(~is_dev), mix, shares and np.array(list(shares.values())))
-
-
-def _labelled_docs(nlp: Language, corpus: Corpus, rows: Sequence[int]) -> Iterator[LabelledDoc]:
-    for row in rows:
-        item = corpus.items[row]
-        content = corpus.load(item)
-        doc = make_doc(nlp, content.text, content.tokens, content.columns)
-        emphasis = 1.0 if corpus.emphasis is None else corpus.emphasis[row]
-        yield LabelledDoc(doc, corpus.cats(item, content), int(corpus.near_copies[row]), item.weight, emphasis)
 
 
 def figures_to_expect(component: Component, plan: Plan, validated: Metrics, later: Trial | None) -> Metrics:

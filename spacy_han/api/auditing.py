@@ -17,7 +17,7 @@ from ..io.data import Data
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, as_rows
-from ..io.results import Result, Results
+from ..io.results import Results
 from ..io.tables import list_places
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.reader import DocBinCorpus
@@ -105,7 +105,7 @@ def audit(
     results.sample.update(suggested="" if scorer.exclusive else [""], row=found[0]["row"])
     results.survey(records)
     order = sorted(found, key=lambda i: -found[i]["doubt"])
-    return results.deliver([[Result(records[i], found[i]) for i in order]])
+    return results.deliver([[(records[i], found[i]) for i in order]])
 
 
 def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> tuple[Scorer, np.ndarray]:

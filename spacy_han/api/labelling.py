@@ -10,7 +10,7 @@ from ..io.label_files import read_descriptions
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
-from ..io.results import Result, Results
+from ..io.results import Results
 from ..io.schema import column_named
 from ..io.tables import list_places
 from ..labels.spelling import label_key, spelling
@@ -101,9 +101,7 @@ def label(
 
         typical = 0 if classes else ""
         results.sample[column] = typical if answers.names_one else [typical]
-        delivered = results.deliver(
-            [Result(one, {column: cell(one)}) for one in batch] for batch in in_batches(records)
-        )
+        delivered = results.deliver([(one, {column: cell(one)}) for one in batch] for batch in in_batches(records))
     if strange:
         known = f"the classes of {column!r}" if classes else "`label_descriptions=`"
         warn(f"Left blank, because the teacher's answer is not in {known}: {list_places(strange)}")

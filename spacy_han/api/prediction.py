@@ -1,10 +1,11 @@
 """Texts to rows of predictions."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from typing import Annotated, Any
+from itertools import starmap
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from .._util.progress import progress_bar
 from ..decisions.calibration import Decisions
 from ..errors import HanError, log, warn
 from ..io.cells import Columns
-from ..io.data import plain_texts
+from ..io.data import Data, plain_texts
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
-from ..io.records import Record, in_batches
-from ..io.results import Result, Results
+from ..io.records import in_batches
+from ..io.results import Results
 from ..io.writers import Fields
 from ..model.branches.column_encoding import ROWS_TO_COMPARE, warn_of_changed_columns
 from ..pipeline.loading import ModelSource
@@ -30,7 +31,6 @@ from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable,
 
 _MANY_LABELS = 20
 _WORTHWHILE_SHARE = 0.2
-_HERE = Workers()
 _NO_OPTIONS = ReadOptions()
 
 
@@ -71,48 +71,60 @@ def predict(
         warn(f"With `fast=True`, the whole model still runs, because {obstacle}.")
     traffic = _Traffic(scorer)
 
-    def added(texts: list[str], scored: Scored) -> list[Fields]:
-        found = scored.over(scorer.labels)
-        filled = [bool(text) and not text.isspace() for text in texts]
-        traffic.add(found, filled)
-        rows = _columns(scorer, found, filled, sample, top)
-        for row, text, sentences in zip(rows, texts, scored.top_sentences):
-            row["top_sentences"] = [text[start:end] for _, start, end in sentences]
-            row["top_sentence_spans"] = [sentence._asdict() for sentence in sentences]
-        return rows
-
-    if output is None and workers == _HERE and options == _NO_OPTIONS and (texts := plain_texts(data)):
-        rows = []
-        some = list(in_batches(texts, len))
-        for own in progress_bar("Predicting", "batches", some) if len(some) > 1 else some:
-            scores = scorer.score(list(map(Text, own)), top_sentences, fast)
-            rows += [{"text": text, **row} for text, row in zip(own, added(own, scores))]
-        traffic.describe()
-        return rows
-    records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
-    results = Results(records, output, sample, Outputs("predict", force=force))
-    total = 0
-    cells: list[Columns] = []
-    kept = [] if output else list(in_batches(records))  # Rows that are returned are all in memory anyway.
-    for batch in kept or in_batches(records):  # A first pass finds any bad row before the long work starts.
-        results.survey(batch)
-        total += len(batch)
-        if scorer.features and len(cells) < ROWS_TO_COMPARE:
-            cells += [record.columns for record in batch]
-    warn_of_changed_columns(scorer.columns, cells, records.name)
+    if output is None and options == _NO_OPTIONS and (texts := plain_texts(data)):
+        rows = _Rows(in_batches(map(Text, texts)), len(texts), _as_dicts)
+    else:
+        records = scorer.read(data, replace(options, may_be_empty=True), labelled=False)
+        rows = _survey(scorer, records, Results(records, output, sample, Outputs("predict", force=force)))
     if not top and len(scorer.labels) > _MANY_LABELS:
         log.info(f"Each row gets {len(scorer.labels):,} scores. `top=3` keeps the best three, in a far smaller file.")
 
-    def finish(batch: list[Record], found: Scored) -> list[Result]:
-        bar.update(len(batch))
-        return [*map(Result, batch, added([record.text for record in batch], found))]
+    def with_predictions(batch: list[Any], scored: Scored) -> Iterable[tuple[Any, Fields]]:
+        decisions = scored.over(scorer.labels)
+        filled = [bool(row.text) and not row.text.isspace() for row in batch]
+        traffic.add(decisions, filled)
+        added = _columns(scorer, decisions, filled, sample, top)
+        for fields, row, sentences in zip(added, batch, scored.top_sentences):
+            fields["top_sentences"] = [row.text[start:end] for _, start, end in sentences]
+            fields["top_sentence_spans"] = [sentence._asdict() for sentence in sentences]
+        if bar is not None:
+            bar.update(len(batch))
+        return zip(batch, added)
 
-    batches = kept or in_batches(records)
-    scored = workers.score(scorer, scorer.name, batches, top_sentences=top_sentences, fast=fast)
-    with closing(scored), progress_bar("Predicting", "rows", total=total) as bar:
-        delivered = results.deliver(finish(*pair) for pair in scored)
+    scores = workers.score(scorer, scorer.name, rows.batches, top_sentences=top_sentences, fast=fast)
+    # Making a bar would take a tenth of the time for one text.
+    with (
+        closing(scores),
+        progress_bar("Predicting", "rows", total=rows.count) if rows.count > 1 else nullcontext() as bar,
+    ):
+        delivered = rows.deliver(starmap(with_predictions, scores))
     traffic.describe()
     return delivered
+
+
+class _Rows(NamedTuple):
+    batches: Iterable[list[Any]]
+    count: int
+    deliver: Callable[[Iterable[Iterable[tuple[Any, Fields]]]], Any]
+    """Takes batches of rows, each with its added columns, and gives what `predict` returns."""
+
+
+def _as_dicts(batches: Iterable[Iterable[tuple[Text, Fields]]]) -> list[Fields]:
+    return [{"text": row.text, **added} for batch in batches for row, added in batch]
+
+
+def _survey(scorer: OwnScorer, records: Data, results: Results) -> _Rows:
+    """Read a table once, to find any bad row or changed column before the long work starts."""
+    kept = [] if results.output else list(in_batches(records))  # Rows that are returned are all in memory anyway.
+    count = 0
+    cells: list[Columns] = []
+    for batch in kept or in_batches(records):
+        results.survey(batch)
+        count += len(batch)
+        if scorer.features and len(cells) < ROWS_TO_COMPARE:
+            cells += [record.columns for record in batch]
+    warn_of_changed_columns(scorer.columns, cells, records.name)
+    return _Rows(kept or in_batches(records), count, results.deliver)
 
 
 class _Traffic:

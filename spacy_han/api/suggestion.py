@@ -17,7 +17,7 @@ from ..io.data import Data, find_files, looks_like_paths, sample
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.records import Record, in_batches
-from ..io.results import Result, Results
+from ..io.results import Results
 from ..io.schema import Schema, is_found_unasked
 from ..model.branches.encoder import encoder_of
 from ..pipeline.loading import ModelSource
@@ -80,8 +80,8 @@ def suggest(
         (guess,) = scorer.space.to_decisions(scorer.space.predict(scores[None]), [True])
         if isinstance(guess, list):
             guess = separator.join(guess) if separator else json.dumps(guess, ensure_ascii=False)
-        rows.append(Result(record, {"guess": guess, **dict.fromkeys(columns)}))
-    results.survey([row.record for row in rows])
+        rows.append((record, {"guess": guess, **dict.fromkeys(columns)}))
+    results.survey([record for record, _ in rows])
     return results.deliver([rows])
 
 

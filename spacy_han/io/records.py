@@ -28,7 +28,7 @@ MAX_CHARACTERS = 1_000_000
 COLUMN_JOINER = "\n\n"
 """A blank line between columns makes a title its own sentence."""
 
-Batched = TypeVar("Batched")
+Batched = TypeVar("Batched", bound=Any)
 
 
 class NoRows(HanError):
@@ -305,15 +305,13 @@ def _text(row: Row, columns: Sequence[str]) -> str:
     return text
 
 
-def in_batches(
-    records: Iterable[Batched], size: Callable[[Any], int] = lambda record: len(record.text)
-) -> Iterator[list[Batched]]:
+def in_batches(records: Iterable[Batched]) -> Iterator[list[Batched]]:
     """Bounded in characters, so that long texts do not pile up in memory."""
     batch: list[Batched] = []
     characters = 0
     for record in records:
         batch.append(record)
-        characters += size(record) + 200
+        characters += len(record.text) + 200
         if characters >= 400_000:
             yield batch
             batch = []

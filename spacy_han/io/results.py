@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import log
 from .data import Data
@@ -12,10 +12,8 @@ from .outputs import Outputs
 from .records import Record
 from .writers import Fields, Parquet, choose_writer
 
-
-class Result(NamedTuple):
-    record: Record
-    added: Fields
+Result = tuple[Record, Fields]
+"""A user's row, and the columns that we add to it."""
 
 
 class Results:
@@ -58,7 +56,7 @@ class Results:
         if self.writer:
             self.writer.survey([self._own_fields(record) for record in records])
 
-    def deliver(self, batches: Iterable[list[Result]]) -> Any:
+    def deliver(self, batches: Iterable[Iterable[Result]]) -> Any:
         """Writes the output if there is one, and otherwise returns the rows."""
         given: Any = self.data.given
         if self.output and self.writer:
@@ -78,13 +76,14 @@ class Results:
             given[positions].rename(renamed).drop(self._fills, strict=False).hstack(type(given)(columns, strict=False))
         )
 
-    def _write(self, output: Path, writer: Any, batches: Iterable[list[Result]]) -> None:
+    def _write(self, output: Path, writer: Any, batches: Iterable[Iterable[Result]]) -> None:
         count = 0
 
-        def rows(batch: list[Result]) -> list[Fields]:
+        def rows(batch: Iterable[Result]) -> list[Fields]:
             nonlocal count
-            count += len(batch)
-            return list(map(self._row, batch))
+            made = list(map(self._row, batch))
+            count += len(made)
+            return made
 
         header = self.data.sources[0].table.columns  # A table may have no rows.
         writer.survey([dict.fromkeys(map(self._renamed(header).get, header, header)), self.sample])
@@ -93,10 +92,10 @@ class Results:
         log.info(f"Wrote {count:,} rows to {output}")
 
     def _row(self, result: Result) -> Fields:
-        row = self._own_fields(result.record)
-        added = result.added
+        record, added = result
+        row = self._own_fields(record)
         for name in self.sample:
-            row[name] = result.record.source.name if name == "source_file" else added[name]
+            row[name] = record.source.name if name == "source_file" else added[name]
         return row
 
     def _own_fields(self, record: Record) -> Fields:

@@ -31,8 +31,11 @@ class Text(NamedTuple):
     columns: Columns | None = None
 
 
-def texts_of(records: Sequence[Record]) -> list[Text]:
-    return [Text(record.text or record.as_written, record.row.tokens, record.columns) for record in records]
+def texts_of(rows: Sequence[Record | Text]) -> list[Text]:
+    """Return what a model reads of each row."""
+    return [
+        row if isinstance(row, Text) else Text(row.text or row.as_written, row.row.tokens, row.columns) for row in rows
+    ]
 
 
 class Sentence(NamedTuple):

@@ -46,11 +46,11 @@ def _trimmed(score: float, span: Span) -> Sentence:
     return Sentence(round(score, 4), start, start + len(span.text.strip()))
 
 
-class AnyScorer(BaseScorer):
-    """For any pipeline that sets `doc.cats`. `component` keeps that pipe's labels only."""
+class RunsPipeline:
+    """Scores texts by making Docs, and running a pipeline on them. `component` keeps only that pipe's labels."""
 
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
-        self.model = model
+        self.model: ModelSource = model
         self.nlp = load_pipeline(model, gpu_id)
         self._only = None
         self._rivals: list[str] = []
@@ -61,11 +61,6 @@ class AnyScorer(BaseScorer):
                 )
             self._only = getattr(self.nlp.get_pipe(component), "labels", None)
             self._rivals = later_classifiers(self.nlp, component)
-
-    @property
-    def features(self) -> Sequence[str]:
-        ours = (one for one in classifiers(self.nlp) if one.shim.initialized)
-        return list(dict.fromkeys(name for one in ours for name in one.classifier.feature_columns))
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -110,7 +105,16 @@ class AnyScorer(BaseScorer):
         return Decisions(scores, np.nan_to_num(scores).max(1, initial=0), np.ones(len(docs), bool), scores >= 0.5)
 
 
-class Scorer(AnyScorer, OwnScorer):
+class AnyScorer(RunsPipeline, BaseScorer):
+    """For any pipeline that sets `doc.cats`."""
+
+    @property
+    def features(self) -> Sequence[str]:
+        ours = (component for component in classifiers(self.nlp) if component.shim.initialized)
+        return list(dict.fromkeys(name for component in ours for name in component.classifier.feature_columns))
+
+
+class Scorer(RunsPipeline, OwnScorer):
     """For a pipeline with one of our classifiers."""
 
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:

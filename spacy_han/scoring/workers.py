@@ -18,7 +18,6 @@ import torch
 from spacy.language import Language
 
 from ..errors import HanError, require_extra
-from ..io.records import Record
 from ..nn.kernels.threads import usable_threads
 from ..pipeline.devices import use_gpu
 from ..pipeline.loading import ModelSource
@@ -47,13 +46,13 @@ class Workers:
         return -1 if self.scheduler else self.gpu_id
 
     def score(
-        self, scorer: BaseScorer, component: str | None, batches: Iterable[list[Record]], **options: Any
-    ) -> Generator[tuple[list[Record], Scored], None, None]:
+        self, scorer: BaseScorer, component: str | None, batches: Iterable[list[Any]], **options: Any
+    ) -> Generator[tuple[list[Any], Scored], None, None]:
         """In order. Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
         if not self.scheduler and self.n_process == 1:
             yield from ((batch, scorer.score(texts_of(batch), **options)) for batch in batches)
             return
-        pending: deque[tuple[list[Record], Any]] = deque()
+        pending: deque[tuple[list[Any], Any]] = deque()
         pool = _cluster(self.scheduler) if self.scheduler else _processes(self.n_process)
         with _loadable(scorer.model) as name, pool as (executor, workers):
             job = Job(type(scorer), name, component, self.gpu_id, tuple(options.items()))

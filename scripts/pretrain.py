@@ -21,8 +21,8 @@ from spacy_han.model.branches.network import HANSettings
 from spacy_han.model.embeddings.characters import CharPinyinSettings
 from spacy_han.model.embeddings.words import WordSettings
 from spacy_han.model.pretrained_network import PretrainedNetwork, Shape
-from spacy_han.model.vocabulary import Vocabulary
-from spacy_han.nn.embeddings import Table
+from spacy_han.model.saved_state import SavedState
+from spacy_han.nn.embeddings import SparseTable
 from spacy_han.nn.mode import Mode
 from spacy_han.nn.quantization import quantize
 from spacy_han.text.characters import PAIR_BASE, first_codes, read_characters
@@ -91,7 +91,7 @@ class Targets:
 class RowAdam:
     """Updates only the rows that a batch read: Adam with no momentum, and one second moment for each row."""
 
-    def __init__(self, table: Table, rows_of_one_length: int) -> None:
+    def __init__(self, table: SparseTable, rows_of_one_length: int) -> None:
         self.weight = table.weight
         self.squares = torch.zeros(len(self.weight))
         self.updates = torch.zeros(len(self.weight))
@@ -114,7 +114,7 @@ def with_usual_length(rows: Tensor) -> Tensor:
     return F.normalize(rows) * (ROW_SPREAD * rows.shape[1] ** 0.5)
 
 
-class PairTable(Table):
+class PairTable(SparseTable):
     """In pretraining, a pair's row is added to its first character's, so a rare pair shares what that one learns."""
 
     def __init__(self, first_rows: np.ndarray, singles: int, width: int) -> None:
@@ -144,16 +144,16 @@ class Student(nn.ModuleDict):
             width, shape = WORDS
         keys = {name: np.array(listed, np.uint64) for name, listed in keys.items()}
         self.description = PretrainedNetwork(settings.unit, width, shape, keys, {})
-        vocabulary = Vocabulary(0)
-        self.description.describe_tables(vocabulary)
-        self.reader = settings.load(vocabulary)
+        saved_state = SavedState(0)
+        self.description.describe_tables(saved_state)
+        self.reader = settings.load(saved_state)
         super().__init__({"embedding": self.reader.module, "network": shape.build(self.reader.width)})
         self.singles = 1 + sum(lang != "zh" or len(word) == 1 for word in words)
         """The rows before those of any pairs."""
         if lang == "zh":
             first_rows = self.reader.characters(first_codes(keys["characters"]))
             self.embedding.characters = PairTable(np.append(0, first_rows), self.singles, width)
-        self.tables = [table for table in self.embedding.children() if isinstance(table, Table)]
+        self.tables = [table for table in self.embedding.children() if isinstance(table, SparseTable)]
         with torch.no_grad():
             for table in self.tables:
                 table.weight.normal_(std=0.1)

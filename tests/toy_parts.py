@@ -34,7 +34,7 @@ class Initials(Embedding):
 class InitialsSettings(EmbeddingSettings):
     width: int
 
-    def load(self, vocabulary):
+    def load(self, saved_state):
         return Initials(self.width)
 
 
@@ -72,8 +72,8 @@ class Counts(Branch):
 
 
 class CountsSettings(BranchSettings):
-    def load(self, vocabulary):
-        return Counts(vocabulary.labels)
+    def load(self, saved_state):
+        return Counts(saved_state.labels)
 
 
 @spacy.registry.architectures("toy.Counts.v1")

@@ -119,7 +119,7 @@ def distill(
         options = with_columns(options, feature_column, weight_column)
         features = options.feature_column or tuple(asked.features)  # The student's.
         if ours:
-            rules = rules.over(_inherited(ours.space.rules))
+            rules = rules.with_defaults(_inherited(ours.space.rules))
             options = ours.for_task(options)
         both = tuple(dict.fromkeys([*features, *asked.features]))
         options = replace(options, level_separator=rules.level_separator, feature_column=both)
@@ -155,7 +155,7 @@ def distill(
 
 def _keep_promise(student: Scorer, dev: list[Record], precision: float) -> None:
     """Only true labels can vouch for a threshold. Without them, the student abstains."""
-    student.classifier.calibration = student.classifier.calibration.asking(precision, NO_RULES)
+    student.classifier.calibration = student.classifier.calibration.with_target(precision, NO_RULES)
     if dev:
         calibrate_on_rows(student, dev, precision, "`dev=`")
 

@@ -95,7 +95,7 @@ def predict(
     # Making a bar would take a tenth of the time for one text.
     with (
         closing(scores),
-        progress_bar("Predicting", "rows", total=rows.count) if rows.count > 1 else nullcontext() as bar,
+        progress_bar("Predicting", "rows", total=rows.total) if rows.total > 1 else nullcontext() as bar,
     ):
         delivered = rows.deliver(starmap(with_predictions, scores))
     traffic.describe()
@@ -104,7 +104,7 @@ def predict(
 
 class _Rows(NamedTuple):
     batches: Iterable[list[Any]]
-    count: int
+    total: int
     deliver: Callable[[Iterable[Iterable[tuple[Any, Fields]]]], Any]
     """Takes batches of rows, each with its added columns, and gives what `predict` returns."""
 

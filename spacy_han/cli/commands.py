@@ -36,7 +36,7 @@ NewRows = Annotated[
     Argument(metavar="[INPUT...]", help="Labelled rows that it did not learn from. With none, give --precision."),
 ]
 Texts = Annotated[list[Path], Argument(metavar="UNLABELLED...", help="Files of texts.")]
-Table = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
+TableToWrite = Annotated[Path, Argument(help="A .jsonl, .csv, .tsv or .parquet file.")]
 OutDir = Annotated[Path, Argument(metavar="OUT_DIR", help="The folder to write to.")]
 Model = Annotated[str, Argument(help="A pipeline's folder, or an installed pipeline's name.")]
 ModelOrFile = Annotated[str, Argument(help="A pipeline's folder or installed name, or an exported .onnx file.")]
@@ -92,7 +92,7 @@ def audit(
 
 
 @command(labelling.label)
-def label(unlabelled: Texts, output: Table, **keywords: Any) -> None:
+def label(unlabelled: Texts, output: TableToWrite, **keywords: Any) -> None:
     """Fill in a `label` column with a language model's answers."""
     labelling.label(unlabelled, output=output, **keywords)
 
@@ -107,7 +107,7 @@ def evaluate(model: ModelOrFile, inputs: Inputs, **keywords: Any) -> None:
 
 
 @command(prediction.predict)
-def predict(model: ModelOrFile, inputs: Inputs, output: Table, **keywords: Any) -> None:
+def predict(model: ModelOrFile, inputs: Inputs, output: TableToWrite, **keywords: Any) -> None:
     """Write each row again, in order, with `predicted` and `cats` added."""
     prediction.predict(model, inputs, output=output, **keywords)
 
@@ -121,7 +121,7 @@ def explain(
 
 
 @command(suggestion.suggest)
-def suggest(model: Model, unlabelled: Texts, output: Table, **keywords: Any) -> None:
+def suggest(model: Model, unlabelled: Texts, output: TableToWrite, **keywords: Any) -> None:
     """Write the rows most worth labelling, with the model's guess and an empty label column."""
     suggestion.suggest(model, unlabelled, output=output, **keywords)
 

@@ -217,7 +217,7 @@ class Calibration:
     def with_precision(self, precision: float) -> "Calibration":
         """Set the thresholds for another precision, from the scores that it kept."""
         alone = self.text_alone and self.text_alone.with_precision(precision)
-        return replace(self.asking(precision, NO_RULES), text_alone=alone)._by_kept_scores()
+        return replace(self.with_target(precision, NO_RULES), text_alone=alone)._by_kept_scores()
 
     def alternatives(self) -> list[Abstention]:
         """Return a few lower precisions that its kept scores prove, each deciding more rows than the one before."""
@@ -278,11 +278,11 @@ class Calibration:
         alone = self.text_alone and self.text_alone.forgetting_scores()
         return replace(self, kept=None, kept_later=None, text_alone=alone)
 
-    def asking(self, precision: float | None, rules: Rules) -> "Calibration":
+    def with_target(self, precision: float | None, rules: Rules) -> "Calibration":
         """What is not given stays. With a new precision, it abstains from every decision until the next fit."""
         abstention = self.abstention if precision is None else Abstention(float(precision))
-        alone = self.text_alone and self.text_alone.asking(precision, rules)
-        return replace(self, abstention=abstention, rules=rules.over(self.rules), text_alone=alone)
+        alone = self.text_alone and self.text_alone.with_target(precision, rules)
+        return replace(self, abstention=abstention, rules=rules.with_defaults(self.rules), text_alone=alone)
 
     def with_more_labels(self, count: int) -> "Calibration":
         alone = self.text_alone and self.text_alone.with_more_labels(count)
@@ -290,7 +290,7 @@ class Calibration:
 
     def outdated(self) -> "Calibration":
         """For a model that has changed since. A promise stays, so it abstains until the next fit."""
-        return replace(self.asking(self.precision, NO_RULES), shortcut=None).forgetting_scores()
+        return replace(self.with_target(self.precision, NO_RULES), shortcut=None).forgetting_scores()
 
 
 def _with_one_answer(space: LabelSpace, held_out: HeldOut) -> HeldOut:

@@ -11,7 +11,7 @@ from .kernel_heads import head_scores
 from .networks import array
 from .runs import Block, Runs
 from .text import TextGraph
-from .transformers import Transformer
+from .transformers import TransformerGraph
 from .wordpieces import start_and_end, windows_of, word_pieces
 
 _PIECES_AT_ONCE = 512
@@ -62,7 +62,7 @@ def _encode(encoder: FrozenEncoder, ids: Value, block: Block, small: bool) -> Va
     graph = ids.graph
     real = block.real
     assert real is not None
-    states = list(Transformer(encoder.transformer, small).layers(ids, real))
+    states = list(TransformerGraph(encoder.transformer, small).layers(ids, real))
     is_pooled = real & (graph.arange(block.steps) >= encoder.unpooled)
     weights = is_pooled.to(np.float32).unsqueeze(1)
     means = [weights / weights.reduce("Sum", 2, keep=True) @ own for own in states[-encoder.upper :]]

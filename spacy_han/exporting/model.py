@@ -30,7 +30,7 @@ from .ngrams import ngram_logits
 from .runs import OneRun, Runs
 from .tables import KeyedTables
 from .text import (
-    Characters,
+    DecodedText,
     TextGraph,
     any_characters,
     is_one_short_text,
@@ -49,7 +49,7 @@ def check_exportable(component: Component) -> None:
     is_known = all(
         isinstance(one, NetworkBranch | NGramBranch | EncoderBranch | ColumnBranch) for one in classifier.branches
     )
-    is_hashed = any(name.startswith("spare_") and rows > 1 for name, rows in classifier.vocabulary.states.items())
+    is_hashed = any(name.startswith("spare_") and rows > 1 for name, rows in classifier.saved_state.states.items())
     obstacles = [
         (not is_known and "its added branch", distil),
         (isinstance(embed, Tok2VecSettings) and "its tok2vec layer", distil),
@@ -147,7 +147,7 @@ class _Writer:
             spans[:tokens],
         ]
 
-    def answers(self, characters: Characters, rows: Value | np.ndarray) -> list[Value]:
+    def answers(self, characters: DecodedText, rows: Value | np.ndarray) -> list[Value]:
         """`rows` has the place of each of these texts among the inputs."""
         rules = self.classifier.token_type.text_rules
         text = as_written = TextGraph(characters, self.classifier.script, rules)

@@ -46,7 +46,7 @@ _LONGEST_FORM = 32
 _OTHER, _STOP, _POINT, _CLOSES, _GLUED_SMALL = range(5)
 
 
-class Characters(NamedTuple):
+class DecodedText(NamedTuple):
     """Of texts that each have at least one token."""
 
     codes: Value
@@ -75,15 +75,15 @@ def is_plain(utf8: Value) -> Value:
     return utf8.graph.constant(weights).pick(utf8[:_SHORT_BYTES].to(np.int64)).reduce("Sum", keep=True) > 0
 
 
-def plain_characters(utf8: Value) -> Characters:
+def plain_characters(utf8: Value) -> DecodedText:
     graph = utf8.graph
     codes = utf8.to(np.int64)
     kinds = graph.constant(KINDS[:128], np.int64).pick(codes)
     lower = graph.constant(np.arange(128) + TO_LOWER[:128], np.int64).pick(codes)
-    return Characters(codes, lower, kinds, kinds.previous, OneRun(utf8.length))
+    return DecodedText(codes, lower, kinds, kinds.previous, OneRun(utf8.length))
 
 
-def any_characters(utf8: Value, texts: Runs, folds: bool) -> Characters:
+def any_characters(utf8: Value, texts: Runs, folds: bool) -> DecodedText:
     """No text may be empty."""
     graph = utf8.graph
 
@@ -112,10 +112,10 @@ def any_characters(utf8: Value, texts: Runs, folds: bool) -> Characters:
     has_no_token = characters.sum(kinds >= LETTER).equals(0)
     kinds = kinds.scatter(characters.starts, graph.Where(has_no_token, SINGLE, kinds[characters.starts]))
     before = graph.Where(characters.firsts, 0, kinds.previous)
-    return Characters(codes, lower, kinds, before, characters, first_bytes, last_bytes, is_blank)
+    return DecodedText(codes, lower, kinds, before, characters, first_bytes, last_bytes, is_blank)
 
 
-def without_capitals_marks(characters: Characters) -> Characters:
+def without_capitals_marks(characters: DecodedText) -> DecodedText:
     """Drop what `text/own_tokens.py` drops so that a Turkish or Greek word reads alike in capitals."""
     graph = characters.codes.graph
     texts = characters.texts
@@ -147,11 +147,11 @@ def without_capitals_marks(characters: Characters) -> Characters:
     before = graph.Where(shorter.firsts, 0, kinds.previous)
     first_bytes = characters.first_bytes.pick(kept)
     last_bytes = characters.last_bytes.pick(lasts)
-    return Characters(codes, lower, kinds, before, shorter, first_bytes, last_bytes, characters.is_blank)
+    return DecodedText(codes, lower, kinds, before, shorter, first_bytes, last_bytes, characters.is_blank)
 
 
 class TextGraph:
-    def __init__(self, characters: Characters, script: Script, text_rules: int) -> None:
+    def __init__(self, characters: DecodedText, script: Script, text_rules: int) -> None:
         self._text_rules = text_rules
         self.script = script
         self.is_short = isinstance(characters.texts, OneRun)

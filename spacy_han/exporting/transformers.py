@@ -52,7 +52,7 @@ def why_not(config: Any) -> str | None:
     return None
 
 
-class Transformer:
+class TransformerGraph:
     """With `small`, products take 8 bits. Each piece has its own scale, so that no score depends on its batch."""
 
     def __init__(self, model: Any, small: bool) -> None:

@@ -15,7 +15,7 @@ class Rules(NamedTuple):
     level_separator: str | None = None
     out_of_scope: str | None = None
 
-    def over(self, earlier: "Rules") -> "Rules":
+    def with_defaults(self, earlier: "Rules") -> "Rules":
         """With a model's own, where none is given."""
         return Rules(*(own or other for own, other in zip(self, earlier)))
 

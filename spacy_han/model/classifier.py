@@ -29,8 +29,8 @@ from ..text.tokens import FirstRuleTokens, Tokens
 from .branches.columns import ColumnBranch, ColumnState, columns_of
 from .protocols import Attention, Batch, Branch, BranchSettings, Output, PartSettings, Predicted, Setup
 from .provenance import Provenance
+from .saved_state import SavedState
 from .settings import Share, Validated
-from .vocabulary import Vocabulary
 
 _SWITCHES = "own_tokens", "skip_whitespace", "fold_unicode"
 _PRIOR_OF_COLUMNS = 0.7  # Their evidence adds to that of the text, but repeats some of it.
@@ -93,20 +93,20 @@ class ClassifierSettings(Validated):
         return next(filter(None, (part.word2vec_width() for part in self.parts())), None)
 
     def create(self, setup: Setup, labels: int) -> "Classifier":
-        vocabulary = Vocabulary(labels, {"schema": None})
+        saved_state = SavedState(labels, {"schema": None})
         if setup.corpus:
-            vocabulary.states.update(schema=setup.corpus.schema, words=setup.corpus.common_words())
-            setup.corpus.provenance.store(vocabulary)
+            saved_state.states.update(schema=setup.corpus.schema, words=setup.corpus.common_words())
+            setup.corpus.provenance.store(saved_state)
         if tones := [own for part in self.parts() if (own := part.syllable_tones()) is not None]:
-            vocabulary.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
-        classifier = Classifier(self, vocabulary, [branch.create(setup, vocabulary) for branch in self.branches])
+            saved_state.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
+        classifier = Classifier(self, saved_state, [branch.create(setup, saved_state) for branch in self.branches])
         classifier.store_mean_weight(setup)
         classifier.fit_columns(setup)
         return classifier
 
-    def load(self, vocabulary: Vocabulary) -> "Classifier":
-        classifier = Classifier(self, vocabulary, [branch.load(vocabulary) for branch in self.branches])
-        if vocabulary.get(ColumnState).columns:
+    def load(self, saved_state: SavedState) -> "Classifier":
+        classifier = Classifier(self, saved_state, [branch.load(saved_state) for branch in self.branches])
+        if saved_state.get(ColumnState).columns:
             classifier.add_columns()
         return classifier
 
@@ -131,14 +131,14 @@ class Classifier(nn.Module):
     label_counts: Tensor
     """[2, labels] How often training has seen each label false and true."""
 
-    def __init__(self, settings: ClassifierSettings, vocabulary: Vocabulary, branches: list[Branch]) -> None:
+    def __init__(self, settings: ClassifierSettings, saved_state: SavedState, branches: list[Branch]) -> None:
         super().__init__()
         self.settings = settings
-        self.vocabulary = vocabulary
+        self.saved_state = saved_state
         self.branches = branches
         self.exclusive = settings.exclusive_classes
         self.token_type = settings.token_type
-        self.script = Script.of(vocabulary.arrays)
+        self.script = Script.of(saved_state.arrays)
         self._cache_key = object()
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
         self.will_be_calibrated = False
@@ -148,13 +148,13 @@ class Classifier(nn.Module):
                 self.add_module(name, module)
         prior = np.array([branch.prior_weight for branch in branches]) / sum(one.prior_weight for one in branches)
         cheap = next((i for i, branch in enumerate(branches) if branch.is_cheap), None)
-        offsets = np.zeros(vocabulary.labels, np.float32)
+        offsets = np.zeros(saved_state.labels, np.float32)
         self.calibration = Calibration(prior, prior.astype(np.float32), offsets, cheap=cheap)
-        self.register_buffer("label_counts", torch.zeros(2, vocabulary.labels))
+        self.register_buffer("label_counts", torch.zeros(2, saved_state.labels))
 
     def add_columns(self) -> ColumnBranch:
         """No config names this branch: a corpus that has columns brings it."""
-        branch = ColumnBranch(self.vocabulary)
+        branch = ColumnBranch(self.saved_state)
         self.branches.append(branch)
         self.add_module("columns", branch.module.to(self.device))
         old = self.calibration
@@ -172,7 +172,7 @@ class Classifier(nn.Module):
         """Store the corpus's mean row weight, by which the loss divides each row's."""
         if setup.corpus:
             weights = setup.corpus.weights
-            self.vocabulary.states["mean_weight"] = None if weights is None else float(weights.mean())
+            self.saved_state.states["mean_weight"] = None if weights is None else float(weights.mean())
 
     def fit_columns(self, setup: Setup) -> None:
         """Fit the column branch, if the corpus has other columns."""
@@ -181,11 +181,11 @@ class Classifier(nn.Module):
 
     @property
     def feature_columns(self) -> list[str]:
-        return [state["name"] for state in self.vocabulary.states.get("columns", ())]
+        return [state["name"] for state in self.saved_state.states.get("columns", ())]
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance.of(self.vocabulary)
+        return Provenance.of(self.saved_state)
 
     @property
     def device(self) -> torch.device:
@@ -248,7 +248,9 @@ class Classifier(nn.Module):
 
     def known_words(self, vocab: Vocab) -> list[str]:
         """Some that it has learned from. A model that was initialised without its corpus lists none of its own."""
-        return self.vocabulary.states.get("words") or sorted({word.lower() for word in vocab.strings if word.isalpha()})
+        return self.saved_state.states.get("words") or sorted(
+            {word.lower() for word in vocab.strings if word.isalpha()}
+        )
 
     def tokens_of(self, batch: Batch) -> Tokens:
         if batch.tokens is None:
@@ -273,7 +275,7 @@ class Classifier(nn.Module):
 
     def predict(self, batch: Batch) -> tuple[Prediction, Attention | None]:
         """A branch that has not read the batch has logits of 0. The attention is the first that any branch has."""
-        logits = np.zeros((len(batch.documents), len(self.branches), self.vocabulary.labels), np.float32)
+        logits = np.zeros((len(batch.documents), len(self.branches), self.saved_state.labels), np.float32)
         familiarity = np.zeros(logits.shape[:2])
         attention = None
         gaps = None
@@ -311,7 +313,7 @@ class Classifier(nn.Module):
         if self.settings.class_weights:
             self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])
             weights = known * balanced_weights(self.label_counts, targets, self.exclusive)
-        if mean := self.vocabulary.states.get("mean_weight"):
+        if mean := self.saved_state.states.get("mean_weight"):
             weights = weights * to_device(row_weights / np.float32(mean), weights.device)[:, None]
         pairs = [pair for pair in zip(self.branches, logits.unbind(1)) if not pair[0].solved]
         return torch.stack([branch.loss(own, targets, weights, self.exclusive) for branch, own in pairs]).sum()
@@ -323,7 +325,7 @@ class Classifier(nn.Module):
             branch.wants_words = True
         self.calibration = self.calibration.with_more_labels(count)
         extend(self, "label_counts", 1, count, 0.0)
-        self.vocabulary.labels += count
+        self.saved_state.labels += count
 
     def add_words(self, batches: Sequence[Tokens], branches: Sequence[Branch]) -> None:
         for tokens in batches:
@@ -335,9 +337,9 @@ class Classifier(nn.Module):
     def resume_on(self, setup: Setup) -> None:
         """Prepare a trained classifier, which already has any new labels, to learn from `setup`'s corpus."""
         assert setup.corpus is not None
-        words = sorted({*self.vocabulary.states.get("words", ()), *setup.corpus.common_words()})
-        self.vocabulary.states.update(schema=setup.corpus.schema, words=words)
-        setup.corpus.provenance.store(self.vocabulary)
+        words = sorted({*self.saved_state.states.get("words", ()), *setup.corpus.common_words()})
+        self.saved_state.states.update(schema=setup.corpus.schema, words=words)
+        setup.corpus.provenance.store(self.saved_state)
         self.calibration = self.calibration.outdated()
         for branch in self.branches:
             branch.wants_words = False

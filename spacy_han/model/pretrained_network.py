@@ -18,7 +18,7 @@ from ..errors import HanError
 from ..nn.han import HAN
 from ..nn.quantization import pack_tables, unpack_tables
 from .embeddings.tables import TableState
-from .vocabulary import Vocabulary
+from .saved_state import SavedState
 
 FORMAT = 1
 _FOLDER = Path(__file__).parent.parent / "weights"
@@ -71,11 +71,11 @@ class PretrainedNetwork(NamedTuple):
         facts = {"format": FORMAT, "unit": self.unit, "width": self.width, "shape": self.shape._asdict()}
         save_file(pack_tables(self.weights) | keys, path, {"spacy_han": json.dumps(facts)})
 
-    def describe_tables(self, vocabulary: Vocabulary) -> None:
+    def describe_tables(self, saved_state: SavedState) -> None:
         """Store all that an embedding needs in order to be loaded in this network's shape."""
-        vocabulary.put(TableState(self.width, with_network=True))
+        saved_state.put(TableState(self.width, with_network=True))
         for name, keys in self.keys.items():
-            vocabulary.set_lookup(name, keys, spare=1)
+            saved_state.set_lookup(name, keys, spare=1)
 
 
 def shipped_network(lang: str) -> Path | None:

@@ -25,8 +25,8 @@ from ..text.feature_cache import Features
 from ..text.sentences import SentenceRule
 from ..text.tokens import Tokens
 from .corpus_stats import CorpusStats
+from .saved_state import SavedState
 from .settings import Validated
-from .vocabulary import Vocabulary
 
 
 @dataclass
@@ -203,12 +203,12 @@ class PartSettings(Validated, ABC):
     """Those of spacy-han's extras that the part needs to run."""
 
     @abstractmethod
-    def load(self, vocabulary: Vocabulary) -> Any:
+    def load(self, saved_state: SavedState) -> Any:
         """The branch or embedding, in the right shape for saved weights."""
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> Any:
+    def create(self, setup: Setup, saved_state: SavedState) -> Any:
         """A new one. Whatever `load` will need goes into `vocabulary`."""
-        return self.load(vocabulary)
+        return self.load(saved_state)
 
     def check(self, lang: str) -> None:  # noqa: B027
         """Raises now if `create` would fail for want of a file or a download."""

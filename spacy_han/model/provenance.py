@@ -10,7 +10,7 @@ import numpy as np
 
 from ..labels.spelling import true_labels
 from ..text.near_copies import fingerprint
-from .vocabulary import Vocabulary
+from .saved_state import SavedState
 
 _BITS_PER_TEXT = 2
 _FEWEST_TEXTS = 10
@@ -150,19 +150,19 @@ class Provenance(NamedTuple):
         }
         return cls(trained, _merged(hashes, earlier.filters))
 
-    def store(self, vocabulary: Vocabulary) -> None:
-        vocabulary.states.update(trained=self.trained, group_column=self.group_column)
-        vocabulary.arrays = {name: array for name, array in vocabulary.arrays.items() if not name.startswith("seen_")}
+    def store(self, saved_state: SavedState) -> None:
+        saved_state.states.update(trained=self.trained, group_column=self.group_column)
+        saved_state.arrays = {name: array for name, array in saved_state.arrays.items() if not name.startswith("seen_")}
         for kind, filters in ("seen_texts", self.filters), ("seen_groups", self.group_filters):
-            vocabulary.states[kind] = len(filters)
-            vocabulary.arrays |= {f"{kind}_{i}": np.packbits(seen.bits) for i, seen in enumerate(filters)}
+            saved_state.states[kind] = len(filters)
+            saved_state.arrays |= {f"{kind}_{i}": np.packbits(seen.bits) for i, seen in enumerate(filters)}
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary) -> "Provenance":
-        states = vocabulary.states
+    def of(cls, saved_state: SavedState) -> "Provenance":
+        states = saved_state.states
 
         def filters(kind: str) -> list[SeenTexts]:
-            packed = (vocabulary.arrays[f"{kind}_{i}"] for i in range(states.get(kind, 0)))
+            packed = (saved_state.arrays[f"{kind}_{i}"] for i in range(states.get(kind, 0)))
             return [SeenTexts(np.unpackbits(bits).view(bool)) for bits in packed]
 
         return cls(states.get("trained"), filters("seen_texts"), states.get("group_column"), filters("seen_groups"))

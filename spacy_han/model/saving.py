@@ -24,7 +24,7 @@ from ..errors import DamagedFile, HanError
 from ..labels.rules import Rules
 from ..nn.quantization import pack_tables, unpack_tables
 from .classifier import Classifier, ClassifierSettings
-from .vocabulary import Vocabulary
+from .saved_state import SavedState
 
 FORMAT = 3
 _KEPT, _KEPT_ALONE = "kept scores: ", "kept scores of texts alone: "
@@ -34,17 +34,17 @@ DAMAGED = "The classifier's model file is cut short or damaged. Copy or install 
 def to_bytes(classifier: Classifier | None) -> bytes:
     message: dict[str, Any] = {"format": FORMAT}
     if classifier is not None:
-        vocabulary = classifier.vocabulary
+        saved_state = classifier.saved_state
         calibration = classifier.calibration
         # Copies, because cuDNN keeps a layer's weights as views of one buffer.
         weights = {name: tensor.to("cpu", copy=True) for name, tensor in classifier.state_dict().items()}
         weights |= {"mix": torch.tensor(calibration.mix), "offsets": torch.tensor(calibration.offsets)}
-        facts = {"labels": vocabulary.labels, "switches": classifier.settings.switches(), **_facts_of(calibration)}
+        facts = {"labels": saved_state.labels, "switches": classifier.settings.switches(), **_facts_of(calibration)}
         if alone := calibration.text_alone:
             facts["text_alone"] = {"mix": alone.mix.tolist(), "offsets": alone.offsets.tolist(), **_facts_of(alone)}
         kept = _kept_arrays(calibration, _KEPT) | (_kept_arrays(alone, _KEPT_ALONE) if alone else {})
-        message["facts"] = vocabulary.states | facts
-        message["arrays"] = safetensors.numpy.save(vocabulary.arrays | kept)
+        message["facts"] = saved_state.states | facts
+        message["arrays"] = safetensors.numpy.save(saved_state.arrays | kept)
         message["weights"] = safetensors.torch.save(pack_tables(weights))
     return srsly.msgpack_dumps(message)
 
@@ -63,9 +63,9 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
         weights = unpack_tables(safetensors.torch.load(message["weights"]))
         arrays = safetensors.numpy.load(message["arrays"])
         kept = {name: arrays.pop(name) for name in list(arrays) if name.startswith((_KEPT, _KEPT_ALONE))}
-        vocabulary = Vocabulary(facts.pop("labels"), facts, arrays)
+        saved_state = SavedState(facts.pop("labels"), facts, arrays)
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.
-            classifier = settings.with_switches(facts.pop("switches")).load(vocabulary)
+            classifier = settings.with_switches(facts.pop("switches")).load(saved_state)
         calibration = _restored(
             classifier.calibration, weights.pop("mix").numpy(), weights.pop("offsets").numpy(), facts
         )

@@ -14,7 +14,7 @@ from .tensors import to_device
 UNKNOWN = 0
 
 
-class Table(nn.Module):
+class SparseTable(nn.Module):
     """A matrix of which a step reads, and so updates, only a few rows.
 
     Row-wise Adagrad trains it: a step is `learn_rate_scale` times the optimiser's rate, times the row's
@@ -38,8 +38,8 @@ class Table(nn.Module):
         self.weight = nn.Parameter(torch.cat([weight, copies]), self.weight.requires_grad)
 
 
-def _embedding_table(rows: int, width: int, learn_rate_scale: float) -> Table:
-    return Table(rows, width, 20 * width**0.5 * learn_rate_scale, damping=0.01)
+def _embedding_table(rows: int, width: int, learn_rate_scale: float) -> SparseTable:
+    return SparseTable(rows, width, 20 * width**0.5 * learn_rate_scale, damping=0.01)
 
 
 def _chosen(count: int, rate: float, mode: Mode) -> np.ndarray:

@@ -13,7 +13,7 @@ _MOST_STEPS = 80
 _CHANCE_OF_NOISE = 0.02
 
 
-class Linear(NamedTuple):
+class LinearModel(NamedTuple):
     """logits = (features - means) @ weights. They are evidence alone, since each other branch has the base rates."""
 
     weights: np.ndarray
@@ -37,7 +37,7 @@ class Problem(NamedTuple):
     def rows(self, chosen: np.ndarray) -> Problem:
         return self._replace(features=self.features[chosen], targets=self.targets[chosen], copies=self.copies[chosen])
 
-    def solve(self, folds: Sequence[np.ndarray]) -> tuple[Linear, np.ndarray]:
+    def solve(self, folds: Sequence[np.ndarray]) -> tuple[LinearModel, np.ndarray]:
         """Also returns each row's logits from the fold that left it out. Penalties are tried until the loss rises."""
         folds = [fold for fold in folds if not fold.all()]
         rests = [self.rows(~fold) for fold in folds]
@@ -65,12 +65,12 @@ class Problem(NamedTuple):
         loss = (weights * (np.logaddexp(0, logits) - targets * logits)).sum()
         return float(loss), weights * (scipy.special.expit(logits) - targets)
 
-    def _fit(self, penalty: float, guess: np.ndarray | None) -> tuple[Linear, np.ndarray, np.ndarray]:
+    def _fit(self, penalty: float, guess: np.ndarray | None) -> tuple[LinearModel, np.ndarray, np.ndarray]:
         """The model, its bias, and the solver's own numbers, from which a next fit can start."""
         used = np.flatnonzero(self._are_telling())
         means = self.copies @ self.features / self.copies.sum()
         own = self.features[:, used]
-        fixed = Linear(self.start, means)(self.features)
+        fixed = LinearModel(self.start, means)(self.features)
         rates = (self.copies @ np.nan_to_num(self.targets) + 0.5) / (self.copies.sum() + 1)
         # Each step is scaled by the curvature, so that rare and common values are found as fast.
         scales = (np.append(self.copies @ own.power(2), self.copies.sum()) / 8 + penalty)[:, None] ** -0.5
@@ -78,7 +78,7 @@ class Problem(NamedTuple):
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             changes = flat.reshape(len(scales), -1) * scales
-            loss, errors = self._loss(fixed + Linear(changes[:-1], means[used])(own) + base + changes[-1])
+            loss, errors = self._loss(fixed + LinearModel(changes[:-1], means[used])(own) + base + changes[-1])
             gradient = own.T @ errors - np.outer(means[used], errors.sum(0)) + penalty * changes[:-1]
             return loss + penalty / 2 * (changes[:-1] ** 2).sum(), (
                 np.vstack([gradient, errors.sum(0)]) * scales
@@ -90,7 +90,7 @@ class Problem(NamedTuple):
         changes = found.reshape(len(scales), -1) * scales
         weights = self.start.copy()
         weights[used] += changes[:-1]
-        return Linear(weights, means), base + changes[-1], changes
+        return LinearModel(weights, means), base + changes[-1], changes
 
     def _are_telling(self) -> np.ndarray:
         """[features] False for those of a column that a chi-squared test cannot tell from noise. It would only blur."""

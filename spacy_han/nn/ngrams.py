@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .._util.hashing import distinct
 from .._util.jit import compiled, prefetch
 from .._util.ragged import Ragged, Segments
-from .embeddings import Table
+from .embeddings import SparseTable
 from .kernels.simd import LANES, fma, load, splat, store
 from .losses import LOGITS_PER_MARGIN
 from .mode import Mode
@@ -26,7 +26,7 @@ _AHEAD = 32
 class NGramModel(nn.Module):
     def __init__(self, rows: int, labels: int, learn_rate_scale: float, dropout: float) -> None:
         super().__init__()
-        self.table = Table(rows, labels, 400 * learn_rate_scale, damping=0.5)
+        self.table = SparseTable(rows, labels, 400 * learn_rate_scale, damping=0.5)
         self.bias = nn.Parameter(torch.full([labels], 2 / max(2, labels) - 1))
         self.dropout = dropout
 

@@ -30,7 +30,7 @@ class AttentionPooling(nn.Module):
         `priors` [T] multiply the weights before those are made to add up to 1.
         """
         keys = states if self.projection is None else linear(states, self.projection.weight, self.projection.bias)
-        query = self.context
+        query: Tensor = self.context
         squash = self.projection is not None
         if priors is not None:
             keys = torch.cat([keys.tanh() if squash else keys, priors.log()[:, None]], 1)

@@ -98,7 +98,7 @@ class ProjectedTable:
         return self._places[rows]
 
 
-class Inputs(NamedTuple):
+class TableRows(NamedTuple):
     """A position's vector is a row of each table, side by side. Since W [a; b] = W_a a + W_b b, their gates add up."""
 
     tables: Sequence[ProjectedTable]
@@ -181,7 +181,7 @@ class HANPredictor:
         self._output = Dense.of(han.output)
         self._shortcuts = han.shortcuts
 
-    def __call__(self, words: Inputs, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def __call__(self, words: TableRows, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         groups = words.segments.groups(WORDS_AT_ONCE)
         sentences, word_weights = _joined([self._read_sentences(words, *group) for group in groups])
         states = self._sentence_encoder.over_vectors(sentences, documents)
@@ -191,7 +191,7 @@ class HANPredictor:
             document = np.concatenate([shortcut, document], 1)
         return self._output(document), word_weights, sentence_weights
 
-    def _read_sentences(self, words: Inputs, positions: slice, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
+    def _read_sentences(self, words: TableRows, positions: slice, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
         states = self.first_layer.over_gates(*words.gates(positions), segments)
         sentences, weights = self._word_pooling(states, segments)
         if self._shortcuts:
@@ -208,11 +208,11 @@ class BiLSTMPredictor:
         self._dense = Dense.of(network.dense)
         self._output = Dense.of(network.output)
 
-    def __call__(self, inputs: Inputs, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def __call__(self, inputs: TableRows, documents: Segments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         pooled, weights = _joined([self._read(inputs, *group) for group in inputs.segments.groups(CHUNK)])
         return self._output(np.maximum(self._dense(pooled), 0)), weights, np.ones(len(documents), np.float32)
 
-    def _read(self, inputs: Inputs, positions: slice, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, inputs: TableRows, positions: slice, segments: Segments) -> tuple[np.ndarray, np.ndarray]:
         layers = [self.first_layer.over_gates(*inputs.gates(positions), segments)]
         for layer in self._later_layers:
             layers.append(layer.over_vectors(layers[-1], segments))

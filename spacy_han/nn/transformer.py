@@ -25,7 +25,7 @@ class TransformerEmbedding(nn.Module):
         self.width: int = encoder.config.hidden_size
         self.windows_at_once = windows_at_once
         self.learn_rate_scale = learn_rate_scale
-        self.bfloat16 = bfloat16
+        self.learns_in_bfloat16 = bfloat16
 
     def forward(self, pieces: np.ndarray, owners: np.ndarray, windows: Segments, tokens: int, mode: Mode) -> Tensor:
         """Return [tokens, width], from `pieces` that are cut into `windows`. `owners` gives each piece's token, or -1.
@@ -34,7 +34,7 @@ class TransformerEmbedding(nn.Module):
         """
         device = self.encoder.device
         tune = mode.learn and self.learn_rate_scale > 0
-        encode = partial(self._encode, half=mode.learn and self.bfloat16 and has_bfloat16())
+        encode = partial(self._encode, half=mode.learn and self.learns_in_bfloat16 and has_bfloat16())
         if windows.total > PIECES_TO_KEEP:
             encode = partial(without_keeping, encode)
         sums = torch.zeros(tokens + 1, self.width, device=device)  # The last row takes the special pieces.

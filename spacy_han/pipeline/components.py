@@ -30,7 +30,7 @@ class Component(NamedTuple):
 
     @property
     def space(self) -> LabelSpace:
-        names = map(str, range(self.classifier.vocabulary.labels)) if self.pipe is None else self.pipe.labels
+        names = map(str, range(self.classifier.saved_state.labels)) if self.pipe is None else self.pipe.labels
         rules = self.classifier.calibration.rules if self.shim.initialized else Rules()
         threshold = getattr(self.pipe, "cfg", {}).get("threshold")
         return _space(tuple(names), self.exclusive, rules, 0.5 if threshold is None else threshold)

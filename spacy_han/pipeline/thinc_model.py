@@ -98,7 +98,7 @@ def _init(model: Model, X: Sequence[Doc] | None = None, Y: np.ndarray | None = N
 def _resize_output(model: Model, labels: int) -> Model:
     shim: Any = model.shims[0]
     if shim.initialized:
-        shim.module.add_labels(labels - shim.module.vocabulary.labels)
+        shim.module.add_labels(labels - shim.module.saved_state.labels)
         model.set_dim("nO", labels, force=True)
     return model
 
@@ -119,7 +119,7 @@ def _forward(model: Model, docs: Sequence[Doc], is_train: bool) -> tuple[np.ndar
 
 
 def _predict(model: Model, docs: Sequence[Doc]) -> np.ndarray:
-    scores = np.zeros((len(docs), _classifier(model).vocabulary.labels), dtype=np.float32)
+    scores = np.zeros((len(docs), _classifier(model).saved_state.labels), dtype=np.float32)
     pipe = calling_pipe(model)
     component = Component(pipe.name if pipe else "", pipe, model.shims[0])  # type: ignore[arg-type]
     for group, batch, prediction, attention in _predict_groups(model, docs, solved=True):
@@ -130,7 +130,7 @@ def _predict(model: Model, docs: Sequence[Doc]) -> np.ndarray:
 
 def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
     classifier = _classifier(model)
-    scores = np.zeros((len(docs), classifier.vocabulary.labels), dtype=np.float32)
+    scores = np.zeros((len(docs), classifier.saved_state.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
     if growing := [branch for branch in classifier.branches if branch.wants_words]:
         classifier.add_words([classifier.settings.token_type.of([docs[i] for i in filled])], growing)

@@ -13,7 +13,7 @@ from thinc.api import Optimizer, torch2xp, xp2torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from ..nn.embeddings import Table
+from ..nn.embeddings import SparseTable
 
 Key = tuple[int, str]
 
@@ -63,11 +63,11 @@ def averaged_parameters(module: nn.Module, averages: dict[Any, Any], owner: int)
 
 def _parameters(
     module: nn.Module, prefix: str = "", scale: float = 1.0
-) -> Iterator[tuple[str, nn.Parameter, Table | None, float]]:
+) -> Iterator[tuple[str, nn.Parameter, SparseTable | None, float]]:
     """Each parameter, with the learn-rate scale of the nearest module above it that has one."""
     scale = getattr(module, "learn_rate_scale", scale)
     for name, parameter in module.named_parameters(recurse=False):
-        yield prefix + name, parameter, module if isinstance(module, Table) else None, scale
+        yield prefix + name, parameter, module if isinstance(module, SparseTable) else None, scale
     for name, child in module.named_children():
         if getattr(child, "frozen", False):  # Walking an encoder's layers would take a millisecond.
             continue
@@ -84,7 +84,7 @@ def _state(store: dict[Key, Any], key: Key, like: Tensor) -> Tensor:
     return store[key]
 
 
-def _adagrad_rows(table: Table, optimizer: Optimizer, key: Key) -> None:
+def _adagrad_rows(table: SparseTable, optimizer: Optimizer, key: Key) -> None:
     assert table.weight.grad is not None
     gradient = table.weight.grad.coalesce()
     rows = gradient.indices()[0]

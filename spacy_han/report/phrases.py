@@ -22,7 +22,7 @@ class Phrase(NamedTuple):
     score: float
 
 
-class Words:
+class ReadableWords:
     """A Doc's tokens, joined into words as a reader sees them: "doesn't", "well-known" or 效果."""
 
     def __init__(self, doc: Doc) -> None:

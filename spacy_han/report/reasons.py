@@ -8,7 +8,7 @@ from spacy.tokens import Doc, Span
 
 from ..io.cells import Cell
 from ..labels.spelling import spelling
-from .phrases import Phrase, Words
+from .phrases import Phrase, ReadableWords
 
 _SMALLEST = 1e-12
 _NOTABLE_SHARE = 0.15
@@ -92,7 +92,7 @@ def headline(view: View) -> str:
         return "The text is empty."
     label = view.label
     scores, baseline, logit = view.evidence[label]
-    words = Words(view.doc)
+    words = ReadableWords(view.doc)
     pros = _listed(words.phrases(scores, 3))
     cons = _listed(words.phrases(-scores, 2))
     probability = view.cats[label]

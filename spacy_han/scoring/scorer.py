@@ -154,7 +154,7 @@ class Scorer(RunsPipeline, OwnScorer):
     def schema(self) -> Schema | None:
         # A pipeline's meta belongs to its first classifier.
         meta = self.nlp.meta if classifiers(self.nlp)[0] == self.component else {}
-        stored = migrations.schema_of_model(self.classifier.vocabulary.states, meta, self.labels)
+        stored = migrations.schema_of_model(self.classifier.saved_state.states, meta, self.labels)
         return Schema(**stored) if stored else None
 
     @property

@@ -73,7 +73,7 @@ def digest(*parts: Any) -> bytes:
 
 
 class PipelineTeacher(Teacher):
-    def __init__(self, scorer: AnyScorer, component: str | None, workers: Workers) -> None:
+    def __init__(self, scorer: AnyScorer | Scorer, component: str | None, workers: Workers) -> None:
         self.scorer = scorer
         self.component = component
         self.workers = workers

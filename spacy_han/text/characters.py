@@ -13,7 +13,7 @@ PAIR_BASE = 1 << 21
 """A pair's key is its second code point times this, plus its first. No single character has such a key."""
 
 
-class Characters(NamedTuple):
+class PlainCharacters(NamedTuple):
     codes: np.ndarray
     """Code points in plain, simplified script."""
     owners: np.ndarray
@@ -22,7 +22,7 @@ class Characters(NamedTuple):
     """Keys of the syllables, or zeros if they were not asked for."""
 
 
-def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False) -> Characters:
+def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False) -> PlainCharacters:
     script = tokens.script or INSTALLED
     if isinstance(tokens, OwnTokens):  # Each character has its usual reading, whatever its phrase.
         written, segments = tokens.characters()
@@ -31,7 +31,7 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
         if pinyin:
             readings = script.readings(tones)
             keys = np.append(np.uint64(0), readings.keys[1:])[readings.usual[codes]]
-        return Characters(codes, segments.owners, keys)
+        return PlainCharacters(codes, segments.owners, keys)
 
     if "characters" not in tokens.shared:
         pieces = tokens.texts().tolist()
@@ -46,7 +46,7 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
     if pinyin and ("syllables", tones) not in tokens.shared:
         tokens.shared["syllables", tones] = script.in_context(text, tones)[real]
     keys = script.readings(tones).keys[tokens.shared["syllables", tones]] if pinyin else np.zeros_like(codes)
-    return Characters(codes, owners, keys)
+    return PlainCharacters(codes, owners, keys)
 
 
 def pair_keys(codes: np.ndarray, documents: Segments) -> np.ndarray:

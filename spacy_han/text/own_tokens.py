@@ -283,7 +283,7 @@ def _scan(
             if second_rule and STOP <= kind <= POINT:
                 following = codes[j] if j < end else 0x20
                 if _is_no_stop(code, keys[n - 1] if glued else np.uint64(0), following, kinds[min(following, _LAST)]):
-                    kind = SINGLE
+                    kind = np.int64(SINGLE)
             stops = STOP <= kind <= POINT
             closes = kind == CLOSER or kind == QUOTE and glued
             ended = since_stop < 3 and not (stops or closes or last == POINT and glued and kind == SMALL)

@@ -155,9 +155,10 @@ class _CorpusReader:
             }
             offset = self.spool.store(Content(tidy(text), row.tokens, labels, is_complete, fields, columns))
             true = tuple(map(sys.intern, true_labels(labels)))
-            self.items.append(
-                Item(source, row.place, offset, len(text), fingerprint(text), true, part, weight, row.group)
-            )
+            item = Item(source, row.place, offset, len(text), fingerprint(text), true, part, weight, row.group)
+            item.has_tokens = bool(row.tokens)
+            item.index = len(self.items)
+            self.items.append(item)
             self.counts.update(labels.keys())
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in sizes.items():
@@ -173,7 +174,7 @@ class _CorpusReader:
         items = self.items
         separator = self.main.schema.level_separator
         if separator and not self.multi_label and any(separator in label for label in self.counts):
-            rules = rules.over(Rules(level_separator=separator))
+            rules = rules.with_defaults(Rules(level_separator=separator))
         known = {rules.path(label): label for label in known_labels}
         common = common_spellings(self.counts, rules.path)
         spellings = {label: known.get(rules.path(label), usual) for label, usual in common.items()}

@@ -13,7 +13,7 @@ from thinc.api import Model, torch2xp, xp2torch
 from torch import Tensor, nn
 
 from ..errors import HanError
-from ..nn.embeddings import Table
+from ..nn.embeddings import SparseTable
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Ranks:
         """Every rank must call this at every step, even with no batch."""
         nodes = list({node.id: node for model in models for node in model.walk()}.values())
         modules = [shim._model for node in nodes for shim in node.shims if isinstance(shim._model, nn.Module)]
-        tables = [part.weight for module in modules for part in module.modules() if isinstance(part, Table)]
+        tables = [part.weight for module in modules for part in module.modules() if isinstance(part, SparseTable)]
         dense = [p for module in modules for p in module.parameters() if all(p is not table for table in tables)]
         with _together():
             dense = [parameter for parameter in dense if parameter.requires_grad]

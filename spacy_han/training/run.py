@@ -134,7 +134,7 @@ def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
     if folder.checkpoint.exists():  # It holds the calibration.
         metrics = folder.load_metrics() if cross_validates else None
     else:
-        component.classifier.calibration = component.classifier.calibration.asking(plan.precision, plan.rules)
+        component.classifier.calibration = component.classifier.calibration.with_target(plan.precision, plan.rules)
         if plan.rehearsal:
             balance_labels(nlp, component, plan.rehearsal)
         if cross_validates:  # With a dev set, the loop calibrates at each evaluation instead.

@@ -87,7 +87,7 @@ def run_trial(rows: TrialRows, recipe: Recipe, corpus: Corpus, split: Split, fol
         config["paths"]["train"] = str(path)
         nlp = start_pipeline(config, plan, gpu_id)
         component = find_classifier(nlp, classifier_name(config))
-        component.classifier.calibration = component.classifier.calibration.asking(None, plan.rules)
+        component.classifier.calibration = component.classifier.calibration.with_target(None, plan.rules)
         if plan.rehearsal:
             balance_labels(nlp, component, plan.rehearsal)
         docs = (corpus.labelled_doc(nlp, corpus.items[row], corpus.near_copies) for row in (*dev, *rows.scored))

@@ -150,7 +150,7 @@ def calibrate_on_rows(
         for one, own in zip(chosen, cats)
     )
     groups = near_copy_texts(lambda: (one.text for one in chosen), [tuple(scorer.truth(one)) for one in chosen])
-    scorer.classifier.calibration = scorer.classifier.calibration.asking(precision, NO_RULES)
+    scorer.classifier.calibration = scorer.classifier.calibration.with_target(precision, NO_RULES)
     with scorer.passing_docs():
         held_out = predict_held_out(nlp, scorer.component, rows)._replace(groups=groups)
     if any(record.group is not None for record in chosen):
@@ -203,4 +203,4 @@ def set_rules(component: Component, rules: Rules) -> None:
     """Those that are not given stay."""
     if own := next(filter(rules.is_out_of_scope, component.labels), None):
         raise HanError(f"The model learned {own!r} as a class. To make it `out_of_scope=`, train again with that.")
-    component.classifier.calibration = component.classifier.calibration.asking(None, rules)
+    component.classifier.calibration = component.classifier.calibration.with_target(None, rules)

@@ -14,7 +14,7 @@ from ..labels.rules import Rules
 from ..labels.spelling import Labels, list_labels
 from ..model.branches.encoder import SentenceEncoderSettings
 from ..model.branches.ridge_fitting import encode_names
-from ..model.vocabulary import Vocabulary
+from ..model.saved_state import SavedState
 from ..scoring.base import Text
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
@@ -54,7 +54,7 @@ def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tu
     (settings,) = (one for one in request.recipe.settings.branches if isinstance(one, SentenceEncoderSettings))
     setup = request.recipe.component.shim.setup(request.recipe.nlp.vocab, None)
     with quietly():  # Training names the encoders.
-        branch = settings.create(setup, Vocabulary(len(labels)))
+        branch = settings.create(setup, SavedState(len(labels)))
     with torch.no_grad():
         encode_names(branch.readers, labels, descriptions)
         _, scores = branch.guess(texts, not multi_label)

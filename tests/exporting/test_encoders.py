@@ -18,7 +18,7 @@ from spacy_han.exporting.graph import Graph, Value
 from spacy_han.exporting.runs import Runs
 from spacy_han.exporting.session import open_session, run_session
 from spacy_han.exporting.text import TextGraph, any_characters
-from spacy_han.exporting.transformers import Transformer
+from spacy_han.exporting.transformers import TransformerGraph
 from spacy_han.exporting.wordpieces import why_not, windows_of, word_pieces
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.text.own_tokens import OwnTokens
@@ -85,7 +85,7 @@ def test_each_kind_of_encoder(kind, small):
     real = torch.arange(20) < torch.tensor([[20], [7], [1]])
     graph = Graph()
     inputs = {Value(graph, "ids", np.int64): [None, None], Value(graph, "real", np.bool_): [None, None]}
-    *_, last = Transformer(model, small).layers(*inputs)
+    *_, last = TransformerGraph(model, small).layers(*inputs)
     (found,) = session_of(graph, inputs, [last]).run(None, {"ids": ids.numpy(), "real": real.numpy()})
     expected = model(input_ids=ids, attention_mask=real).last_hidden_state.detach().numpy()
     assert np.abs(found[real] - expected[real]).mean() < (0.08 if small else 1e-5)

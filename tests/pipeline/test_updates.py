@@ -26,7 +26,7 @@ from spacy.training import Example
 from thinc.api import SGD, Adam, RAdam
 
 from spacy_han.errors import HanError
-from spacy_han.nn.embeddings import Table
+from spacy_han.nn.embeddings import SparseTable
 from spacy_han.nn.mode import Mode
 from spacy_han.pipeline import updates
 from spacy_han.pipeline.reader import DocBinCorpus
@@ -166,7 +166,7 @@ def test_the_cached_projection_follows_loaded_and_updated_weights(name, text):
 
 
 def test_tables_take_row_wise_adagrad_steps():
-    table, optimizer = Table(3, 2, learn_rate_scale=5, damping=11), Adam(0.1)
+    table, optimizer = SparseTable(3, 2, learn_rate_scale=5, damping=11), Adam(0.1)
     for gradient, expected in ([3, 4], [-3 / 12, -4 / 12]), ([8, 0], [-3 / 12 - 8 / 20, -4 / 12]):
         table(np.array([1]), Mode(learn=True)).backward(torch.tensor([gradient], dtype=torch.float32))
         updates.step(table, optimizer, 0)  # A step is 0.5 * gradient / sqrt(11 + the sum of squares).

@@ -6,7 +6,7 @@ import spacy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spacy_han.report.phrases import Words
+from spacy_han.report.phrases import ReadableWords
 from spacy_han.report.reasons import LabelEvidence, View, headline, shades
 
 ENGLISH, CHINESE = spacy.blank("en"), spacy.blank("zh")
@@ -15,7 +15,7 @@ ENGLISH, CHINESE = spacy.blank("en"), spacy.blank("zh")
 def phrases(nlp, text, **scores):
     doc = nlp(text)
     values = np.array([scores.get(token.text.strip("'"), 0.0) for token in doc])
-    return [phrase.span.text for phrase in Words(doc).phrases(values)]
+    return [phrase.span.text for phrase in ReadableWords(doc).phrases(values)]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_reason_is_a_phrase_that_a_person_would_know(text, scores, expected):
 
 @given(st.lists(st.floats(-1, 1), min_size=13, max_size=13))
 def test_a_chinese_word_is_never_cut(scores):
-    for phrase in Words(CHINESE("洗发水的味道很好，效果一般")).phrases(np.array(scores)):
+    for phrase in ReadableWords(CHINESE("洗发水的味道很好，效果一般")).phrases(np.array(scores)):
         assert not {phrase.span.start, phrase.span.end} & {1, 2, 5, 10, 12} and phrase.score >= 0.01
 
 

@@ -132,7 +132,7 @@ def test_favouring_recent_rows_changes_no_row(tmp_path):
 def test_the_weights_of_recent_rows_stay_out_of_the_report(dev, tmp_path):
     nlp = spacy_han.train(changed_meaning(), out=tmp_path, dev=dev)
     metrics = srsly.read_json(tmp_path / "dev-metrics.json")
-    assert module_of(nlp).vocabulary.states["mean_weight"] and "total_weight" not in metrics
+    assert module_of(nlp).saved_state.states["mean_weight"] and "total_weight" not in metrics
     assert sum(label["support"] for label in metrics["labels"].values()) == metrics["documents"] == 120
     fresh = [make_row(random.Random(i), "pets", 700, "dog") for i in range(50)]
     assert metrics["method"] == "later rows" and spacy_han.evaluate(nlp, fresh).accuracy >= metrics["accuracy"] - 0.1

@@ -116,7 +116,8 @@ def test_unseen_groups(settings):
         nlp = spacy_han.train(by_author(range(40)), group_column="Author", precision=0.8, overrides=settings)
     reported = nlp.meta["performance"]
     assert reported["method"] == "unseen groups"
-    assert reported["accuracy"] < 0.65 < 0.75 < reported["shuffled_accuracy"]
+    shuffled = spacy_han.train(by_author(range(40)), overrides=settings).meta["performance"]
+    assert reported["accuracy"] < 0.65 < 0.75 < shuffled["accuracy"]
 
 
 @pytest.mark.parametrize("is_telling", [True, False])

@@ -76,7 +76,7 @@ def test_the_whole_corpus_is_counted_with_any_reader(reader, tickets):
     config = spacy.util.load_config(tickets / "config.cfg")
     config["corpora"]["train"] = {"@readers": reader, "path": "${paths.train}"}
     nlp = spacy.training.initialize.init_nlp(config)
-    assert module_of(nlp).vocabulary.states["spare_words"] == 1 and find_classifier(nlp).shim.corpus is None
+    assert module_of(nlp).saved_state.states["spare_words"] == 1 and find_classifier(nlp).shim.corpus is None
 
 
 def test_training_reads_the_tokens_of_a_changed_tokenizer(tickets):

@@ -91,7 +91,7 @@ def test_a_column_that_gets_no_weight_stores_no_value(tmp_path):
     nlp = spacy_han.train(rows, feature_column=["agent", "salary", "team"], out=tmp_path)
     spacy_han.export(nlp, tmp_path / "model-best" / "a.onnx")
     assert_spells_nothing(files_in(tmp_path / "model-best"), tmp_path)
-    columns = find_classifier(nlp).classifier.vocabulary.states["columns"]
+    columns = find_classifier(nlp).classifier.saved_state.states["columns"]
     assert [(column["values"], column["knots"]) for column in columns] == [
         ([], []),
         ([], [0]),
@@ -99,4 +99,4 @@ def test_a_column_that_gets_no_weight_stores_no_value(tmp_path):
     ]
     telling = [row | {"text": f"row {i}", "salary": float(row["label"] == "pos") + 5} for i, row in enumerate(rows)]
     continued = find_classifier(spacy_han.train(telling, from_=nlp)).classifier
-    assert continued.vocabulary.states["columns"][1]["knots"] == [5, 6]
+    assert continued.saved_state.states["columns"][1]["knots"] == [5, 6]

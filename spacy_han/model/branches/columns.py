@@ -18,14 +18,14 @@ from ...decisions.splitter import folds_of
 from ...errors import log, warn
 from ...io.cells import Columns, cells_by_name
 from ...io.schema import column_named, match_columns
-from ...nn.logistic import Linear, Problem
+from ...nn.logistic import LinearModel, Problem
 from ...nn.mode import Mode
 from ...nn.tensors import extend, to_device
 from ...text.feature_cache import Features
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
 from ..protocols import Batch, Branch, Output, Predicted, Probe, Setup
-from ..vocabulary import Vocabulary
+from ..saved_state import SavedState
 from .column_encoding import Column
 
 FOLDS = 5
@@ -114,17 +114,17 @@ class ColumnInputs(NamedTuple):
 class ColumnBranch(Branch):
     title = "columns"
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
+    def __init__(self, saved_state: SavedState) -> None:
+        self.saved_state = saved_state
         self.module: Any = nn.Module()
         self.modules = {"columns": self.module}
-        self._set(Encoding([Column(**state) for state in vocabulary.get(ColumnState).columns]))
+        self._set(Encoding([Column(**state) for state in saved_state.get(ColumnState).columns]))
 
-    def _set(self, encoding: Encoding, linear: Linear | None = None) -> None:
+    def _set(self, encoding: Encoding, linear: LinearModel | None = None) -> None:
         self.encoding = encoding
-        self.knows_blanks = self.vocabulary.get(ColumnState).knows_blanks
+        self.knows_blanks = self.saved_state.get(ColumnState).knows_blanks
         self._owners = Segments(list(map(len, encoding.columns))).owners
-        weights, means = linear or (np.zeros((encoding.size, self.vocabulary.labels)), np.zeros(encoding.size))
+        weights, means = linear or (np.zeros((encoding.size, self.saved_state.labels)), np.zeros(encoding.size))
         device = next(self.module.buffers(), torch.zeros(0)).device
         self.module.register_buffer("weights", to_device(weights.astype(np.float32), device))
         self.module.register_buffer("means", to_device(means.astype(np.float32), device))
@@ -139,7 +139,7 @@ class ColumnBranch(Branch):
     @cached_property
     def usual_gap(self) -> float:
         """Return the largest share of the say that many training rows lacked."""
-        if (widest := self.vocabulary.get(ColumnState).widest_gap) is None:
+        if (widest := self.saved_state.get(ColumnState).widest_gap) is None:
             return 1.0
         is_often_missing = self.linear.means[self.encoding.starts] >= _USUAL_GAPS
         return min(widest, float(self.says @ is_often_missing))
@@ -149,8 +149,8 @@ class ColumnBranch(Branch):
         return self.encoding.names
 
     @property
-    def linear(self) -> Linear:
-        return Linear(self.module.weights.cpu().numpy(), self.module.means.cpu().numpy())
+    def linear(self) -> LinearModel:
+        return LinearModel(self.module.weights.cpu().numpy(), self.module.means.cpu().numpy())
 
     def read(self, tokens: Tokens) -> Features:
         places, values, segments = self.encoding.features(tokens.columns or [None] * len(tokens.documents))
@@ -215,7 +215,7 @@ class ColumnBranch(Branch):
         is_missing = encoding.matrix(rows)[:, encoding.starts].toarray() > 0
         widest_gap = np.quantile(is_missing @ _shares_of_say(encoding, *linear), 1 - _USUAL_GAPS, method="higher")
         states = [column.state() for column in encoding.columns]
-        self.vocabulary.put(ColumnState(states, bool(is_missing.all(1).mean() >= _USUAL_BLANKS), float(widest_gap)))
+        self.saved_state.put(ColumnState(states, bool(is_missing.all(1).mean() >= _USUAL_BLANKS), float(widest_gap)))
         self._set(encoding, linear)
         self.solved = True
         if corpus.small:
@@ -234,7 +234,7 @@ def _shares_of_say(encoding: Encoding, weights: np.ndarray, means: np.ndarray) -
     return spreads / max(spreads.sum(), 1e-9)
 
 
-def _without_unused_values(encoding: Encoding, linear: Linear) -> tuple[Encoding, Linear]:
+def _without_unused_values(encoding: Encoding, linear: LinearModel) -> tuple[Encoding, LinearModel]:
     """Empty each column that got no weight, so that the model stores nothing of its cells."""
     columns = []
     kept: list[int] = []
@@ -242,7 +242,7 @@ def _without_unused_values(encoding: Encoding, linear: Linear) -> tuple[Encoding
         is_used = linear.weights[start : start + len(column)].any()
         columns.append(column if is_used else column.emptied())
         kept += range(start, start + len(columns[-1]))
-    return Encoding(columns), Linear(linear.weights[kept], linear.means[kept])
+    return Encoding(columns), LinearModel(linear.weights[kept], linear.means[kept])
 
 
 def columns_of(branches: Sequence[Branch]) -> ColumnBranch | None:

@@ -21,7 +21,7 @@ from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
 from ..pretrained import build_transformer, check_available, default_encoders
 from ..protocols import Batch, Branch, BranchSettings, Output, Probe, Setup
-from ..vocabulary import Vocabulary
+from ..saved_state import SavedState
 from .encoder_cache import load_once
 from .encoder_reader import EncoderReader
 from .ridge_fitting import Limits, Reader, Regression, continue_heads, encode_names, solve_heads
@@ -73,11 +73,11 @@ class SentenceEncoderSettings(BranchSettings):
         for name in self.names(lang):
             check_available(name)
 
-    def load(self, vocabulary: Vocabulary) -> "EncoderBranch":
-        transformers = [build_transformer(state["config"]) for state in vocabulary.get(EncoderState).encoders]
-        return EncoderBranch(self, vocabulary, transformers)
+    def load(self, saved_state: SavedState) -> "EncoderBranch":
+        transformers = [build_transformer(state["config"]) for state in saved_state.get(EncoderState).encoders]
+        return EncoderBranch(self, saved_state, transformers)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> "EncoderBranch":
+    def create(self, setup: Setup, saved_state: SavedState) -> "EncoderBranch":
         encoders = [load_once(name) for name in self.names(setup.vocab.lang)]
         states = []
         for name, one in zip(self.names(setup.vocab.lang), encoders):
@@ -85,8 +85,8 @@ class SentenceEncoderSettings(BranchSettings):
             log.info(f"Encoder {name}: prompt {usage.prompt!r}, {usage.pooling} pooling, windows of {usage.window}")
             state = {"config": one.config, "tokenizer": one.tokenizer, "usage": usage._asdict(), "centres": 0}
             states.append(state | {"max_pieces": self.max_pieces})
-        vocabulary.put(EncoderState(states))
-        branch = EncoderBranch(self, vocabulary, [one.model for one in encoders])
+        saved_state.put(EncoderState(states))
+        branch = EncoderBranch(self, saved_state, [one.model for one in encoders])
         branch.module.to(setup.device)
         if setup.corpus:
             branch.solve(setup, setup.corpus)
@@ -96,7 +96,7 @@ class SentenceEncoderSettings(BranchSettings):
         return branch
 
 
-class Inputs(NamedTuple):
+class EncoderInputs(NamedTuple):
     features: list[Features]
     """For each encoder."""
     documents: Segments
@@ -109,14 +109,14 @@ class EncoderBranch(Branch):
     prior_weight = 16.0
     path_power = 4  # Attention follows the logarithm of presence, so a word still counts at a thousandth of it.
 
-    def __init__(self, settings: SentenceEncoderSettings, vocabulary: Vocabulary, transformers: list[Any]) -> None:
-        self.settings, self.vocabulary = settings, vocabulary
+    def __init__(self, settings: SentenceEncoderSettings, saved_state: SavedState, transformers: list[Any]) -> None:
+        self.settings, self.saved_state = settings, saved_state
         self.readers = [
-            EncoderReader(*pair, vocabulary.labels, settings.bfloat16)
-            for pair in zip(vocabulary.get(EncoderState).encoders, transformers)
+            EncoderReader(*pair, saved_state.labels, settings.bfloat16)
+            for pair in zip(saved_state.get(EncoderState).encoders, transformers)
         ]
         self.module: Any = nn.ModuleList(self.readers)
-        self.module.register_buffer("bias", torch.zeros(vocabulary.labels))
+        self.module.register_buffer("bias", torch.zeros(saved_state.labels))
         self.modules = {"encoders": self.module}
 
     @torch.no_grad()
@@ -129,13 +129,13 @@ class EncoderBranch(Branch):
             features |= {f"{i} {name}": ragged for name, ragged in own.items()}
         return features
 
-    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> EncoderInputs:
         names = "ids", "owners", "windows", "vectors"
-        return Inputs(
+        return EncoderInputs(
             [{name: features[f"{i} {name}"] for name in names} for i in range(len(self.readers))], batch.documents
         )
 
-    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+    def forward(self, inputs: EncoderInputs, mode: Mode) -> Output:
         """Familiarity is the cosine to the nearest training text."""
         logits = self.module.bias
         nearness = []
@@ -150,7 +150,7 @@ class EncoderBranch(Branch):
             nearness.append(reader.nearness(z))
         return Output(logits, familiarity=torch.stack(nearness).mean(0).cpu().numpy())
 
-    def probe(self, inputs: Inputs, scale: float) -> Probe:
+    def probe(self, inputs: EncoderInputs, scale: float) -> Probe:
         """A token's input is its presence, so the baseline is a text with no words."""
         presence = self.module.bias.new_full([inputs.documents.total], scale).requires_grad_()
         return Probe(inputs._replace(presence=presence), presence, lambda gradient: gradient.double().cpu().numpy())
@@ -198,7 +198,7 @@ class EncoderBranch(Branch):
         for i in reversed(range(len(self.readers))):
             if self.readers[i] not in readers:
                 del self.readers[i], self.module[i]
-        self.vocabulary.put(EncoderState([reader.state for reader in self.readers]))
+        self.saved_state.put(EncoderState([reader.state for reader in self.readers]))
 
     def resume_on(self, setup: Setup) -> None:
         if setup.corpus and all(reader.state["centres"] for reader in self.readers):

@@ -15,8 +15,8 @@ from ...text.tokens import Tokens
 from ..embeddings.transformer import TransformerSettings
 from ..network_settings import LONGEST_SENTENCE, CommonNetworkSettings
 from ..protocols import Embedding, Setup
+from ..saved_state import SavedState
 from ..starting_point import Circumstances, choose_start
-from ..vocabulary import Vocabulary
 from .network_branch import NetworkBranch
 from .pretrained_branch import PretrainedBranch, PretrainedState
 from .tuned_branch import TunedBranch
@@ -29,25 +29,25 @@ class NetworkSettings(CommonNetworkSettings):
     def build(self, width: int, labels: int) -> HAN | BiLSTMAttention:
         """Return the network for a start from scratch."""
 
-    def load(self, vocabulary: Vocabulary) -> NetworkBranch:
-        embedding = self.embed.load(vocabulary)
-        if not vocabulary.get(PretrainedState).pretrained_network:
-            return self._from_scratch(embedding, vocabulary.labels)
-        return (PretrainedBranch if self.embed.unit else TunedBranch)(self, vocabulary, embedding)
+    def load(self, saved_state: SavedState) -> NetworkBranch:
+        embedding = self.embed.load(saved_state)
+        if not saved_state.get(PretrainedState).pretrained_network:
+            return self._from_scratch(embedding, saved_state.labels)
+        return (PretrainedBranch if self.embed.unit else TunedBranch)(self, saved_state, embedding)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> NetworkBranch:
+    def create(self, setup: Setup, saved_state: SavedState) -> NetworkBranch:
         corpus = setup.corpus
         if corpus and self._can_start_as_mean(setup):
-            return TunedBranch.start(self, setup, vocabulary)
+            return TunedBranch.start(self, setup, saved_state)
         given = Circumstances(setup.vocab.lang, setup.token_type, 0 not in setup.vocab.vectors.shape)
         if corpus:
             given = given._replace(sample=corpus.batches[0], documents=len(corpus.targets))
         start = choose_start(self, given)
         if start.network:
-            return PretrainedBranch.create(self, start.network, setup, vocabulary)
+            return PretrainedBranch.create(self, start.network, setup, saved_state)
         if start.message:  # Plain `spacy train` shows no log. Our own commands have decided, and said so, by now.
             (warn if corpus else log.info)(f"{start.message} Set its `pretrained` to false to hear no more of this.")
-        branch = self._from_scratch(self.embed.create(setup, vocabulary), vocabulary.labels)
+        branch = self._from_scratch(self.embed.create(setup, saved_state), saved_state.labels)
         if corpus and not setup.exclusive:
             # Starting at the labels' base rates spares many steps of learning that most are absent.
             targets = torch.from_numpy(corpus.targets)

@@ -36,7 +36,7 @@ from ..protocols import (
 NEW_LABEL_BIAS = -2.0
 
 
-class Inputs(NamedTuple):
+class NetworkInputs(NamedTuple):
     sequences: Sequences
     tokens: np.ndarray
     """[positions] The token that each position belongs to."""
@@ -63,13 +63,13 @@ class NetworkBranch(Branch):
         sentences = self.settings.find_sentences(tokens) if self.embedding.needs_sentences else features["sentences"]
         return features | self.embedding.read(tokens, sentences)
 
-    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> NetworkInputs:
         sentences = Segments(features["sentences"].values)
         sequences, tokens = self.embedding.embed(features, batch, sentences, mode)
         (rows,), segments, tokens = _without_blanks(([sequences.rows], sequences.segments, tokens), features, sentences)
-        return Inputs(replace(sequences, rows=rows, segments=segments), tokens, features["sentences"])
+        return NetworkInputs(replace(sequences, rows=rows, segments=segments), tokens, features["sentences"])
 
-    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+    def forward(self, inputs: NetworkInputs, mode: Mode) -> Output:
         lengths, documents = inputs.sentence_lengths
         logits, *weights = self.network(inputs.sequences, documents, mode)
         if mode.learn:
@@ -93,7 +93,7 @@ class NetworkBranch(Branch):
         rows, segments, tokens = _without_blanks(lookups, features, sentences)
         if segments.total > predictor.longest < segments.lengths.max():
             return None
-        logits, *weights = predictor(prediction.Inputs(tables, rows, segments), documents)
+        logits, *weights = predictor(prediction.TableRows(tables, rows, segments), documents)
         return Predicted(logits, self._attention(weights[0], weights[1], tokens, sentences))
 
     def _prepare(self) -> tuple[HANPredictor | BiLSTMPredictor, list[ProjectedTable]]:
@@ -103,7 +103,7 @@ class NetworkBranch(Branch):
     def _attention(self, words: np.ndarray, weights: np.ndarray, tokens: np.ndarray, sentences: Segments) -> Attention:
         return Attention(np.bincount(tokens, words, sentences.total) * weights.repeat(sentences.lengths), self.rule)
 
-    def probe(self, inputs: Inputs, scale: float) -> Probe:
+    def probe(self, inputs: NetworkInputs, scale: float) -> Probe:
         sequences = inputs.sequences
         total = inputs.sentence_lengths.values.sum()
         if scale != 1:

@@ -35,8 +35,8 @@ from ...text.ngrams import (
 from ...text.tokens import Tokens
 from ..corpus_stats import CorpusStats
 from ..protocols import Batch, Branch, BranchSettings, Output, Predicted, Probe, Setup
+from ..saved_state import SavedState
 from ..settings import Share
-from ..vocabulary import Vocabulary
 
 _MAX_NGRAMS = 1_000_000
 _WEIGHTING = Weighting(idf_power=0.75, ratio_power=0.6, length_discount=0.7)
@@ -83,37 +83,37 @@ class NGramSettings(BranchSettings):
     def capacity(self, labels: int) -> int:
         return max(1, min(_MAX_NGRAMS, self.max_weights // labels))
 
-    def load(self, vocabulary: Vocabulary) -> NGramBranch:
-        return NGramBranch(self, vocabulary)
+    def load(self, saved_state: SavedState) -> NGramBranch:
+        return NGramBranch(self, saved_state)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> NGramBranch:
+    def create(self, setup: Setup, saved_state: SavedState) -> NGramBranch:
         corpus = setup.corpus
-        most = self.capacity(vocabulary.labels)
+        most = self.capacity(saved_state.labels)
         subwords = self.unit == "word" and self.subwords_below > sum(map(len, corpus.batches if corpus else ()))
         units = {self.unit: 1.0} | ({"subword": 1.0} if subwords else {})
         units |= {"syllable": _SMALL_SYLLABLE_SHARE if corpus and corpus.small else 1.0} if self.pinyin else {}
-        vocabulary.put(
+        saved_state.put(
             NGramState(
                 {unit: share / sum(units.values()) for unit, share in units.items()}, bool(corpus and corpus.small)
             )
         )
         if corpus is None:
-            vocabulary.set_lookup("ngrams", NO_KEYS, spare=1 + most)
-            vocabulary.arrays["ngram_scales"] = np.append(np.float32(0), np.ones(most, dtype=np.float32))
-            return self.load(vocabulary)
+            saved_state.set_lookup("ngrams", NO_KEYS, spare=1 + most)
+            saved_state.arrays["ngram_scales"] = np.append(np.float32(0), np.ones(most, dtype=np.float32))
+            return self.load(saved_state)
         counted = [Counted(corpus.batches, unit, self.size) for unit in units]
         keys = choose_ngrams(counted, most)
         matrices = [one.matrix(Lookup(keys, spare=1)) for one in counted]
         weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _PINYIN_WEIGHTING if self.pinyin else _WEIGHTING
-        vocabulary.set_lookup("ngrams", keys, spare=1)
-        vocabulary.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting, corpus.copies)
-        branch = self.load(vocabulary)
+        saved_state.set_lookup("ngrams", keys, spare=1)
+        saved_state.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting, corpus.copies)
+        branch = self.load(saved_state)
         if corpus.small:
             branch.solve(setup, corpus, matrices, weighting)
         return branch
 
 
-class Inputs(NamedTuple):
+class NGramInputs(NamedTuple):
     """For each kind of unit, [units, size] arrays of the n-grams of each length that start at each unit."""
 
     rows: list[Ragged]
@@ -128,15 +128,15 @@ class NGramBranch(Branch):
     is_cheap = True
     loss = staticmethod(squared_hinge)  # It suits sparse features better than cross-entropy does.
 
-    def __init__(self, settings: NGramSettings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: NGramSettings, saved_state: SavedState) -> None:
         self.settings = settings
-        self.vocabulary = vocabulary
-        self.lookup = vocabulary.lookup("ngrams")
-        self.units = vocabulary.get(NGramState).ngram_units or {settings.unit: 1.0}
+        self.saved_state = saved_state
+        self.lookup = saved_state.lookup("ngrams")
+        self.units = saved_state.get(NGramState).ngram_units or {settings.unit: 1.0}
         """Each kind of unit, and its share of a document's squared length."""
-        self.scales = np.array(vocabulary.arrays["ngram_scales"])
-        self.prior_weight = 4.0 if vocabulary.get(NGramState).ngrams_solved else 1.0  # A network needs more labels.
-        self.model = NGramModel(len(self.lookup), vocabulary.labels, settings.learn_rate_scale, settings.ngram_dropout)
+        self.scales = np.array(saved_state.arrays["ngram_scales"])
+        self.prior_weight = 4.0 if saved_state.get(NGramState).ngrams_solved else 1.0  # A network needs more labels.
+        self.model = NGramModel(len(self.lookup), saved_state.labels, settings.learn_rate_scale, settings.ngram_dropout)
         self.modules = {"ngrams": self.model}
 
     def read(self, tokens: Tokens) -> Features:
@@ -150,11 +150,13 @@ class NGramBranch(Branch):
             features[f"{unit} tokens"] = owners
         return features
 
-    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> NGramInputs:
         rows, values, tokens = ([features[f"{unit} {n}"] for unit in self.units] for n in ("rows", "values", "tokens"))
-        return Inputs(rows, [to_device(one.values, self.model.bias.device) for one in values], tokens, batch.documents)
+        return NGramInputs(
+            rows, [to_device(one.values, self.model.bias.device) for one in values], tokens, batch.documents
+        )
 
-    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+    def forward(self, inputs: NGramInputs, mode: Mode) -> Output:
         logits = self.model(inputs.rows, inputs.values, mode)
         return Output(logits, familiarity=None if mode.learn else _known_share(inputs.rows[0]))
 
@@ -165,7 +167,7 @@ class NGramBranch(Branch):
         values = [features[f"{unit} values"].values for unit in self.units]
         return Predicted(self.model.predict(rows, values), familiarity=_known_share(rows[0]))
 
-    def probe(self, inputs: Inputs, scale: float) -> Probe:
+    def probe(self, inputs: NGramInputs, scale: float) -> Probe:
         own = torch.cat([values.flatten() for values in inputs.values])
         leaf = (own * scale).requires_grad_()
         documents = inputs.documents
@@ -192,13 +194,13 @@ class NGramBranch(Branch):
         if self.lookup.spare > 1:  # Every n-gram already has a row, by hash.
             return False
         found = (ngram_keys(tokens, unit, self.settings.size)[0] for tokens in batches for unit in self.units)
-        room = 2 * self.settings.capacity(self.vocabulary.labels) - len(self.lookup)
-        added = self.vocabulary.add_keys("ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in found), room)
+        room = 2 * self.settings.capacity(self.saved_state.labels) - len(self.lookup)
+        added = self.saved_state.add_keys("ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in found), room)
         rows = self.lookup(added)
         if len(rows):
-            self.lookup = self.vocabulary.lookup("ngrams")
+            self.lookup = self.saved_state.lookup("ngrams")
             self.scales = np.append(self.scales, np.full(len(rows), np.median(self.scales[1:]), np.float32))
-            self.vocabulary.arrays["ngram_scales"] = self.scales
+            self.saved_state.arrays["ngram_scales"] = self.scales
             self.model.table.copy_rows(rows)
         return bool(len(rows))
 

@@ -19,9 +19,9 @@ from ..corpus_stats import CorpusStats
 from ..network_settings import CommonNetworkSettings
 from ..pretrained_network import PretrainedNetwork, Shape
 from ..protocols import Batch, Embedding, Output, Predicted, Setup
+from ..saved_state import SavedState
 from ..starting_point import LONG_TEXT
-from ..vocabulary import Vocabulary
-from .network_branch import NEW_LABEL_BIAS, Inputs, NetworkBranch
+from .network_branch import NEW_LABEL_BIAS, NetworkBranch, NetworkInputs
 from .ridge_fitting import Limits, Reader, continue_heads, encode_names, solve_heads
 
 # More centres would cost a short text more time than the network does.
@@ -47,8 +47,8 @@ class PretrainedState(NamedTuple):
 class PretrainedBranch(NetworkBranch, Reader):
     is_pretrained = True
 
-    def __init__(self, settings: CommonNetworkSettings, vocabulary: Vocabulary, embedding: Embedding) -> None:
-        state = vocabulary.get(PretrainedState).pretrained_network
+    def __init__(self, settings: CommonNetworkSettings, saved_state: SavedState, embedding: Embedding) -> None:
+        state = saved_state.get(PretrainedState).pretrained_network
         assert state is not None
         self.state = state
         shape = Shape(**state["shape"])
@@ -57,22 +57,22 @@ class PretrainedBranch(NetworkBranch, Reader):
         for pooling in self.network.word_pooling, self.network.sentence_pooling:
             pooling.learn_rate_scale = _ATTENTION_RATE_SCALE  # type: ignore[union-attr]
         self._start_rows: tuple[Tensor, Tensor, bool] | None = None
-        self.head = KernelHead((1, shape.outputs), state["centres"], vocabulary.labels)
-        self.head.bias = nn.Parameter(torch.zeros(vocabulary.labels))
+        self.head = KernelHead((1, shape.outputs), state["centres"], saved_state.labels)
+        self.head.bias = nn.Parameter(torch.zeros(saved_state.labels))
         self.modules["head"] = self.head
         self._head_predictor = WeightCache([self.head], lambda: HeadPredictor(self.head, self.bias))
 
     @classmethod
     def create(
-        cls, settings: CommonNetworkSettings, network: PretrainedNetwork, setup: Setup, vocabulary: Vocabulary
+        cls, settings: CommonNetworkSettings, network: PretrainedNetwork, setup: Setup, saved_state: SavedState
     ) -> "PretrainedBranch":
-        network.describe_tables(vocabulary)
+        network.describe_tables(saved_state)
         corpus = setup.corpus
         is_small = corpus is not None and corpus.small
         is_solved = corpus is not None and is_small and not _is_worth_tuning(corpus)
         weight = _SOLVED_PRIOR_WEIGHT if is_solved else _TUNED_PRIOR_WEIGHT if is_small else 1.0
-        vocabulary.put(PretrainedState({"shape": network.shape._asdict(), "centres": 0, "prior_weight": weight}))
-        branch = cls(settings, vocabulary, settings.embed.load(vocabulary))
+        saved_state.put(PretrainedState({"shape": network.shape._asdict(), "centres": 0, "prior_weight": weight}))
+        branch = cls(settings, saved_state, settings.embed.load(saved_state))
         pretrained = nn.ModuleDict({"embedding": branch.embedding.module, "network": branch.network})
         pretrained.load_state_dict(network.weights)
         for module in branch.modules.values():
@@ -95,10 +95,10 @@ class PretrainedBranch(NetworkBranch, Reader):
     def prior_weight(self) -> float:  # type: ignore[override]
         return self.state["prior_weight"]
 
-    def embed(self, features: Features, batch: Batch, mode: Mode) -> Inputs:
+    def embed(self, features: Features, batch: Batch, mode: Mode) -> NetworkInputs:
         return super().embed(features, batch, Mode(mode.learn, mode.dropout * _EMBED_SHARE))
 
-    def forward(self, inputs: Inputs, mode: Mode) -> Output:
+    def forward(self, inputs: NetworkInputs, mode: Mode) -> Output:
         """Familiarity is the cosine to the nearest training text, if the head keeps any."""
         vectors, attention, *_ = super().forward(inputs, Mode(mode.learn, for_evidence=mode.for_evidence))
         z = self.head.normalise(vectors[:, None], hold_length=mode.for_evidence)

@@ -14,7 +14,7 @@ from ...text.feature_cache import Features
 from ..network_settings import CommonNetworkSettings
 from ..pretrained_network import Shape
 from ..protocols import Batch, Embedding, Predicted, Setup
-from ..vocabulary import Vocabulary
+from ..saved_state import SavedState
 from .pretrained_branch import PretrainedBranch, PretrainedState
 
 _HIDDEN = 32
@@ -22,8 +22,8 @@ _PRIOR_WEIGHT = 12.0
 
 
 class TunedBranch(PretrainedBranch):
-    def __init__(self, settings: CommonNetworkSettings, vocabulary: Vocabulary, embedding: Embedding) -> None:
-        super().__init__(settings, vocabulary, embedding)
+    def __init__(self, settings: CommonNetworkSettings, saved_state: SavedState, embedding: Embedding) -> None:
+        super().__init__(settings, saved_state, embedding)
         network: Any = self.network
         # A listener's encoder learns at the optimiser's own rate.
         encoder_scale = getattr(settings.embed, "learn_rate_scale", 1.0)
@@ -34,12 +34,12 @@ class TunedBranch(PretrainedBranch):
         self.head.learn_rate_scale = 50 * encoder_scale
 
     @classmethod
-    def start(cls, settings: CommonNetworkSettings, setup: Setup, vocabulary: Vocabulary) -> "TunedBranch":
+    def start(cls, settings: CommonNetworkSettings, setup: Setup, saved_state: SavedState) -> "TunedBranch":
         """Return a new branch. Its head is started later, when any component that it listens to can run."""
-        embedding = settings.embed.create(setup, vocabulary)
+        embedding = settings.embed.create(setup, saved_state)
         shape = Shape("gru", _HIDDEN, _HIDDEN, 2 * _HIDDEN, embedding.width, by_length=True)
-        vocabulary.put(PretrainedState({"shape": shape._asdict(), "centres": 0, "prior_weight": _PRIOR_WEIGHT}))
-        branch = cls(settings, vocabulary, embedding)
+        saved_state.put(PretrainedState({"shape": shape._asdict(), "centres": 0, "prior_weight": _PRIOR_WEIGHT}))
+        branch = cls(settings, saved_state, embedding)
         branch.network.start_as_mean()  # type: ignore[operator]
         return branch
 

@@ -19,8 +19,8 @@ from ...text.feature_cache import Features
 from ...text.script import INSTALLED, Script
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Lookups, Setup
+from ..saved_state import SavedState
 from ..settings import Share
-from ..vocabulary import Vocabulary
 from .tables import INITIAL_STD, MAX_NEW_ROWS, NEW_ROW_NOISE, TableState, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 256
@@ -62,10 +62,10 @@ class CharPinyinSettings(EmbeddingSettings):
     def own_shape(self) -> list[str]:
         return self.changed("width", "pinyin", "pinyin_width", "combine", "tones")
 
-    def load(self, vocabulary: Vocabulary) -> "Characters":
-        return Characters(self, vocabulary)
+    def load(self, saved_state: SavedState) -> "Characters":
+        return Characters(self, saved_state)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Characters":
+    def create(self, setup: Setup, saved_state: SavedState) -> "Characters":
         given = pipeline_vectors(
             setup.vocab,
             self.width,
@@ -75,9 +75,9 @@ class CharPinyinSettings(EmbeddingSettings):
         if setup.corpus:
             seen, counts = count_keys((read_characters(batch).codes for batch in setup.corpus.batches), self.min_count)
         spare = 1 if setup.corpus else 16_000
-        table = initial_table(vocabulary, "characters", seen, spare, given, self.word2vec_width())
-        vocabulary.set_lookup("syllables", INSTALLED.readings(self.tones).keys[1:], 1)
-        embedding = self.load(vocabulary)
+        table = initial_table(saved_state, "characters", seen, spare, given, self.word2vec_width())
+        saved_state.set_lookup("syllables", INSTALLED.readings(self.tones).keys[1:], 1)
+        embedding = self.load(saved_state)
         module = embedding.module
         module.characters.weight.data = table
         module.syllables.weight.data = INITIAL_STD * torch.randn(module.syllables.weight.shape)
@@ -89,12 +89,12 @@ class Characters(Embedding):
     module: CharPinyinEmbedding
     has_tables = True
 
-    def __init__(self, settings: CharPinyinSettings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: CharPinyinSettings, saved_state: SavedState) -> None:
         self.settings = settings
-        self.vocabulary = vocabulary
-        state = vocabulary.get(TableState)
+        self.saved_state = saved_state
+        state = saved_state.get(TableState)
         width = state.width
-        self.characters, self.syllables = vocabulary.lookup("characters"), vocabulary.lookup("syllables")
+        self.characters, self.syllables = saved_state.lookup("characters"), saved_state.lookup("syllables")
         self.module = CharPinyinEmbedding(
             len(self.characters),
             len(self.syllables),
@@ -129,7 +129,7 @@ class Characters(Embedding):
             return self.module.tables()
         # A listed row always comes with one syllable. Joining them here spares prediction a sum at most positions.
         characters, syllables = self.module.tables()
-        keys, usual = Script.of(self.vocabulary.arrays).readings(self.settings.tones)
+        keys, usual = Script.of(self.saved_state.arrays).readings(self.settings.tones)
         usual_rows = self.syllables(np.append(np.uint64(0), keys[1:])[usual[first_codes(self.characters.keys)]])
         character_rows = np.append(np.zeros(len(syllables), np.int64), np.arange(1, len(characters)))
         syllable_rows = np.append(np.arange(len(syllables)), usual_rows)
@@ -153,10 +153,10 @@ class Characters(Embedding):
 
     def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:
         codes = (read_characters(tokens).codes for tokens in batches)
-        added = self.vocabulary.add_keys("characters", codes, MAX_NEW_ROWS, 1 if rare else self.settings.min_count)
+        added = self.saved_state.add_keys("characters", codes, MAX_NEW_ROWS, 1 if rare else self.settings.min_count)
         rows = self.characters(added)
         if len(rows):
-            self.characters = self.vocabulary.lookup("characters")
+            self.characters = self.saved_state.lookup("characters")
             self.module.characters.copy_rows(rows, NEW_ROW_NOISE)
             for name in "sounds", "frequencies":  # So homophone noise leaves them alone.
                 extend(self.module, name, 0, len(rows), 0)

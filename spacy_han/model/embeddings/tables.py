@@ -10,7 +10,7 @@ from thinc.api import to_numpy
 from torch import Tensor
 
 from ...errors import HanError
-from ..vocabulary import Vocabulary
+from ..saved_state import SavedState
 
 INITIAL_STD = 0.1  # Of vectors that start from nothing. PyTorch's 1.0 costs accuracy on small corpora.
 MAX_NEW_ROWS = 100_000
@@ -31,7 +31,7 @@ class Pretrained(NamedTuple):
 
 
 def initial_table(
-    vocabulary: Vocabulary, name: str, frequent: np.ndarray, spare: int, given: Pretrained | None, width: int
+    saved_state: SavedState, name: str, frequent: np.ndarray, spare: int, given: Pretrained | None, width: int
 ) -> Tensor:
     """Given vectors keep their values. All other rows are drawn with the given vectors' mean and spread."""
     if given is None:
@@ -43,8 +43,8 @@ def initial_table(
         drawn = vectors.mean(0) + vectors.std(0, correction=0) * torch.randn(spare + len(missing), vectors.shape[1])
         keys = np.concatenate([missing, given.keys])
         table = torch.cat([drawn, vectors])
-    vocabulary.set_lookup(name, keys, spare)
-    vocabulary.put(TableState(table.shape[1], given is not None))
+    saved_state.set_lookup(name, keys, spare)
+    saved_state.put(TableState(table.shape[1], given is not None))
     return table
 
 

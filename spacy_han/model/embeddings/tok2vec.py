@@ -15,20 +15,20 @@ from ...nn.recurrent import Sequences
 from ...text.feature_cache import Features
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
-from ..vocabulary import Vocabulary
+from ..saved_state import SavedState
 from .tables import TableState
 
 
 class Tok2VecSettings(EmbeddingSettings):
-    def load(self, vocabulary: Vocabulary) -> "Tok2Vec":
-        return Tok2Vec(vocabulary.get(TableState).width)
+    def load(self, saved_state: SavedState) -> "Tok2Vec":
+        return Tok2Vec(saved_state.get(TableState).width)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Tok2Vec":
+    def create(self, setup: Setup, saved_state: SavedState) -> "Tok2Vec":
         (layer,) = setup.layers
         made_up = [Doc(setup.vocab, words=["a", "sample"])]
         layer.initialize(X=[doc for doc in setup.sample if len(doc)] or made_up)
-        vocabulary.put(TableState(layer.predict(made_up)[0].shape[1]))
-        return self.load(vocabulary)
+        saved_state.put(TableState(layer.predict(made_up)[0].shape[1]))
+        return self.load(saved_state)
 
 
 class Tok2Vec(Embedding):

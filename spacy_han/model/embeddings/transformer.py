@@ -14,7 +14,7 @@ from ...text.feature_cache import Features
 from ...text.tokens import Tokens
 from ..pretrained import build_transformer, check_available, default_encoders, download
 from ..protocols import Batch, Embedding, EmbeddingSettings, Setup
-from ..vocabulary import Vocabulary
+from ..saved_state import SavedState
 
 
 class TransformerState(NamedTuple):
@@ -51,28 +51,28 @@ class TransformerSettings(EmbeddingSettings):
     def check(self, lang: str) -> None:
         check_available(self._name_for(lang))
 
-    def load(self, vocabulary: Vocabulary) -> "Transformer":
-        return Transformer(self, vocabulary, build_transformer(vocabulary.get(TransformerState).encoder))
+    def load(self, saved_state: SavedState) -> "Transformer":
+        return Transformer(self, saved_state, build_transformer(saved_state.get(TransformerState).encoder))
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Transformer":
+    def create(self, setup: Setup, saved_state: SavedState) -> "Transformer":
         name = self._name_for(setup.vocab.lang)
         encoder = download(name)
         if not 8 <= self.window <= encoder.longest:
             raise HanError(f"The embedding has window = {self.window}, but '{name}' needs 8 to {encoder.longest}.")
         prompt = encoder.usage.prompt if self.prompt is None else self.prompt
-        vocabulary.put(TransformerState(encoder=encoder.config, tokenizer=encoder.tokenizer, prompt=prompt))
-        return Transformer(self, vocabulary, encoder.model)
+        saved_state.put(TransformerState(encoder=encoder.config, tokenizer=encoder.tokenizer, prompt=prompt))
+        return Transformer(self, saved_state, encoder.model)
 
 
 class Transformer(Embedding):
     module: TransformerEmbedding
     needs_sentences = True
 
-    def __init__(self, settings: TransformerSettings, vocabulary: Vocabulary, encoder: Any) -> None:
+    def __init__(self, settings: TransformerSettings, saved_state: SavedState, encoder: Any) -> None:
         from ...text.wordpieces import WordPieces
 
         self.pieces = WordPieces(
-            vocabulary.get(TransformerState).tokenizer, settings.window, vocabulary.get(TransformerState).prompt
+            saved_state.get(TransformerState).tokenizer, settings.window, saved_state.get(TransformerState).prompt
         )
         scale = 0.0 if settings.frozen else settings.learn_rate_scale
         self.module = TransformerEmbedding(

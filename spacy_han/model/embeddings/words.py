@@ -18,8 +18,8 @@ from ...text.own_tokens import OwnTokens
 from ...text.stems import stem_rows
 from ...text.tokens import Tokens
 from ..protocols import Batch, Embedding, EmbeddingSettings, Lookups, Setup
+from ..saved_state import SavedState
 from ..settings import Share
-from ..vocabulary import Vocabulary
 from .tables import MAX_NEW_ROWS, NEW_ROW_NOISE, Pretrained, TableState, initial_table, pipeline_vectors
 
 DEFAULT_WIDTH = 200
@@ -56,10 +56,10 @@ class WordSettings(EmbeddingSettings):
     def own_shape(self) -> list[str]:
         return self.changed("width", "frozen")
 
-    def load(self, vocabulary: Vocabulary) -> "Words":
-        return Words(self, vocabulary)
+    def load(self, saved_state: SavedState) -> "Words":
+        return Words(self, saved_state)
 
-    def create(self, setup: Setup, vocabulary: Vocabulary) -> "Words":
+    def create(self, setup: Setup, saved_state: SavedState) -> "Words":
         corpus = setup.corpus
         given = pipeline_vectors(setup.vocab, self.width, setup.token_type.keys_of)
         if self.frozen and given is None:
@@ -71,8 +71,8 @@ class WordSettings(EmbeddingSettings):
             kept = (np.arange(len(given.keys)) < self.max_vectors) | np.isin(given.keys, seen)
             given = Pretrained(given.keys[kept], given.vectors[kept])
         spare = 1 if corpus else 2_000 if given else 20_000
-        table = initial_table(vocabulary, "words", seen[counts >= self.min_count], spare, given, self.word2vec_width())
-        words = self.load(vocabulary)
+        table = initial_table(saved_state, "words", seen[counts >= self.min_count], spare, given, self.word2vec_width())
+        words = self.load(saved_state)
         words.module.words.weight.data = table
         return words
 
@@ -81,11 +81,11 @@ class Words(Embedding):
     module: WordEmbedding
     has_tables = True
 
-    def __init__(self, settings: WordSettings, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
-        self.lookup = vocabulary.lookup("words")
+    def __init__(self, settings: WordSettings, saved_state: SavedState) -> None:
+        self.saved_state = saved_state
+        self.lookup = saved_state.lookup("words")
         self.min_count = settings.min_count
-        state = vocabulary.get(TableState)
+        state = saved_state.get(TableState)
         self.width = state.width
         self.reads_stems = state.with_network
         scale = _WITH_NETWORK_RATE_SCALE if state.with_network else _PRETRAINED_RATE_SCALE if state.pretrained else 1.0
@@ -117,10 +117,10 @@ class Words(Embedding):
         """Each new word starts near the row that has stood for it so far."""
         keys = np.concatenate([tokens.lower for tokens in batches])
         most = min(MAX_NEW_ROWS, _MOST_ROWS_WITH_STEMS - len(self.lookup)) if self.reads_stems else MAX_NEW_ROWS
-        added = self.vocabulary.add_keys("words", [keys], most, 1 if rare else self.min_count)
+        added = self.saved_state.add_keys("words", [keys], most, 1 if rare else self.min_count)
         if len(added):
             rows = np.concatenate([self._rows(tokens) for tokens in batches])
             distinct_keys, firsts = np.unique(keys, return_index=True)
             self.module.words.copy_rows(rows[firsts[distinct_keys.searchsorted(added)]], NEW_ROW_NOISE)
-            self.lookup = self.vocabulary.lookup("words")
+            self.lookup = self.saved_state.lookup("words")
         return bool(len(added))

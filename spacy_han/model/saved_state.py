@@ -12,7 +12,7 @@ State = TypeVar("State", bound=Any)
 
 
 @dataclass
-class Vocabulary:
+class SavedState:
     """All that a classifier's shape depends on besides its settings.
 
     Each part declares its own state as a `NamedTuple` of JSON values. A field that is added later needs a default.

@@ -52,6 +52,12 @@ def warn(message: str) -> None:
     warnings.warn(printable(message), HanWarning, stacklevel=level)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether the host or a GPU ran out. PyTorch reports that as a `RuntimeError`, known only by its words."""
+    wording = "out of memory|can(no|')t allocate memory|not enough memory"
+    return isinstance(error, MemoryError) or bool(re.search(wording, str(error), re.IGNORECASE))
+
+
 def require_extra(module: str, extra: str, purpose: str) -> None:
     if find_spec(module) is None:
         raise HanError(

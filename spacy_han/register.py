@@ -12,6 +12,7 @@ from .pipeline.privacy import create_forget_corpus_v1
 from .pipeline.reader import create_corpus_v1
 from .pipeline.schedule import create_batcher_v1, create_warmup_adam_v1
 from .text.tokenizer import create_tokenizer_v1
+from .training.calibrating_callback import create_calibrate_v1
 
 _FUNCTIONS: dict[str, dict[str, Any]] = {
     "architectures": {
@@ -30,6 +31,7 @@ _FUNCTIONS: dict[str, dict[str, Any]] = {
     "optimizers": {"WarmupAdam.v1": create_warmup_adam_v1},
     "callbacks": {
         "ReadCorpus.v1": create_read_corpus_v1,
+        "Calibrate.v1": create_calibrate_v1,
         "DropVectors.v1": create_drop_vectors_v1,
         "ForgetCorpus.v1": create_forget_corpus_v1,
     },

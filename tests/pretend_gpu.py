@@ -1,6 +1,7 @@
 """A stand-in for a CUDA device. The numbers stay on the CPU, but tensors follow a GPU's rules about where they are.
 
-It finds a tensor that is left on the wrong device. It says nothing of cuDNN, Triton or CuPy.
+It finds a tensor that is left on the wrong device, and lists the calls that would wait for one. It says nothing of
+what cuDNN or Triton compute.
 """
 
 import torch
@@ -12,6 +13,8 @@ DEVICE = torch.device("cuda", 0)
 CPU = torch.device("cpu")
 # As on a GPU, these take indices or sizes from the host.
 TAKE_HOST_ARGUMENTS = {"__getitem__", "__setitem__", "gru", "lstm"}
+# These need a number from the device before they can return.
+WAITING = {"__bool__", "__float__", "__int__", "item", "tolist", "coalesce", "nonzero", "unique", "masked_select"}
 CROSS_DEVICES = {"copy_", "_has_compatible_shallow_copy_type", "__set__"}
 
 
@@ -42,7 +45,7 @@ def _named_device(arguments):
 class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self.copies_to_host = 0
+        self.waits = []
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -59,6 +62,7 @@ class PretendGpu(TorchFunctionMode):
             return function(*args, **kwargs)
         if there:
             self._check(name, given)
+            self.waits += [name] * (name in WAITING)
         if kwargs.get("device") is not None:
             there = torch.device(kwargs["device"]).type == "cuda"
             kwargs = kwargs | {"device": CPU if there else kwargs["device"]}
@@ -71,6 +75,10 @@ class PretendGpu(TorchFunctionMode):
             on_host = [one for one in on_host if one.is_floating_point() or one is given[0]]
         if on_host:
             raise RuntimeError(f"{name} was given tensors on two devices.")
+        if name == "scaled_dot_product_attention" and torch.is_grad_enabled():
+            needs_gradient = [tensor.requires_grad for tensor in given]
+            if any(needs_gradient[3:]) and not any(needs_gradient[:3]):  # PyTorch bug 148476.
+                raise RuntimeError("LSE is not correctly aligned (strideH)")
 
     def _attribute(self, getter, tensor):
         name = getter.__self__.__name__
@@ -85,6 +93,6 @@ class PretendGpu(TorchFunctionMode):
         there = is_on_device(tensor if like is None else like) if wanted is None else wanted.type == "cuda"
         dtype = next((one for one in options if isinstance(one, torch.dtype)), (tensor if like is None else like).dtype)
         moves = there != is_on_device(tensor)
-        self.copies_to_host += moves and not there
+        self.waits += [name] * (moves and not there)
         result = tensor.to(dtype=dtype, copy=moves or kwargs.get("copy", False))
         return _marked(result) if there else result

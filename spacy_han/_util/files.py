@@ -17,7 +17,7 @@ from catalogue import RegistryError
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..errors import DamagedFile, HanError
+from ..errors import DamagedFile, HanError, is_out_of_memory
 
 
 def remove(path: Path) -> None:
@@ -27,11 +27,26 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def check_writable(folder: Path) -> None:
+    """Raise a `HanError` if no file can be made in this folder, or if it is missing and cannot be made."""
+    folder = folder.resolve()
+    existing = next(filter(os.path.exists, [folder, *folder.parents]))
+    if not existing.is_dir():
+        raise HanError(f"{existing} is a file, so nothing can be written inside it. Give a folder.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise HanError(f"The folder {existing} is read-only for this user. Write elsewhere, or change its permissions.")
+
+
+def _make_parent(target: Path) -> None:
+    check_writable(target.parent)
+    target.parent.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def scratch(target: Path, purpose: str) -> Iterator[Path]:
     """A hidden path beside `target`, cleared after use. Its name is fixed, so what a kill leaves is cleared too."""
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
+    _make_parent(target)
     path = target.with_name(f".{target.name}.{purpose}")
     remove(path)
     try:
@@ -44,7 +59,7 @@ def scratch(target: Path, purpose: str) -> Iterator[Path]:
 def locked(target: Path, refusal: str) -> Iterator[None]:
     """Keeps other processes from writing `target` at the same time. The system frees the lock if we are killed."""
     target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
+    _make_parent(target)
     lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
     try:
         lock.acquire()
@@ -110,6 +125,9 @@ def naming_damage(path: Path, cure: str) -> Iterator[None]:
             raise
         if re.match(r"\[E(002|893)\]", str(error)):  # The config names something that is not installed.
             raise
+        if is_out_of_memory(error):
+            cure = "Free some on this machine or its GPU, or use a larger one."
+            raise HanError(f"There is not enough memory to load {path}. {cure}") from error
         damaged = path
         if path.is_dir():
             # A config that is cut short can still parse, and so can a model's file with damaged weights in it.

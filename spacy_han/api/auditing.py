@@ -21,12 +21,12 @@ from ..io.results import Results
 from ..io.tables import list_places
 from ..model.branches.encoder_cache import while_training
 from ..pipeline.reader import DocBinCorpus
-from ..report.phrases import Words
+from ..report.phrases import ReadableWords
 from ..scoring.scorer import Scorer
 from ..text.near_copies import fingerprint
 from ..training.columns import check_features
 from ..training.corpus import Corpus, read_corpus
-from ..training.corpus_checks import check_script
+from ..training.language import TEXTS_TO_CHECK, fit_language
 from ..training.plan import Request, can_cross_validate
 from ..training.recipes import make_recipe
 from ..training.run import open_run, prepare_run, train_run
@@ -89,11 +89,11 @@ def audit(
     records = list(source)
     source.finish_pass(len(records))
     recipe = make_recipe(config, lang, seed=seed, overrides=overrides, encoder=encoder)
+    recipe = fit_language(recipe, [record.text for record in records[:: len(records) // TEXTS_TO_CHECK + 1]])
     request = Request(recipe, descriptions=read_label_descriptions(recipe, label_descriptions, options))
     multi_label = multi_label or bool(options.label_separator) or not recipe.settings.exclusive_classes
     pairs = list(as_rows(records, {label: None for record in records for label in record.labels}))
     with quietly(), read_corpus(pairs, {}, ReadOptions(multi_label=multi_label), beside=Path(gettempdir())) as corpus:
-        check_script(recipe.lang, corpus.sample_texts(200))
         check_features(corpus)
         scorer, scores = _held_out_scores(request, corpus, gpu_id)
     found = dict(enumerate(_judge(scorer, records, scores)))
@@ -157,7 +157,7 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
             (why,) = explain_many(
                 scorer.nlp, scorer.docs([record]), str(labels[label]), component=scorer.component.name
             )
-            words = [phrase.span.text[:60] for phrase in Words(why.doc).phrases(sign * why.token_scores)]
+            words = [phrase.span.text[:60] for phrase in ReadableWords(why.doc).phrases(sign * why.token_scores)]
         place = record.row.place
         yield {
             "suggested": str(labels[chosen][0]) if exclusive else labels[chosen].tolist(),

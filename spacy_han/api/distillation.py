@@ -32,8 +32,8 @@ from ..teachers.store import TRIAL_TEXTS, Store, open_store
 from ..teachers.student_data import StudentData
 from ..teachers.teacher import PipelineTeacher, Teacher, make_teacher
 from ..training.corpus import read_corpus
-from ..training.corpus_checks import check_script
 from ..training.folder import RunFolder
+from ..training.language import TEXTS_TO_CHECK, check_script
 from ..training.learned_rows import without_learned
 from ..training.plan import Request, settle_start
 from ..training.recipes import classifier_block, corpus_callback, make_recipe
@@ -241,7 +241,7 @@ def _prepare(
             corpus = stack.enter_context(reading)
         corpus = replace(corpus, schema=data.schema._replace(features=corpus.schema.features))
         corpus = corpus.with_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
-        check_script(recipe.lang, corpus.sample_texts(200))
+        check_script(recipe.lang, corpus.sample_texts(TEXTS_TO_CHECK))
         request = replace(request, recipe=settle_start(request, corpus))
         if encoder and request.recipe.needs_vectors:
             batches = map(recipe.settings.token_type.of, minibatch(map(recipe.nlp.make_doc, corpus.texts()), 1000))

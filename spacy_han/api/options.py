@@ -70,7 +70,9 @@ FeatureColumn = Annotated[
 WeightColumn = Annotated[str | int | None, Option("How many rows each row counts as.", flag=str, metavar="NAME")]
 
 # Models
-Lang = Annotated[str | None, Option("The language's code. Default: the config's or the teacher's, or en.")]
+Lang = Annotated[
+    str | None, Option("The language's code. Default: the config's or the teacher's, zh for Chinese text, or en.")
+]
 ConfigName = Annotated[
     FilePath | Mapping | None,
     Option("A shipped config's name, such as few, or a file. Default: han, or bilstm for zh.", flag=str),

@@ -33,8 +33,9 @@ from ..text.tokens import Tokens
 from ..training.columns import check_features, read_groups, read_row_dates
 from ..training.convert import write_docbins
 from ..training.corpus import read_corpus
-from ..training.corpus_checks import check_labels, check_script, describe_split
+from ..training.corpus_checks import check_labels, describe_split
 from ..training.hints import Hints
+from ..training.language import TEXTS_TO_CHECK, check_script
 from ..training.packaging import build_wheel
 from ..training.recipes import blank_pipeline, load_config, make_recipe, reads_own_tokens, reads_vectors
 from ..training.split import shares_of, split_corpus
@@ -96,7 +97,7 @@ def convert(
     outputs = Outputs("convert", force=force)
     with read_corpus(data, parts, replace(options, multi_label=multi_label), beside=out) as corpus:
         check_labels(corpus)
-        check_script(str(nlp.lang), corpus.sample_texts(200))
+        check_script(str(nlp.lang), corpus.sample_texts(TEXTS_TO_CHECK))
         shares = shares_of(corpus, parts)
         corpus = read_groups(corpus, group_column or None)
         if shares:

@@ -19,12 +19,14 @@ from ..report.metrics import main_figures, write_metrics
 from ..report.terminal import format_guesses, format_metrics
 from ..scoring.measuring import measure
 from ..scoring.scorer import Scorer
+from ..training.better_config import GOOD_ENOUGH
 from ..training.columns import check_features, read_groups, read_row_dates
-from ..training.corpus import Corpus, read_corpus
-from ..training.corpus_checks import check_english, check_labels, check_script, suggest_rules
+from ..training.corpus import read_corpus
+from ..training.corpus_checks import check_labels, suggest_rules
 from ..training.folder import RunFolder
 from ..training.hints import Hints
-from ..training.plan import Request, is_small, settle_start
+from ..training.language import TEXTS_TO_CHECK, fit_language
+from ..training.plan import Request, settle_start
 from ..training.recency import favour_recent_rows
 from ..training.recipes import Recipe, make_recipe
 from ..training.run import Prepared, Run, Trained, open_run, prepare_run, train_run
@@ -195,7 +197,7 @@ def _prepare_from_labels(
         data, parts, options, beside=run.folder.path, rules=rules, known_labels=labels, known_schema=schema
     ) as corpus:
         check_labels(corpus)
-        _check_language(recipe, corpus)
+        request = replace(request, recipe=fit_language(recipe, corpus.sample_texts(TEXTS_TO_CHECK)))
         corpus = read_groups(corpus, request.group_column, schema)
         check_features(corpus, columns)
         # Dev rows of the user's own choosing stand for new rows already.
@@ -219,12 +221,7 @@ def _prepare_from_labels(
                 f"These labels have a description, but no row has them: {list_labels(unused)}. "
                 "With `unlabelled=`, the model can predict them too."
             )
-        prepared = prepare_run(run, request, corpus)
-        if is_small(corpus.items) and not recipe.has_encoder and not recipe.base:
-            log.info(
-                "With so few labelled examples, `config='few'` is likely to be more accurate. It downloads an encoder."
-            )
-    return prepared
+        return prepare_run(run, request, corpus)
 
 
 def _with_unlabelled(request: Request, texts: Data) -> Request:
@@ -249,24 +246,17 @@ def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: ob
     """The encoders label the texts, and the model learns from their guesses."""
     texts = read_unlabelled(unlabelled, options, None)
     request = replace(request, unlabelled=sample_unlabelled(texts))
+    request = replace(request, recipe=fit_language(request.recipe, request.unlabelled[:TEXTS_TO_CHECK]))
     rows = label_by_names(request, rules, options.multi_label)
     own_options = ReadOptions(multi_label=options.multi_label)
     with quietly(), read_corpus(rows, {}, own_options, beside=run.folder.path, rules=rules) as corpus:
         corpus = replace(corpus, schema=texts.schema)
-        _check_language(request.recipe, corpus)
         return prepare_run(run, request, corpus)
-
-
-def _check_language(recipe: Recipe, corpus: Corpus) -> None:
-    texts = corpus.sample_texts(200)
-    check_script(recipe.lang, texts)
-    if recipe.assumes_english:
-        check_english(texts)
 
 
 def _report(trained: Trained, folder: RunFolder) -> dict[str, Any]:
     """Write and show the run's report, and return its main figures."""
-    plan, model, later, _, metrics, dev_alone = trained
+    plan, model, later, _, metrics, progress = trained
     saved = None if folder.temporary else folder.best
     if plan.source == "names":
         texts = [record.text for record in Data(folder.parts["train"], ReadOptions(), labelled=False)]
@@ -281,12 +271,14 @@ def _report(trained: Trained, folder: RunFolder) -> dict[str, Any]:
     if metrics is None:
         held_out = [path for part, path in folder.parts.items() if part != "train" and path.exists()]
         metrics = measure(model, Data(held_out, ReadOptions(), model.schema, labelled=True)).metrics
-        metrics["alone"] = dev_alone
+        metrics["alone"] = progress.best_alone
         metrics = figures_to_expect(model.component, plan, metrics, later)
     name = str(saved or "the new model")
     metrics |= {"model": model.identity | {"name": name}, "data": plan.data, "measured_on_training_rows": False}
+    metrics |= {"duplicates": plan.duplicates, "steps": progress.steps, "best_step": progress.best_steps}
     write_metrics(folder.outputs, folder.metrics, metrics)
-    rest = "" if folder.temporary else f" Every figure is in {folder.metrics}."
-    log.info(f"\n{_HEADINGS[metrics['method']]}{rest}\n{format_metrics(metrics, brief=True)}")
+    log.info(f"\n{_HEADINGS[metrics['method']]}\n\n{format_metrics(metrics, brief=True)}")
     describe_abstention(model.classifier, saved)
+    if plan.better_config and metrics["accuracy"] < GOOD_ENOUGH:
+        log.info(plan.better_config)
     return main_figures(metrics)

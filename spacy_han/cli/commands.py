@@ -1,7 +1,7 @@
 """Each command's arguments and summary. Its flags are the keywords of the function that does its work."""
 
 from collections.abc import Callable
-from inspect import signature
+from inspect import cleandoc, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,9 +24,9 @@ from ..errors import HanError
 from ..training.plan import make_multi_label
 from ..training.recipes import load_config, recipe_text
 from .console import Command, on_console, say, with_flags
-from .flags import split_overrides, with_flags_of
+from .flags import GroupedCommand, split_overrides, with_flags_of
 
-app = typer.Typer()
+app = typer.Typer(rich_markup_mode=None)
 
 _REQUIREMENT_MISSED = 3  # An error exits with 1, and a wrong flag with 2.
 
@@ -44,9 +44,15 @@ Folder = Annotated[Path, Argument(help="A pipeline's folder.")]
 
 
 def command(function: Callable[..., object]) -> Callable[[Command], Command]:
-    """If `function` takes overrides, any unknown option is left among the arguments."""
+    """Register a command with the flags of `function`. If that takes overrides, unknown flags stay as arguments."""
     settings = {"ignore_unknown_options": "overrides" in signature(function).parameters}
-    return lambda own: app.command(context_settings=settings)(on_console(with_flags_of(function)(own)))
+
+    def register(body: Command) -> Command:
+        summary = cleandoc(body.__doc__ or "").splitlines()[0]  # Click would cut it to one line of the terminal.
+        add = app.command(cls=GroupedCommand, short_help=summary, context_settings=settings)
+        return add(on_console(with_flags_of(function)(body)))
+
+    return register
 
 
 @command(training.train)

@@ -13,6 +13,7 @@ from functools import wraps
 from typing import Any
 
 import typer
+from numba.core import event
 from tqdm import tqdm
 
 from ..api.calls import user_errors
@@ -70,6 +71,20 @@ def _messages_shown() -> Iterator[None]:
         log.setLevel(level)
 
 
+class _CompilingNotice(event.Listener):
+    """Says once why the command is slow. Numba sends no event for code that it finds in its cache."""
+
+    has_spoken = False
+
+    def on_start(self, _: object) -> None:
+        if not self.has_spoken:
+            tqdm.write("Compiling for this processor. Later runs skip this.", file=sys.stderr)
+        self.has_spoken = True
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
 @contextmanager
 def _cleaning_up_on_sigterm() -> Iterator[None]:
     """By default it would leave drafts and locks on disk."""
@@ -91,7 +106,8 @@ def on_console(command: Command) -> Command:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe or an old console may not take every label.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _messages_shown(), _cleaning_up_on_sigterm(), user_errors():
+            compiling = event.install_listener("numba:compile", _CompilingNotice())
+            with compiling, _messages_shown(), _cleaning_up_on_sigterm(), user_errors():
                 return command(*args, **kwargs)
         except KeyboardInterrupt:
             typer.echo("\nInterrupted.", err=True)

@@ -1,6 +1,7 @@
 """A function's keywords as a command's flags."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -9,10 +10,38 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from ..api.options import PYTHON_ONLY, Option, option_of
 from ..errors import HanError
 from .console import Command, flag_name
+
+_SECTIONS = {
+    "Model": "lang config from_ encoder label_descriptions vectors unlabelled labelled class_weights multi_label",
+    "Measuring": "dev test date_column group_column",
+    "Decisions": "precision metric level_separator out_of_scope",
+    "Columns": "text_column label_column feature_column weight_column label_separator label_names",
+    "File format": "encoding sheet no_header separator quote",
+    "Running": "seed gpu_id n_process scheduler component force resume",
+}
+_SECTION_OF_FLAG = {flag_name(name): title for title, names in _SECTIONS.items() for name in names.split()}
+_METAVARS = {int: "N", float: "NUMBER", Path: "FILE"}
+
+
+class GroupedCommand(TyperCommand):
+    """A command whose help lists its flags in sections, in the plain layout of spaCy's own commands."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        entries = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            if parameter.param_type_name == "argument":
+                title = "Arguments"
+            else:
+                title = "Running" if parameter.name == "help" else _SECTION_OF_FLAG.get(parameter.opts[0], "Options")
+            entries[title].append(parameter.get_help_record(ctx))
+        for title in filter(entries.get, ["Arguments", "Options", *_SECTIONS]):
+            with formatter.section(title):
+                formatter.write_dl(entries[title])
 
 
 def with_flags_of(function: Callable[..., object]) -> Callable[[Command], Command]:
@@ -36,8 +65,15 @@ def with_flags_of(function: Callable[..., object]) -> Callable[[Command], Comman
 def _as_flag(keyword: Parameter, option: Option) -> Parameter:
     kind = get_args(keyword.annotation)[0] if option.flag is None else option.flag | None
     help = f"{option.help} Repeatable." if get_origin(option.flag) is list else option.help
-    flag = typer.Option(flag_name(keyword.name), help=help, metavar=option.metavar)
+    flag = typer.Option(flag_name(keyword.name), help=help, metavar=option.metavar or _metavar(kind))
     return keyword.replace(annotation=Annotated[kind, flag])
+
+
+def _metavar(kind: Any) -> str:
+    """Return the word that stands for a flag's value in the help, where Typer would show a Python type."""
+    while get_args(kind):
+        kind = get_args(kind)[0]
+    return _METAVARS.get(kind, "TEXT")
 
 
 def _file_or_share(value: str | None) -> Path | float | None:

@@ -55,7 +55,7 @@ class Explainer:
 
     def _explain(self, docs: list[Doc]) -> None:
         from ..pipeline.components import find_classifier
-        from ..report.phrases import Words
+        from ..report.phrases import ReadableWords
         from .attribution import attribute
 
         classifier = find_classifier(self.nlp, self.component)
@@ -65,5 +65,5 @@ class Explainer:
         for doc, result in zip(docs, attribute(classifier, docs, None, self.method)):
             label = labels[result.label]
             store_evidence(doc, label, result.baseline_logit, result.token_scores)
-            phrases = Words(doc).phrases(result.token_scores, self.phrases)
+            phrases = ReadableWords(doc).phrases(result.token_scores, self.phrases)
             doc.spans[self.spans_key] = [Span(doc, span.start, span.end, label) for span, _ in phrases]

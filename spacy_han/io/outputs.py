@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 
-from .._util.files import locked, remove, replacing, write_text
+from .._util.files import check_writable, locked, remove, replacing, write_text
 from ..errors import HanError
 
 _RECEIPTS = ".spacy-han"
@@ -59,6 +59,7 @@ class Outputs:
             raise HanError(f"{path} is a folder. Give the name of a file to write.")
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise HanError(f"{path} is a pipe or a device. Give the name of a file to write.")
+        check_writable(path.resolve().parent)
         if path.resolve().parent.is_dir():  # Otherwise the lock waits for the writing, so a refusal leaves no folder.
             self._lock(path)
         self._last_seen[path.resolve()] = _stamp(path)

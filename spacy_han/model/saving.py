@@ -20,7 +20,7 @@ from .. import migrations
 from ..decisions.calibration import Calibration, Shortcut
 from ..decisions.confidence import Abstention
 from ..decisions.kept_scores import KeptScores
-from ..errors import DamagedFile, HanError
+from ..errors import DamagedFile, HanError, is_out_of_memory
 from ..labels.rules import Rules
 from ..nn.quantization import pack_tables, unpack_tables
 from .classifier import Classifier, ClassifierSettings
@@ -77,6 +77,8 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
     except SafetensorError as error:
         raise DamagedFile(DAMAGED) from error
     except (KeyError, RuntimeError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise HanError(
             "The saved weights do not fit the model's settings. Restore the settings that it was "
             f"trained with, or train it again. {error}"

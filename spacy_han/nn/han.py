@@ -33,7 +33,7 @@ class HAN(nn.Module):
         shortcuts: bool = False,
         by_length: bool = False,
     ) -> None:
-        """With `by_length`, a sentence's weight is multiplied by its length, so that even attention is a mean of words."""
+        """With `by_length`, a sentence's weight is multiplied by its length, so even attention averages words."""
         super().__init__()
         self.by_length = by_length
         self.shortcuts = shortcuts
@@ -47,7 +47,7 @@ class HAN(nn.Module):
 
     @torch.no_grad()
     def start_as_mean(self) -> None:
-        """Make attention even, and let only the shortcuts reach the output, which must be as wide as a word's vector."""
+        """Make attention even, and let only the shortcuts reach the output. That must be as wide as a word vector."""
         for pooling in self.word_pooling, self.sentence_pooling:
             pooling.get_parameter("context").zero_()
         nn.init.eye_(self.output.weight)

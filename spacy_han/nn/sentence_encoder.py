@@ -80,7 +80,11 @@ class FrozenEncoder(nn.Module):
         return sums
 
     def _encode(self, ids: Tensor, mask: Any, weights: Tensor) -> Tensor:
-        output = self.transformer(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+        inputs = {"input_ids": ids}
+        if ids.is_cuda and weights.requires_grad:
+            # CUDA's fused attention has no backward pass if only its mask needs a gradient (PyTorch bug 148476).
+            inputs = {"inputs_embeds": self.transformer.get_input_embeddings()(ids).requires_grad_()}
+        output = self.transformer(**inputs, attention_mask=mask, output_hidden_states=True)
         lengths = (weights > _ABSENT).cumsum(1).argmax(1)
         last = output.last_hidden_state
         weights = F.pad(weights[:, self.unpooled :], (self.unpooled, 0))

@@ -1,4 +1,4 @@
-"""The pipe's scorer, through which plain `spacy train` picks its best model as `spacy_han.train` does."""
+"""The pipe's scorer: spaCy's own scores, which here accept soft labels, and the dev likelihood after calibration."""
 
 import math
 from collections.abc import Callable, Iterable

@@ -1,4 +1,9 @@
+"""Selects a GPU, and says what is missing if that fails."""
+
+from importlib import import_module
+
 import spacy
+import thinc.compat
 import torch
 from thinc.api import CupyOps, get_current_ops, set_gpu_allocator
 from thinc.util import get_torch_default_device
@@ -9,10 +14,6 @@ _NO_CUDA = (
     "PyTorch sees no CUDA device. Check the driver with nvidia-smi, and install a CUDA build of PyTorch "
     "(https://pytorch.org/get-started). To stay on the CPU, leave out `gpu_id=`."
 )
-_NO_CUPY = (
-    "A GPU needs CuPy and a CUDA build of PyTorch. In spacy-han's source folder, run "
-    "pip install '.[cuda12]' or '.[cuda13]', to match the CUDA version that nvidia-smi shows."
-)
 _NO_MPS = "spacy-han has no code for Apple's GPUs. It runs on the CPU: leave out `gpu_id=` and spacy.require_gpu()."
 
 
@@ -22,12 +23,8 @@ def use_gpu(gpu_id: int) -> None:
         return
     if torch.backends.mps.is_available():
         raise HanError(_NO_MPS)
-    try:
-        import cupy  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise HanError(_NO_CUPY) from error
-    except Exception as error:  # Which one depends on the CUDA library that is missing.
-        raise HanError(f"CuPy is installed, but cannot load. {_NO_CUPY} It says: {str(error).strip()}") from error
+    if not thinc.compat.has_cupy:
+        raise HanError(_explain_missing_cupy())
     if not torch.cuda.is_available():
         raise HanError(_NO_CUDA)
     if gpu_id >= torch.cuda.device_count():
@@ -35,8 +32,36 @@ def use_gpu(gpu_id: int) -> None:
     try:
         spacy.require_gpu(gpu_id)
     except (ValueError, RuntimeError) as error:  # CuPy loads most of CUDA only on first use.
-        raise HanError(f"CuPy cannot use the GPU. {_NO_CUPY} It says: {error}") from error
+        raise HanError(f"CuPy cannot use the GPU. {_how_to_install_cupy()} It says: {error}") from error
     set_gpu_allocator("pytorch")
+
+
+def _explain_missing_cupy() -> str:
+    """Return why thinc has no CuPy. It hides the error, so this repeats its imports."""
+    problem = "A GPU needs CuPy."
+    try:
+        for module in "cupy", "cupy.cublas", "cupyx":
+            import_module(module)
+    except Exception as error:  # Which one depends on the CUDA library that is missing.
+        if getattr(error, "name", None) != "cupy":
+            problem = f"CuPy is installed, but cannot load. It says: {str(error).strip()}"
+    else:
+        problem = "CuPy loads now, but did not when Python started. If you have just installed it, start Python again."
+    return f"{problem}\n{_how_to_install_cupy()}"
+
+
+def _how_to_install_cupy() -> str:
+    """CuPy must use the same CUDA libraries as PyTorch, whichever version the driver supports."""
+    if torch.version.cuda is None:
+        return (
+            "This PyTorch has no CUDA support. Install a CUDA build (https://pytorch.org/get-started), and then the "
+            "extra that matches `torch.version.cuda`: pip install '.[cuda12]' or '.[cuda13]' in spacy-han's folder."
+        )
+    major = torch.version.cuda.partition(".")[0]
+    install = f"in spacy-han's folder, run pip install '.[cuda{major}]'"
+    if major not in ("12", "13"):
+        install = f"run pip install cupy-cuda{major}x"
+    return f"PyTorch was built for CUDA {torch.version.cuda}, so remove any other CuPy, and {install}."
 
 
 def current_device() -> torch.device:

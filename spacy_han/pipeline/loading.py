@@ -5,6 +5,7 @@ from pathlib import Path
 
 import spacy
 from spacy.language import Language
+from thinc.api import to_numpy
 
 from .._util.files import naming_damage
 from ..errors import HanError
@@ -32,6 +33,12 @@ def load_pipeline(model: ModelSource, gpu_id: int = -1) -> Language:
         hint = f" Try {path / 'model-best'}." if (path / "model-best").exists() else ""
         raise HanError(f"{model} is neither a pipeline's folder nor an installed pipeline.{hint}")
     if not (path / "meta.json").exists():
-        return spacy.load(str(model))
+        return _with_vectors_on_host(spacy.load(str(model)))
     with naming_damage(path, "Copy or train the model again."):
-        return spacy.load(path)
+        return _with_vectors_on_host(spacy.load(path))
+
+
+def _with_vectors_on_host(nlp: Language) -> Language:
+    """spaCy can save or pickle CuPy's vectors only while the GPU is selected, which it is only during our call."""
+    nlp.vocab.vectors.data = to_numpy(nlp.vocab.vectors.data)
+    return nlp

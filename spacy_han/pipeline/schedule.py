@@ -19,6 +19,8 @@ _NO_STEPS = -1
 TUNING_EPOCHS = 3.0
 _MIN_TUNING_STEPS = 40
 _TUNING_BATCH = 16
+_LARGEST_GPU_BATCH = 512
+_FEWEST_STEPS_IN_A_GPU_EPOCH = 200
 _MAX_EPOCHS = 40
 EVALUATIONS = 12
 _MAX_STEPS_BETWEEN_EVALUATIONS = 1500
@@ -75,7 +77,8 @@ def fit_schedule(nlp: Language, lengths: Sequence[int], duration: Duration) -> N
     unsolved = [branch for name in learners & ours.keys() for branch in ours[name].unsolved]
     only_tunes = only_ours and all(branch.is_pretrained for branch in unsolved)
     if given["batcher"].get("size", 0) is None:
-        size = _TUNING_BATCH if only_tunes else choose_batch_size(len(lengths))
+        on_gpu = only_ours and all(classifier.device.type == "cuda" for classifier in ours.values())
+        size = _TUNING_BATCH if only_tunes else choose_batch_size(len(lengths), on_gpu=on_gpu)
         given["batcher"]["size"] = training["batcher"]["size"] = size
     batches = count_batches(registry.resolve({"batcher": given["batcher"]})["batcher"], lengths)
     epochs = duration.tuning_epochs if only_tunes else duration.epochs
@@ -106,8 +109,12 @@ def set_decay(training: dict[str, Any], steps: int) -> None:
         training["optimizer"]["steps"] = steps
 
 
-def choose_batch_size(documents: int) -> int:
-    return 64 if documents >= 4000 else 32 if documents >= 1000 else 16
+def choose_batch_size(documents: int, *, on_gpu: bool = False) -> int:
+    """Return a size that leaves an epoch enough steps. A GPU takes a large batch in about the time of a small one."""
+    size = 64 if documents >= 4000 else 32 if documents >= 1000 else 16
+    while on_gpu and size < _LARGEST_GPU_BATCH and documents >= 2 * size * _FEWEST_STEPS_IN_A_GPU_EPOCH:
+        size *= 2
+    return size
 
 
 def count_batches(batcher: Any, lengths: Sequence[int]) -> int:

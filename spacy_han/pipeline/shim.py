@@ -68,14 +68,12 @@ class ClassifierShim(Shim):
     @contextmanager
     def use_params(self, params: dict[Any, Any]) -> Iterator[None]:
         swapped = updates.averaged_parameters(self.module, params, self.id) if self.initialized else []
-        own = [(parameter, parameter.data) for parameter, _ in swapped]
-        for parameter, values in swapped:
-            parameter.data = values
+        originals = [(parameter, _exchange(parameter, average)) for parameter, average in swapped]
         try:
             yield
         finally:
-            for parameter, values in own:
-                parameter.data = values
+            for parameter, original in originals:
+                _exchange(parameter, original)
 
     def to_device(self, device_type: str, device_id: int) -> None:
         self.device = torch.device("cpu") if device_type == "cpu" else torch.device("cuda", device_id)
@@ -96,3 +94,14 @@ class ClassifierShim(Shim):
     def __setstate__(self, state: tuple[ClassifierSettings, bytes]) -> None:
         ClassifierShim.__init__(self, state[0])
         self.from_bytes(state[1])
+
+
+def _exchange(parameter: torch.nn.Parameter, values: torch.Tensor) -> torch.Tensor:
+    """Give a parameter these values, and return those that it had."""
+    if parameter.is_cuda:  # cuDNN needs an RNN's weights to stay in its one buffer.
+        previous = parameter.data.clone()
+        parameter.data.copy_(values)
+    else:
+        previous = parameter.data
+        parameter.data = values.cpu()
+    return previous

@@ -36,6 +36,12 @@ class ClassifierModel(Model):
         """Return the version of the sentence rule, which `han_sentencizer` follows."""
         return self.shims[0].settings.token_type.text_rules  # type: ignore[attr-defined]
 
+    def to_gpu(self, gpu_id: int) -> None:
+        """Move the weights. thinc's own method would also give this node CuPy's ops, and always pick GPU 0."""
+        for layer in self.layers:
+            layer.to_gpu(gpu_id)
+        self.shims[0].to_device("gpu", gpu_id)
+
     def to_dict(self) -> dict:
         # This node's ops are NumPy's, and cannot fetch a tok2vec layer's weights from a GPU.
         return convert_recursive(is_xp_array, to_numpy, super().to_dict())
@@ -140,11 +146,11 @@ def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
         batch = classifier.read_docs(docs, model.layers, classifier.unsolved)
         outputs = classifier(classifier.embed(batch, mode), mode)
     logits = outputs.logits
-    if not logits.isfinite().all():
-        raise HanError(NON_FINITE)
     mix, offsets = classifier.mix_for(outputs)
-    mixed = (logits.detach() * mix[:, :, None]).sum(1) + offsets
-    scores[filled] = probabilities(mixed, classifier.exclusive).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN).cpu().numpy()
+    mixed = ((logits.detach() * mix[:, :, None]).sum(1) + offsets).cpu()  # A step's only wait for a GPU.
+    if not mixed.isfinite().all():
+        raise HanError(NON_FINITE)
+    scores[filled] = probabilities(mixed, classifier.exclusive).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN).numpy()
 
     @torch.enable_grad()
     def backprop(d_scores: np.ndarray) -> list[Doc]:

@@ -75,7 +75,9 @@ def _parameters(
 
 
 def _state(store: dict[Key, Any], key: Key, like: Tensor) -> Tensor:
-    """Zeros at first, and for any new label or word."""
+    """Return the optimiser's state for a parameter, on its device. A new label or word starts with zeros."""
+    if key in store:
+        store[key] = store[key].to(like.device)
     if key not in store or store[key].shape != like.shape:
         old = store.get(key)
         store[key] = like.new_zeros(like.shape)
@@ -86,12 +88,23 @@ def _state(store: dict[Key, Any], key: Key, like: Tensor) -> Tensor:
 
 def _adagrad_rows(table: SparseTable, optimizer: Optimizer, key: Key) -> None:
     assert table.weight.grad is not None
-    gradient = table.weight.grad.coalesce()
-    rows = gradient.indices()[0]
-    values = gradient.values()
+    rows, values = _summed_by_row(table.weight.grad)
     squares = _state(optimizer.mom2, key, table.weight[:, 0]).index_add_(0, rows, values.square().sum(1))
     rates = (squares[rows] + table.damping).rsqrt_().mul_(-optimizer.learn_rate * table.learn_rate_scale)
     table.weight.index_add_(0, rows, values.mul_(rates[:, None]))
+
+
+def _summed_by_row(gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a sparse gradient's rows and values. If a row is listed twice, one entry has the sum and the other 0."""
+    if not gradient.is_cuda:
+        gradient = gradient.coalesce()
+        return gradient.indices()[0], gradient.values()
+    # `coalesce` would wait for the device, to learn how many rows are left.
+    rows = gradient._indices()[0]
+    values = gradient._values()
+    entries = torch.arange(len(rows), device=rows.device)
+    entry_of_row = rows.new_empty(len(gradient)).scatter_(0, rows, entries)
+    return rows, torch.zeros_like(values).index_add_(0, entry_of_row[rows], values)
 
 
 def _fused_adam(group: list[tuple[Key, Tensor]], optimizer: Optimizer, scale: float) -> None:
@@ -136,4 +149,5 @@ def _average(averages: dict[Key, Any], key: Key, parameter: Tensor, updates: int
     if key not in averages or averages[key].shape != parameter.shape:
         averages[key] = parameter.detach().clone()
     elif updates % every == 0:
+        averages[key] = averages[key].to(parameter.device)
         averages[key].lerp_(parameter, 1 - min(0.9999, (1 + updates) / (10 + updates)) ** every)

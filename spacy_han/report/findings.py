@@ -33,14 +33,15 @@ def describe_model(model: dict[str, Any]) -> str:
     if not trained:
         return model["name"]
     when = f" on {trained['date']}" if trained.get("date") else ""
-    return f"{model['name']} (trained{when} from {trained['rows']:,} rows, data digest {trained['data_digest']})"
+    return f"{model['name']} (trained{when} from {trained['rows']:,} rows)"
 
 
-def describe_subject(metrics: Metrics) -> list[str]:
-    if "model" not in metrics:
-        return []
-    other = [f"Against: {describe_model(metrics['against']['model'])}"] if "against" in metrics else []
-    lines = [f"Model: {describe_model(metrics['model'])}", *other, f"Data: {metrics['data']}"]
+def describe_subject(metrics: Metrics, *, names: bool = True) -> list[str]:
+    """Return lines that say what was measured: the `names` of the models and the data, and any row weights."""
+    lines = []
+    if names and "model" in metrics:
+        other = [f"Against: {describe_model(metrics['against']['model'])}"] if "against" in metrics else []
+        lines = [f"Model: {describe_model(metrics['model'])}", *other, f"Data: {metrics['data']}"]
     if total := metrics.get("total_weight"):
         lines.append(
             f"Each row counts by its weight, in every figure and count. The weights of these {metrics['documents']:,} "
@@ -81,7 +82,7 @@ def describe_weak_slices(metrics: Metrics) -> list[str]:
 
 
 def describe_comparison(metrics: Metrics) -> list[str]:
-    """The verdict comes last."""
+    """Return the verdict on two models, and then what each decides and what got worse."""
     if "against" not in metrics:
         return []
     other = metrics["against"]
@@ -91,12 +92,14 @@ def describe_comparison(metrics: Metrics) -> list[str]:
         + f"{own['wrong_decisions']:,} wrong decisions"
         for name, own in (("This model", metrics), ("The other", other))
     )
-    lines = [". ".join(sides) + "."]
+    lines = [_describe_difference(metrics)]
+    if not metrics["coverage"] == other["coverage"] == 1:
+        lines.append(". ".join(sides) + ".")
     if other["worse_labels"]:
         lines.append(f"Labels that got worse, by more than noise: {list_labels(other['worse_labels'])}")
     if slices := [f"{row['column']} {row['value']}" for row in other["worse_slices"]]:
         lines.append(f"Slices that got worse, by more than noise: {list_labels(slices)}")
-    return [*lines, _describe_difference(metrics)]
+    return lines
 
 
 def _describe_difference(metrics: Metrics) -> str:
@@ -107,6 +110,10 @@ def _describe_difference(metrics: Metrics) -> str:
         "worse": "This model is worse, by more than noise.",
         "noise": "The difference is within the noise, so these rows cannot tell the models apart.",
     }[other["verdict"]]
+    if other["verdict"] == "better" and metrics["coverage"] == 0:
+        verdict = (
+            "This model decides nothing: it abstains on every row. Only its guesses are better, by more than noise."
+        )
     subject = "It" if metrics["coverage"] == other["coverage"] == 1 else "If neither may abstain, it"
     return (
         f"{verdict} {subject} scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "

@@ -1,9 +1,10 @@
 """Reports and explanations as text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wasabi import table
+from rich.cells import cell_len, set_cell_size
 
 from ..errors import printable
 from ..labels.spelling import list_labels
@@ -19,19 +20,33 @@ from .findings import (
 from .metrics import Metrics
 
 _WIDEST_MATRIX = 15
+_WIDEST_CELL = 60
 _BRIEFLY = 4
 _SLICES_LISTED = 25
 _SHARES_LISTED = 6
 
 
 def format_table(header: list[str], rows: list[list[Any]]) -> str:
-    """A cell that is wider than its column would push the rest of its row aside, so it is cut."""
-    header, *rows = ([cell[:59] + "…" if len(cell) > 60 else cell for cell in map(str, row)] for row in [header, *rows])
-    return table(rows, header=header, divider=True, aligns=["l", *"r" * (len(header) - 1)], max_col=60).strip("\n")
+    """Return a table whose first column is aligned left, and the others right. A Chinese character takes two places."""
+    header, *rows = ([_shortened(str(cell)) for cell in row] for row in [header, *rows])
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows)]
+    lines = []
+    for first, *others in header, ["-" * width for width in widths], *rows:
+        aligned = (" " * (width - cell_len(cell)) + cell for cell, width in zip(others, widths[1:]))
+        lines.append("   ".join([set_cell_size(first, widths[0]), *aligned]))
+    return "\n".join(lines)
+
+
+def _shortened(cell: str) -> str:
+    cell = printable(" ".join(cell.split()))
+    return set_cell_size(cell, _WIDEST_CELL - 1) + "…" if cell_len(cell) > _WIDEST_CELL else cell
 
 
 def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
-    """The result comes last, where it stays on the screen. `brief` lists only the weakest of many labels."""
+    """Return the report as text. Any verdict on two models comes first, and the figures last, to stay on the screen.
+
+    `brief` lists only the weakest of many labels, and does not name the model and the data.
+    """
     labels = m["labels"]
     heading = "label"
     if brief and len(labels) > _WIDEST_MATRIX:
@@ -54,9 +69,13 @@ def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
         parts.append(format_table(["ranking", "comprehensiveness (high is good)", "sufficiency (low is good)"], rows))
     parts += [_slice_table(name, rows) for name, rows in m.get("slices", {}).items()]
     parts += _comparison(m) if "against" in m else []
-    head = [*describe_alarms(m), *describe_subject(m)]
+    head = [*describe_alarms(m), *describe_subject(m, names=not brief)]
     results = [*describe_gaps(m), *describe_weak_slices(m), *_results(m), *describe_outlook(m)]
-    blocks = ["\n".join(head), *parts, *map("\n".join, (results, describe_comparison(m), describe_requirements(m)))]
+    blocks = [
+        *map("\n".join, (describe_comparison(m), head)),
+        *parts,
+        *map("\n".join, (results, describe_requirements(m))),
+    ]
     return printable("\n\n".join(filter(None, blocks)))
 
 
@@ -78,9 +97,10 @@ def _slice_table(name: str, slices: list[Metrics]) -> str:
 def _results(m: dict[str, Any]) -> list[str]:
     low, high = m["accuracy_interval"]
     name = "Exact match" if m["multi_label"] else "Accuracy"
+    micro_f1 = "" if math.isclose(m["micro_f1"], m["accuracy"], abs_tol=5e-5) else f"Micro F1 {m['micro_f1']:.2%}   "
     lines = [
         f"{name} {m['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) on {m['documents']:,} documents",
-        f"Micro F1 {m['micro_f1']:.2%}   Macro F1 {m['macro_f1']:.2%}   Calibration error {m['calibration_error']:.3f}",
+        f"{micro_f1}Macro F1 {m['macro_f1']:.2%}   Calibration error {m['calibration_error']:.3f}",
     ]
     if alone := dict(m.get("alone") or {}):
         guess = alone.pop("commonest label")

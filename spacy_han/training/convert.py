@@ -2,14 +2,14 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from spacy.language import Language
+from tqdm import tqdm
 
 from .._util.progress import progress_bar
-from ..errors import log
 from ..io.docbins import GIVEN, Writer
 from ..io.outputs import Outputs
 from ..text.tokenizer import tokenizer_name
@@ -31,26 +31,19 @@ def write_docbins(
     for item, part in zip(corpus.items, split.parts):
         rows[part].append(item)
     rows["train"] += corpus.made_up
-    lengths = []
     with progress_bar("Tokenising", "docs", total=sum(len(rows[part]) for part in paths)) as bar:
         for part, path in paths.items():
             if not rows[part]:
                 outputs.remove(path)  # One from an earlier split would overlap the new training set.
                 continue
             with outputs.writing(path, folder=True) as draft:
-                for length in _write_part(corpus, rows[part], split.groups, nlp, draft, seed):
-                    lengths.append(length)
-                    bar.update()
-    log.info(
-        f"Tokens a document: shortest {min(lengths):,}, median {int(np.median(lengths)):,}, "
-        f"95% within {int(np.percentile(lengths, 95)):,}, longest {max(lengths):,}"
-    )
+                _write_part(corpus, rows[part], split.groups, nlp, draft, seed, bar)
 
 
 def _write_part(
-    corpus: Corpus, rows: list[Item], groups: np.ndarray, nlp: Language, target: Path, seed: int
-) -> Iterator[int]:
-    """Yields each Doc's length."""
+    corpus: Corpus, rows: list[Item], groups: np.ndarray, nlp: Language, target: Path, seed: int, bar: tqdm
+) -> None:
+    """Write the rows as one DocBin, or as a folder of shards if they are many."""
     characters_per_token = 1 if nlp.lang == "zh" else 5
     size = sum(item.characters / characters_per_token + _DOC_OVERHEAD_IN_TOKENS for item in rows)
     shards = 1 if size <= _MAX_TOKENS_PER_FILE else min(len(rows), int(size // _TOKENS_PER_SHARD))
@@ -70,5 +63,5 @@ def _write_part(
             if corpus.column_groups and item.index is not None and corpus.column_groups[item.index]:
                 flags["group_fingerprint"] = corpus.column_groups[item.index]
             writer.append(row.doc, flags)
-            yield len(row.doc)
+            bar.update()
         writer.save(target if shards == 1 else target / f"{shard:05}.spacy", nlp.vocab)

@@ -2,53 +2,23 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from ..errors import HanError, log, warn
 from ..io.schema import LABEL_NAMES, plain
-from ..io.tables import list_places
+from ..io.tables import Place, list_places
 from ..labels.spelling import as_numbers, likely_typos, list_labels, spelling
 from ..report.terminal import format_table
 from .corpus import Corpus
 from .split import Split
 
-_HAN_SCRIPT = re.compile("[\u4e00-\u9fff]")
-_KANA = re.compile("[\u3040-\u30ff]")
 _TOTAL = re.compile(r"((grand |sub ?)?totals?|sum|average|count|合计|总计|小计)\W*\d*", re.IGNORECASE)
 _MANY_NUMBERS = 15
 _MOST_IDS = 50
 _LABELS_LISTED = 15
-_LANGUAGES = ("de", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "cs", "ro", "tr", "id", "ru", "uk", "ar")
 _ID = re.compile(r"^\W*\d[\d\W]*$|\d{4}|[\da-f-]{16}|.{80}")
-
-
-def check_script(lang: str, texts: Sequence[str]) -> None:
-    sample = "".join(text[:500] for text in texts)
-    han = len(_HAN_SCRIPT.findall(sample))
-    kana = len(_KANA.findall(sample))
-    name, code = ("Japanese", "ja") if kana > 0.1 * (han + kana) else ("Chinese", "zh")
-    if han + kana > 0.2 * len(sample) and lang not in (code, "ja"):
-        warn(f"The text looks {name}, but the language is '{lang}'. Use `lang='{code}'`.")
-
-
-def check_english(texts: Sequence[str]) -> None:
-    """The default encoders for English read no other language. spaCy's lists of stop words tell which it is."""
-    words = re.findall(r"[^\W\d_]+", " ".join(text[:500] for text in texts).lower())
-
-    def share(lang: str) -> float:
-        return sum(map(import_module(f"spacy.lang.{lang}.stop_words").STOP_WORDS.__contains__, words)) / len(words)
-
-    if not words or (english := share("en")) > 0.3:
-        return
-    best = max(_LANGUAGES, key=share)
-    is_known = share(best) > max(0.15, 1.5 * english)
-    if is_known or 2 * sum(map(str.isascii, words)) < len(words) and not _HAN_SCRIPT.search("".join(words)):
-        flag = f"`lang='{best}'`" if is_known else "`lang=`"
-        warn(f"The text does not look English, but English encoders will read it. Give its language: {flag}.")
 
 
 def check_labels(corpus: Corpus) -> None:
@@ -130,16 +100,21 @@ def describe_split(corpus: Corpus, split: Split) -> None:
     rows.append(["(documents)", *map(len, parts.values())])
     log.info(f"{len(labels)} labels, {'any number' if corpus.multi_label else 'one'} for each document")
     log.info(format_table(["label", *parts], rows))
-    _describe_copies(corpus)
+    repeats, conflicts = find_duplicates(corpus)
+    if repeats:
+        log.info(f"Duplicates of an earlier text: {list_places(repeats)}")
+    if conflicts:
+        log.info(f"Duplicates with conflicting labels: {list_places(conflicts)}")
     if untrained := [label for label in labels if not counts["train"][label]]:
         warn(f"No training example has these labels: {list_labels(untrained)}")
 
 
-def _describe_copies(corpus: Corpus) -> None:
-    copies = defaultdict(list)
+def find_duplicates(corpus: Corpus) -> tuple[list[Place], list[Place]]:
+    """Return the places of the rows that repeat an earlier text, and of those whose copies have other labels."""
+    by_text = defaultdict(list)
     for item in corpus.items:
-        copies[item.fingerprint].append(item)
-    repeats = [item.place for own in copies.values() for item in own[1:]]
-    conflicts = [item.place for own in copies.values() if len({one.true for one in own}) > 1 for item in own]
-    log.info(f"Duplicates of an earlier text: {list_places(repeats) if repeats else 0}")
-    log.info(f"Duplicates with conflicting labels: {list_places(conflicts) if conflicts else 0}")
+        by_text[item.fingerprint].append(item)
+    repeated = [copies for copies in by_text.values() if len(copies) > 1]
+    repeats = [item.place for copies in repeated for item in copies[1:]]
+    conflicts = [item.place for copies in repeated if len({item.true for item in copies}) > 1 for item in copies]
+    return repeats, conflicts

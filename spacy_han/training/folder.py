@@ -1,6 +1,7 @@
 """The folder that a run works in: its files, its lock, and writing all that the run needs before its first step."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -15,10 +16,11 @@ from spacy.language import Language
 from thinc.api import Config
 
 from .. import migrations
-from .._util.files import locked, naming_damage, replacing, write_json
+from .._util.files import check_writable, locked, naming_damage, replacing, write_json
 from ..decisions.held_out import Gap, HeldOut, Prediction, Trial
 from ..errors import HanError, log
 from ..io.outputs import Outputs, holding_claims
+from ..pipeline.loading import load_pipeline
 from ..pipeline.privacy import forget_corpus
 from ..pipeline.reader import DocBinCorpus, LabelledDoc
 from ..report.metrics import Metrics
@@ -59,6 +61,7 @@ class RunFolder:
         """A folder that this creates goes again if nothing is written in it."""
         if self.path.is_file():
             raise HanError(f"{self.path} is a file. Give a folder to train in.")
+        check_writable(self.path)
         is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -190,6 +193,7 @@ class RunFolder:
         nlp.meta["performance"] = performance
         write_json(self.best / "meta.json", srsly.read_json(self.best / "meta.json") | {"performance": performance})
         if not self.temporary:
-            log.info(f"The model is in {self.best}")
+            log.info(f"\nThe model is in {self.best}.")
+            log.info(f"Next, label new rows: spacy han predict {shlex.quote(str(self.best))} ROWS.csv predicted.csv")
         # If measuring made Docs, their words would go wherever the user saves it.
-        return spacy.load(self.best) if len(nlp.vocab) else nlp
+        return load_pipeline(self.best) if len(nlp.vocab) else nlp

@@ -1,7 +1,6 @@
 """The update loop: spaCy's steps, on a stream of batches that can be resumed and shared between ranks."""
 
 import random
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count, islice, repeat
@@ -18,6 +17,7 @@ from thinc.api import Optimizer
 
 from .._util.progress import progress_bar, showing_progress
 from ..decisions.held_out import Trial
+from ..decisions.mixing import Fit
 from ..errors import HanError, log
 from ..model.protocols import Branch
 from ..pipeline.components import Component, classifiers, thinc_models
@@ -141,8 +141,8 @@ def run_loop(
             progress.steps = step + 1
             progress.finished = progress.steps >= total
             if progress.finished or step and step % (training["eval_frequency"] or 200) == 0:
-                if keeper:
-                    keeper.evaluate(progress, epoch)
+                if keeper and (fit := keeper.evaluate(progress, epoch)):
+                    bar.set_postfix_str(f"dev {fit.measure} {fit.score:.1%}")
                 if ranks.from_writer(progress.finished):
                     break
     return progress
@@ -171,9 +171,9 @@ class _Keeper:
         self.by_column = plan.group_column is not None
         self.later = later
         self.has_true_labels = plan.source == "labels"
-        self.began = time.monotonic()
 
-    def evaluate(self, progress: Progress, epoch: int) -> None:
+    def evaluate(self, progress: Progress, epoch: int) -> Fit | None:
+        """Calibrate on any dev set, save the model if it is the best so far, and save the checkpoint."""
         with self.nlp.use_params(self.training["optimizer"].averages):
             fit = None
             alone = None
@@ -194,10 +194,8 @@ class _Keeper:
                 self._save_model()
         progress.finished |= 0 < self.training["patience"] <= progress.steps - progress.best_steps
         self.save_checkpoint(progress)
-        seconds = time.monotonic() - self.began
-        place = f"step {progress.steps - 1:>6}  epoch {epoch + 1:>2}  {seconds:5.0f} s"
-        if self.component.classifier.unsolved:
-            log.info(f"{place}  {fit or ''}{'  saved' * is_best}")
+        log.debug(f"step {progress.steps - 1:>6}  epoch {epoch + 1:>2}  {fit or ''}{'  saved' * is_best}")
+        return fit
 
     def _save_model(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.component.classifier.parameters()):

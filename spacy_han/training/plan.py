@@ -18,7 +18,9 @@ from ..labels.rules import Rules
 from ..labels.spelling import list_labels
 from ..model.provenance import text_forms
 from ..model.starting_point import TEXTS_TO_JUDGE_BY
+from .better_config import suggest_config
 from .corpus import Corpus, Item
+from .corpus_checks import find_duplicates
 from .learned_rows import check_enough_are_new
 from .recipes import Recipe, classifier_block, classifier_name, corpus_callback
 from .split import DEFAULT_SHARE, Split, shares_of, split_corpus
@@ -96,6 +98,10 @@ class Plan(BaseModel, frozen=True):
     """Whether recent rows weigh more in training."""
     tests_later_rows: bool = False
     """Whether a second model learns from the earlier rows, and is tested on the latest."""
+    duplicates: dict[str, int] | None = None
+    """How many rows repeat an earlier text, and how many have a copy with other labels, for the report."""
+    better_config: str | None = None
+    """The advice to give at the end, unless the model turns out to be good enough."""
 
 
 def settle_start(request: Request, corpus: Corpus) -> Recipe:
@@ -140,6 +146,7 @@ def plan_run(request: Request, corpus: Corpus) -> tuple[Split, Plan]:
     if validation is None and request.precision is not None:
         raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
     declines_validation = validation is None and request.dev is not None
+    repeats, conflicts = find_duplicates(corpus)
     plan = Plan(
         source=request.source,
         validation=validation,
@@ -154,6 +161,8 @@ def plan_run(request: Request, corpus: Corpus) -> tuple[Split, Plan]:
         data=corpus.name,
         group_column=corpus.schema.group,
         favours_recent=corpus.emphasis is not None,
+        duplicates={"repeats": len(repeats), "conflicts": len(conflicts)},
+        better_config=suggest_config(recipe, corpus) if request.source == "labels" else None,
     )
     return split, plan
 

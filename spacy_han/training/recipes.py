@@ -1,15 +1,19 @@
 """The config that a user asks for, before any corpus is known."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from importlib.resources import files
 from inspect import Parameter, signature
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import spacy
 from spacy.language import DEFAULT_CONFIG_PATH, Language
 from spacy.util import registry
@@ -46,6 +50,8 @@ class Recipe:
     """The trained pipeline to continue from. `nlp` then has its weights."""
     assumes_english: bool
     """Whether it got the English encoders only because no language was given."""
+    as_chinese: Callable[[], "Recipe"] | None = None
+    """Makes the recipe for the same choices in Chinese. It is None if the user has said which language to use."""
     is_settled: bool = False
     """Whether `plan.settle_start` has written into the config how the network starts."""
 
@@ -106,6 +112,9 @@ def make_recipe(
     """Return the recipe for a user's choices. `names` says whether the model is to learn from the labels' names."""
     if seed is not None and not 0 <= seed < 2**32:
         raise HanError(f"`seed={seed}` is out of range. Give a whole number from 0 to {2**32 - 1}.")
+    names_language = lang or base or "nlp.lang" in (overrides or {}) or not _is_shipped(config)
+    choices: dict[str, Any] = {"seed": seed, "overrides": overrides, "encoder": encoder, "class_weights": class_weights}
+    as_chinese = None if names_language else partial(make_recipe, config, "zh", names=names, **choices)
     if base and lang not in (None, base.lang):
         raise HanError(f"The model in `from_=` reads '{base.lang}'. Leave out `lang=`.")
     overrides = ({} if seed is None else {"system.seed": int(seed)}) | dict(overrides or {})
@@ -120,7 +129,7 @@ def make_recipe(
         paths = [str(Path(name).resolve() if Path(name).is_dir() else name) for name in encoders]
         model["encoder"] = block | {"name": paths}
     elif names and loaded["nlp"]["lang"] == "zh" and model.get("encoder") and not model["encoder"].get("name"):
-        # The Chinese encoder was not trained to compare texts, so a name's vector says less than the multilingual one's.
+        # The Chinese encoder was not trained to compare texts, so the multilingual one reads a name better.
         model["encoder"]["name"] = [MULTILINGUAL] if names == "alone" else [MULTILINGUAL, CHINESE]
     training = loaded.interpolate()["training"]
     if not corpus_callback(loaded) and training["max_epochs"] <= 0 and training["max_steps"] <= 0:
@@ -132,13 +141,17 @@ def make_recipe(
         block.get("@architectures") in _ENCODER_BLOCKS and not block.get("name") for block in blocks
     )
     assumes_english = has_default_encoders and nlp.lang == "en" and not lang and not base
-    recipe = Recipe(loaded, nlp, base, assumes_english)
+    recipe = Recipe(loaded, nlp, base, assumes_english, as_chinese)
     if base:
         nlp.from_bytes(base.to_bytes(), exclude=["config"])
     else:
         for part in recipe.settings.parts():
             part.check(recipe.lang)
     return recipe
+
+
+def _is_shipped(config: ConfigSource | None) -> bool:
+    return isinstance(config, str | None) and not Path(config or "").is_file()
 
 
 def recipe_names() -> list[str]:
@@ -158,20 +171,33 @@ def load_config(name: ConfigSource | None, lang: str | None, overrides: dict[str
 
     With no name, the language picks one. With no language, the config's own stands.
     """
-    if isinstance(name, str | None) and not Path(name or "").is_file():
+    if _is_shipped(name):
         name = _FOR_CHINESE.get(name, name) if lang == "zh" else name or "han"
     if isinstance(name, Mapping):
         text = Config(dict(name)).to_str(interpolate=False)
     else:
         path = Path(str(name))
         text = path.read_text("utf-8-sig") if path.is_file() else recipe_text(str(name))
-    overrides = ({"nlp.lang": lang} if lang else {}) | overrides
+    overrides = ({"nlp.lang": lang} if lang else {}) | {key: _as_json(value) for key, value in overrides.items()}
     defaults = spacy.util.load_config(DEFAULT_CONFIG_PATH, interpolate=False)
     config = defaults.merge(Config().from_str(text, interpolate=False))
     if "textcat" in config["components"]:  # It is renamed for multi-label data. Either name can be overridden.
         overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
     _check_overrides(config, overrides)
     return Config().from_str(config.to_str(interpolate=False), interpolate=False, overrides=overrides)
+
+
+def _as_json(value: object) -> object:
+    """Return a setting in the types that a config can hold. A grid search gives NumPy's numbers."""
+    return json.loads(json.dumps(value, default=_as_builtin))
+
+
+def _as_builtin(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, PathLike):
+        return os.fspath(value)
+    raise HanError(f"`overrides=` holds {value!r}, which a config cannot. Give numbers, text, lists or None.")
 
 
 def blank_pipeline(config: Config) -> Language:

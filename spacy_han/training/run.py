@@ -23,6 +23,7 @@ from ..pipeline.components import Component, find_classifier
 from ..pipeline.devices import use_gpu
 from ..report.metrics import Metrics, write_metrics
 from ..scoring.scorer import Scorer
+from .checkpoints import Progress
 from .corpus import Corpus
 from .corpus_checks import describe_split
 from .cross_validation import cross_validate
@@ -94,8 +95,7 @@ class Trained(NamedTuple):
     """From cross-validation, unless the run was resumed after that."""
     metrics: Metrics | None
     """From cross-validation."""
-    dev_alone: dict[str, float] | None
-    """The accuracy of each part on the dev set."""
+    progress: Progress
 
 
 def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
@@ -140,7 +140,7 @@ def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
         if cross_validates:  # With a dev set, the loop calibrates at each evaluation instead.
             held_out, metrics = _calibrate_by_folds(nlp, component, plan, folder, later)
     progress = run_loop(nlp, component, plan, folder, run.ranks, later)
-    return Trained(plan, Scorer(folder.best, component.name), later, held_out, metrics, progress.best_alone)
+    return Trained(plan, Scorer(folder.best, component.name), later, held_out, metrics, progress)
 
 
 def _calibrate_by_folds(

@@ -12,6 +12,7 @@ import torch
 from helpers import FAST, SAMPLES, han, make_rows, scores
 
 import spacy_han
+from spacy_han.model.classifier import Classifier
 from spacy_han.nn import precision
 from spacy_han.pipeline import devices
 from spacy_han.pipeline.components import find_classifier
@@ -24,6 +25,7 @@ def test_a_cupy_that_cannot_load(error, tmp_path, monkeypatch):
     (tmp_path / "cupy.py").write_text(f"raise {error}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.setattr("thinc.compat.has_cupy", False)
     output = han("train", SAMPLES / "tickets.csv", tmp_path / "out", "--gpu-id", 0, fails=True)
     assert "cannot load" in output and "libcudart" in output
 
@@ -32,9 +34,38 @@ def test_a_cupy_that_cannot_use_the_device(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", ModuleType("cupy"))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("thinc.compat.has_cupy", True)
     monkeypatch.setattr("thinc.util.has_cupy", False)
     with pytest.raises(spacy_han.HanError, match="CuPy cannot use the GPU"):
         devices.use_gpu(0)
+
+
+@pytest.mark.parametrize("cuda, advice", [("12.8", ".[cuda12]"), ("13.0", ".[cuda13]"), (None, "no CUDA support")])
+def test_a_cupy_that_loads_while_thinc_has_none(cuda, advice, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", ModuleType("cupy"))  # It has no `cublas`, which thinc imports too.
+    monkeypatch.setattr("thinc.compat.has_cupy", False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    with pytest.raises(spacy_han.HanError, match="cupy.cublas") as error:
+        devices.use_gpu(0)
+    assert advice in str(error.value) and "nvidia-smi" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        torch.OutOfMemoryError("CUDA out of memory."),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+    ],
+)
+@pytest.mark.parametrize("step", ["to", "load_state_dict"])
+def test_running_out_of_memory_is_not_taken_for_damage(error, step, tickets, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(Classifier, step, fail)
+    with pytest.raises(spacy_han.HanError, match="^There is not enough memory to load"):
+        spacy_han.predict(tickets / "model-best", ["Late."])
 
 
 def test_apples_gpu_is_refused_or_left_to_other_components(monkeypatch):
@@ -69,6 +100,25 @@ def test_tf32_is_off_until_the_last_pass_ends():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs the switches of PyTorch 2.9")
+def test_tf32_is_off_whatever_the_program_has_set():
+    """The switches cannot be reset, so this runs in a process of its own."""
+    code = """
+import torch
+from spacy_han.nn.precision import full_precision
+def state():
+    return [torch.backends.cudnn.rnn.fp32_precision, torch.backends.cuda.matmul.fp32_precision]
+for setting in "torch.set_float32_matmul_precision('high')", "torch.backends.fp32_precision = 'tf32'":
+    exec(setting)
+    with full_precision():
+        assert "tf32" not in state(), setting
+        assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32, setting
+    assert state() == ["tf32", "tf32"] and torch.get_float32_matmul_precision() == "high", setting
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
 def test_one_import_stands_in_for_the_entry_points(tickets):
     code = """
 import importlib.metadata, json, sys
@@ -76,7 +126,7 @@ ours = [(one.group, one.name) for one in importlib.metadata.distribution("spacy-
 importlib.metadata.entry_points = lambda **_: importlib.metadata.EntryPoints([])
 import spacy, spacy_han.register
 for group, name in ours:
-    assert group == "spacy_cli" or name in getattr(spacy.registry, group.removeprefix("spacy_")).get_all(), name
+    assert group == "spacy_cli" or name in getattr(spacy.registry, group.partition("_")[2]).get_all(), name
 print(json.dumps(spacy.load(sys.argv[1])("Late.").cats))
 """
     printed = subprocess.run([sys.executable, "-c", code, tickets / "model-best"], stdout=subprocess.PIPE, check=True)

@@ -86,8 +86,8 @@ def test_resuming_on_either_device(first, second, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(loop, "save_checkpoint", lambda *all: save(*all) or all[-1].steps and interrupt())
         han("train", TICKETS, tmp_path, *flags, "--gpu-id", first, fails=True)
-    output = han("train", TICKETS, tmp_path, "--resume", "--gpu-id", second)
-    assert "step     30" in output and "step     15" not in output
+    assert "Resuming" in han("train", TICKETS, tmp_path, "--resume", "--gpu-id", second)
+    assert srsly.read_json(tmp_path / "dev-metrics.json")["steps"] == 31
 
 
 @pytest.mark.parametrize("with_encoder", [False, True])
@@ -108,7 +108,7 @@ def test_plain_spacy_train(tmp_path):
     han("train", TICKETS, tmp_path, *QUICK, "--dev", 0.2)
     command = [*SPACY, "train", tmp_path / "config.cfg", "--output", tmp_path / "plain", "--gpu-id", str(GPU)]
     subprocess.run(command, check=True)
-    assert srsly.read_json(tmp_path / "plain" / "model-best" / "meta.json")["performance"]["cats_likelihood"] > 0.25
+    assert srsly.read_json(tmp_path / "plain" / "model-best" / "meta.json")["performance"]["cats_micro_f"] > 0.4
     assert_same_on_both(tmp_path / "plain" / "model-best", TICKETS)
 
 

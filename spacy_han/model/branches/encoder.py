@@ -33,7 +33,8 @@ _FEWEST_UNLABELLED = 50
 
 class EncoderState(NamedTuple):
     encoders: list[dict[str, Any]]
-    """Each one's `config`, `tokenizer`, `usage`, `max_pieces`, `penalty`, number of `centres`, and how many are `unlabelled`."""
+    """Each encoder has its `config`, `tokenizer`, `usage`, `max_pieces` and `penalty`, its number of `centres`, and how
+    many of those are `unlabelled`."""
 
 
 class SentenceEncoderSettings(BranchSettings):

@@ -44,6 +44,8 @@ def install_cupy(patch):
     cupy = ModuleType("cupy")
     cupy.ndarray = cupy.array = cupy.asarray = DeviceArray
     cupy.zeros = lambda shape, dtype=None: DeviceArray(np.zeros(shape, dtype))
+    cupy.load = lambda path: DeviceArray(np.load(path))
+    cupy.save = np.save
     cupy.random = SimpleNamespace(seed=lambda seed: None)
     cupy.cuda = SimpleNamespace(
         device=SimpleNamespace(Device=Device),

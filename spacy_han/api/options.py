@@ -49,7 +49,7 @@ LabelColumn = Annotated[
 LabelSeparator = Annotated[str | None, Option("The text between several labels in one cell, such as '|' or '\\n'.")]
 Separator = Annotated[str | None, Option("The text between columns, if it is no comma, tab, ';' or '|'.")]
 Quote = Annotated[str | None, Option("The character around a text in a CSV, if it is no double quote.", metavar="CHAR")]
-Encoding = Annotated[str | None, Option("Of text files, such as gb18030 or utf-16. Default: utf-8.")]
+Encoding = Annotated[str | None, Option("The encoding of text files, such as gb18030 or utf-16. Default: utf-8.")]
 Sheet = Annotated[str | None, Option("The sheet of a spreadsheet to read.")]
 NoHeader = Annotated[bool, Option("The first row is data. Columns go by position, from 1.")]
 LabelNames = Annotated[object, Option("A file of codes and their names, or of names one a line.", flag=Path)]
@@ -70,9 +70,7 @@ FeatureColumn = Annotated[
 WeightColumn = Annotated[str | int | None, Option("How many rows each row counts as.", flag=str, metavar="NAME")]
 
 # Models
-Lang = Annotated[
-    str | None, Option("The language's code. Default: the config's or the teacher's, zh for Chinese text, or en.")
-]
+Lang = Annotated[str | None, Option("The language's code. Default: the config's or teacher's, or else en or zh.")]
 ConfigName = Annotated[
     FilePath | Mapping | None,
     Option("A shipped config's name, such as few, or a file. Default: han, or bilstm for zh.", flag=str),
@@ -103,7 +101,7 @@ Test = Annotated[object, Option("Test data, likewise. Default: 0.1.", flag=str, 
 UnseenRows = Annotated[object, Option("Labelled rows that neither model learns from, to measure both.", flag=Path)]
 ClassWeights = Annotated[bool, Option("Give rare labels more weight.")]
 MultiLabel = Annotated[bool, Option("A text can have any number of labels, whatever the rows show.")]
-Seed = Annotated[int | None, Option("For the split, the vectors and training.")]
+Seed = Annotated[int | None, Option("The random seed for the split, the vectors and training.")]
 ExtraText = Annotated[
     float | None,
     Option("Texts to make by splicing, for each one given. Default: 1, or up to 12 for a few teacher.", least=0),

@@ -164,7 +164,7 @@ def calibrate(model: Folder, inputs: NewRows = None, **keywords: Any) -> None:
     steps.recalibrate(model, inputs or [], **keywords)
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 @on_console
 def config(
     name: Annotated[str, Argument(help="han, few, few-zh, han-paper, han-zh, han-trf, bilstm or bilstm-classic.")],

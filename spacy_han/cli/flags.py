@@ -33,12 +33,14 @@ class GroupedCommand(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         entries = defaultdict(list)
+        parameter: Any
         for parameter in self.get_params(ctx):
             if parameter.param_type_name == "argument":
-                title = "Arguments"
+                name = parameter.metavar or str(parameter.name).upper()
+                entries["Arguments"].append((name, parameter.help))  # Typer's own entry names a Python type.
             else:
                 title = "Running" if parameter.name == "help" else _SECTION_OF_FLAG.get(parameter.opts[0], "Options")
-            entries[title].append(parameter.get_help_record(ctx))
+                entries[title].append(parameter.get_help_record(ctx))
         for title in filter(entries.get, ["Arguments", "Options", *_SECTIONS]):
             with formatter.section(title):
                 formatter.write_dl(entries[title])

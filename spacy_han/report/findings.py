@@ -111,9 +111,7 @@ def _describe_difference(metrics: Metrics) -> str:
         "noise": "The difference is within the noise, so these rows cannot tell the models apart.",
     }[other["verdict"]]
     if other["verdict"] == "better" and metrics["coverage"] == 0:
-        verdict = (
-            "This model decides nothing: it abstains on every row. Only its guesses are better, by more than noise."
-        )
+        verdict = "This model decides nothing: it abstains on every row. Only its withheld guesses are better."
     subject = "It" if metrics["coverage"] == other["coverage"] == 1 else "If neither may abstain, it"
     return (
         f"{verdict} {subject} scores {metrics['accuracy']:.1%} against the other's {other['accuracy']:.1%}: "

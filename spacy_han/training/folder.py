@@ -193,7 +193,7 @@ class RunFolder:
         nlp.meta["performance"] = performance
         write_json(self.best / "meta.json", srsly.read_json(self.best / "meta.json") | {"performance": performance})
         if not self.temporary:
-            log.info(f"\nThe model is in {self.best}.")
+            log.info(f"\nThe model is in {self.best}")
             log.info(f"Next, label new rows: spacy han predict {shlex.quote(str(self.best))} ROWS.csv predicted.csv")
         # If measuring made Docs, their words would go wherever the user saves it.
         return load_pipeline(self.best) if len(nlp.vocab) else nlp

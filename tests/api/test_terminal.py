@@ -3,6 +3,7 @@
 import os
 import re
 
+import numba
 import numpy as np
 import pytest
 import spacy
@@ -12,6 +13,8 @@ from rich.cells import cell_len
 
 import spacy_han
 from spacy_han.cli import _load_commands
+from spacy_han.cli.console import on_console
+from spacy_han.errors import HanWarning
 from spacy_han.io.options import ReadOptions
 from spacy_han.report.terminal import format_table
 from spacy_han.training.better_config import suggest_config
@@ -24,13 +27,11 @@ CHINESE = ["物流很快，包装也很好。", "iPhone 15 的电池不耐用", 
 
 
 def test_train_ends_with_its_figure_the_model_and_the_next_command(tmp_path):
-    rows = [{"text": text, "label": "ab"[i % 2]} for i, (text, _) in enumerate(make_rows("en", 60))]
-    srsly.write_jsonl(tmp_path / "rows.jsonl", rows)
-    output = han("train", tmp_path / "rows.jsonl", tmp_path / "my model", *QUICK)
+    output = han("train", SAMPLES / "support.csv", tmp_path / "my model", *QUICK)
     ending = output[output.index("Accuracy") :].splitlines()
     assert len(ending) <= 7
     assert re.search(r"--config few is likely to be more accurate.* in about \d+ seconds", "\n".join(ending))
-    assert ending[-2] == f"The model is in {tmp_path}/my model/model-best."
+    assert ending[-2] == f"The model is in {tmp_path}/my model/model-best"
     assert f"spacy han predict '{tmp_path}/my model/model-best' " in ending[-1]
     assert not re.search("digest|step|Duplicates|Micro F1", output.replace(str(tmp_path), ""))
     metrics = srsly.read_json(tmp_path / "my model" / "dev-metrics.json")
@@ -63,7 +64,7 @@ def test_chinese_text_is_trained_as_chinese(tmp_path):
     ids=["flag", "override", "config"],
 )
 def test_a_language_that_was_given_stands(choices):
-    with pytest.warns(spacy_han.HanWarning, match="looks Chinese"):
+    with pytest.warns(HanWarning, match="looks Chinese"):
         assert fit_language(make_recipe(**{"config": None, "lang": None} | choices), CHINESE).lang == "en"
 
 
@@ -100,7 +101,7 @@ def test_a_comparison_starts_with_its_verdict(tickets, trained):
 
 def test_a_model_that_decides_nothing_is_not_called_better():
     rows = [(text, label) for text, (label,) in make_rows("en", 200)]
-    with pytest.warns(spacy_han.HanWarning, match="abstains from every decision"):
+    with pytest.warns(HanWarning, match="abstains from every decision"):
         silent = spacy_han.train(rows[:40], precision=0.999)
     wrong = spacy_han.train([(text, "pos" if label == "neg" else "neg") for text, label in rows[:40]])
     report = spacy_han.evaluate(silent, rows[40:], against=wrong)
@@ -142,11 +143,7 @@ def test_numpys_numbers_in_overrides():
 
 
 def test_compiling_is_announced_once(capsys):
-    import numba
-
-    from spacy_han.cli.console import on_console
-
-    on_console(lambda: [numba.njit(lambda: step)() for step in range(2)])()
+    on_console(lambda: [numba.njit(lambda: 1)(), numba.njit(lambda: 2)()])()
     assert capsys.readouterr().err.count("Compiling") == 1
     on_console(lambda: None)()
     assert not capsys.readouterr().err

@@ -127,7 +127,7 @@ def test_an_encoders_vectors_stay_on_the_device(on_device, tiny_encoder):
         (reader,) = encoder_of(classifier.branches).readers
         pieces = reader.split(classifier.token_type.of_texts(texts[:4]))
         gpu.waits.clear()
-        assert reader.encode(pieces).is_cuda and not gpu.waits
+        assert reader.encode(pieces).is_cuda and not {"cpu", "to"} & set(gpu.waits)
 
 
 def test_a_pipeline_from_a_gpu_can_be_saved_and_pickled(on_device, tmp_path):

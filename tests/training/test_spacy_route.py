@@ -12,7 +12,7 @@ import spacy_han
 from spacy_han.training.recipes import recipe_names
 
 
-@pytest.fixture(scope="module", params=["tickets.csv", "tickets-multi.jsonl"])
+@pytest.fixture(scope="module", params=["support.csv", "tickets-multi.jsonl"])
 def corpus(request, tmp_path_factory):
     """A folder with DocBins, and the config for them."""
     folder = tmp_path_factory.mktemp("corpus")
@@ -32,6 +32,7 @@ def test_debug_config_accepts_each_config(name, tmp_path, capsys):
     assert "Config is valid" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("corpus", ["support.csv"], indirect=True)  # spaCy refuses fewer than 100 training rows.
 def test_debug_data_accepts_the_config(corpus, capsys):
     debug_data(corpus / "han.cfg", config_overrides=paths(corpus), silent=False)
     assert "Pipeline can be initialized with data" in capsys.readouterr().out

@@ -19,7 +19,7 @@ from .mode import Mode
 from .recurrent import BiRNN, Sequences
 from .tensors import to_device, without_keeping
 
-# A longer document is read in chunks, which bounds its memory. With a gradient that is slow, and so starts later.
+# A longer document is read in chunks, which bounds its memory. That is slow with a gradient, so its limit is higher.
 CHUNK = 1 << 15
 LONGEST_WITH_GRADIENT = 1 << 17
 
@@ -34,20 +34,22 @@ class BiLSTMAttention(nn.Module):
         self.output = nn.Linear(hidden, labels)
 
     def forward(self, inputs: Sequences, documents: Segments, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
-        """The same interface as HAN's, with each document as a single sentence."""
+        """Return the logits, word weights and sentence weights as `HAN.forward` does. A document is one sentence."""
         longest = LONGEST_WITH_GRADIENT if torch.is_grad_enabled() else CHUNK
         if inputs.segments.lengths.max() <= longest:
             pooled, weights = self._read(inputs, mode)
         else:
             groups = [inputs.select(*group) for group in inputs.segments.groups(longest)]
-            parts = [(self._read_long if one.segments.total > longest else self._read)(one, mode) for one in groups]
+            parts = [(self._read_long if run.segments.total > longest else self._read)(run, mode) for run in groups]
             pooled, weights = map(torch.cat, zip(*parts))
         logits = self.output(mode.drop(self.dense(mode.drop(pooled)).relu()))
         return logits, weights, weights.new_ones(len(documents))
 
     def _read(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
+        """Return one vector for each sequence, and each position's weight in it."""
         segments = inputs.segments
-        # In the states seen as [T * 2, hidden]: forward at the last position, backward at the first.
+        # Rows of the states viewed as [T * 2, hidden]. The forward state ends at the last position, and the backward
+        # state at the first.
         final_rows = to_device(np.stack([2 * segments.ends - 2, 2 * segments.starts + 1]), inputs.vectors.device)
         finals = []
         for layer, encoder in enumerate(self.encoders):
@@ -62,7 +64,7 @@ class BiLSTMAttention(nn.Module):
         return torch.add(*states.split(self.hidden, 1))
 
     def _read_long(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
-        """The same result for one document, but with no dropout between layers."""
+        """Return what `_read` does for one long document, reading it in chunks and with no dropout between layers."""
         chunks = Chunks(list(self.encoders), inputs, mode, CHUNK)  # type: ignore[arg-type]
         query = self.query(torch.stack(chunks.finals).sum(0)).relu()
 
@@ -71,14 +73,14 @@ class BiLSTMAttention(nn.Module):
             scores = h.tanh() @ query
             return scores.detach(), scores.logsumexp(0), scores.softmax(0) @ h
 
-        # A softmax over all positions is a softmax within each chunk, times one over the chunks.
+        # A softmax over all positions is a softmax within each chunk, times a softmax over the chunks.
         scores, masses, vectors = zip(*chunks.map(pool))
         pooled = torch.stack(masses).softmax(0) @ torch.stack(vectors)
         return pooled[None], torch.cat(scores).double().softmax(0).to(query.dtype)
 
 
 class Chunks:
-    """One long document through stacked BiLSTMs, with only one chunk's states in memory.
+    """A pass of stacked BiLSTMs over one long document, with only one chunk's states in memory.
 
     Each layer is swept once to find the states with which both directions enter every chunk. After that, any chunk
     can be computed alone. A backward pass computes each chunk again.
@@ -104,13 +106,14 @@ class Chunks:
                 self.finals.append(state[0])
 
     def map(self, function: Callable[[Tensor], Any]) -> list[Any]:
-        """Of each chunk's states [positions, 2 * hidden] in the last layer."""
+        """Return `function` of each chunk's states [positions, 2 * hidden] in the last layer."""
         return [
             without_keeping(lambda chunk: function(self._inputs_of(len(self.layers), chunk).vectors), chunk)
             for chunk in range(len(self.bounds))
         ]
 
     def _leaving(self, layer: int, direction: int, chunk: int) -> Tensor:
+        """Return the state [(h, c), hidden] with which one direction of a layer leaves a chunk."""
         return self._run(layer, direction, chunk, self._inputs_of(layer, chunk))[1]
 
     def _inputs_of(self, layer: int, chunk: int) -> Sequences:

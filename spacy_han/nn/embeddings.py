@@ -1,4 +1,4 @@
-"""Ids to vectors. Each embedding returns its sequences, and the input that each position stands for."""
+"""Embeddings, which turn ids into vectors. Each returns its sequences, and the input that each position stands for."""
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class SparseTable(nn.Module):
         return F.embedding(to_device(rows, self.weight.device), mode.weight(self.weight), sparse=True)
 
     def copy_rows(self, rows: np.ndarray, noise: float = 0.0) -> None:
-        """Appends copies of these rows. `noise` tells them apart, as a share of the table's spread."""
+        """Append copies of these rows. `noise`, a share of the table's standard deviation, sets the copies apart."""
         weight = self.weight.detach()
         copies = weight[to_device(rows, weight.device)]
         if noise:
@@ -43,7 +43,7 @@ def _embedding_table(rows: int, width: int, learn_rate_scale: float) -> SparseTa
 
 
 def _chosen(count: int, rate: float, mode: Mode) -> np.ndarray:
-    """Inputs to corrupt. All noise stops when dropout is 0."""
+    """Return a random mask of the inputs to corrupt. None is chosen when dropout is 0."""
     return (torch.rand(count) < rate).numpy() if rate and mode.dropout else np.zeros(count, dtype=bool)
 
 
@@ -62,7 +62,7 @@ class WordEmbedding(nn.Module):
 
 
 class CharPinyinEmbedding(nn.Module):
-    """Characters, with their syllables beside them ("features"), after them ("sequence") or left out (None)."""
+    """An embedding of characters, with syllables beside them ("features"), after them ("sequence") or absent (None)."""
 
     sounds: Tensor
     """[characters] The group of toneless homophones that each character belongs to; 0 for none."""
@@ -91,7 +91,7 @@ class CharPinyinEmbedding(nn.Module):
         self.homophone_noise = homophone_noise
 
     def forward(self, ids: np.ndarray, segments: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
-        """`ids` [characters, 2] holds each character's row and its syllable's."""
+        """Embed `ids` [characters, 2], which holds each character's row and its syllable's."""
         characters = ids[:, 0]
         syllables = ids[:, 1]
         sources = np.arange(len(ids))
@@ -102,7 +102,7 @@ class CharPinyinEmbedding(nn.Module):
             base = len(self.syllables.weight)
             pairs, rows = distinct(characters * base + syllables)
             lookups = [(self.characters, pairs // base), (self.syllables, pairs % base)]
-            vectors = torch.cat([table(own, mode) for table, own in lookups], 1)
+            vectors = torch.cat([table(table_rows, mode) for table, table_rows in lookups], 1)
             return Sequences(mode.drop(vectors), rows, segments), sources
         used, rows = distinct(characters)
         vectors = self.characters(used, mode)
@@ -113,12 +113,12 @@ class CharPinyinEmbedding(nn.Module):
         return Sequences(mode.drop(vectors), rows, segments), sources
 
     def tables(self) -> list[Tensor]:
-        """Those whose rows, side by side, make a position's vector."""
-        both = [self.characters.weight.detach(), self.syllables.weight.detach()]
-        return [torch.cat(both)] if self.combine == "sequence" else both[: 2 if self.combine else 1]
+        """Return the tables whose rows, side by side, make a position's vector."""
+        weights = [self.characters.weight.detach(), self.syllables.weight.detach()]
+        return [torch.cat(weights)] if self.combine == "sequence" else weights[: 2 if self.combine else 1]
 
     def look_up(self, ids: np.ndarray, segments: Segments) -> tuple[list[np.ndarray], Segments, np.ndarray]:
-        """`forward`, with each position's row of each of the `tables` in place of its vector."""
+        """Return each position's row in each of the `tables`, and the segments and sources that `forward` gives."""
         characters, syllables = ids.T
         if self.combine != "sequence":
             return [characters, syllables][: 2 if self.combine else 1], segments, np.arange(len(ids))
@@ -144,6 +144,9 @@ class CharPinyinEmbedding(nn.Module):
 def _one_after_the_other(
     first: np.ndarray, second: np.ndarray, segments: Segments
 ) -> tuple[np.ndarray, Segments, np.ndarray]:
-    """Each sequence has its part of `first`, and then of `second`. Also returns each position's place in either."""
+    """Join two ragged arrays, so that each sequence has its part of `first` and then its part of `second`.
+
+    Return the joined values, their segments, and each position's index in the array that it came from.
+    """
     order = np.argsort(np.tile(segments.owners, 2), kind="stable")
     return np.concatenate([first, second])[order], Segments(2 * segments.lengths), order % len(first)

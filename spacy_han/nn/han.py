@@ -33,7 +33,10 @@ class HAN(nn.Module):
         shortcuts: bool = False,
         by_length: bool = False,
     ) -> None:
-        """With `by_length`, a sentence's weight is multiplied by its length, so even attention averages words."""
+        """Build the layers.
+
+        `by_length` multiplies a sentence's weight by its length, so even attention averages words.
+        """
         super().__init__()
         self.by_length = by_length
         self.shortcuts = shortcuts
@@ -47,23 +50,23 @@ class HAN(nn.Module):
 
     @torch.no_grad()
     def start_as_mean(self) -> None:
-        """Make attention even, and let only the shortcuts reach the output. That must be as wide as a word vector."""
+        """Make attention even, and let only the shortcuts reach the output, which must be as wide as a word vector."""
         for pooling in self.word_pooling, self.sentence_pooling:
             pooling.get_parameter("context").zero_()
         nn.init.eye_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
     def forward(self, words: Sequences, documents: Segments, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
-        """`words` holds S sentences of T positions in all, and `documents` groups them into B documents.
+        """Return the outputs [B, outputs], the word weights [T] and the sentence weights [S].
 
-        Returns the outputs [B, outputs], the word weights [T] and the sentence weights [S].
+        `words` holds S sentences of T positions in all, and `documents` groups them into B documents.
         """
         vectors, word_weights = self._read_sentences(words, mode)  # Equations 5-7: s_i and alpha_it.
         sentences = Sequences.of(mode.drop(vectors), documents)
         lengths = to_device(words.segments.lengths, vectors.device).to(vectors.dtype) if self.by_length else None
         # Equations 8-10: v and alpha_i.
         document, sentence_weights = self._read(self.sentence_encoder, self.sentence_pooling, sentences, mode, lengths)
-        return self.output(mode.drop(document)), word_weights, sentence_weights  # 11, before its softmax.
+        return self.output(mode.drop(document)), word_weights, sentence_weights  # Equation 11, before softmax.
 
     def _read_sentences(self, words: Sequences, mode: Mode) -> tuple[Tensor, Tensor]:
         if words.segments.total <= (2 if torch.is_grad_enabled() else 1) * POSITIONS_AT_ONCE:

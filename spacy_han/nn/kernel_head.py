@@ -10,7 +10,9 @@ from .tensors import extend
 
 
 class KernelHead(nn.Module):
-    """scores = a * kernel(z, centres) @ coefficients + b * cos(vector, each label's name) + linear(vector)
+    """A head that adds up a kernel regression, a likeness to each label's name and a linear layer.
+
+    scores = a * kernel(z, centres) @ coefficients + b * cos(vector, each label's name) + linear(vector)
 
     A document comes as [layers, width], with its pooled vector last. z joins the centred pooled vector and any centred
     layers before it, at equal lengths. The linear layer stays at 0 unless the model is trained by gradient steps.
@@ -21,9 +23,9 @@ class KernelHead(nn.Module):
     centres: Tensor
     coefficients: Tensor
     names: Tensor
-    """[labels, width] Zeros for a name that says nothing."""
+    """[labels, width] The vector of each label's name, or zeros for a name that says nothing."""
     weights: Tensor
-    """a and b"""
+    """[2] The factors a and b of the regression and the names' cosines."""
 
     learn_rate_scale = 20.0
 
@@ -39,11 +41,12 @@ class KernelHead(nn.Module):
         self.parts = min(2, shape[0])
 
     def centre_on(self, vectors: Tensor) -> None:
+        """Store the mean of `vectors` [documents, layers, width], and each layer's spread about it."""
         self.mean = vectors.float().mean(0)
         self.spreads = (vectors - self.mean).square().sum(2, keepdim=True).mean(0).sqrt().clamp(min=1e-6)
 
     def normalise(self, vectors: Tensor, hold_length: bool = False) -> Tensor:
-        """Return z, at unit length.
+        """Return z, the documents' centred and joined vectors, at unit length.
 
         The true gradient of a unit vector has no part along it, so it would blame the words that support a label most.
         With `hold_length`, the gradient takes the length for a constant.
@@ -54,6 +57,7 @@ class KernelHead(nn.Module):
         return torch.cat([part / length.clamp(min=1e-12) for part, length in zip(parts, lengths)], 1) / self.parts**0.5
 
     def pooled(self, z: Tensor) -> Tensor:
+        """Return the part of z that is the pooled vector, at unit length."""
         return z[:, -self.names.shape[1] :] * self.parts**0.5
 
     def regression(self, z: Tensor) -> Tensor:
@@ -66,7 +70,10 @@ class KernelHead(nn.Module):
         return self.pooled(z) @ (F.normalize(self.names - middle) * named).T
 
     def nearness(self, z: Tensor, skipped: int, left_out: Tensor | None = None) -> Tensor:
-        """The cosine to the nearest centre after the first `skipped`. `left_out` [documents, centres] masks some."""
+        """Return each document's cosine to the nearest centre after the first `skipped`, or 0 if that is higher.
+
+        `left_out` [documents, centres] marks the centres to ignore.
+        """
         cosines = z.detach() @ self.centres[skipped:].T
         return F.pad(cosines if left_out is None else cosines * ~left_out, (0, 1)).amax(1)
 

@@ -14,7 +14,10 @@ _CHANCE_OF_NOISE = 0.02
 
 
 class LinearModel(NamedTuple):
-    """logits = (features - means) @ weights. They are evidence alone, since each other branch has the base rates."""
+    """A linear model with no bias: logits = (features - means) @ weights.
+
+    The logits are evidence alone, since each other branch has the base rates.
+    """
 
     weights: np.ndarray
     means: np.ndarray
@@ -24,13 +27,15 @@ class LinearModel(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """The data of one logistic regression, in which each row counts as many times as its `copies`."""
+
     features: scipy.sparse.csr_array
     targets: np.ndarray
-    """[rows, labels] NaN where a label is unknown."""
+    """[rows, labels] Each row's targets, with NaN where a label is unknown."""
     copies: np.ndarray
     exclusive: bool
     start: np.ndarray
-    """[features, labels] The penalty pulls toward these."""
+    """[features, labels] The starting weights, toward which the penalty pulls."""
     blocks: Sequence[tuple[slice, bool]]
     """The features of each column, and whether all but its first are ramps."""
 
@@ -38,7 +43,10 @@ class Problem(NamedTuple):
         return self._replace(features=self.features[chosen], targets=self.targets[chosen], copies=self.copies[chosen])
 
     def solve(self, folds: Sequence[np.ndarray]) -> tuple[LinearModel, np.ndarray]:
-        """Also returns each row's logits from the fold that left it out. Penalties are tried until the loss rises."""
+        """Return the model fitted on all rows, and each row's logits from the fold that left it out.
+
+        Weaker and weaker penalties are tried until the held-out loss rises.
+        """
         folds = [fold for fold in folds if not fold.all()]
         rests = [self.rows(~fold) for fold in folds]
         solutions: list[np.ndarray | None] = [None] * len(folds)
@@ -56,7 +64,7 @@ class Problem(NamedTuple):
         return self._fit(best[1], None)[0], best[2]
 
     def _loss(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
-        """And its gradient."""
+        """Return the loss, and its gradient with respect to the logits."""
         weights = ~np.isnan(self.targets) * self.copies[:, None]
         targets = np.nan_to_num(self.targets)
         if self.exclusive:
@@ -66,34 +74,37 @@ class Problem(NamedTuple):
         return float(loss), weights * (scipy.special.expit(logits) - targets)
 
     def _fit(self, penalty: float, guess: np.ndarray | None) -> tuple[LinearModel, np.ndarray, np.ndarray]:
-        """The model, its bias, and the solver's own numbers, from which a next fit can start."""
+        """Return the fitted model, its bias, and the solver's solution, which a later fit can take as its `guess`."""
         used = np.flatnonzero(self._are_telling())
         means = self.copies @ self.features / self.copies.sum()
-        own = self.features[:, used]
+        telling = self.features[:, used]
         fixed = LinearModel(self.start, means)(self.features)
         rates = (self.copies @ np.nan_to_num(self.targets) + 0.5) / (self.copies.sum() + 1)
         # Each step is scaled by the curvature, so that rare and common values are found as fast.
-        scales = (np.append(self.copies @ own.power(2), self.copies.sum()) / 8 + penalty)[:, None] ** -0.5
+        scales = (np.append(self.copies @ telling.power(2), self.copies.sum()) / 8 + penalty)[:, None] ** -0.5
         base = np.log(rates if self.exclusive else rates / (1 - rates))
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             changes = flat.reshape(len(scales), -1) * scales
-            loss, errors = self._loss(fixed + LinearModel(changes[:-1], means[used])(own) + base + changes[-1])
-            gradient = own.T @ errors - np.outer(means[used], errors.sum(0)) + penalty * changes[:-1]
+            loss, errors = self._loss(fixed + LinearModel(changes[:-1], means[used])(telling) + base + changes[-1])
+            gradient = telling.T @ errors - np.outer(means[used], errors.sum(0)) + penalty * changes[:-1]
             return loss + penalty / 2 * (changes[:-1] ** 2).sum(), (
                 np.vstack([gradient, errors.sum(0)]) * scales
             ).ravel()
 
-        first = np.zeros(scales.size * len(base)) if guess is None else (guess / scales).ravel()
+        initial = np.zeros(scales.size * len(base)) if guess is None else (guess / scales).ravel()
         options = {"maxiter": _MOST_STEPS, "ftol": 1e-5}
-        found = scipy.optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x
-        changes = found.reshape(len(scales), -1) * scales
+        solution = scipy.optimize.minimize(objective, initial, jac=True, method="L-BFGS-B", options=options).x
+        changes = solution.reshape(len(scales), -1) * scales
         weights = self.start.copy()
         weights[used] += changes[:-1]
         return LinearModel(weights, means), base + changes[-1], changes
 
     def _are_telling(self) -> np.ndarray:
-        """[features] False for those of a column that a chi-squared test cannot tell from noise. It would only blur."""
+        """Return a [features] mask of the columns that a chi-squared test can tell from noise.
+
+        The other columns would only blur the logits.
+        """
         # Kish's scale, so that a heavy row is no more evidence than one row.
         weights = self.copies * self.copies.sum() / (self.copies**2).sum()
         counts = weights[:, None] * np.column_stack([np.ones(len(weights)), np.nan_to_num(self.targets)])
@@ -102,13 +113,13 @@ class Problem(NamedTuple):
         table = self.features.T @ counts
         kept = np.zeros(len(table), bool)
         for block, has_ramps in self.blocks:
-            own = table[block]
+            bins = table[block]
             if has_ramps:  # The differences of ramps are soft bins.
-                given = totals - own[0]
-                own = np.vstack([own[0], -np.diff(np.vstack([given, own[1:], 0 * given]), axis=0)])
-            own = own[own[:, 0] > 1e-6]
-            expected = np.outer(own[:, 0], rates)
-            squares = (own[:, 1:] - expected) ** 2 / (expected * (1 if self.exclusive else 1 - rates) + 1e-9)
-            freedom = max(1, (len(own) - 1) * (int((rates > 0).sum()) - self.exclusive))
+                given = totals - bins[0]
+                bins = np.vstack([bins[0], -np.diff(np.vstack([given, bins[1:], 0 * given]), axis=0)])
+            bins = bins[bins[:, 0] > 1e-6]
+            expected = np.outer(bins[:, 0], rates)
+            squares = (bins[:, 1:] - expected) ** 2 / (expected * (1 if self.exclusive else 1 - rates) + 1e-9)
+            freedom = max(1, (len(bins) - 1) * (int((rates > 0).sum()) - self.exclusive))
             kept[block] = scipy.special.chdtrc(freedom, squares.sum()) < _CHANCE_OF_NOISE
         return kept

@@ -1,4 +1,4 @@
-"""Each branch's loss, summed over a batch. `logits`, `targets` and `weights` are [documents, labels].
+"""The branches' losses, summed over a batch. `logits`, `targets` and `weights` are [documents, labels].
 
 A target is a probability: 0, 1 or anything between. A weight of 0 marks a label that is unknown. With
 `exclusive`, a document's targets sum to 1 and its weights are all equal.
@@ -23,7 +23,7 @@ def cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor, exclusive: b
 
 
 def squared_hinge(logits: Tensor, targets: Tensor, weights: Tensor, exclusive: bool) -> Tensor:
-    """Half the squared distance from each margin to its target. Going past a target of +1 or -1 is free."""
+    """Return half the squared distance from each margin to its target. Going past a target of +1 or -1 is free."""
     margins = logits / LOGITS_PER_MARGIN
     wanted = target_margins(targets, exclusive)
     overshoots = (wanted.abs() == 1) & (margins * wanted > 1)
@@ -31,7 +31,10 @@ def squared_hinge(logits: Tensor, targets: Tensor, weights: Tensor, exclusive: b
 
 
 def target_margins(targets: Tensor, exclusive: bool) -> Tensor:
-    """+1 for a true label and -1 for a false one. A soft target gets the margin whose logit gives its probability."""
+    """Return a margin of +1 for a true label and -1 for a false one.
+
+    A soft target gets the margin whose logit gives its probability.
+    """
     if exclusive:
         logs = targets.clamp(min=_SMALLEST_TARGET).log()
         # A softmax leaves the offset free. This one puts 0 between the two most probable labels.
@@ -42,7 +45,10 @@ def target_margins(targets: Tensor, exclusive: bool) -> Tensor:
 
 
 def balanced_weights(counts: Tensor, targets: Tensor, exclusive: bool) -> Tensor:
-    """Weights inverse to each label's frequency. `counts` [2, labels] is how often it was false and true."""
+    """Return weights that favour rare labels. `counts` [2, labels] is how often each label was false and true.
+
+    With `exclusive`, a weight is inverse to the label's frequency. Otherwise a true label weighs sqrt(false / true).
+    """
     false, true = counts + 1
     if exclusive:
         return (targets @ (true.mean() / true))[:, None].expand_as(targets)

@@ -6,13 +6,13 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Mode:
-    """How one pass runs. It is an argument, not module state, so that threads can share a network."""
+    """The settings of one pass. They are an argument, not module state, so that threads can share a network."""
 
     learn: bool = False
-    """Whether the weights are to get gradients."""
+    """True if the weights are to get gradients."""
     dropout: float = 0.0
     for_evidence: bool = False
-    """Whether one gradient is to explain the whole score, so that a branch may give a fairer one than the true one."""
+    """True if one gradient is to explain the whole score. A branch may then give a fairer one than the true one."""
 
     def drop(self, values: Tensor) -> Tensor:
         if not self.dropout:
@@ -22,4 +22,5 @@ class Mode:
         return values * mask
 
     def weight(self, parameter: Tensor) -> Tensor:
+        """Return the parameter, detached unless this pass learns."""
         return parameter if self.learn else parameter.detach()

@@ -31,16 +31,19 @@ class NGramModel(nn.Module):
         self.dropout = dropout
 
     def forward(self, rows: Sequence[Ragged], values: Sequence[Tensor], mode: Mode) -> Tensor:
-        """Each kind of unit has `rows` and `values` [units, n]: the n-grams of each length that start at each unit."""
-        sums = [self._sum(*own_rows, own_values, mode) for own_rows, own_values in zip(rows, values)]
+        """Return the logits [documents, labels].
+
+        Each kind of unit has `rows` and `values` [units, n]: the n-grams of each length that start at each unit.
+        """
+        sums = [self._sum(*unit_rows, unit_values, mode) for unit_rows, unit_values in zip(rows, values)]
         return LOGITS_PER_MARGIN * sum(sums, self.bias)
 
     def predict(self, rows: Sequence[Ragged], values: Sequence[np.ndarray]) -> np.ndarray:
-        """`forward` on a CPU, with no gradient."""
+        """Return the logits that `forward` gives, from arrays on a CPU and with no gradient."""
         weight = self.table.weight.numpy(force=True)
         margins = self.bias.numpy(force=True)[None].repeat(len(rows[0].segments), 0)
-        for (own, documents), shares in zip(rows, values):
-            _add_rows(margins, weight, own, shares, documents.ends)
+        for (unit_rows, documents), shares in zip(rows, values):
+            _add_rows(margins, weight, unit_rows, shares, documents.ends)
         return margins * np.float32(LOGITS_PER_MARGIN)
 
     def _sum(self, rows: np.ndarray, documents: Segments, values: Tensor, mode: Mode) -> Tensor:
@@ -58,7 +61,10 @@ class NGramModel(nn.Module):
 
 @compiled
 def _add_rows(sums: np.ndarray, weight: np.ndarray, table: np.ndarray, shares: np.ndarray, ends: np.ndarray) -> None:
-    """`F.embedding_bag`, but faster for few labels. Blocks add up in double precision, to keep a long text exact."""
+    """Add each document's weighted rows of `weight` to `sums`, as `F.embedding_bag` does but faster for few labels.
+
+    Blocks add up in double precision, to keep a long text exact.
+    """
     rows = table.reshape(-1)
     values = shares.reshape(-1)
     labels = weight.shape[1]

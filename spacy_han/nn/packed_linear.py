@@ -26,6 +26,8 @@ def _has_onednn() -> bool:
 
 
 class _WithInputGradient(torch.autograd.Function):
+    """A product with packed weights, whose backward pass gives a gradient only to the inputs."""
+
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, packed: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
@@ -37,6 +39,8 @@ class _WithInputGradient(torch.autograd.Function):
 
 
 class PackedLinear(nn.Linear):
+    """A linear layer that uses oneDNN and a packed copy of its weights, on a CPU in float32 when not learning."""
+
     _packed: tuple[tuple[int, int], Tensor, Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:

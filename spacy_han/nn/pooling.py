@@ -1,4 +1,4 @@
-"""From a sequence's states to one vector. Each pooling returns [S, D] vectors and [T] weights."""
+"""Poolings, which reduce each sequence's states to one vector. Each returns [S, D] vectors and [T] weights."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from .tensors import to_device
 
 
 class AttentionPooling(nn.Module):
-    """Yang et al. 2016, equations 5-7 for words and 8-10 for sentences.
+    """Attention pooling, from Yang et al. 2016: equations 5-7 for words and 8-10 for sentences.
 
     u_t = tanh(W h_t + b), or h_t itself without key projection
     alpha_t = softmax_t(u_t . context)
@@ -42,7 +42,7 @@ class AttentionPooling(nn.Module):
 
 
 class MeanPooling(nn.Module):
-    """The paper's HN-AVE."""
+    """Mean pooling, the HAN paper's HN-AVE."""
 
     def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
         keys = states.new_zeros(len(states), 1)
@@ -51,7 +51,7 @@ class MeanPooling(nn.Module):
 
 
 class MaxPooling(nn.Module):
-    """The paper's HN-MAX. A position's weight is its share of the dimensions that it wins."""
+    """Max pooling, the HAN paper's HN-MAX. A position's weight is its share of the dimensions that it wins."""
 
     def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
         owners = to_device(segments.owners, states.device)

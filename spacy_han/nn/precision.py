@@ -1,4 +1,4 @@
-"""How many bits a pass computes with."""
+"""Control of the floating-point precision that a pass computes with."""
 
 import threading
 from collections.abc import Iterator
@@ -56,5 +56,5 @@ def _turn_off_tf32() -> None:
 
 @cache
 def has_bfloat16() -> bool:
-    """Whether the processor has instructions for it. Without them, it is several times slower than 32 bits."""
+    """Return whether the processor has bfloat16 instructions. Without them, float32 is several times faster."""
     return torch.cpu._is_avx512_bf16_supported()

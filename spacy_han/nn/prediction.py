@@ -1,7 +1,7 @@
-"""Both networks on a CPU, with no gradient: the kernels that train them, over arrays that are laid out once.
+"""Prediction by both networks on a CPU: the kernels that train them, over arrays that are laid out once.
 
-One short text costs less arithmetic than a few dozen PyTorch calls do, so there are none. `han.py` and `bilstm.py`
-define what is computed.
+One short text costs less arithmetic than a few dozen PyTorch calls do, so this module makes none, and gives
+no gradient. `han.py` and `bilstm.py` define what is computed.
 """
 
 import math
@@ -40,7 +40,7 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 class WeightCache(Generic[Prepared]):
-    """Keeps what `prepare` makes of some modules' weights, until one of them changes."""
+    """A cache of what `prepare` makes of some modules' weights, which is made again when a weight changes."""
 
     def __init__(self, modules: Sequence[nn.Module], prepare: Callable[[], Prepared]) -> None:
         parts = (part for module in modules for part in module.modules())
@@ -59,6 +59,8 @@ class WeightCache(Generic[Prepared]):
 
 
 class Dense:
+    """A linear layer over arrays, whose weights are packed once."""
+
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._panels = packed(weight.detach().T)
         self.bias = np.zeros(len(weight), np.float32) if bias is None else _array(bias)
@@ -72,7 +74,7 @@ class Dense:
 
 
 class ProjectedTable:
-    """W_ih x for each row of a table, computed when it is first wanted.
+    """The input gates W_ih x of a table's rows, each computed when it is first wanted.
 
     The results lie end to end in that order, so a large table touches only as much memory as its used rows need.
     """
@@ -85,7 +87,7 @@ class ProjectedTable:
         self._used = 0
 
     def places(self, rows: np.ndarray) -> np.ndarray:
-        """Return where `gates` has these rows."""
+        """Return the indexes of these rows in `gates`, after projecting any that are new."""
         places = self._places[rows]
         if places.min() >= 0:
             return places
@@ -99,7 +101,10 @@ class ProjectedTable:
 
 
 class TableRows(NamedTuple):
-    """A position's vector is a row of each table, side by side. Since W [a; b] = W_a a + W_b b, their gates add up."""
+    """Sequences in which a position's vector is a row of each table, side by side.
+
+    Since W [a; b] = W_a a + W_b b, the tables' gates add up.
+    """
 
     tables: Sequence[ProjectedTable]
     rows: Sequence[np.ndarray]
@@ -113,19 +118,21 @@ class TableRows(NamedTuple):
         ]
 
     def gates(self, positions: slice) -> tuple[np.ndarray, np.ndarray]:
-        """`gates_in` and `rows` for the recurrence."""
+        """Return the recurrence's `gates_in` and `rows` for these positions, as `kernels/fused.py` describes them."""
         first, *others = (np.ascontiguousarray(rows[positions]) for rows in self.rows)
         if not others:
             return self.tables[0].gates, self.tables[0].places(first)
-        kinds, rows = distinct(reduce(lambda high, low: (high << 24) + low, others, first))
-        examples = np.empty(len(kinds), np.int64)
+        combinations, rows = distinct(reduce(lambda high, low: (high << 24) + low, others, first))
+        examples = np.empty(len(combinations), np.int64)
         examples[rows] = np.arange(len(rows))
-        used = (own[examples] for own in (first, *others))
-        gates = (table.gates[table.places(own)] for table, own in zip(self.tables, used))
+        used = (table_rows[examples] for table_rows in (first, *others))
+        gates = (table.gates[table.places(used_rows)] for table, used_rows in zip(self.tables, used))
         return reduce(np.ndarray.__iadd__, gates), rows
 
 
 class Recurrent:
+    """A `BiRNN` over arrays, whose weights are packed once."""
+
     def __init__(self, layer: BiRNN) -> None:
         self._w_ih, w_hh, bias = layer.weights(Mode())
         self._w_hh = cpu_recurrence.packed_weights(w_hh)
@@ -138,7 +145,7 @@ class Recurrent:
         return [ProjectedTable(_array(table), w_ih) for table, w_ih in zip(tables, parts)]
 
     def over_gates(self, gates: np.ndarray, rows: np.ndarray, segments: Segments) -> np.ndarray:
-        """[positions, 2 * hidden]"""
+        """Return the states [positions, 2 * hidden], given the input gates and each position's row of them."""
         return cpu_recurrence.predict(gates, rows, self._w_hh, self._bias, segments).reshape(segments.total, -1)
 
     def over_vectors(self, vectors: np.ndarray, segments: Segments) -> np.ndarray:

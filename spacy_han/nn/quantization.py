@@ -13,16 +13,16 @@ _TABLES = {"embedding.words.weight", "embedding.characters.weight"}
 
 
 class PackedTable(NamedTuple):
-    """A row is its levels times its step, unless `changed` lists it."""
+    """A table in which a row is its levels times its step, unless `changed` lists it."""
 
     levels: Tensor
-    """[rows, width] int8"""
+    """[rows, width] Each number as a multiple of its row's step, in int8."""
     steps: Tensor
-    """[rows, 1] float16"""
+    """[rows, 1] Each row's step, in float16."""
     changed: Tensor
-    """[changed rows] Their indexes."""
+    """[changed rows] The indexes of the rows that levels and steps cannot give exactly."""
     values: Tensor
-    """[changed rows, width] float32"""
+    """[changed rows, width] The changed rows' exact values, in float32."""
 
     @classmethod
     def of(cls, table: Tensor) -> "PackedTable":
@@ -35,7 +35,7 @@ class PackedTable(NamedTuple):
 
     @property
     def is_smaller(self) -> bool:
-        """Whether this takes less room than the table itself does."""
+        """Return whether the packed table takes less room than the float32 table does."""
         return sum(part.nbytes for part in self) < 4 * self.levels.numel()
 
 

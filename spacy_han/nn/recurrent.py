@@ -17,7 +17,7 @@ class Sequences:
     """Sequences of vectors, in which each distinct vector is stored, and so projected, only once."""
 
     vectors: Tensor
-    """[R, D]"""
+    """[R, D] The distinct vectors."""
     rows: np.ndarray
     """[T] Each position's row of `vectors`."""
     segments: Segments
@@ -29,7 +29,7 @@ class Sequences:
         return cls(vectors, np.arange(len(vectors)), segments)
 
     def compact(self) -> "Sequences":
-        """Without the vectors that no position uses."""
+        """Return these sequences without the vectors that no position uses."""
         used, rows = np.unique(self.rows, return_inverse=True)
         vectors = self.vectors[to_device(used, self.vectors.device)]
         return replace(self, vectors=vectors, rows=rows)
@@ -39,23 +39,23 @@ class Sequences:
         return replace(self, rows=self.rows[positions], segments=segments, probe=probe).compact()
 
     def dense(self) -> Tensor:
-        """[T, D]"""
+        """Return each position's vector, as [T, D]."""
         vectors = self.vectors.index_select(0, to_device(self.rows, self.vectors.device))
         return vectors if self.probe is None else vectors * self.probe[:, None]
 
 
 class BiRNN(nn.Module):
-    """h_t = [forward state at t; backward state at t], from a GRU or an LSTM with `hidden` units each way."""
+    """A bidirectional GRU or LSTM with `hidden` units each way: h_t = [forward state at t; backward state at t]."""
 
     def __init__(self, cell: str, width: int, hidden: int) -> None:
         super().__init__()
-        kind = {"gru": nn.GRU, "lstm": nn.LSTM}[cell]
-        self.ahead: nn.RNNBase = kind(width, hidden)
-        self.back: nn.RNNBase = kind(width, hidden)
+        cell_type = {"gru": nn.GRU, "lstm": nn.LSTM}[cell]
+        self.ahead: nn.RNNBase = cell_type(width, hidden)
+        self.back: nn.RNNBase = cell_type(width, hidden)
         self.hidden = hidden
 
     def forward(self, inputs: Sequences, mode: Mode) -> Tensor:
-        """Returns [T, 2 * hidden]."""
+        """Return the states [T, 2 * hidden]."""
         kernels = recurrence_kernels(inputs.vectors, self.hidden, lstm=isinstance(self.ahead, nn.LSTM))
         if kernels is None:
             cells = (self.ahead, self.back)
@@ -68,7 +68,10 @@ class BiRNN(nn.Module):
         return kernels.forward(gates_in, rows, w_hh, bias, inputs.segments, keep=False)[0].flatten(1)
 
     def resume(self, inputs: Sequences, mode: Mode, direction: int, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One direction of an LSTM over one sequence, from `state` [(h, c), hidden]. Also returns the last state."""
+        """Run one direction of an LSTM over one sequence, from `state` [(h, c), hidden].
+
+        Return each position's h [T, hidden], and the last state.
+        """
         kernels = recurrence_kernels(inputs.vectors, self.hidden, lstm=True)
         if kernels is not cpu_recurrence:
             vectors = inputs.dense().flip(0) if direction else inputs.dense()
@@ -82,13 +85,13 @@ class BiRNN(nn.Module):
         return states[:, direction], last
 
     def _operands(self, inputs: Sequences, mode: Mode) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """`gates_in`, `rows`, `w_hh` and `bias`, as `fused.py` describes them."""
+        """Return `gates_in`, `rows`, `w_hh` and `bias`, as `kernels/fused.py` describes them."""
         w_ih, w_hh, bias = self.weights(mode)
         rows = to_device(inputs.rows, inputs.vectors.device)
         return linear(inputs.vectors, w_ih).unflatten(1, (2, -1)), rows, w_hh, bias
 
     def weights(self, mode: Mode) -> tuple[Tensor, Tensor, Tensor]:
-        """`w_ih`, with one direction's gates after the other's, and then `w_hh` and `bias`."""
+        """Return `w_ih`, with one direction's gates after the other's, and then `w_hh` and `bias`."""
         return self._both("weight_ih", mode).flatten(0, 1), self._both("weight_hh", mode), self._bias(mode)
 
     def _both(self, name: str, mode: Mode) -> Tensor:

@@ -18,12 +18,12 @@ _SMALLEST_EIGENVALUE = 1e-3
 
 
 def kernel(vectors: Tensor, centres: Tensor) -> Tensor:
-    """For vectors of unit length, the Gaussian kernel. The added 1 gives each label a bias."""
+    """Return the Gaussian kernel of unit vectors with the centres, plus 1, which gives each label a bias."""
     return ((vectors @ centres.T).double() - 1).exp() + 1
 
 
 class KernelRidge:
-    """The first `centres` of `vectors` are the centres. A target of NaN is unknown.
+    """A kernel ridge regression whose centres are the first `centres` of `vectors`. A target of NaN is unknown.
 
     A row that counts as several `copies` has its features and its target multiplied by their square root.
     """
@@ -57,18 +57,18 @@ class KernelRidge:
         return (kernel(part.double(), self.centres) @ self.projection * roots for part, roots in parts)
 
     def _moments(self) -> Tensor:
-        """F'Y"""
+        """Return F'Y, the features' products with the targets."""
         if len(self.vectors) == len(self.centres):
             return self.features.T @ self.targets
         pairs = zip(self._features(), self.targets.split(_ROWS_AT_ONCE))
         return sum(features.T @ targets for features, targets in pairs)  # type: ignore[return-value]
 
     def coefficients(self, penalty: float) -> Tensor:
-        """[centres, labels] Scores are `kernel(vectors, centres) @ coefficients`."""
+        """Return the coefficients [centres, labels]. Scores are `kernel(vectors, centres) @ coefficients`."""
         return (self.projection @ (self.moments / (self.spectrum[:, None] + penalty))).float()
 
     def held_out(self, penalty: float, groups: np.ndarray) -> Tensor:
-        """[len(groups), labels] The first rows' scores, each from a fit without the rows of its group."""
+        """Return the first rows' scores [len(groups), labels], each from a fit without the rows of its group."""
         features = self.features[: len(groups)]
         roots = self.roots[: len(groups)]
         if len(groups) > len(self.centres):

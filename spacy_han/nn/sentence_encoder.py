@@ -14,16 +14,22 @@ from .tensors import to_device, without_keeping
 
 _PIECES_AT_ONCE = {"cpu": 1536, "cuda": 32768}
 PIECES_TO_KEEP = 2048
-"""For more word pieces than this, a backward pass computes each group again, which bounds its memory."""
+"""The most word pieces whose states are kept. With more, a backward pass computes each group again, to bound memory."""
 _ABSENT = 1e-30  # The presence of padding. Its logarithm has to be finite.
 
 
 def _save_as_half(module: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
-    state.update({k: v.half() for k, v in state.items() if k.startswith(prefix) and v.is_floating_point()})
+    state.update(
+        {
+            name: tensor.half()
+            for name, tensor in state.items()
+            if name.startswith(prefix) and tensor.is_floating_point()
+        }
+    )
 
 
 def weighted_mask(config: Any, weights: Tensor) -> Any:
-    """What to add to the attention scores, for pieces that count by `weights` [windows, pieces]."""
+    """Return the mask to add to attention scores, so that each piece counts by its `weights` [windows, pieces]."""
     length = weights.shape[1]
     bias = weights.log()[:, None, None, :].expand(-1, 1, length, -1)
     if "sliding_attention" not in (getattr(config, "layer_types", None) or ()):
@@ -35,12 +41,12 @@ def weighted_mask(config: Any, weights: Tensor) -> Any:
 
 
 class FrozenEncoder(nn.Module):
-    """Gives each document a vector from each layer in the upper half, and then the encoder's own pooled vector."""
+    """An encoder that gives a document a vector from each layer in its upper half, and then its own pooled vector."""
 
     frozen = True
 
     def __init__(self, transformer: Any, pooling: str, unpooled: int) -> None:
-        """The first `unpooled` pieces of a window stay out of its mean."""
+        """Freeze the transformer. The first `unpooled` pieces of a window stay out of its mean."""
         super().__init__()
         self.transformer = with_packed_layers(transformer.eval().requires_grad_(False))
         self.pooling = pooling
@@ -52,7 +58,7 @@ class FrozenEncoder(nn.Module):
         self.load_state_dict(self.state_dict())
 
     def forward(self, pieces: np.ndarray, windows: Segments, documents: Segments, presence: Tensor | None) -> Tensor:
-        """[documents, *shape] The mean over a document's windows, by their lengths.
+        """Return each document's vectors [documents, *shape]: the mean of its windows', weighted by their lengths.
 
         `presence` [pieces] scales how much attention and pooling each piece gets, so that 0 deletes it.
         """
@@ -90,9 +96,11 @@ class FrozenEncoder(nn.Module):
         weights = F.pad(weights[:, self.unpooled :], (self.unpooled, 0))
         weights = weights / weights.sum(1, keepdim=True)
         with torch.autocast("cpu", enabled=False):
-            means = [torch.einsum("wp,wpd->wd", weights, one.float()) for one in output.hidden_states[-self.upper :]]
+            means = [
+                torch.einsum("wp,wpd->wd", weights, states.float()) for states in output.hidden_states[-self.upper :]
+            ]
         if self.pooling == "max":
-            own = (last + (weights / weights.amax(1, keepdim=True)).clamp(min=_ABSENT).log()[:, :, None]).amax(1)
+            pooled = (last + (weights / weights.amax(1, keepdim=True)).clamp(min=_ABSENT).log()[:, :, None]).amax(1)
         else:
-            own = {"mean": means[-1], "cls": last[:, 0], "lasttoken": last[range(len(last)), lengths]}[self.pooling]
-        return torch.stack([*means, own], 1)
+            pooled = {"mean": means[-1], "cls": last[:, 0], "lasttoken": last[range(len(last)), lengths]}[self.pooling]
+        return torch.stack([*means, pooled], 1)

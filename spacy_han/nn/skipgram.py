@@ -14,7 +14,7 @@ from .._util.jit import compiled
 from .kernels.simd import LANES, fma, load, repeat, sigmoid, splat, store, total
 
 BOUNDARY = -1
-"""Stands between documents. No window crosses it."""
+"""The id that stands between documents. No window crosses it."""
 _FIRST_RATE, _LAST_RATE = 0.025, 0.0001
 _NEGATIVES = 5
 _NOISE_TABLE = 1 << 22
@@ -22,7 +22,7 @@ _NOISE_TABLE = 1 << 22
 
 class SkipGram:
     def __init__(self, counts: np.ndarray, width: int, *, window: int, thinning: float, seed: int) -> None:
-        """`counts` are the words' frequencies. Those above a share of `thinning` are often skipped."""
+        """Start random vectors for words with these `counts`. A word above a share of `thinning` is often skipped."""
         self.window = window
         self.rng = np.random.default_rng(seed)
         self.vectors = self.rng.uniform(-1 / width, 1 / width, (len(counts), width)).astype(np.float32)
@@ -33,18 +33,21 @@ class SkipGram:
         self._noise = np.searchsorted(masses, np.linspace(0, masses[-1], _NOISE_TABLE, endpoint=False)).astype(np.int32)
 
     def learn(self, words: np.ndarray, start: float, end: float, workers: int) -> None:
-        """The learning rate falls over the whole training, of which these words are the share `start` to `end`."""
+        """Train on these words, which are the share `start` to `end` of the whole training.
+
+        The learning rate falls over the whole training.
+        """
         words = words[self.rng.random(len(words)) < self._kept[words]]
         rates = (_FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * np.linspace(start, end, len(words))).astype(np.float32)
         windows = self.rng.integers(1, self.window + 1, len(words))
         targets = np.column_stack([words, self._noise[self.rng.integers(_NOISE_TABLE, size=(len(words), _NEGATIVES))]])
         parts = (np.array_split(array, workers) for array in (targets, windows, rates))
         with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(lambda *own: _learn(self.vectors, self._outputs, *own), *parts))
+            list(pool.map(lambda *worker_arrays: _learn(self.vectors, self._outputs, *worker_arrays), *parts))
 
 
 class GensimSkipGram:
-    """`SkipGram`'s interface and settings, on gensim's `Word2Vec`."""
+    """A trainer with `SkipGram`'s interface and settings, which runs gensim's `Word2Vec`."""
 
     def __init__(self, counts: np.ndarray, width: int, *, window: int, thinning: float, seed: int) -> None:
         from gensim.models import Word2Vec
@@ -61,12 +64,12 @@ class GensimSkipGram:
     def learn(self, words: np.ndarray, start: float, end: float, workers: int) -> None:
         from gensim.models.word2vec import MAX_WORDS_IN_BATCH, logger
 
-        # It would drop the end of a longer document.
+        # gensim would drop the end of a longer document.
         cuts = np.union1d(np.flatnonzero(words == BOUNDARY), np.arange(0, len(words), MAX_WORDS_IN_BATCH))
         texts = [self._words[part[part != BOUNDARY]].tolist() for part in np.split(words, cuts)]
         first, last = (_FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * share for share in (start, end))
         self._model.workers, level = workers, logger.level
-        logger.setLevel("ERROR")  # It warns of every call that sets its own learning rate.
+        logger.setLevel("ERROR")  # gensim warns of every call that sets its own learning rate.
         try:
             self._model.train(texts, total_examples=len(texts), epochs=1, start_alpha=first, end_alpha=last)
         finally:
@@ -75,7 +78,7 @@ class GensimSkipGram:
 
 @compiled
 def _learn(vectors: np.ndarray, outputs: Any, targets: np.ndarray, windows: np.ndarray, rates: np.ndarray) -> None:
-    """`targets` [words, 6] has each word, and then its negative samples."""
+    """Update the vectors from each word's window. `targets` [words, 6] has each word, then its negative samples."""
     width = vectors.shape[1]
     words = targets[:, 0]
     errors = np.zeros(LANES, np.float32)
@@ -87,8 +90,8 @@ def _learn(vectors: np.ndarray, outputs: Any, targets: np.ndarray, windows: np.n
             continue
         for k in range(1 + _NEGATIVES):
             steps[k] = rates[i] if k == 0 or targets[i, k] != words[i] else 0
-        t = targets[i]
-        rows = t[0] * width, t[1] * width, t[2] * width, t[3] * width, t[4] * width, t[5] * width
+        ids = targets[i]
+        rows = ids[0] * width, ids[1] * width, ids[2] * width, ids[3] * width, ids[4] * width, ids[5] * width
         for direction in -1, 1:
             for distance in range(1, windows[i] + 1):
                 j = i + direction * distance
@@ -101,12 +104,13 @@ def _learn(vectors: np.ndarray, outputs: Any, targets: np.ndarray, windows: np.n
 
 
 @numba.njit(forceinline=True)
-def _dots(vectors: Any, own: int, outputs: Any, rows: Any, dots: Any) -> None:
+def _dots(vectors: Any, offset: int, outputs: Any, rows: Any, dots: Any) -> None:
+    """Write to `dots` the dot products of the vector at flat `offset` with the six `rows` of `outputs`."""
     width = vectors.shape[1]
     a = b = c = d = e = f = splat(0)
     for j in range(0, width, LANES):
         n = width - j
-        x = load(vectors, own + j, n)
+        x = load(vectors, offset + j, n)
         a = fma(x, load(outputs, rows[0] + j, n), a)
         b = fma(x, load(outputs, rows[1] + j, n), b)
         c = fma(x, load(outputs, rows[2] + j, n), c)
@@ -122,14 +126,15 @@ def _dots(vectors: Any, own: int, outputs: Any, rows: Any, dots: Any) -> None:
 
 
 @numba.njit(forceinline=True)
-def _step(vectors: Any, own: int, outputs: Any, rows: Any, errors: Any) -> None:
+def _step(vectors: Any, offset: int, outputs: Any, rows: Any, errors: Any) -> None:
+    """Move the vector at flat `offset` and the six `rows` of `outputs` along each other, by their `errors`."""
     width = vectors.shape[1]
     for j in range(0, width, LANES):
         n = width - j
-        x = moved = load(vectors, own + j, n)
+        x = moved = load(vectors, offset + j, n)
         for k in range(1 + _NEGATIVES):
             error = repeat(errors, k)
             output = load(outputs, rows[k] + j, n)
             moved = fma(error, output, moved)
             store(outputs, rows[k] + j, n, fma(error, x, output))
-        store(vectors, own + j, n, moved)
+        store(vectors, offset + j, n, moved)

@@ -11,14 +11,14 @@ import scipy
 from .._util.jit import compiled
 
 _MAX_EPOCHS = 40
-_TOLERANCE = 0.05  # Of a margin.
+_TOLERANCE = 0.05  # Fitting stops when no step of an epoch changes a margin by this much.
 _BIAS_FEATURE = 0.5
 
 
 def fit_svm(
     vectors: scipy.sparse.csr_array, margins: np.ndarray, costs: np.ndarray, weights: np.ndarray, bias: np.ndarray
 ) -> None:
-    """Updates `weights` [features, labels] and `bias` in place, toward `margins` [documents, labels].
+    """Update `weights` [features, labels] and `bias` in place, toward `margins` [documents, labels].
 
     `costs` is C for each document and label, and 0 where a label is unknown.
     """
@@ -45,26 +45,26 @@ def _epoch(
     weights: np.ndarray,
     bias: np.ndarray,
 ) -> float:
-    """Solves each document's dual variables in turn. Returns the largest change in a margin."""
+    """Solve each document's dual variables in turn, and return the largest change in a margin."""
     labels = len(bias)
     largest = 0.0
-    found = np.empty(labels, np.float32)
+    predicted = np.empty(labels, np.float32)
     for i in order:
-        found[:] = bias
+        predicted[:] = bias
         length = _BIAS_FEATURE**2
         for k in range(ends[i], ends[i + 1]):
             value = values[k]
             row = weights[rows[k]]
             length += value * value
             for label in range(labels):
-                found[label] += value * row[label]
+                predicted[label] += value * row[label]
         for label in range(labels):
             if costs[i, label] == 0:
                 continue
             slack = 0.5 / costs[i, label]
             wanted = margins[i, label]
             old = duals[i, label]
-            dual = old + (wanted - found[label] - slack * old) / (length + slack)
+            dual = old + (wanted - predicted[label] - slack * old) / (length + slack)
             if abs(wanted) == 1 and dual * wanted < 0:  # Going past a full margin is free.
                 dual = 0.0
             if dual != old:

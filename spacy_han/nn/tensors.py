@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy without waiting for the device. On the CPU the memory is shared."""
+    """Copy an array to a device without waiting for it. On the CPU the memory is shared."""
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
@@ -20,5 +20,5 @@ def extend(module: nn.Module, name: str, dim: int, count: int, value: float) -> 
 
 
 def without_keeping(function: Callable[..., Any], *args: Any) -> Any:
-    """Call it and keep none of its inner tensors. A gradient calls it again for them."""
+    """Call `function` and keep none of its inner tensors. A backward pass calls it again for them."""
     return checkpoint(function, *args, use_reentrant=False) if torch.is_grad_enabled() else function(*args)

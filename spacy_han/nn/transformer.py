@@ -17,7 +17,7 @@ from .tensors import to_device, without_keeping
 
 class TransformerEmbedding(nn.Module):
     def __init__(self, encoder: Any, *, windows_at_once: int, learn_rate_scale: float, bfloat16: bool) -> None:
-        """With `bfloat16`, a step that learns uses 16 bits on a processor that has them."""
+        """Wrap the encoder. With `bfloat16`, a step that learns uses 16 bits on a processor that has them."""
         super().__init__()
         self.encoder = with_packed_layers(encoder.eval().requires_grad_(learn_rate_scale > 0))
         # A step reads few rows of the table of pieces, but Adam would pass over all of them, for no gain.

@@ -1,4 +1,4 @@
-"""Chooses between the fused kernels and plain PyTorch. `SPACY_HAN_KERNELS` overrides the choice."""
+"""The choice between the fused kernels and plain PyTorch, which `SPACY_HAN_KERNELS` overrides."""
 
 import os
 from functools import cache
@@ -23,7 +23,7 @@ def _choice() -> str:
 
 
 def recurrence_kernels(inputs: Tensor, hidden: int, *, lstm: bool) -> ModuleType | None:
-    """The fused kernels for these inputs, or None where PyTorch's own GRU or LSTM has to run."""
+    """Return the fused kernels for these inputs, or None where PyTorch's own GRU or LSTM has to run."""
     choice = _choice()
     if choice == "torch" or inputs.dtype != torch.float32:
         return None
@@ -34,31 +34,34 @@ def recurrence_kernels(inputs: Tensor, hidden: int, *, lstm: bool) -> ModuleType
 
 @cache
 def _triton_kernels(device: torch.device, hidden: int, lstm: bool) -> ModuleType | None:
-    """Each kernel is tried first, since a backward pass that fails could no longer turn to cuDNN."""
+    """Return the Triton kernels, or None if they cannot run this shape on this device.
+
+    Each kernel is tried first, since a backward pass that fails could no longer turn to cuDNN.
+    """
     try:
         from . import cuda_recurrence
 
         if hidden > cuda_recurrence.MOST_UNITS:
             return None
         cuda_recurrence.try_out(device, hidden, lstm)
-    except Exception as error:  # The driver, the compilers and the launcher each have their own.
+    except Exception as error:  # The driver, the compilers and the launcher each have their own errors.
         warn(f"The Triton kernels do not run on this GPU, so cuDNN takes their place. {error}")
         return None
     return cuda_recurrence
 
 
 def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, *, squash: bool) -> tuple[Tensor, Tensor]:
-    """See `reference.attend`."""
+    """Pool by attention as `reference.attend` defines it, with the CPU kernel where that applies."""
     return (cpu_attention.Attend.apply if is_compiled(keys) else reference.attend)(
         keys, queries, values, segments, squash
     )
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, for a row at each position."""
+    """Compute `F.linear` of inputs [positions, width], with the CPU kernel where that applies."""
     return (products.Linear.apply if is_compiled(inputs) else torch.nn.functional.linear)(inputs, weight, bias)
 
 
 def is_compiled(inputs: Tensor) -> bool:
-    """Whether our CPU kernels take such a tensor."""
+    """Return whether the compiled CPU kernels are to handle this tensor."""
     return _choice() != "torch" and inputs.is_cpu and inputs.dtype == torch.float32

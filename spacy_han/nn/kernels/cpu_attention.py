@@ -1,4 +1,7 @@
-"""Scores, softmax and weighted sum in one pass over each sequence. `reference.attend` is the definition."""
+"""Attention on the CPU: scores, softmax and weighted sum in one pass over each sequence.
+
+`reference.attend` is the definition.
+"""
 
 from typing import Any
 
@@ -42,7 +45,7 @@ class Attend(torch.autograd.Function):
 def predict(
     keys: np.ndarray, queries: np.ndarray, values: np.ndarray, segments: Segments, squash: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Attend.forward`, for contiguous arrays."""
+    """Return the pooled vectors and the weights that `Attend.forward` gives, from contiguous arrays."""
     pooled = np.empty((len(segments), values.shape[1]), np.float32)
     weights = np.empty(segments.total, np.float32)
     arrays = keys, queries, values, pooled, weights
@@ -59,7 +62,7 @@ def pool_rows(table: np.ndarray, rows: np.ndarray, weights: np.ndarray, segments
 
 @compiled
 def _share(worker: int, workers: int, starts: Any, ends: np.ndarray) -> tuple[int, int]:
-    """A run of sequences with about the same number of positions for every worker."""
+    """Return the bounds of a worker's run of sequences. Every worker gets about the same number of positions."""
     first = np.searchsorted(starts, ends[-1] * worker // workers)
     return int(first), int(np.searchsorted(starts, ends[-1] * (worker + 1) // workers))
 

@@ -39,7 +39,7 @@ def forward(
 def predict(
     gates_in: np.ndarray, rows: np.ndarray, w_hh: tuple[np.ndarray, np.ndarray], bias: np.ndarray, segments: Segments
 ) -> np.ndarray:
-    """`forward`'s states, from arrays. `w_hh` is from `packed_weights`."""
+    """Return the states that `forward` gives, from arrays. `w_hh` is from `packed_weights`."""
     hidden = bias.shape[1] // 4
     lstm = gates_in.shape[2] == 4 * hidden
     states = workspace(segments.total * 2 * hidden).reshape(-1, 2, hidden)
@@ -61,7 +61,7 @@ def backward(d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, segm
 def resume(
     gates_in: Tensor, rows: Tensor, w_hh: Tensor, bias: Tensor, direction: int, state: Tensor, keep: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """One direction of an LSTM over one sequence, from `state`. Returns the states, the gates and the last state.
+    """Run one direction of an LSTM over one sequence, from `state`. Return the states, the gates and the last state.
 
     Of one sequence's two jobs, worker `direction` gets just that direction's. The other's arrays stay zero.
     """
@@ -77,7 +77,7 @@ def resume(
 def resume_backward(
     d_states: Tensor, states: Tensor, saved: Tensor, w_hh: Tensor, direction: int, state: Tensor, d_last: Tensor
 ) -> Tensor:
-    """As `backward`, given also the gradient of the last state. Returns that of the first."""
+    """Run `backward` for `resume`, given also the last state's gradient, and return the first state's gradient."""
     carry = torch.cat([d_last, state[1:]])
     arrays = as_arrays(d_states, states, saved, carry)
     _backward(direction, 2, True, _packed(w_hh), *_plan(Segments([len(states)])), *arrays)
@@ -85,12 +85,14 @@ def resume_backward(
 
 
 def sum_by_row(d_gates: Tensor, rows: Tensor, count: int, width: int) -> Tensor:
+    """Return the sums [count, 2, width] of the gates' gradients over the positions that share each input row."""
     sums = empty(count, 2, width).zero_()
     threads.run(_sum_by_row, len(rows), *as_arrays(d_gates, rows, sums))
     return sums
 
 
 def dot_with_row(d_gates: Tensor, rows: Tensor, gates_in: Tensor) -> Tensor:
+    """Return the dot product of each position's gate gradients with its row of `gates_in`: input x gradient."""
     dots = empty(len(rows))
     threads.run(_dot_with_row, len(rows), *as_arrays(d_gates, rows, gates_in, dots))
     return dots
@@ -101,6 +103,7 @@ def _packed(matrices: Tensor) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _plan(segments: Segments) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the sequences' starts and lengths, longest first, and the number of sequences in a block."""
     if len(segments) == 1:
         return segments.starts, segments.lengths, 4
     order = segments.longest_first
@@ -111,7 +114,7 @@ def _plan(segments: Segments) -> tuple[np.ndarray, np.ndarray, int]:
 
 @numba.njit(forceinline=True)
 def _place(start: int, length: int, step: int, direction: int) -> int:
-    """The flat index, over [positions, 2], of a sequence's state at one step."""
+    """Return the flat index, over [positions, 2], of a sequence's state at one step."""
     return 2 * (start + length - 1 - step if direction else start + step) + direction
 
 
@@ -132,7 +135,7 @@ def _forward(
         direction = job % 2
         live = min(block, len(starts) - first)
         weights = w_hh[direction]
-        b = direction * 4 * H
+        b = direction * 4 * H  # The flat offset into `bias`.
         h[:] = 0
         c[:] = 0
         recurrent[:] = 0
@@ -146,7 +149,7 @@ def _forward(
                 multiply(h, live, weights, zeros, recurrent)
             for s in range(live):
                 place = _place(starts[first + s], lengths[first + s], step, direction)
-                x = (2 * rows[place // 2] + direction) * gates_in.shape[2]
+                x = (2 * rows[place // 2] + direction) * gates_in.shape[2]  # The flat offset of W_ih x.
                 if step + 1 < lengths[first + s]:  # The next step's rows are scattered over large arrays.
                     after = place - 2 if direction else place + 2
                     for j in range(0, gates_in.shape[2], LINE):
@@ -155,7 +158,7 @@ def _forward(
                         prefetch(states, after * H + j)
                     for j in range(0, saved.shape[2] if keep else 0, LINE):
                         prefetch(saved, after * saved.shape[2] + j)
-                u = s * recurrent.shape[1]
+                u = s * recurrent.shape[1]  # The flat offset of W_hh h.
                 out = place * saved.shape[2]
                 for j in range(0, H, LANES):
                     n = H - j
@@ -191,14 +194,17 @@ def _backward(
     worker: int, workers: int, lstm: bool, w_hh: np.ndarray, starts: np.ndarray, lengths: np.ndarray, block: int,
     d_states: Any, states: np.ndarray, saved: np.ndarray, carry: np.ndarray,
 ) -> None:  # fmt: skip
-    """`carry` is empty, or the gradients of h and c, which are carried through, and then the first cell."""
+    """Overwrite the saved gates with the gradients of their inputs.
+
+    `carry` is empty, or holds the gradients of h and c, which are carried through, and then the starting cell state.
+    """
     H = states.shape[2]
     slots = saved.shape[2]
     carried = len(carry) > 0
     d_recurrent = workspace(BLOCK * 4 * H).reshape(BLOCK, -1)
     d_through_gates = workspace(BLOCK * len(w_hh[0]) * PANEL).reshape(BLOCK, -1)
     d_direct = workspace(BLOCK * H).reshape(BLOCK, -1)  # Along the LSTM's cell, or past the GRU's update gate.
-    one = splat(1)
+    ones = splat(1)
     zeros = np.zeros(d_through_gates.shape[1], np.float32)
     for job in range(worker, 2 * -(-len(starts) // block), workers):
         first = job // 2 * block
@@ -239,19 +245,19 @@ def _backward(
                         else:
                             previous = load(carry, 2 * H + j, n) if carried else splat(0)
                         squashed = tanh(load(saved, at + 4 * H, n))
-                        d_cell = fma(d_h * g3, one - squashed * squashed, direct)
-                        d0 = d_cell * g2 * g0 * (one - g0)
-                        d1 = d_cell * previous * g1 * (one - g1)
-                        d2 = d_cell * g0 * (one - g2 * g2)
-                        d3 = d_h * squashed * g3 * (one - g3)
+                        d_cell = fma(d_h * g3, ones - squashed * squashed, direct)
+                        d0 = d_cell * g2 * g0 * (ones - g0)
+                        d1 = d_cell * previous * g1 * (ones - g1)
+                        d2 = d_cell * g0 * (ones - g2 * g2)
+                        d3 = d_h * squashed * g3 * (ones - g3)
                         store(d_direct, s * H + j, n, d_cell * g1)
                         _store_gates(d_recurrent, s * 4 * H + j, H, n, d0, d1, d2, d3)
                     else:
                         previous = load(states, before * H + j, n) if step else splat(0)
                         d_h = d_h + direct
-                        d2 = d_h * (one - g1) * (one - g2 * g2)
-                        d1 = d_h * (previous - g2) * g1 * (one - g1)
-                        d0 = d2 * g3 * g0 * (one - g0)
+                        d2 = d_h * (ones - g1) * (ones - g2 * g2)
+                        d1 = d_h * (previous - g2) * g1 * (ones - g1)
+                        d0 = d2 * g3 * g0 * (ones - g0)
                         d3 = d2 * g0
                         store(d_direct, s * H + j, n, d_h * g1)
                         _store_gates(d_recurrent, s * 4 * H + j, H, n, d0, d1, d3, d3)

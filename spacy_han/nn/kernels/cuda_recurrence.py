@@ -63,7 +63,7 @@ def try_out(device: torch.device, hidden: int, lstm: bool) -> None:
 
 @cache
 def _shared_memory(device: torch.device) -> int:
-    """The most that one program can have. Triton's interpreter, on the CPU, has none."""
+    """Return the most bytes of shared memory that one program can have. Triton's interpreter, on the CPU, has none."""
     if device.type != "cuda":
         return 0
     return triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
@@ -103,7 +103,7 @@ def _times(a, b):  # type: ignore[no-untyped-def]
 
 @triton.jit
 def _through(d_gate, w, square, HOLD: tl.constexpr):  # type: ignore[no-untyped-def]
-    """`w` is a matrix that is held on chip, or else its address."""
+    """Return `d_gate` @ `w`, where `w` is a matrix that is held on chip if `HOLD`, and otherwise its address."""
     if not HOLD:
         w = tl.load(w, square, 0.0)
     return _times(d_gate, w)

@@ -24,7 +24,10 @@ from ..tensors import to_device
 
 
 class Recurrence(torch.autograd.Function):
-    """`probe` stands for a factor of 1 on each position's input, so its gradient is input x gradient."""
+    """The bidirectional recurrence as an autograd function.
+
+    `probe` stands for a factor of 1 on each position's input, so its gradient is input x gradient.
+    """
 
     @staticmethod
     def forward(
@@ -38,7 +41,7 @@ class Recurrence(torch.autograd.Function):
         kernels: Any,
     ) -> Tensor:
         states, gates = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=True)
-        ctx.save_for_backward(gates, gates_in, w_hh, rows, states)  # The gates too, for a checkpoint to drop.
+        ctx.save_for_backward(gates, gates_in, w_hh, rows, states)  # A checkpoint can then drop the gates too.
         ctx.has_run_backward = False
         ctx.segments, ctx.kernels = segments, kernels
         return states
@@ -54,7 +57,10 @@ class Recurrence(torch.autograd.Function):
 
 
 class Resumed(torch.autograd.Function):
-    """One direction of an LSTM over one sequence, from `state` [(h, c), H]. It also returns the last state."""
+    """An autograd function for one direction of an LSTM over one sequence, from `state` [(h, c), H].
+
+    It returns the states, and the last state.
+    """
 
     @staticmethod
     def forward(
@@ -89,7 +95,7 @@ class Resumed(torch.autograd.Function):
 def _gradients(
     ctx: Any, d_gates: Tensor, gates_in: Tensor, w_hh: Tensor, rows: Tensor, states: Tensor
 ) -> tuple[Tensor | None, ...]:
-    """Of `gates_in`, `w_hh`, `bias` and `probe`."""
+    """Return the gradients of `gates_in`, `w_hh`, `bias` and `probe`. One that is not needed may be None."""
     wants_input, wants_weights, wants_bias, wants_probe = ctx.needs_input_grad[:4]
     d_input = d_weights = d_bias = d_probe = None
     if wants_probe:
@@ -104,7 +110,10 @@ def _gradients(
 
 
 def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segments, width: int, kernels: Any) -> Tensor:
-    """The sum over positions of d_gates[t] (x) the state before t, as products of shifted views."""
+    """Return the gradient of `w_hh`: the sum over t of the outer product of d_gates[t] and the state before t.
+
+    The sum is computed as products of shifted views.
+    """
     H = states.shape[2]
     # A sequence's first step follows a zero state, not its neighbour's last one.
     d_gates[:, 0].index_fill_(0, to_device(segments.starts, states.device), 0)

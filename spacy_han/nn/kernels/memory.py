@@ -12,7 +12,10 @@ LINE = 16  # Numbers in a cache line. Arrays start on one, so that no vector str
 
 
 def empty(*shape: int) -> Tensor:
-    """NumPy asks for huge pages, which makes a large new array several times cheaper to touch."""
+    """Return an uninitialised float32 tensor that starts on a cache line.
+
+    NumPy allocates it and asks for huge pages, which makes a large new array several times cheaper to touch.
+    """
     size = math.prod(shape)
     flat = np.empty(size + LINE, dtype=np.float32)
     start = -flat.ctypes.data // 4 % LINE
@@ -21,7 +24,7 @@ def empty(*shape: int) -> Tensor:
 
 @compiled
 def workspace(size: int) -> np.ndarray:
-    """The same, flat, for compiled code."""
+    """Return a flat, uninitialised float32 array that starts on a cache line. Compiled code can call this."""
     flat = np.empty(size + LINE, dtype=np.float32)
     start = -np.int64(flat.ctypes.data) // 4 % LINE
     return flat[start : start + size]

@@ -23,13 +23,13 @@ _SMALL = 64  # With fewer rows, packing the other matrix costs more than it save
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left @ right + bias, with no gradient."""
+    """Return `left` @ `right` + `bias`, with no gradient."""
     rows, depth = left.shape
     width = right.shape[1]
     if rows < _SMALL and depth <= _DEPTH_PER_JOB or not left.numel():
         return left @ right if bias is None else torch.addmm(bias, left, right)
-    a = (_flat(left), *left.stride())
-    b = (_flat(right), *right.stride())
+    strided_left = (_flat(left), *left.stride())
+    strided_right = (_flat(right), *right.stride())
     parts = -(-depth // _DEPTH_PER_JOB)
     out = empty(parts, rows, width)
     sums = out.numpy()
@@ -39,7 +39,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
         block, part = divmod(number, parts)
         bounds = block * _ROWS_PER_JOB, min(rows, (block + 1) * _ROWS_PER_JOB)
         depths = part * _DEPTH_PER_JOB, min(depth, (part + 1) * _DEPTH_PER_JOB)
-        _product(*a, *b, start * (part == 0), sums[part], *bounds, *depths)
+        _product(*strided_left, *strided_right, start * (part == 0), sums[part], *bounds, *depths)
 
     threads.each(job, parts * -(-rows // _ROWS_PER_JOB))
     return out[0] if parts == 1 else out.sum(0)
@@ -74,7 +74,7 @@ def _matmul_into(left: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np
 
 
 class Linear(torch.autograd.Function):
-    """`F.linear`, from `product`."""
+    """`F.linear` as an autograd function that multiplies with `product`."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -92,13 +92,14 @@ class Linear(torch.autograd.Function):
 
 
 def packed(matrix: Tensor) -> np.ndarray:
-    """[ceil(width / PANEL), depth, PANEL], which `multiply` reads in order."""
+    """Return the matrix as panels [ceil(width / PANEL), depth, PANEL], which `multiply` reads in order."""
     panels = empty(-(-matrix.shape[1] // PANEL), len(matrix), PANEL).numpy()
     _pack(_flat(matrix), *matrix.stride(), 0, *matrix.shape, panels)
     return panels
 
 
 def _flat(matrix: Tensor) -> np.ndarray:
+    """Return a flat view of the memory that a matrix spans, to be read with the matrix's strides."""
     extent = 1 + sum((size - 1) * stride for size, stride in zip(matrix.shape, matrix.stride()))
     return matrix.detach().as_strided((extent,), (1,)).numpy()
 
@@ -122,6 +123,7 @@ def _product(
     left: Any, left_stride: int, left_step: int, right: Any, right_stride: int, right_step: int,
     bias: np.ndarray, out: np.ndarray, first: int, last: int, near: int, far: int,
 ) -> None:  # fmt: skip
+    """Write rows `first` to `last` of left @ right + bias to `out`, summing over depths `near` to `far` only."""
     width = len(bias)
     panels = workspace(-(-width // PANEL) * _DEPTH_IN_CACHE * PANEL).reshape(-1, _DEPTH_IN_CACHE, PANEL)
     for k in range(near, far, _DEPTH_IN_CACHE):
@@ -136,7 +138,7 @@ def _product(
 
 @numba.njit(forceinline=True)
 def multiply(left: Any, rows: int, panels: Any, zeros: Any, out: Any) -> None:
-    """out[:rows] = left[:rows] @ the packed matrix. `zeros` is as long as a row of `out`."""
+    """Set out[:rows] to left[:rows] @ the packed matrix. `zeros` is as long as a row of `out`."""
     _multiply(left, 0, left.shape[1], 1, panels.shape[1], panels, zeros, 0, out[:rows])
 
 
@@ -144,21 +146,22 @@ def multiply(left: Any, rows: int, panels: Any, zeros: Any, out: Any) -> None:
 def _multiply(
     left: Any, start: int, stride: int, step: int, depth: int, panels: Any, base: Any, base_stride: int, out: Any
 ) -> None:
-    """out = left @ panels + base. A tile of 4 rows by 3 vectors stays in registers, and a panel stays in cache."""
+    """Set `out` to left @ panels + base. A tile of 4 rows by 3 vectors stays in registers, and a panel in cache."""
     rows, width = out.shape
     for panel in range(len(panels)):
         column = panel * PANEL
         weights = panel * panels.shape[1] * PANEL
         n = width - column
         for row in range(0, rows, 4):
-            r1, r2, r3 = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)  # The last repeats.
+            # A tile that runs past the end repeats the last row.
+            r1, r2, r3 = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
             for ahead in range(row + 8, row + 12 if rows > _SMALL else 0):  # A large product waits for memory.
                 for j in range(0, depth if panel == 0 and step == 1 else 0, LINE):
                     prefetch(left, start + ahead * stride + j)
                 for j in range(column, column + PANEL, LINE):
                     prefetch(out, ahead * width + j)
             a = _load_three(base, row * base_stride + column, n)
-            if row == r1:  # One long text outlasts its block, and need not pay for four.
+            if row == r1:  # A lone row, as when one long text outlasts its block, need not pay for four.
                 for k in range(depth):
                     w = _load_three(panels, weights + k * PANEL, PANEL)
                     a = _add_times(a, repeat(left, start + row * stride + k * step), w)

@@ -1,4 +1,4 @@
-"""The same operations in plain PyTorch: the tests' reference, and the way to cuDNN on a GPU."""
+"""Attention and the recurrence in plain PyTorch: the tests' reference, and the way to cuDNN on a GPU."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,16 +11,18 @@ from torch.nn.utils.rnn import PackedSequence
 from ..._util.ragged import Segments
 from ..tensors import to_device
 
-_PACKED_FROM = 1 << 16  # Positions.
-_MOST_PADDING = 8  # Times the positions.
+_PACKED_FROM = 1 << 16  # A batch with this many positions is packed.
+_MOST_PADDING = 8  # So is one whose padded grid would be more than this many times its positions.
 # cuDNN refuses more steps in one call, so a longer sequence hands its state from call to call.
 MOST_STEPS = 65_535
 
 
 def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, squash: bool) -> tuple[Tensor, Tensor]:
-    """weights = softmax(key . query) within each sequence; pooled = sum of weight * value.
+    """Pool each sequence's values by attention, and return the vectors [S, V] and the weights [T].
 
-    keys [T, K], through tanh if `squash`; queries [S, K]; values [T, V]. Returns [S, V] and [T].
+    weights = softmax(key . query) within each sequence; pooled = sum of weight * value.
+
+    `keys` is [T, K], and goes through tanh if `squash`. `queries` is [S, K], and `values` is [T, V].
     """
     owners = to_device(segments.owners, keys.device)
     scores = ((keys.tanh() if squash else keys) * queries.index_select(0, owners)).sum(1)
@@ -45,22 +47,25 @@ def packed(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> T
         stretches = sizes.split(MOST_STEPS)
         parts = []
         state = None
-        for part, own in zip(data.split([int(one.sum()) for one in stretches]), stretches):
-            states, state = cell(PackedSequence(part, own), _first(state, int(own[0])))
+        for part, batch_sizes in zip(data.split([int(stretch.sum()) for stretch in stretches]), stretches):
+            states, state = cell(PackedSequence(part, batch_sizes), _first(state, int(batch_sizes[0])))
             parts.append(states.data)
         outputs.append(torch.cat(parts).index_select(0, to_device(slots, inputs.device)))
     return torch.cat(outputs, 1)
 
 
 def _first(state: Any, count: int) -> Any:
-    """The state of the sequences that go on. An LSTM's is a pair."""
+    """Return the state of the first `count` sequences, which are those that go on. An LSTM's state is a pair."""
     if isinstance(state, tuple):
-        return tuple(_first(one, count) for one in state)
+        return tuple(_first(part, count) for part in state)
     return None if state is None else state[:, :count].contiguous()
 
 
 def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Tensor:
-    """The same on a padded grid. Each direction has its padding last, so no real state reads it."""
+    """Run one cell forward in time and one backward, on a padded grid. [T, D] -> [T, 2H].
+
+    Each direction has its padding last, so no real state reads it.
+    """
     count = len(segments)
     longest = int(segments.lengths.max())
     outputs = []
@@ -77,12 +82,15 @@ def padded(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> T
 
 
 def choose_layout(segments: Segments) -> Callable[..., Tensor]:
-    """On cuDNN, `padded` is several times as fast for a small batch, and `packed` is ahead for a large one."""
+    """Return the faster of `padded` and `packed` for these sequences.
+
+    On cuDNN, `padded` is several times as fast for a small batch, and `packed` is ahead for a large one.
+    """
     grid = len(segments) * int(segments.lengths.max())
     return packed if segments.total >= _PACKED_FROM or grid > _MOST_PADDING * segments.total else padded
 
 
 def _steps(segments: Segments) -> tuple[np.ndarray, np.ndarray]:
-    """The time step at which each direction reads each position."""
+    """Return the time step at which each direction reads each position."""
     ahead = np.arange(segments.total) - segments.starts[segments.owners]
     return ahead, segments.lengths[segments.owners] - 1 - ahead

@@ -61,12 +61,13 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
+    """Return a vector with `value` in every lane."""
     return vector(types.float32), lambda context, builder, signature, args: _broadcast(builder, args[0])
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """Up to `count` numbers from `offset`; the other lanes are 0."""
+    """Return a vector of up to `count` numbers from `offset`. The other lanes are 0."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args)
@@ -102,7 +103,7 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
 
 @intrinsic
 def repeat(_: Any, array: Any, offset: Any) -> Any:
-    """One number of an array, in every lane."""
+    """Return a vector with the array's number at `offset` in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), ir.FloatType().as_pointer())
@@ -113,7 +114,7 @@ def repeat(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c"""
+    """Return a * b + c."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.{_SUFFIX}", _FLOATS, *args)
@@ -123,7 +124,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    """The sum of the lanes, by halving, so that its order is fixed."""
+    """Return the sum of the lanes. They are added by halving, so that the order is fixed."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         partial = args[0]
@@ -155,7 +156,7 @@ _define_operator(operator.truediv, "fdiv")
 
 @intrinsic
 def exp(_: Any, value: Any) -> Any:
-    """e^x = 2^n * e^r, with n = round(x / ln 2) and a Taylor series for the small rest r."""
+    """Return e^x as 2^n * e^r, with n = round(x / ln 2) and a Taylor series for the small rest r."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def constant(number: float) -> Any:

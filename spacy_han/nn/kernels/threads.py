@@ -1,4 +1,4 @@
-"""Which threads do the work of a pass.
+"""The threads that do the work of a pass.
 
 PyTorch's threads spin while they wait for each other, so on a busy machine each small operation can take
 milliseconds. A pass therefore keeps PyTorch on one thread, and shares its kernels among threads that sleep.
@@ -28,7 +28,7 @@ _workers: ContextVar[int | None] = ContextVar("workers", default=None)
 
 
 def usable_threads() -> int:
-    """PyTorch's number, but no more than a container's CPU quota, which PyTorch ignores."""
+    """Return PyTorch's number of threads, but no more than a container's CPU quota, which PyTorch ignores."""
     return 1 if torch.get_num_threads() == 1 else min(torch.get_num_threads(), _cpus())
 
 
@@ -41,21 +41,25 @@ def _cpus() -> int:
 
 @contextmanager
 def sharing(positions: int, *, pytorch: bool) -> Iterator[None]:
-    """With `pytorch` its own threads stay at work, as a transformer's large operations deserve."""
-    own = torch.get_num_threads()
+    """Give the threads to the kernels for a pass over this many positions, or use one thread if the pass is small.
+
+    With `pytorch`, PyTorch's own threads work instead, as a transformer's large operations deserve.
+    """
+    openmp_before = torch.get_num_threads()
     threads = usable_threads() if positions >= _WORTH_SHARING else 1
     token = _workers.set(1 if pytorch else threads)
     _set_openmp(threads if pytorch else 1)
-    mkl = _set_mkl(threads if pytorch else 1)
+    mkl_before = _set_mkl(threads if pytorch else 1)
     try:
         yield
     finally:
-        _set_openmp(own)
-        _set_mkl(mkl)
+        _set_openmp(openmp_before)
+        _set_mkl(mkl_before)
         _workers.reset(token)
 
 
 def count() -> int:
+    """Return the number of workers that share a kernel in the current pass."""
     return _workers.get() or usable_threads()
 
 
@@ -100,7 +104,10 @@ def _start_helper() -> None:
 
 
 def _before_fork() -> None:
-    """No thread survives a fork, and a child that waits for OpenMP's hangs. So they end now, and start when needed."""
+    """End OpenMP's threads, which start again when needed.
+
+    No thread survives a fork, and a child that waits for OpenMP's hangs.
+    """
     if _pause_openmp:
         _pause_openmp(1)
 

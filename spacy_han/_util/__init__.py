@@ -1,1 +1,1 @@
-"""What any program needs: safe writing, compiled loops, hash tables, ragged arrays."""
+"""General helpers: safe writing, compiled loops, hash tables, ragged arrays and progress bars."""

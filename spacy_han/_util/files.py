@@ -44,7 +44,10 @@ def _make_parent(target: Path) -> None:
 
 @contextmanager
 def scratch(target: Path, purpose: str) -> Iterator[Path]:
-    """A hidden path beside `target`, cleared after use. Its name is fixed, so what a kill leaves is cleared too."""
+    """Yield a hidden path beside `target`, and clear it after use.
+
+    The name is fixed, so the next use also clears what a killed process left.
+    """
     target = target.resolve()
     _make_parent(target)
     path = target.with_name(f".{target.name}.{purpose}")
@@ -57,7 +60,10 @@ def scratch(target: Path, purpose: str) -> Iterator[Path]:
 
 @contextmanager
 def locked(target: Path, refusal: str) -> Iterator[None]:
-    """Keeps other processes from writing `target` at the same time. The system frees the lock if we are killed."""
+    """Keep other processes from writing `target`, or raise a `HanError` of `refusal` if one holds the lock already.
+
+    The system frees the lock if this process is killed.
+    """
     target = target.resolve()
     _make_parent(target)
     lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
@@ -75,7 +81,7 @@ def locked(target: Path, refusal: str) -> Iterator[None]:
 
 @contextmanager
 def naming_failure(target: Path) -> Iterator[None]:
-    """A write that fails, as on a full disk, names no file by itself."""
+    """Raise a `HanError` that names `target` if a write fails, as on a full disk. The system's error names no file."""
     try:
         yield
     except BrokenPipeError:
@@ -89,7 +95,7 @@ def naming_failure(target: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(target: Path, *, folder: bool = False) -> Iterator[Path]:
-    """Yields a path beside `target` to write to. It takes `target`'s place only if the block succeeds.
+    """Yield a path beside `target` to write to, and move it into `target`'s place only if the block succeeds.
 
     An existing folder is replaced only with `folder=True`.
     """
@@ -154,13 +160,13 @@ def _cannot_be_parsed(file: Path) -> bool:
 def _exchange(first: Path, second: Path) -> None:
     """Swap two paths: in one step on Linux and macOS, and by quick renames where the system cannot."""
     libc = None if sys.platform == "win32" else ctypes.CDLL(None)
-    a = os.fsencode(first)
-    b = os.fsencode(second)
-    here = -100
-    swap = 2
-    if libc and hasattr(libc, "renameat2") and libc.renameat2(here, a, here, b, swap) == 0:
+    first_name = os.fsencode(first)
+    second_name = os.fsencode(second)
+    at_cwd = -100
+    swap_flag = 2
+    if libc and hasattr(libc, "renameat2") and libc.renameat2(at_cwd, first_name, at_cwd, second_name, swap_flag) == 0:
         return
-    if libc and hasattr(libc, "renamex_np") and libc.renamex_np(a, b, swap) == 0:
+    if libc and hasattr(libc, "renamex_np") and libc.renamex_np(first_name, second_name, swap_flag) == 0:
         return
     _exchange_by_renames(first, second)
 

@@ -12,7 +12,9 @@ _AHEAD = 32
 
 
 class Lookup:
-    """The first `spare` rows take the keys that are not listed, by hash. The listed keys follow, in order.
+    """A hash table that maps keys to rows.
+
+    The first `spare` rows take the keys that are not listed, by hash. The listed keys follow, in order.
 
     With the whole corpus seen at initialisation, one spare row stands for every unknown key. Without it,
     many spare rows let the model learn keys that it has yet to meet.
@@ -31,13 +33,13 @@ class Lookup:
         return self.small_rows(keys).astype(np.int64)
 
     def small_rows(self, keys: np.ndarray) -> np.ndarray:
-        """As int32."""
+        """Return each key's row as int32, where calling the table gives int64."""
         flat = np.ascontiguousarray(keys, dtype=np.uint64).ravel()
         return _find(flat, self.keys, self._slots, self.spare).reshape(keys.shape)
 
 
 def count_keys(batches: Iterable[np.ndarray], least: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """The keys that occur at least `least` times, most frequent first, and their counts."""
+    """Return the keys that occur at least `least` times, most frequent first, and their counts."""
     keys, counts = np.unique(np.concatenate(list(batches)), return_counts=True)
     keys = keys[counts >= least]
     counts = counts[counts >= least]
@@ -57,9 +59,12 @@ def _insert(keys: np.ndarray, slots: np.ndarray) -> None:
 
 @compiled
 def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -> np.ndarray:
-    """Each round probes once for every key that is still open. With no branches, the cache misses overlap."""
+    """Return the row of each wanted key, by linear probing.
+
+    Each round probes once for every key that is still open. With no branches, the cache misses overlap.
+    """
     rows = np.empty(len(wanted), np.int32)
-    found = np.empty(len(wanted), np.int32)
+    probed = np.empty(len(wanted), np.int32)
     open_keys = np.arange(len(wanted)).astype(np.uint32)
     mask = len(slots) - 1
     count = len(wanted) if len(keys) else 0
@@ -68,16 +73,17 @@ def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -
     while count:
         for i in range(count):
             prefetch(slots, (scatter(wanted[open_keys[min(i + _AHEAD, count - 1)]]) + probe) & mask)
-            found[i] = slots[np.uint64((scatter(wanted[open_keys[i]]) + probe) & mask)]
+            probed[i] = slots[np.uint64((scatter(wanted[open_keys[i]]) + probe) & mask)]
         for i in range(count):
-            prefetch(keys, max(found[min(i + _AHEAD, count - 1)], 0))
-            rows[open_keys[i]] = found[i]
-            found[i] = (found[i] >= 0) & (keys[np.uint64(max(found[i], 0))] != wanted[open_keys[i]])
-        still = np.uint64(0)
+            prefetch(keys, max(probed[min(i + _AHEAD, count - 1)], 0))
+            rows[open_keys[i]] = probed[i]
+            # From here `probed` is 1 where the slot held another key, so that the search must go on.
+            probed[i] = (probed[i] >= 0) & (keys[np.uint64(max(probed[i], 0))] != wanted[open_keys[i]])
+        still_open = np.uint64(0)
         for i in range(count):
-            open_keys[still] = open_keys[i]
-            still += np.uint64(found[i])
-        count = int(np.int64(still))
+            open_keys[still_open] = open_keys[i]
+            still_open += np.uint64(probed[i])
+        count = int(np.int64(still_open))
         probe += 1
     if spare == 1:
         rows += np.int32(1)
@@ -89,27 +95,27 @@ def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -
 
 @compiled
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct keys in order of appearance, and each key's index among them. Faster than sorting."""
+    """Return the distinct keys in order of appearance, and each key's index among them. This is faster than sorting."""
     mask = 63
     while mask < 2 * len(keys):
         mask = 2 * mask + 1
     slots = np.full(mask + 1, -1, np.int32)
-    found = np.empty_like(keys)
+    distinct_keys = np.empty_like(keys)
     indexes = np.empty(len(keys), np.int64)
     count = 0
     for i in range(len(keys)):
         slot = scatter(keys[i]) & mask
-        while slots[slot] >= 0 and found[slots[slot]] != keys[i]:
+        while slots[slot] >= 0 and distinct_keys[slots[slot]] != keys[i]:
             slot = (slot + 1) & mask
         if slots[slot] < 0:
             slots[slot] = count
-            found[count] = keys[i]
+            distinct_keys[count] = keys[i]
             count += 1
         indexes[i] = slots[slot]
-    return found[:count], indexes
+    return distinct_keys[:count], indexes
 
 
 @compiled
 def scatter(key: Any) -> int:
-    """31 well-mixed bits of a key (Fibonacci hashing)."""
+    """Return 31 well-mixed bits of a key (Fibonacci hashing)."""
     return np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33))  # type: ignore[return-value]

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, run without the GIL, and keep the machine code on disk."""
+    """Wrap a function so that Numba compiles it on first use, runs it without the GIL, and keeps its code on disk."""
     try:
         return numba.njit(function, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
@@ -19,17 +19,17 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start to fetch a flat offset into the cache. One that is out of bounds does no harm."""
+    """Start to fetch an array's element at a flat offset into the cache. An offset out of bounds does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
         pointer = cgutils.voidptr_t
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read = number(0)
-        keep = number(3)
-        of_data = number(1)
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        read = int32(0)
+        keep = int32(3)
+        of_data = int32(1)
         builder.call(function, [builder.bitcast(builder.gep(data, [args[1]]), pointer), read, keep, of_data])
         return context.get_dummy_value()
 

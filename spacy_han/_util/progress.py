@@ -11,7 +11,7 @@ from numba.core import event
 from tqdm import tqdm
 
 _FIRST_LINE_AFTER, _SECONDS_BETWEEN_LINES = 3, 30
-_WORTH_A_LINE = 10  # Seconds left.
+_WORTH_A_LINE = 10  # With fewer seconds left than this, no line is printed.
 
 _shown = ContextVar("progress", default=True)
 
@@ -27,7 +27,7 @@ def showing_progress(shown: bool) -> Iterator[None]:
 
 
 class _Compiling(event.Listener):
-    """Counts the time that Numba spends compiling, which says nothing of how long the rest of a step will take."""
+    """A timer of Numba's compiling, which says nothing of how long the rest of a step will take."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -48,6 +48,8 @@ event.register("numba:compile", _compiling)
 
 
 class _Bar(tqdm):
+    """A progress bar whose elapsed time, and so its estimate, leaves out Numba's compiling."""
+
     def __init__(self, *args: Any, **options: Any) -> None:
         self._compiled_before = _compiling.seconds
         super().__init__(*args, smoothing=0, **options)
@@ -60,7 +62,7 @@ class _Bar(tqdm):
 
 
 class _Lines(_Bar):
-    """Says how long is left, now and then, in lines that a log file can hold."""
+    """A stand-in for a bar that says how long is left, now and then, in lines that a log file can hold."""
 
     _last_line = float(_FIRST_LINE_AFTER - _SECONDS_BETWEEN_LINES)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Segments:
-    """Where consecutive sequences start and end. It stays on the host, so reading it never waits for a GPU."""
+    """The starts and ends of consecutive sequences. They stay on the host, so reading them never waits for a GPU."""
 
     def __init__(self, lengths: np.ndarray | Sequence[int]) -> None:
         self.lengths = np.array(lengths, np.int64)
@@ -21,7 +21,7 @@ class Segments:
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """[positions] The sequence that each position belongs to."""
+        """Return the index of the sequence that each position belongs to, as [positions]."""
         return np.arange(len(self.lengths)).repeat(self.lengths)
 
     @cached_property
@@ -35,16 +35,16 @@ class Segments:
         return [values[start:end] for start, end in self.bounds()]
 
     def to_local(self, positions: np.ndarray) -> "Ragged":
-        """Ascending positions in the flat array, as positions within their sequences."""
+        """Convert ascending positions in the flat array to positions within their sequences."""
         counts = positions.searchsorted(self.ends) - positions.searchsorted(self.starts)
         return Ragged(positions - self.starts.repeat(counts), Segments(counts))
 
     def to_flat(self, local: "Ragged") -> np.ndarray:
-        """The inverse of `to_local`. A position of -1 stays -1."""
+        """Convert positions within their sequences to positions in the flat array. A position of -1 stays -1."""
         return np.where(local.values < 0, -1, local.values + np.repeat(self.starts, local.segments.lengths))
 
     def groups(self, limit: int) -> Iterator[tuple[slice, "Segments"]]:
-        """Runs of whole sequences of at most `limit` positions. A longer sequence stands alone."""
+        """Yield runs of whole sequences, of at most `limit` positions in all. A longer sequence stands alone."""
         if self.total <= limit:
             yield slice(None), self
             return

@@ -33,6 +33,8 @@ _STEPS_OVER_LOGITS = 32
 
 
 class Attribution(NamedTuple):
+    """One Doc's evidence for the label with index `label`. `Explanation` describes the scores."""
+
     label: int
     probabilities: np.ndarray
     token_scores: np.ndarray
@@ -44,8 +46,8 @@ class Attribution(NamedTuple):
 
 def attribute(component: Component, docs: Sequence[Doc], label: int | None, method: str) -> list[Attribution]:
     """Explain `label`, or each Doc's most probable one. Attention is left on the Docs, as predicting leaves it."""
-    nothing = np.zeros(0, dtype=np.float32)
-    results = [Attribution(label or 0, np.zeros(len(component.labels)), nothing, nothing, 0.0, 0.0, {})] * len(docs)
+    no_scores = np.zeros(0, dtype=np.float32)
+    results = [Attribution(label or 0, np.zeros(len(component.labels)), no_scores, no_scores, 0.0, 0.0, {})] * len(docs)
     for group in split_docs(docs, component.classifier.device):
         with torch.enable_grad(), component.classifier.running(sum(len(docs[i]) for i in group)):
             for i, result in zip(group, _Passes(component, [docs[i] for i in group]).attribute(label, method)):
@@ -54,7 +56,7 @@ def attribute(component: Component, docs: Sequence[Doc], label: int | None, meth
 
 
 class _Passes:
-    """Passes over one batch, whose features and embeddings are computed once."""
+    """The forward and backward passes over one batch, whose features and embeddings are computed once."""
 
     def __init__(self, component: Component, docs: list[Doc]) -> None:
         self.component = component
@@ -64,6 +66,7 @@ class _Passes:
             self.inputs = self.classifier.embed(self.batch, Mode())
 
     def attribute(self, label: int | None, method: str) -> list[Attribution]:
+        """Return each Doc's attribution, by the three steps in this module's docstring."""
         classifier = self.classifier
         documents = self.batch.documents
         probes, outputs = self._forward(1.0, Mode(for_evidence=True))
@@ -128,6 +131,7 @@ class _Passes:
         return totals
 
     def _log_odds(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Return log(p / (1 - p)) for the probability p of each document's label."""
         chosen = logits.gather(1, labels[:, None])[:, 0]
         return chosen - _rivals(logits, labels).logsumexp(1) if self.classifier.exclusive else chosen
 
@@ -145,6 +149,7 @@ class _Passes:
 
 
 def _rivals(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the logits with each document's label masked out by -inf."""
     return logits.scatter(1, labels[:, None], -torch.inf)
 
 

@@ -17,20 +17,20 @@ from .explanations import explain_many
 def find_drivers(
     nlp: Language, docs: Sequence[Doc], truths: Sequence[list[str]], *, component: str, method: str, top: int = 15
 ) -> dict[str, list[dict[str, Any]]]:
-    """For each label, the words with the most evidence for it in the documents that truly have it.
+    """Return, for each label, the words with the most evidence for it in the documents that truly have it.
 
-    `score` is a word's mean total a document. `inside` and `outside` are the shares of documents with and
-    without the label that hold the word.
+    `score` is a word's total evidence in a document, averaged over those documents. `inside` and `outside` are the
+    shares of documents with and without the label that hold the word.
     """
     words = [{token.lower_ for token in doc} for doc in docs]
-    everywhere = Counter(word for held in words for word in held)
+    everywhere = Counter(word for doc_words in words for word in doc_words)
     drivers = {}
     for label in progress_bar("Explaining", "labels", sorted({label for truth in truths for label in truth})):
         members = [i for i, truth in enumerate(truths) if label in truth]
         inside = Counter(word for i in members for word in words[i])
         totals: Any = Counter()
-        for found in explain_many(nlp, [docs[i] for i in members], label, component=component, method=method):
-            for token, score in zip(found.doc, found.token_scores.tolist()):
+        for explanation in explain_many(nlp, [docs[i] for i in members], label, component=component, method=method):
+            for token, score in zip(explanation.doc, explanation.token_scores.tolist()):
                 if not token.is_space:
                     totals[token.lower_] += score
         rows: list[Any] = [
@@ -48,7 +48,7 @@ def find_drivers(
 
 
 def _rank(row: dict[str, Any], members: int, others: int) -> float:
-    """The evidence, times how much likelier the word surely is in the label's texts than in others.
+    """Return a word's evidence, scaled by how much likelier the word surely is in the label's texts than in others.
 
     Taking the cautious ends of both intervals drops words that a few texts have by chance, and words such as "the".
     """

@@ -26,9 +26,9 @@ def make_explainer(
     component: The classifier's name, if the pipeline has several.
     method: "gradient" or "integrated".
     phrases: The most phrases to put in `doc.spans`.
-    spans_key: Their key there.
+    spans_key: The key of those phrases in `doc.spans`.
     """
-    # spaCy imports this module in every process, and the others load PyTorch.
+    # spaCy imports this module in every process, so the modules that load PyTorch are imported late.
     from .explanations import check_method
 
     check_method(method)
@@ -37,6 +37,8 @@ def make_explainer(
 
 @dataclass(eq=False)
 class Explainer:
+    """A component that stores the evidence for each Doc's top label, and puts its strongest phrases in `doc.spans`."""
+
     nlp: Language
     name: str
     component: str | None

@@ -1,4 +1,4 @@
-"""`explain` and `explain_many`."""
+"""`explain` and `explain_many`, which score a text's tokens for or against a label, and their `Explanation`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,23 +25,23 @@ _MAX_LABELS_PER_PAGE = 12
 
 @dataclass(eq=False)
 class Explanation:
-    """Why a text got its score for `label`. A positive score speaks for the label, a negative one against."""
+    """The reasons for a text's score for `label`. A positive score speaks for the label, a negative one against."""
 
     doc: Doc
     label: str
     cats: dict[str, float]
     token_scores: np.ndarray
     attention: np.ndarray
-    """Where the network looked: one weight a token, with no sign, the same for every label."""
+    """Each token's attention weight, which shows where the network looked. It has no sign, and serves every label."""
     method: str
     logit: float
-    """log(p / (1 - p)) for the label's probability p."""
+    """The log odds, log(p / (1 - p)), of the label's probability p."""
     baseline_logit: float
     """The logit before the model has read anything. With the tokens' and columns' scores, it adds up to `logit`."""
     column_scores: dict[str, float]
-    """Those of `doc._.columns`, in the same unit: each one's value against a usual one."""
+    """The score of each column in `doc._.columns`, in the tokens' unit: its value's effect against a usual value's."""
     abstains: bool
-    """Whether the model is too unsure of this text to keep its promised precision."""
+    """True if the model is too unsure of this text to keep its promised precision."""
     _component: Component = field(repr=False)
     _sizes: np.ndarray = field(repr=False)
 
@@ -58,16 +58,21 @@ class Explanation:
         return np.add.reduceat(values, self._sizes.cumsum() - self._sizes)
 
     def _columns(self) -> list[ColumnEvidence]:
-        """The strongest first. A share is of the sizes of each column's evidence and of all the words' together."""
+        """Return each column's evidence, strongest first.
+
+        A column's share is its absolute score, over the sum of the columns' absolute scores and the absolute total of
+        the tokens' scores.
+        """
         total = abs(float(self.token_scores.sum())) + sum(map(abs, self.column_scores.values())) or 1
         cells = cells_by_name(columns_of_doc(self.doc) or {}, list(self.column_scores)) if self.column_scores else {}
         rows = (
-            ColumnEvidence(name, cells.get(name), own, abs(own) / total) for name, own in self.column_scores.items()
+            ColumnEvidence(name, cells.get(name), score, abs(score) / total)
+            for name, score in self.column_scores.items()
         )
         return sorted(rows, key=lambda row: -row.share)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON. `start` and `end` count characters."""
+        """Return the explanation as plain values, ready for JSON. `start` and `end` count characters."""
         tokens = zip(self.doc, self.token_scores.tolist(), self.attention.tolist())
         sentences = zip(self.sentences, self.sentence_scores.tolist(), self._by_sentence(self.attention).tolist())
         return {
@@ -77,17 +82,23 @@ class Explanation:
             },
             "columns": [row._asdict() for row in self._columns()],
             "tokens": [
-                {"text": t.text, "start": t.idx, "end": t.idx + len(t), "score": score, "attention": weight}
-                for t, score, weight in tokens
+                {
+                    "text": token.text,
+                    "start": token.idx,
+                    "end": token.idx + len(token),
+                    "score": score,
+                    "attention": weight,
+                }
+                for token, score, weight in tokens
             ],
             "sentences": [
-                {"text": s.text, "start": s.start_char, "end": s.end_char, "score": score, "attention": weight}
-                for s, score, weight in sentences
+                {"text": span.text, "start": span.start_char, "end": span.end_char, "score": score, "attention": weight}
+                for span, score, weight in sentences
             ],
         }
 
     def to_html(self) -> str:
-        """One self-contained page."""
+        """Return the explanation as one self-contained HTML page."""
         return render_heatmaps([view_of(self)])
 
     def __str__(self) -> str:
@@ -98,15 +109,15 @@ class Explanation:
 
 
 def view_of(explanation: Explanation, truth: list[str] | None = None, labels: int = _MAX_LABELS_PER_PAGE) -> View:
-    """What a page shows: the evidence for the explained label, the true ones and the most probable others."""
+    """Return what a page shows: the evidence for the explained label, the true ones and the most probable others."""
     component, cats = explanation._component, explanation.cats
     ranked = [explanation.label, *(truth or []), *sorted(cats, key=cats.__getitem__, reverse=True)]
     evidence = {
         explanation.label: LabelEvidence(explanation.token_scores, explanation.baseline_logit, explanation.logit)
     }
     for label in [label for label in dict.fromkeys(ranked) if label in cats][1:labels]:
-        (other,) = attribute(component, [explanation.doc], component.labels.index(label), explanation.method)
-        evidence[label] = LabelEvidence(other.token_scores, other.baseline_logit, other.logit)
+        (attribution,) = attribute(component, [explanation.doc], component.labels.index(label), explanation.method)
+        evidence[label] = LabelEvidence(attribution.token_scores, attribution.baseline_logit, attribution.logit)
     (is_chosen,) = component.space.predict(np.array([list(cats.values())]))
     return View(
         explanation.doc,
@@ -152,7 +163,7 @@ def explain_many(
     method: str = "gradient",
     batch_size: int = 64,
 ) -> list[Explanation]:
-    """`explain` for each of `texts`, in batches."""
+    """Explain each of `texts` as `explain` does, in batches."""
     nlp = load_pipeline(nlp)
     classifier = find_classifier(nlp, component)
     labels = classifier.labels
@@ -167,8 +178,8 @@ def explain_many(
     for batch in minibatch(texts, batch_size):
         # The pass that explains also predicts, so the classifier itself is not run again.
         docs = list(nlp.pipe(batch, disable=nlp.pipe_names[place:], batch_size=batch_size))
-        found = attribute(classifier, docs, None if label is None else labels.index(label), method)
-        for doc, result, sizes in zip(docs, found, _sentence_sizes(classifier, docs)):
+        attributions = attribute(classifier, docs, None if label is None else labels.index(label), method)
+        for doc, result, sizes in zip(docs, attributions, _sentence_sizes(classifier, docs)):
             cats = dict(zip(labels, result.probabilities.tolist()))
             doc.cats.update(cats)
             explanation = Explanation(
@@ -191,6 +202,7 @@ def explain_many(
 
 
 def _sentence_sizes(component: Component, docs: list[Doc]) -> list[np.ndarray]:
+    """Return, for each Doc, the number of tokens in each sentence as the classifier divides it."""
     filled = [doc for doc in docs if len(doc)]
     settings = component.shim.settings
     sizes = iter(settings.find_sentences(doc_tokens(filled, settings.text_rules)).split() if filled else [])

@@ -1,4 +1,4 @@
-"""Whether a ranking of tokens matches what the model depends on (DeYoung et al. 2020).
+"""Measures of how well a ranking of tokens matches what the model depends on (DeYoung et al. 2020).
 
 Comprehensiveness is the fall in the explained label's probability when the top tokens are deleted: higher
 is better. Sufficiency is the fall when only they are kept: lower is better.
@@ -19,6 +19,7 @@ SHARES = (0.01, 0.05, 0.1, 0.2)
 
 
 def keep_tokens(doc: Doc, kept: np.ndarray) -> Doc:
+    """Return a new Doc with only the `kept` tokens, and the same columns."""
     table = doc.to_array(["ORTH", "SPACY"])[kept]  # type: ignore[list-item]
     columns = {USER_DATA_KEY: doc.user_data[USER_DATA_KEY]} if USER_DATA_KEY in doc.user_data else {}
     return Doc(doc.vocab, words=table[:, 0].tolist(), spaces=table[:, 1].astype(bool).tolist(), user_data=columns)
@@ -27,7 +28,10 @@ def keep_tokens(doc: Doc, kept: np.ndarray) -> Doc:
 def measure_ranking(
     nlp: Language, explanations: Sequence[Explanation], rankings: Sequence[np.ndarray]
 ) -> dict[str, float]:
-    """Both measures, averaged over `SHARES` and the documents. A higher value in a ranking comes first."""
+    """Return comprehensiveness and sufficiency, averaged over `SHARES` and the documents.
+
+    The token with the highest value in a ranking comes first.
+    """
     falls = []
     for explanation, ranking in progress_bar("Faithfulness", "docs", list(zip(explanations, rankings))):
         doc, label = explanation.doc, explanation.label
@@ -41,7 +45,7 @@ def measure_ranking(
 
 
 def measure_faithfulness(nlp: Language, explanations: Sequence[Explanation]) -> dict[str, dict[str, float]]:
-    """The explanations' own ranking, beside attention's and a random one."""
+    """Return both measures of faithfulness for three rankings: the explanations' own, attention's and a random one."""
     usable = [explanation for explanation in explanations if len(explanation.doc) > 1]
     if not usable:
         return {}

@@ -14,13 +14,13 @@ from ..corpus_stats import FEWEST_GROUPS
 
 _RAMPS = 8
 _MOST_VALUES = 20_000
-_MOST_SPELLINGS = 20  # For each value.
+_MOST_SPELLINGS = 20  # The limit is for each value.
 # A misread mark or percentage moves a column by a factor of 100 or 1,000.
 _FAR_FACTOR = 25
 _FEWEST_TO_COMPARE = 10
 _FAR_MORE_MISSING = 0.25
 ROWS_TO_COMPARE = 2000
-"""So many new rows are enough for `warn_of_changed_columns`."""
+"""The number of new rows that is enough for `warn_of_changed_columns`."""
 
 SparseRow = tuple[tuple[int, ...], tuple[float, ...]]
 """The places of a cell's features, and their values."""
@@ -42,7 +42,7 @@ class Column:
         self.reader = ColumnReader(*reading)
         self.values = list(values)
         self.knots = list(knots)
-        """A number's ramps each rise from 0 to 1 between two of these."""
+        """The ends of a number's ramps. Each ramp rises from 0 to 1 between two neighbouring knots."""
         self.spellings = list(spellings)
         """Other ways in which training spelt the values. A graph can only match strings, so it needs them."""
         self.missing_share = missing_share
@@ -85,7 +85,7 @@ class Column:
         return Column(self.name, self.reader, knots=[0.0] if self.knots else ())
 
     def state(self) -> dict[str, Any]:
-        """Return the arguments that make it again, as JSON values."""
+        """Return the arguments that make the column again, as JSON values."""
         names = "name", "values", "knots", "spellings", "missing_share"
         return {"reading": list(self.reader), **{name: getattr(self, name) for name in names}}
 
@@ -107,7 +107,7 @@ class Column:
         return self.values[place - 1] if (place := self.place_of(value)) else value.lower()
 
     def lacks(self, cell: Cell) -> bool:
-        """Return whether a cell is empty, or holds nothing that it knows."""
+        """Return whether a cell is empty, or holds nothing that the column knows."""
         if self.reader.kind == "numbers":
             return math.isnan(self.reader.number(cell))
         return self.features(cell)[0] == (0,)
@@ -175,12 +175,12 @@ def _mostly_lacking(column: Column, cells: Sequence[Cell]) -> str | None:
     if len(cells) < _FEWEST_TO_COMPARE or share <= max(0.5, column.missing_share + _FAR_MORE_MISSING):
         return None
     unseen = [cell for cell in lacking if not is_missing(cell)]
-    what = (
+    problem = (
         f"holds values that are unseen in training, such as {str(unseen[0])[:40]!r},"
         if 2 * len(unseen) > len(lacking)
         else "is empty"
     )
     return (
-        f"{column.name!r} {what} in {share:.0%} of the rows. The model does without it there, and is less accurate. "
+        f"{column.name!r} {problem} in {share:.0%} of the rows. The model does without it there, and is less accurate. "
         "Give it the values and spellings that training had."
     )

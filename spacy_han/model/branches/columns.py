@@ -1,4 +1,7 @@
-"""A linear model over a row's other columns. It is always solved exactly."""
+"""The column branch: a linear model over a row's other columns, which is always solved exactly.
+
+A column's "say" is its share in how much the columns move the logits.
+"""
 
 from __future__ import annotations
 
@@ -32,19 +35,19 @@ FOLDS = 5
 _USUAL_BLANKS = 0.02
 _USUAL_GAPS = 0.05
 SMALL_GAP = 0.1
-"""A row that lacks less than this share of the columns' say counts as complete."""
+"""The share of the columns' say below which a row's gap is too small to count."""
 
 
 class ColumnState(NamedTuple):
     columns: Sequence[dict[str, Any]] = ()
     knows_blanks: bool = False
-    """Whether training often had rows with every column missing. If not, such a row is read as a text alone."""
+    """True if training often had rows with every column missing. If not, such a row is read as a text alone."""
     widest_gap: float | None = None
     """The largest share of the columns' say that training rows lacked, but for the worst few. None is unknown."""
 
 
 class Encoding:
-    """All columns' features, end to end."""
+    """The features of all the columns, laid end to end."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
@@ -54,11 +57,11 @@ class Encoding:
     @classmethod
     def fit(cls, rows: Sequence[Columns], groups: np.ndarray, earlier: Sequence[Column] = ()) -> Encoding:
         """Return the encoding of the columns that the rows have. An `earlier` one keeps its name and its features."""
-        given = list(dict.fromkeys(name for row in rows for name in row))
-        matches = match_columns(given, [column.name for column in earlier])
+        given_names = list(dict.fromkeys(name for row in rows for name in row))
+        matches = match_columns(given_names, [column.name for column in earlier])
         known = {column.name: column for column in earlier if column.name in matches}
         names = list(known)
-        for name in given:
+        for name in given_names:
             # Two files may spell one column's name in two ways, but then no row has both.
             twin = column_named(names, name, by_position=False)
             if twin is None or twin != name and any(twin in row and name in row for row in rows):
@@ -74,7 +77,7 @@ class Encoding:
         return scipy.sparse.csr_array((values, places, np.append(0, segments.ends)), (len(rows), self.size))
 
     def features(self, rows: Sequence[Columns | None]) -> tuple[np.ndarray, np.ndarray, Segments]:
-        """The places and values, cut into rows. A row that has no columns has none."""
+        """Return the features' places and values, cut into rows. A row that has no columns has no features."""
         places: list[int] = []
         values: list[float] = []
         counts = []
@@ -100,7 +103,10 @@ class Encoding:
         return cells
 
     def problem(self, rows: Sequence[Columns], targets: np.ndarray, copies: np.ndarray, exclusive: bool) -> Problem:
-        blocks = [(slice(start, start + len(one)), len(one.knots) > 1) for start, one in zip(self.starts, self.columns)]
+        blocks = [
+            (slice(start, start + len(column)), len(column.knots) > 1)
+            for start, column in zip(self.starts, self.columns)
+        ]
         start = np.zeros((self.size, targets.shape[1]))
         return Problem(self.matrix(rows), targets.astype(float), copies.astype(float), exclusive, start, blocks)
 
@@ -162,8 +168,8 @@ class ColumnBranch(Branch):
         columns = self._owners[places.values]
         is_missing = places.values == np.take(self.encoding.starts, columns)
         lacking = np.bincount(rows.owners, is_missing * self.says[columns], len(rows))
-        given = rows.lengths if self.knows_blanks else np.bincount(rows.owners, ~is_missing, len(rows))
-        conditions = [given == 0, lacking >= self.usual_gap + SMALL_GAP, lacking >= SMALL_GAP]
+        given_counts = rows.lengths if self.knows_blanks else np.bincount(rows.owners, ~is_missing, len(rows))
+        conditions = [given_counts == 0, lacking >= self.usual_gap + SMALL_GAP, lacking >= SMALL_GAP]
         return np.select(conditions, [Gap.ALL, Gap.UNUSUAL, Gap.USUAL], Gap.NONE)
 
     def _evidence(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -192,7 +198,10 @@ class ColumnBranch(Branch):
         return Predicted(evidence.sum(1), gaps=gaps)
 
     def probe(self, inputs: ColumnInputs, scale: float) -> Probe:
-        """The columns stay whole while the words fade. The leaf's gradient is [documents, columns], and no token's."""
+        """Return a probe in which the columns stay whole at every scale, while the words fade.
+
+        The leaf's gradient is [documents, columns], and belongs to no token.
+        """
         presence = inputs.evidence.new_ones(inputs.evidence.shape[:2], requires_grad=True)
         return Probe(inputs._replace(evidence=inputs.evidence * presence[:, :, None]), presence, lambda _: np.zeros(1))
 
@@ -200,17 +209,17 @@ class ColumnBranch(Branch):
         extend(self.module, "weights", 1, count, 0.0)
 
     def solve(self, setup: Setup, corpus: CorpusStats) -> None:
-        """From the weights that it has."""
-        given = np.flatnonzero([bool(row) for row in corpus.columns])
-        rows = [corpus.columns[i] or {} for i in given.tolist()]
-        encoding = Encoding.fit(rows, corpus.groups[given], self.encoding.columns)
+        """Fit the encoding and the weights to the corpus, starting from the weights that the branch has."""
+        with_columns = np.flatnonzero([bool(row) for row in corpus.columns])
+        rows = [corpus.columns[i] or {} for i in with_columns.tolist()]
+        encoding = Encoding.fit(rows, corpus.groups[with_columns], self.encoding.columns)
         log.info(encoding)
-        problem = encoding.problem(rows, corpus.targets[given], corpus.copies[given], setup.exclusive)
+        problem = encoding.problem(rows, corpus.targets[with_columns], corpus.copies[with_columns], setup.exclusive)
         earlier = dict(zip(self.names, np.split(self.linear.weights, self.encoding.starts[1:])))
         for name, start in zip((column.name for column in encoding.columns), encoding.starts):
-            own = earlier.get(name, problem.start[:0])
-            problem.start[start : start + len(own)] = own
-        linear, logits = problem.solve(folds_of(corpus.groups[given], corpus.targets[given], FOLDS))
+            earlier_weights = earlier.get(name, problem.start[:0])
+            problem.start[start : start + len(earlier_weights)] = earlier_weights
+        linear, logits = problem.solve(folds_of(corpus.groups[with_columns], corpus.targets[with_columns], FOLDS))
         encoding, linear = _without_unused_values(encoding, linear)
         is_missing = encoding.matrix(rows)[:, encoding.starts].toarray() > 0
         widest_gap = np.quantile(is_missing @ _shares_of_say(encoding, *linear), 1 - _USUAL_GAPS, method="higher")
@@ -222,7 +231,7 @@ class ColumnBranch(Branch):
             places, _, documents = encoding.features(corpus.columns)
             gaps = self._gaps(Ragged(places, documents))
             all_logits = np.zeros_like(corpus.targets)
-            all_logits[given] = logits
+            all_logits[with_columns] = logits
             all_logits[gaps == Gap.ALL] = 0
             self.mark_solved(Prediction(all_logits, np.zeros(len(gaps)), gaps))
 

@@ -33,7 +33,7 @@ _FEWEST_UNLABELLED = 50
 
 class EncoderState(NamedTuple):
     encoders: list[dict[str, Any]]
-    """Each encoder has its `config`, `tokenizer`, `usage`, `max_pieces` and `penalty`, its number of `centres`, and how
+    """Each encoder's `config`, `tokenizer`, `usage`, `max_pieces` and `penalty`, its number of `centres`, and how
     many of those are `unlabelled`."""
 
 
@@ -81,13 +81,13 @@ class SentenceEncoderSettings(BranchSettings):
     def create(self, setup: Setup, saved_state: SavedState) -> "EncoderBranch":
         encoders = [load_once(name) for name in self.names(setup.vocab.lang)]
         states = []
-        for name, one in zip(self.names(setup.vocab.lang), encoders):
-            usage = one.usage if self.prompt is None else one.usage._replace(prompt=self.prompt)
+        for name, encoder in zip(self.names(setup.vocab.lang), encoders):
+            usage = encoder.usage if self.prompt is None else encoder.usage._replace(prompt=self.prompt)
             log.info(f"Encoder {name}: prompt {usage.prompt!r}, {usage.pooling} pooling, windows of {usage.window}")
-            state = {"config": one.config, "tokenizer": one.tokenizer, "usage": usage._asdict(), "centres": 0}
+            state = {"config": encoder.config, "tokenizer": encoder.tokenizer, "usage": usage._asdict(), "centres": 0}
             states.append(state | {"max_pieces": self.max_pieces})
         saved_state.put(EncoderState(states))
-        branch = EncoderBranch(self, saved_state, [one.model for one in encoders])
+        branch = EncoderBranch(self, saved_state, [encoder.model for encoder in encoders])
         branch.module.to(setup.device)
         if setup.corpus:
             branch.solve(setup, setup.corpus)
@@ -99,10 +99,10 @@ class SentenceEncoderSettings(BranchSettings):
 
 class EncoderInputs(NamedTuple):
     features: list[Features]
-    """For each encoder."""
+    """Each encoder's features."""
     documents: Segments
     presence: Tensor | None = None
-    """[tokens] With it, the encoders run again, for a gradient."""
+    """[tokens] Each token's presence, from 0 to 1. If it is given, the encoders run again, for a gradient."""
 
 
 class EncoderBranch(Branch):
@@ -125,9 +125,9 @@ class EncoderBranch(Branch):
         features: Features = {}
         one_each = Segments(np.ones(len(tokens.documents)))
         for i, reader in enumerate(self.readers):
-            own = reader.split(tokens)
-            own["vectors"] = Ragged(reader.encode(own).cpu().numpy(), one_each)
-            features |= {f"{i} {name}": ragged for name, ragged in own.items()}
+            reader_features = reader.split(tokens)
+            reader_features["vectors"] = Ragged(reader.encode(reader_features).cpu().numpy(), one_each)
+            features |= {f"{i} {name}": ragged for name, ragged in reader_features.items()}
         return features
 
     def embed(self, features: Features, batch: Batch, mode: Mode) -> EncoderInputs:
@@ -137,7 +137,7 @@ class EncoderBranch(Branch):
         )
 
     def forward(self, inputs: EncoderInputs, mode: Mode) -> Output:
-        """Familiarity is the cosine to the nearest training text."""
+        """Return the sum of the heads' logits. Familiarity is their mean cosine to the nearest training text."""
         logits = self.module.bias
         nearness = []
         for reader, features in zip(self.readers, inputs.features):
@@ -152,7 +152,7 @@ class EncoderBranch(Branch):
         return Output(logits, familiarity=torch.stack(nearness).mean(0).cpu().numpy())
 
     def probe(self, inputs: EncoderInputs, scale: float) -> Probe:
-        """A token's input is its presence, so the baseline is a text with no words."""
+        """Return a probe of each token's presence, so that the baseline is a text with no words."""
         presence = self.module.bias.new_full([inputs.documents.total], scale).requires_grad_()
         return Probe(inputs._replace(presence=presence), presence, lambda gradient: gradient.double().cpu().numpy())
 
@@ -176,23 +176,23 @@ class EncoderBranch(Branch):
         self.mark_solved(solution.held_out)
 
     def guess(self, texts: Sequence[str], exclusive: bool) -> tuple[list[Tensor], Tensor]:
-        """Centres each encoder on the texts. Returns each one's vectors, and soft labels from the labels' names."""
+        """Centre each encoder on the texts. Return each encoder's vectors, and soft labels from the labels' names."""
         batches = OwnTokens.in_batches(texts)
         vectors = [reader.vectors(batches) for reader in self.readers]
-        for reader, own in zip(self.readers, vectors):
-            reader.head.centre_on(own)
+        for reader, text_vectors in zip(self.readers, vectors):
+            reader.head.centre_on(text_vectors)
         return vectors, guess_labels(self.readers, vectors, exclusive)
 
     def _fit_unlabelled(self, exclusive: bool) -> dict[Reader, Regression]:
-        """For each encoder, a regression to what the names say of the unlabelled texts."""
+        """Return, for each encoder, a regression to what the names say of the unlabelled texts."""
         texts = list(srsly.read_json(self.settings.unlabelled)) if self.settings.unlabelled else []
         if len(texts) < _FEWEST_UNLABELLED or self.readers[0].head.names.any(1).sum() < 2:
             return {}
         vectors, guesses = self.guess(texts[: self.settings.max_centres], exclusive)  # type: ignore[arg-type]
-        zs = {reader: reader.head.normalise(own) for reader, own in zip(self.readers, vectors)}
+        zs = {reader: reader.head.normalise(text_vectors) for reader, text_vectors in zip(self.readers, vectors)}
         return {
-            one: Regression(z, KernelRidge(z, len(z), guesses).coefficients(_UNLABELLED_PENALTY))
-            for one, z in zs.items()
+            reader: Regression(z, KernelRidge(z, len(z), guesses).coefficients(_UNLABELLED_PENALTY))
+            for reader, z in zs.items()
         }
 
     def _keep(self, readers: list[Reader]) -> None:
@@ -208,7 +208,7 @@ class EncoderBranch(Branch):
 
     @torch.no_grad()
     def describe(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        """Each document's pooled vectors, centred and joined, and its logits."""
+        """Return each document's pooled vectors, centred and joined, and its logits."""
         zs = [reader.head.normalise(reader.encode(reader.split(tokens))) for reader in self.readers]
         vectors = torch.cat([reader.head.pooled(z) for reader, z in zip(self.readers, zs)], 1)
         logits = sum((reader.head(z, Mode()) for reader, z in zip(self.readers, zs)), self.module.bias)

@@ -1,4 +1,4 @@
-"""What one training call keeps of its encoders, so that it loads each, and encodes each text, only once."""
+"""The cache that lets one training call load each encoder, and encode each text, only once."""
 
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
@@ -28,6 +28,7 @@ _kept: ContextVar[EncoderCache | None] = ContextVar("encoders", default=None)
 
 @contextmanager
 def while_training() -> Iterator[None]:
+    """Keep encoders and their vectors until the outermost such block ends."""
     token = _kept.set(_kept.get() or EncoderCache())
     try:
         yield
@@ -40,7 +41,7 @@ def is_training() -> bool:
 
 
 def load_once(name: str) -> Encoder:
-    """The branches that share one never change its weights."""
+    """Return an encoder, loaded only once in a training call. The branches that share it never change its weights."""
     loaded = (_kept.get() or EncoderCache()).encoders
     if name not in loaded:
         encoder = download(name)
@@ -54,18 +55,25 @@ def load_once(name: str) -> Encoder:
 
 
 def encode_once(encoder: bytes, pieces: Features, encode: Callable[[Features], np.ndarray]) -> np.ndarray:
-    """Return [documents, numbers], within `while_training`. `encoder` tells one encoder's vectors from another's."""
+    """Return the vectors [documents, numbers], calling `encode` only for documents that are not cached.
+
+    Call this within `while_training`. The `encoder` key tells one encoder's vectors from another's.
+    """
     cache = _kept.get()
     assert cache is not None
     kept = cache.vectors
     ids, windows = pieces["ids"].split(), pieces["windows"].split()
-    keys = [blake2b(encoder + a.tobytes() + b.tobytes(), digest_size=16).digest() for a, b in zip(ids, windows)]
-    found = {key: kept[key] for key in keys if key in kept}
-    if new := {key: i for i, key in enumerate(keys) if key not in found}:
+    keys = [
+        blake2b(encoder + doc_ids.tobytes() + doc_windows.tobytes(), digest_size=16).digest()
+        for doc_ids, doc_windows in zip(ids, windows)
+    ]
+    vectors = {key: kept[key] for key in keys if key in kept}
+    if new := {key: i for i, key in enumerate(keys) if key not in vectors}:
         missing = {
-            name: Ragged.join([own[i] for i in new.values()]) for name, own in [("ids", ids), ("windows", windows)]
+            name: Ragged.join([arrays[i] for i in new.values()])
+            for name, arrays in [("ids", ids), ("windows", windows)]
         }
         fresh = dict(zip(new, map(np.ndarray.tobytes, encode(missing))))
-        found |= fresh
+        vectors |= fresh
         kept.update(fresh if len(kept) < _MAX_VECTORS else {})
-    return np.stack([np.frombuffer(found[key], np.float32) for key in keys])
+    return np.stack([np.frombuffer(vectors[key], np.float32) for key in keys])

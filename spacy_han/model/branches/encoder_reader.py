@@ -47,14 +47,14 @@ class EncoderReader(nn.Module, Reader):
         return self.pieces(tokens, np.array(texts, dtype=object), sentence_lengths(tokens, "auto"))
 
     def encode(self, pieces: Features, presence: Tensor | None = None) -> Tensor:
-        """[documents, layers, width]"""
+        """Return the document vectors [documents, layers, width]."""
         if presence is not None:
             return self._run(pieces, presence)
         is_wanted = self._bfloat16 == "always" or self._bfloat16 == "training" and is_training()
         with torch.autocast("cpu", torch.bfloat16, enabled=is_wanted and has_bfloat16()):
             if not is_training():  # Only a training run has a cache, which is on the host.
                 return self._run(pieces, None)
-            flat = encode_once(self._identity, pieces, lambda some: self._run(some, None).cpu().numpy())
+            flat = encode_once(self._identity, pieces, lambda uncached: self._run(uncached, None).cpu().numpy())
         return to_device(flat, self.head.mean.device).view(-1, *self.encoder.shape)
 
     def _run(self, pieces: Features, presence: Tensor | None) -> Tensor:
@@ -63,6 +63,7 @@ class EncoderReader(nn.Module, Reader):
 
     @cached_property
     def _identity(self) -> bytes:
+        """Return a digest of the usage and some weights, which tells this encoder's cached vectors from another's."""
         samples = torch.cat([weights.flatten()[-64:] for weights in self.encoder.parameters()])
         return blake2b(samples.cpu().numpy().tobytes() + repr(self.usage).encode(), digest_size=16).digest()
 
@@ -75,8 +76,8 @@ class EncoderReader(nn.Module, Reader):
                 ids, windows = pieces["ids"].split(), pieces["windows"].split()
                 first = 0
                 for _, documents in pieces["ids"].segments.groups(_PIECES_BETWEEN_UPDATES):
-                    some = slice(first, first + len(documents))
-                    parts.append(self.encode({"ids": Ragged.join(ids[some]), "windows": Ragged.join(windows[some])}))
-                    first = some.stop
+                    group = slice(first, first + len(documents))
+                    parts.append(self.encode({"ids": Ragged.join(ids[group]), "windows": Ragged.join(windows[group])}))
+                    first = group.stop
                     bar.update(len(documents))
         return torch.cat(parts)

@@ -23,7 +23,7 @@ from .tuned_branch import TunedBranch
 
 
 class NetworkSettings(CommonNetworkSettings):
-    """Makes the branch, from pretrained weights or from scratch."""
+    """The settings that make the network branch, from pretrained weights or from scratch."""
 
     @abstractmethod
     def build(self, width: int, labels: int) -> HAN | BiLSTMAttention:
@@ -39,10 +39,10 @@ class NetworkSettings(CommonNetworkSettings):
         corpus = setup.corpus
         if corpus and self._can_start_as_mean(setup):
             return TunedBranch.start(self, setup, saved_state)
-        given = Circumstances(setup.vocab.lang, setup.token_type, 0 not in setup.vocab.vectors.shape)
+        circumstances = Circumstances(setup.vocab.lang, setup.token_type, 0 not in setup.vocab.vectors.shape)
         if corpus:
-            given = given._replace(sample=corpus.batches[0], documents=len(corpus.targets))
-        start = choose_start(self, given)
+            circumstances = circumstances._replace(sample=corpus.batches[0], documents=len(corpus.targets))
+        start = choose_start(self, circumstances)
         if start.network:
             return PretrainedBranch.create(self, start.network, setup, saved_state)
         if start.message:  # Plain `spacy train` shows no log. Our own commands have decided, and said so, by now.
@@ -55,6 +55,7 @@ class NetworkSettings(CommonNetworkSettings):
         return branch
 
     def _can_start_as_mean(self, setup: Setup) -> bool:
+        """Return whether this is a HAN over a transformer, with settings that let it start as a `TunedBranch`."""
         is_open = isinstance(self, HANSettings) and self.pretrained in (None, True) and not self.own_shape()
         has_transformer = any("transformer" in node.name for layer in setup.layers for node in layer.walk())
         return is_open and (has_transformer or isinstance(self.embed, TransformerSettings))

@@ -74,7 +74,7 @@ class NetworkBranch(Branch):
         logits, *weights = self.network(inputs.sequences, documents, mode)
         if mode.learn:
             return Output(logits)
-        words, sentences = (own.detach().cpu().numpy() for own in weights)
+        words, sentences = (level_weights.detach().cpu().numpy() for level_weights in weights)
         return Output(logits, self._attention(words, sentences, inputs.tokens, Segments(lengths)))
 
     def predict(self, features: Features, batch: Batch) -> Predicted | None:
@@ -101,6 +101,7 @@ class NetworkBranch(Branch):
         return predictor, predictor.first_layer.project_tables(self.embedding.tables())
 
     def _attention(self, words: np.ndarray, weights: np.ndarray, tokens: np.ndarray, sentences: Segments) -> Attention:
+        """Return each token's attention: the sum of `words` over its positions, times its sentence's weight."""
         return Attention(np.bincount(tokens, words, sentences.total) * weights.repeat(sentences.lengths), self.rule)
 
     def probe(self, inputs: NetworkInputs, scale: float) -> Probe:
@@ -135,4 +136,8 @@ def _without_blanks(lookups: Lookups, features: Features, sentences: Segments) -
     rows, _, tokens = lookups
     if "kept" not in features or (kept := features["kept"].values[tokens]).all():
         return lookups
-    return [own[kept] for own in rows], Segments(np.bincount(sentences.owners[tokens[kept]])), tokens[kept]
+    return (
+        [table_rows[kept] for table_rows in rows],
+        Segments(np.bincount(sentences.owners[tokens[kept]])),
+        tokens[kept],
+    )

@@ -45,7 +45,7 @@ _PINYIN_WEIGHTING = Weighting(1, 0.6, 1.1)  # One syllable stands for many chara
 _SMALL_WEIGHTING = {"word": Weighting(1, 0.6, 0.8), "char": Weighting(1.5, 0, 1)}
 _SMALL_SYLLABLE_SHARE = 0.2  # Syllables cost a small corpus some accuracy on clean text.
 _COST = 1.5
-# So many that a fold's model is nearly the final one, and its scores do not understate that one's.
+# With this many folds, a fold's model is nearly the final model, and its scores do not understate the final model's.
 _FOLDS = 20
 _FOLDS_OF_MUCH_TEXT, _MUCH_TEXT = 8, 200_000  # In tokens.
 
@@ -103,7 +103,7 @@ class NGramSettings(BranchSettings):
             return self.load(saved_state)
         counted = [Counted(corpus.batches, unit, self.size) for unit in units]
         keys = choose_ngrams(counted, most)
-        matrices = [one.matrix(Lookup(keys, spare=1)) for one in counted]
+        matrices = [unit_counts.matrix(Lookup(keys, spare=1)) for unit_counts in counted]
         weighting = _SMALL_WEIGHTING[self.unit] if corpus.small else _PINYIN_WEIGHTING if self.pinyin else _WEIGHTING
         saved_state.set_lookup("ngrams", keys, spare=1)
         saved_state.arrays["ngram_scales"] = ngram_scales(keys, matrices, corpus.targets, weighting, corpus.copies)
@@ -114,12 +114,12 @@ class NGramSettings(BranchSettings):
 
 
 class NGramInputs(NamedTuple):
-    """For each kind of unit, [units, size] arrays of the n-grams of each length that start at each unit."""
+    """The n-grams of each length that start at each unit, as [units, size] arrays for each kind of unit."""
 
     rows: list[Ragged]
     values: Sequence[Tensor]
     tokens: list[Ragged]
-    """[units] The token of each."""
+    """[units] The token that each unit belongs to."""
     documents: Segments
 
 
@@ -151,9 +151,11 @@ class NGramBranch(Branch):
         return features
 
     def embed(self, features: Features, batch: Batch, mode: Mode) -> NGramInputs:
-        rows, values, tokens = ([features[f"{unit} {n}"] for unit in self.units] for n in ("rows", "values", "tokens"))
+        rows, values, tokens = (
+            [features[f"{unit} {name}"] for unit in self.units] for name in ("rows", "values", "tokens")
+        )
         return NGramInputs(
-            rows, [to_device(one.values, self.model.bias.device) for one in values], tokens, batch.documents
+            rows, [to_device(ragged.values, self.model.bias.device) for ragged in values], tokens, batch.documents
         )
 
     def forward(self, inputs: NGramInputs, mode: Mode) -> Output:
@@ -168,8 +170,8 @@ class NGramBranch(Branch):
         return Predicted(self.model.predict(rows, values), familiarity=_known_share(rows[0]))
 
     def probe(self, inputs: NGramInputs, scale: float) -> Probe:
-        own = torch.cat([values.flatten() for values in inputs.values])
-        leaf = (own * scale).requires_grad_()
+        flat_values = torch.cat([values.flatten() for values in inputs.values])
+        leaf = (flat_values * scale).requires_grad_()
         documents = inputs.documents
 
         def by_unit(flat: Tensor) -> list[Tensor]:
@@ -177,7 +179,7 @@ class NGramBranch(Branch):
             return [part.view_as(values) for part, values in zip(parts, inputs.values)]
 
         def token_scores(gradient: Tensor) -> np.ndarray:
-            shares = np.concatenate([_spread(terms.cpu().numpy()) for terms in by_unit(gradient * own)])
+            shares = np.concatenate([_spread(terms.cpu().numpy()) for terms in by_unit(gradient * flat_values)])
             return np.bincount(np.concatenate(list(map(documents.to_flat, inputs.tokens))), shares, documents.total)
 
         return Probe(inputs._replace(values=by_unit(leaf)), leaf, token_scores)
@@ -190,12 +192,17 @@ class NGramBranch(Branch):
         extend(self.model, "bias", 0, count, -1.0)
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
-        """A new n-gram gets the scale of a rare one. The table may grow to twice its usual capacity."""
+        """Add rows for unknown n-grams, and return whether any came.
+
+        A new n-gram gets the median scale, which is that of a rare one. The table may grow to twice its usual capacity.
+        """
         if self.lookup.spare > 1:  # Every n-gram already has a row, by hash.
             return False
-        found = (ngram_keys(tokens, unit, self.settings.size)[0] for tokens in batches for unit in self.units)
+        key_batches = (ngram_keys(tokens, unit, self.settings.size)[0] for tokens in batches for unit in self.units)
         room = 2 * self.settings.capacity(self.saved_state.labels) - len(self.lookup)
-        added = self.saved_state.add_keys("ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in found), room)
+        added = self.saved_state.add_keys(
+            "ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in key_batches), room
+        )
         rows = self.lookup(added)
         if len(rows):
             self.lookup = self.saved_state.lookup("ngrams")
@@ -215,7 +222,7 @@ class NGramBranch(Branch):
     def solve(
         self, setup: Setup, corpus: CorpusStats, matrices: list[scipy.sparse.csr_array], weighting: Weighting | None
     ) -> None:
-        """With no `weighting`, the scales came from an earlier corpus."""
+        """Fit the weights exactly, as a linear SVM. `weighting` is None if the scales came from an earlier corpus."""
         start = self.model.table.weight.detach().cpu().numpy().copy(), self.model.bias.detach().cpu().numpy().copy()
         fit = partial(_fit, setup, *start)
         weights, bias = fit(unit_vectors(matrices, self.units.values(), self.scales), corpus.targets, corpus.copies)
@@ -231,8 +238,8 @@ class NGramBranch(Branch):
         matrices: list[scipy.sparse.csr_array],
         weighting: Weighting | None,
     ) -> Prediction:
-        """The scales depend on the labels, so each fold needs its own."""
-        found = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
+        """Return each document's held-out prediction. The scales depend on the labels, so each fold needs its own."""
+        held_out = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
         is_single = np.append(False, self.lookup.keys % 4 == 1)
         counts = matrices[0].copy()
         counts.data = np.exp(counts.data - 1)
@@ -247,13 +254,13 @@ class NGramBranch(Branch):
                 )
             vectors = unit_vectors(matrices, self.units.values(), scales)
             weights, bias = fit(vectors[~out], targets, corpus.copies[~out])
-            found.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
-            found.familiarity[out] = counts[out] @ (is_single & (scales > 0)) / lengths[out]
-        return found
+            held_out.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
+            held_out.familiarity[out] = counts[out] @ (is_single & (scales > 0)) / lengths[out]
+        return held_out
 
 
 def _known_share(ngrams: Ragged) -> np.ndarray:
-    """Of each document's words or characters. It is this branch's familiarity."""
+    """Return the share of each document's words or characters that are known, which is this branch's familiarity."""
     rows, documents = ngrams
     return np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64) / documents.lengths
 
@@ -266,7 +273,7 @@ def _fit(
     targets: np.ndarray,
     copies: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and biases that fit, starting from these."""
+    """Return a linear SVM's fitted weights and biases, starting from copies of `weights` and `bias`."""
     known = torch.from_numpy(~np.isnan(targets)).float()
     filled = torch.from_numpy(np.nan_to_num(targets))
     costs = _COST * known * torch.from_numpy(copies)[:, None]

@@ -41,7 +41,7 @@ _TUNED_PRIOR_WEIGHT = 3.0
 
 class PretrainedState(NamedTuple):
     pretrained_network: dict[str, Any] | None = None
-    """Its `shape`, its `prior_weight`, and what a `Reader` saves. None for a network that started from scratch."""
+    """The network's `shape` and `prior_weight`, and what a `Reader` saves. None if it started from scratch."""
 
 
 class PretrainedBranch(NetworkBranch, Reader):
@@ -99,7 +99,7 @@ class PretrainedBranch(NetworkBranch, Reader):
         return super().embed(features, batch, Mode(mode.learn, mode.dropout * _EMBED_SHARE))
 
     def forward(self, inputs: NetworkInputs, mode: Mode) -> Output:
-        """Familiarity is the cosine to the nearest training text, if the head keeps any."""
+        """Return the head's logits. Familiarity is the cosine to the nearest training text, if the head keeps any."""
         vectors, attention, *_ = super().forward(inputs, Mode(mode.learn, for_evidence=mode.for_evidence))
         z = self.head.normalise(vectors[:, None], hold_length=mode.for_evidence)
         logits = self.head(z, mode) + mode.weight(self.bias)
@@ -130,7 +130,10 @@ class PretrainedBranch(NetworkBranch, Reader):
         extend(self.head, "bias", 0, count, self.bias.mean().item() if self.state["centres"] else NEW_LABEL_BIAS)
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
-        """A rare word is better read by its stem, unless the rows come a step at a time and cannot be counted."""
+        """Add rows for the frequent unknown words, and return whether any came.
+
+        A rare word is better read by its stem. It gets a row only if texts come a step at a time and cannot be counted.
+        """
         return self.embedding.add_words(batches, rare=self.wants_words)
 
     def add_to_logits(self, offsets: Tensor) -> None:
@@ -158,7 +161,10 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     @torch.no_grad()
     def leave_out(self, documents: np.ndarray) -> None:
-        """Start from the cosine to each label's mean vector, so that no random head's gradient harms the network."""
+        """Start the head as the cosine to each label's mean vector, without the masked `documents`.
+
+        A random head's gradient would harm the network.
+        """
         if self._start_rows is None:
             return
         z, targets, exclusive = self._start_rows

@@ -1,4 +1,4 @@
-"""Solves the heads over frozen document vectors, for the encoders and for the pretrained network alike.
+"""The exact fitting of heads over frozen document vectors, for the encoders and for the pretrained network alike.
 
 Each head is a kernel ridge regression beside the cosines to the labels' names. The regression's held-out scores are
 exact, so they choose its penalty and weigh the parts with no folds.
@@ -41,11 +41,11 @@ class Regression(NamedTuple):
 
 
 class Reader(ABC):
-    """Turns documents into vectors, and has a head that scores them."""
+    """A model that turns documents into vectors, with a head that scores them."""
 
     head: KernelHead
     state: dict[str, Any]
-    """Saved with the model: the head's `penalty`, its number of `centres`, and how many of those are `unlabelled`."""
+    """The saved facts of the head: its `penalty`, its number of `centres`, and how many of those are `unlabelled`."""
 
     @abstractmethod
     def vectors(self, batches: Sequence[Tokens]) -> Tensor:
@@ -73,16 +73,16 @@ class Limits(NamedTuple):
     centres: int
     """The most training documents whose vectors are kept."""
     documents: int
-    """About the most that are learned from, unless the corpus is small."""
+    """The rough limit on the documents that are learned from, unless the corpus is small."""
 
 
 class Solution(NamedTuple):
     readers: list[Reader]
-    """Those that are worth running."""
+    """The readers that are worth running."""
     bias: Tensor
     """[labels]"""
     held_out: Prediction | None
-    """For a small corpus, each document's prediction from a fit without its group."""
+    """Each document's prediction from a fit without its group, or None unless the corpus is small."""
 
 
 class _Sample(NamedTuple):
@@ -92,10 +92,10 @@ class _Sample(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    """What one reader says of rows that its regression did not learn from."""
+    """One reader's scores for rows that its regression did not learn from."""
 
     scores: Tensor
-    """[documents, parts, labels] Its regression, the cosines to the names, and any regression on unlabelled texts."""
+    """[documents, parts, labels] The scores of the regression, the names, and any regression on unlabelled texts."""
     nearness: Tensor
 
 
@@ -163,16 +163,16 @@ def continue_heads(readers: Sequence[Reader], bias: Tensor, corpus: CorpusStats,
     logits = bias
     for reader in readers:
         head = reader.head
-        new = head.normalise(reader.vectors(sample.batches))
+        new_z = head.normalise(reader.vectors(sample.batches))
         old = len(head.centres)
-        z = torch.cat([head.centres, new])
+        z = torch.cat([head.centres, new_z])
         centres = old + limits.centres
         penalty = reader.state["penalty"]
-        residuals = torch.cat([torch.zeros_like(head.coefficients), sample.targets - head.regression(new)])
+        residuals = torch.cat([torch.zeros_like(head.coefficients), sample.targets - head.regression(new_z)])
         ridge = KernelRidge(z, centres, residuals, torch.cat([sample.copies.new_ones(old), sample.copies]))
         if corpus.small:
             changes = ridge.held_out(penalty, np.append(np.arange(old), old + corpus.groups))[old:]
-            logits = logits + head(new, Mode()) + head.weights[0] * changes
+            logits = logits + head(new_z, Mode()) + head.weights[0] * changes
         coefficients = ridge.coefficients(penalty)
         coefficients[:old] += head.coefficients
         reader.set_regression(z[:centres], coefficients)

@@ -1,6 +1,6 @@
 """Soft labels for a pile of texts, from the labels' names alone.
 
-Nothing here assumes that labels are equally common. Methods that do win on benchmarks, and fail on real piles.
+Nothing here assumes that labels are equally common. Methods that assume so win on benchmarks, and fail on real piles.
 """
 
 from collections.abc import Sequence
@@ -16,18 +16,18 @@ _FIRST_ENCODERS_SAY = 1.5
 # Some names are near every text. More centring than this would also flatten the labels' true shares.
 _CENTRING = 0.1
 _LOGITS_PER_SPREAD = 5.0
-_SECOND_LABEL_WITHIN = 0.3  # Spreads from the best label.
+_SECOND_LABEL_WITHIN = 0.3  # The distance from the best label's score, in standard deviations.
 
 
 def guess_labels(readers: Sequence[Reader], vectors: Sequence[Tensor], exclusive: bool) -> Tensor:
-    """[texts, labels] A text's cosines to the names, averaged with those of its nearest texts."""
+    """Return soft labels [texts, labels] from each text's cosines to the names, averaged with its nearest texts'."""
     cosines, similarities = [], []
-    for reader, own in zip(readers, vectors):
+    for reader, text_vectors in zip(readers, vectors):
         names = F.normalize(reader.head.names)
-        found = F.normalize(own[:, -1]) @ names.T
+        name_cosines = F.normalize(text_vectors[:, -1]) @ names.T
         named = names.any(1)
-        cosines.append(_standardised(torch.where(named, found, found[:, named].mean(1, keepdim=True))))
-        z = reader.head.normalise(own)
+        cosines.append(_standardised(torch.where(named, name_cosines, name_cosines[:, named].mean(1, keepdim=True))))
+        z = reader.head.normalise(text_vectors)
         similarities.append(z @ z.T)
     scores = _standardised(sum(cosines[1:], _FIRST_ENCODERS_SAY * cosines[0]))
     scores = scores - _CENTRING * scores.mean(0)

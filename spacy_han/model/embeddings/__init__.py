@@ -1,1 +1,1 @@
-"""The input vectors of the network branch. `protocols.py` has their interface."""
+"""The embeddings, which give the network branch its input vectors. `protocols.py` has their interface."""

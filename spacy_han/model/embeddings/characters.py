@@ -107,16 +107,16 @@ class Characters(Embedding):
         )
         self.width = self.module.width
         self.reads_pairs = state.with_network
-        """Whether its table lists words of two characters too. Such a row stands for the first one, where it fits."""
+        """True if the table also lists two-character words. Where one occurs, its first character takes its row."""
 
     def read(self, tokens: Tokens, sentences: Ragged) -> Features:
-        found = read_characters(tokens, pinyin=self.settings.pinyin, tones=self.settings.tones)
-        owners = tokens.documents.to_local(found.owners)
-        rows = self.characters(found.codes)
+        characters = read_characters(tokens, pinyin=self.settings.pinyin, tones=self.settings.tones)
+        owners = tokens.documents.to_local(characters.owners)
+        rows = self.characters(characters.codes)
         if self.reads_pairs:
-            pair_rows = self.characters(pair_keys(found.codes, owners.segments))
+            pair_rows = self.characters(pair_keys(characters.codes, owners.segments))
             rows = np.where(pair_rows > 0, pair_rows, rows)
-        ids = np.stack([rows, self.syllables(found.syllables)], 1)
+        ids = np.stack([rows, self.syllables(characters.syllables)], 1)
         return {"ids": Ragged(ids, owners.segments), "owners": owners}
 
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
@@ -145,7 +145,7 @@ class Characters(Embedding):
         return rows, segments, owners[sources]
 
     def set_homophones(self, characters: np.ndarray, counts: np.ndarray) -> None:
-        """Note how these listed characters sound and how common they are, which homophone noise draws by."""
+        """Store the sound and the frequency of each of these listed characters, for drawing homophone noise."""
         rows = torch.from_numpy(self.characters(characters))
         sounds = INSTALLED.readings(False).usual[first_codes(characters)]
         self.module.sounds[rows] = torch.from_numpy(sounds.astype(np.int64))
@@ -158,10 +158,11 @@ class Characters(Embedding):
         if len(rows):
             self.characters = self.saved_state.lookup("characters")
             self.module.characters.copy_rows(rows, NEW_ROW_NOISE)
-            for name in "sounds", "frequencies":  # So homophone noise leaves them alone.
+            for name in "sounds", "frequencies":  # Zeros make homophone noise leave the new characters alone.
                 extend(self.module, name, 0, len(rows), 0)
         return bool(len(rows))
 
 
 def _characters(sentences: Segments, owners: np.ndarray) -> Segments:
+    """Return the characters cut into sentences, given the token that owns each character."""
     return Segments(np.bincount(sentences.owners[owners]))

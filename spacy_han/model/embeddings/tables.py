@@ -20,9 +20,9 @@ NEW_ROW_NOISE = 0.5  # A word that a trained model meets starts near the unknown
 class TableState(NamedTuple):
     width: int
     pretrained: bool = False
-    """Whether it started from word vectors."""
+    """True if the table started from word vectors."""
     with_network: bool = False
-    """Whether it was pretrained together with its network."""
+    """True if the table was pretrained together with its network."""
 
 
 class Pretrained(NamedTuple):
@@ -33,7 +33,10 @@ class Pretrained(NamedTuple):
 def initial_table(
     saved_state: SavedState, name: str, frequent: np.ndarray, spare: int, given: Pretrained | None, width: int
 ) -> Tensor:
-    """Given vectors keep their values. All other rows are drawn with the given vectors' mean and spread."""
+    """Return a new table's first values, and store its keys and its `TableState` in `saved_state`.
+
+    The `given` vectors keep their values. All other rows are random, with the mean and spread of any given vectors.
+    """
     if given is None:
         keys = frequent
         table = INITIAL_STD * torch.randn(spare + len(frequent), width)
@@ -51,7 +54,7 @@ def initial_table(
 def pipeline_vectors(
     vocab: Vocab, width: int | None, keys_of: Callable[[list[str]], list[int | None]]
 ) -> Pretrained | None:
-    """The keys and vectors of a pipeline, in its order, or None if it has none.
+    """Return the keys and vectors of a pipeline, in its order, or None if it has none.
 
     `keys_of` gives each entry's key, or None to skip it. Of several entries with one key, such as "The" and
     "the", the first wins: vector files list frequent words first.
@@ -68,7 +71,9 @@ def pipeline_vectors(
             f"Set its width to {vectors.shape[1]} or null."
         )
     rows: dict[int, int] = {}
-    entries = sorted((entry for entry in vectors.key2row.items() if entry[0] in vocab.strings), key=lambda one: one[1])
+    entries = sorted(
+        (entry for entry in vectors.key2row.items() if entry[0] in vocab.strings), key=lambda entry: entry[1]
+    )
     for key, (_, row) in zip(keys_of([vocab.strings[orth] for orth, _ in entries]) if entries else (), entries):
         if key is not None:
             rows.setdefault(key, row)

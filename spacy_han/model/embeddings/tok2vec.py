@@ -59,7 +59,7 @@ class Tok2Vec(Embedding):
 
 
 def _check_listeners(layer: Model, docs: Sequence[Doc]) -> None:
-    """A listener whose component did not run gives zeros, and the scores would be nonsense."""
+    """Raise an error if a listener's component has not run, since the listener's zeros would give nonsense scores."""
     kinds = {node.name for node in layer.walk()}
     if "transformer-listener" in kinds and any(doc._.trf_data is None for doc in docs):
         missing = "transformer"

@@ -26,7 +26,7 @@ DEFAULT_WIDTH = 200
 # Pretrained word vectors that are tuned at the full rate memorise names within an epoch.
 _PRETRAINED_RATE_SCALE = 0.1
 _WITH_NETWORK_RATE_SCALE = 0.3
-# A vocabulary that stays open is copied at each step that brings a word, so it stops growing here.
+# A table that takes words during training is copied at each step that brings one, so it stops growing here.
 _MOST_ROWS_WITH_STEMS = 200_000
 
 
@@ -114,7 +114,7 @@ class Words(Embedding):
         return [features["ids"].values], sentences, np.arange(sentences.total)
 
     def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:
-        """Each new word starts near the row that has stood for it so far."""
+        """Add rows for unknown words, and return whether any came. Each starts near the row that stood in for it."""
         keys = np.concatenate([tokens.lower for tokens in batches])
         most = min(MAX_NEW_ROWS, _MOST_ROWS_WITH_STEMS - len(self.lookup)) if self.reads_stems else MAX_NEW_ROWS
         added = self.saved_state.add_keys("words", [keys], most, 1 if rare else self.min_count)

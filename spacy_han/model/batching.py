@@ -1,4 +1,4 @@
-"""Runs of documents that bound the memory of one pass."""
+"""The splitting of documents into groups that bound the memory of one pass."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,14 +9,14 @@ _TOKENS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 18}
 
 
 def split_docs(docs: Sequence[Doc], device: torch.device) -> Iterator[list[int]]:
-    """The indexes of the non-empty Docs."""
+    """Yield the indexes of the non-empty Docs, in groups that each suit one pass on `device`."""
     if len(docs) == 1:
         return iter([[0]] if len(docs[0]) else [])
     return split_by_size(((len(doc), doc[-1].idx + len(doc[-1])) if len(doc) else (0, 0) for doc in docs), device)
 
 
 def split_by_size(sizes: Iterable[tuple[int, int]], device: torch.device) -> Iterator[list[int]]:
-    """The same, from each document's tokens and characters."""
+    """Yield groups of the non-empty documents' indexes, one for each pass. A size is (tokens, characters)."""
     group: list[int] = []
     size = 0
     limit = _TOKENS_AT_ONCE.get(device.type, _TOKENS_AT_ONCE["cpu"])

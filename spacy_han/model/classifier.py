@@ -1,4 +1,4 @@
-"""Branches, mixed into one set of logits."""
+"""The classifier, which mixes the logits of its branches, and its settings."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -33,9 +33,10 @@ from .saved_state import SavedState
 from .settings import Share, Validated
 
 _SWITCHES = "own_tokens", "skip_whitespace", "fold_unicode"
-_PRIOR_OF_COLUMNS = 0.7  # Their evidence adds to that of the text, but repeats some of it.
+_PRIOR_OF_COLUMNS = 0.7  # The columns' evidence adds to that of the text, but repeats some of it.
 
 
+# The docstring has no summary, since `pipeline/architectures.py` appends it to a network's.
 class ClassifierSettings(Validated):
     """ngrams: Another branch, such as `spacy-han.NGrams.v1`.
     encoder: Another branch, such as `spacy-han.SentenceEncoder.v1`.
@@ -63,7 +64,7 @@ class ClassifierSettings(Validated):
 
     @property
     def token_type(self) -> type[Tokens]:
-        """A tok2vec layer's vectors and a Doc's own sentences belong to the Doc's tokens."""
+        """Return the class of tokens to read. A tok2vec layer and a Doc's own sentences both need the Doc's tokens."""
         if self.own_tokens is False or self.needs_docs:
             return FirstRuleTokens if self.text_rules == 1 else Tokens
         if self.fold_unicode is False:
@@ -71,11 +72,13 @@ class ClassifierSettings(Validated):
         return FirstRuleOwnTokens if self.text_rules == 1 else OwnTokens
 
     def switches(self) -> dict[str, int]:
-        """The settings that change how a text is read. A saved model keeps them, for a config that leaves them open."""
-        given = {name: value for part in (self, *self.branches) for name, value in part if name in _SWITCHES}
-        return {name: value is not False for name, value in given.items()} | {"text_rules": self.text_rules or 2}
+        """Return the settings that change how a text is read. A model saves them, for configs that omit them."""
+        switches = {name: value for part in (self, *self.branches) for name, value in part if name in _SWITCHES}
+        return {name: value is not False for name, value in switches.items()} | {"text_rules": self.text_rules or 2}
 
     def with_switches(self, saved: dict[str, Any]) -> "ClassifierSettings":
+        """Return a copy in which each switch that is None takes its `saved` value."""
+
         def left_open(part: Validated) -> dict[str, Any]:
             return {name: saved[name] for name, value in part if value is None and name in saved}
 
@@ -83,8 +86,8 @@ class ClassifierSettings(Validated):
         return self.model_copy(update=left_open(self) | {"branches": branches})
 
     def find_sentences(self, tokens: Tokens) -> Ragged:
-        found = (branch.find_sentences(tokens) for branch in self.branches)
-        return next(filter(None, found), None) or sentence_lengths(tokens, "auto")
+        lengths_by_branch = (branch.find_sentences(tokens) for branch in self.branches)
+        return next(filter(None, lengths_by_branch), None) or sentence_lengths(tokens, "auto")
 
     def parts(self) -> list[PartSettings]:
         return [part for branch in self.branches for part in branch.parts()]
@@ -97,7 +100,7 @@ class ClassifierSettings(Validated):
         if setup.corpus:
             saved_state.states.update(schema=setup.corpus.schema, words=setup.corpus.common_words())
             setup.corpus.provenance.store(saved_state)
-        if tones := [own for part in self.parts() if (own := part.syllable_tones()) is not None]:
+        if tones := [part_tones for part in self.parts() if (part_tones := part.syllable_tones()) is not None]:
             saved_state.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
         classifier = Classifier(self, saved_state, [branch.create(setup, saved_state) for branch in self.branches])
         classifier.store_mean_weight(setup)
@@ -115,9 +118,9 @@ class BranchOutputs(NamedTuple):
     logits: Tensor
     """[documents, branches, labels]"""
     attention: Attention | None
-    """That of the first branch that has any."""
+    """The attention of the first branch that has any."""
     familiarity: np.ndarray
-    """[documents, branches] 0 for a branch that has no such measure."""
+    """[documents, branches] Each document's likeness to the training texts, or 0 if a branch has no such measure."""
     gaps: np.ndarray | None
 
     @property
@@ -129,7 +132,7 @@ class Classifier(nn.Module):
     """The branches' weights, and the `Calibration` that turns their logits into decisions."""
 
     label_counts: Tensor
-    """[2, labels] How often training has seen each label false and true."""
+    """[2, labels] The number of times that training has seen each label false and true."""
 
     def __init__(self, settings: ClassifierSettings, saved_state: SavedState, branches: list[Branch]) -> None:
         super().__init__()
@@ -142,18 +145,18 @@ class Classifier(nn.Module):
         self._cache_key = object()
         self._has_transformer = any("transformers" in part.extras for part in settings.parts())
         self.will_be_calibrated = False
-        """Whether our own loop trains it. Any other update makes its threshold void."""
+        """True if spacy-han's own loop trains the classifier. Any other update makes its threshold void."""
         for branch in branches:
             for name, module in branch.modules.items():
                 self.add_module(name, module)
-        prior = np.array([branch.prior_weight for branch in branches]) / sum(one.prior_weight for one in branches)
+        prior = np.array([branch.prior_weight for branch in branches]) / sum(branch.prior_weight for branch in branches)
         cheap = next((i for i, branch in enumerate(branches) if branch.is_cheap), None)
         offsets = np.zeros(saved_state.labels, np.float32)
         self.calibration = Calibration(prior, prior.astype(np.float32), offsets, cheap=cheap)
         self.register_buffer("label_counts", torch.zeros(2, saved_state.labels))
 
     def add_columns(self) -> ColumnBranch:
-        """No config names this branch: a corpus that has columns brings it."""
+        """Add the column branch and return it. No config names that branch: a corpus that has columns brings it."""
         branch = ColumnBranch(self.saved_state)
         self.branches.append(branch)
         self.add_module("columns", branch.module.to(self.device))
@@ -193,7 +196,7 @@ class Classifier(nn.Module):
 
     @contextmanager
     def running(self, tokens: int) -> Iterator[None]:
-        """The threads and the precision for a pass, forward or backward, over this many tokens."""
+        """Set the threads and the precision for a pass, forward or backward, over this many tokens."""
         with (
             sharing(tokens, pytorch=self._has_transformer),
             full_precision() if self.label_counts.is_cuda else nullcontext(),
@@ -203,7 +206,7 @@ class Classifier(nn.Module):
     def read_tokens(
         self, tokens: Tokens, branches: Sequence[Branch] | None = None, columns: Sequence[Columns | None] = ()
     ) -> Batch:
-        """With no Docs, which rules out a thinc layer under the classifier."""
+        """Read tokens into a batch. The batch has no Docs, which rules out a thinc layer under the classifier."""
         tokens.script = self.script
         tokens.columns = columns
         with self._running_transformers(len(tokens)):
@@ -213,14 +216,17 @@ class Classifier(nn.Module):
     def read_texts(
         self, texts: Sequence[str], branches: Sequence[Branch] | None = None, columns: Sequence[Columns | None] = ()
     ) -> Batch:
-        """For a model with own tokens. No text may be empty."""
+        """Read texts into a batch. The model must have own tokens, and no text may be empty."""
         assert issubclass(self.token_type, OwnTokens)
         return self.read_tokens(self.token_type.of_texts(texts), branches, columns)
 
     def read_docs(
         self, docs: Sequence[Doc], layers: Sequence[Model], branches: Sequence[Branch] | None = None
     ) -> Batch:
-        """At least one Doc must have tokens. Those from the training reader keep their features for the next epoch."""
+        """Read Docs into a batch. At least one must have tokens.
+
+        Docs from the training reader keep their features for the next epoch.
+        """
         branches = branches or self.branches
         filled = [doc for doc in docs if len(doc)]
         if any(get_cache(doc) is None for doc in filled):
@@ -229,8 +235,8 @@ class Classifier(nn.Module):
             batch.layers = layers
             return batch
 
-        def read(some: Sequence[Doc]) -> list[Features]:
-            batch = self._read(some, branches)
+        def read(uncached_docs: Sequence[Doc]) -> list[Features]:
+            batch = self._read(uncached_docs, branches)
             lengths = Ragged(np.empty((batch.documents.total, 0)), batch.documents)
             return [{"lengths": lengths}, *batch.features.values()]
 
@@ -243,11 +249,11 @@ class Classifier(nn.Module):
 
     @property
     def unsolved(self) -> list[Branch]:
-        """The branches that learn by gradient steps."""
+        """Return the branches that learn by gradient steps."""
         return [branch for branch in self.branches if not branch.solved]
 
     def known_words(self, vocab: Vocab) -> list[str]:
-        """Some that it has learned from. A model that was initialised without its corpus lists none of its own."""
+        """Return some words that the model has learned from, or `vocab`'s if it was initialised without its corpus."""
         return self.saved_state.states.get("words") or sorted(
             {word.lower() for word in vocab.strings if word.isalpha()}
         )
@@ -261,10 +267,10 @@ class Classifier(nn.Module):
         return {branch: branch.embed(features, batch, mode) for branch, features in batch.features.items()}
 
     def forward(self, inputs: dict[Branch, object], mode: Mode) -> BranchOutputs:
-        """A branch without inputs has logits of 0."""
-        found = {branch: branch.forward(own, mode) for branch, own in inputs.items()}
-        absent = Output(torch.zeros_like(next(iter(found.values())).logits))
-        outputs = [found.get(branch, absent) for branch in self.branches]
+        """Run the branches and stack their outputs. A branch without inputs has logits of 0."""
+        by_branch = {branch: branch.forward(embedded, mode) for branch, embedded in inputs.items()}
+        absent = Output(torch.zeros_like(next(iter(by_branch.values())).logits))
+        outputs = [by_branch.get(branch, absent) for branch in self.branches]
         familiarity = np.zeros((len(absent.logits), len(outputs)))
         for i, output in enumerate(outputs):
             if output.familiarity is not None:
@@ -274,7 +280,10 @@ class Classifier(nn.Module):
         return BranchOutputs(torch.stack([output.logits for output in outputs], 1), attention, familiarity, gaps)
 
     def predict(self, batch: Batch) -> tuple[Prediction, Attention | None]:
-        """A branch that has not read the batch has logits of 0. The attention is the first that any branch has."""
+        """Return every branch's prediction, and the attention of the first branch that has any.
+
+        A branch that has not read the batch has logits of 0.
+        """
         logits = np.zeros((len(batch.documents), len(self.branches), self.saved_state.labels), np.float32)
         familiarity = np.zeros(logits.shape[:2])
         attention = None
@@ -282,11 +291,11 @@ class Classifier(nn.Module):
         with self._running_transformers(batch.documents.total):
             for i, branch in enumerate(self.branches):
                 if (features := batch.features.get(branch)) is not None:
-                    found = branch.predict(features, batch) or self._predict_with_tensors(branch, features, batch)
-                    logits[:, i] = found.logits
-                    familiarity[:, i] = 0 if found.familiarity is None else found.familiarity
-                    attention = attention or found.attention
-                    gaps = gaps if found.gaps is None else found.gaps
+                    predicted = branch.predict(features, batch) or self._predict_with_tensors(branch, features, batch)
+                    logits[:, i] = predicted.logits
+                    familiarity[:, i] = 0 if predicted.familiarity is None else predicted.familiarity
+                    attention = attention or predicted.attention
+                    gaps = gaps if predicted.gaps is None else predicted.gaps
         return Prediction(logits, familiarity, gaps), attention
 
     @torch.no_grad()
@@ -296,11 +305,11 @@ class Classifier(nn.Module):
         return Predicted(output.logits.cpu().numpy(), *output[1:])
 
     def _running_transformers(self, tokens: int) -> AbstractContextManager[None]:
-        """They can run while a branch reads or embeds."""
+        """Return the `running` context if there is a transformer, since one can run while a branch reads or embeds."""
         return self.running(tokens) if self._has_transformer else nullcontext()
 
     def mix_for(self, outputs: BranchOutputs) -> tuple[Tensor, Tensor]:
-        """Return the mix [documents or 1, branches] and the offsets. A text with no columns has others."""
+        """Return the mix [documents or 1, branches] and the offsets. A text with no columns gets a separate pair."""
         usual = self.calibration
         alone = usual.without_columns
         is_bare = np.reshape(outputs.gaps == Gap.ALL, (-1, 1))
@@ -308,7 +317,7 @@ class Classifier(nn.Module):
         return mix, to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
 
     def loss(self, logits: Tensor, targets: Tensor, known: Tensor, row_weights: np.ndarray) -> Tensor:
-        """Each branch has a loss of its own, so that none learns to lean on another."""
+        """Return the sum of the unsolved branches' losses. Each has its own, so that none learns to lean on another."""
         weights = known
         if self.settings.class_weights:
             self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])
@@ -316,7 +325,9 @@ class Classifier(nn.Module):
         if mean := self.saved_state.states.get("mean_weight"):
             weights = weights * to_device(row_weights / np.float32(mean), weights.device)[:, None]
         pairs = [pair for pair in zip(self.branches, logits.unbind(1)) if not pair[0].solved]
-        return torch.stack([branch.loss(own, targets, weights, self.exclusive) for branch, own in pairs]).sum()
+        return torch.stack(
+            [branch.loss(branch_logits, targets, weights, self.exclusive) for branch, branch_logits in pairs]
+        ).sum()
 
     def add_labels(self, count: int) -> None:
         for branch in self.branches:

@@ -1,4 +1,4 @@
-"""What a new classifier sees of its corpus."""
+"""The sample of its corpus that a new classifier sees."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from .provenance import Provenance
 _BATCHES_FOR_WORDS = 80
 _USUAL_COPIES = 0.5, 5
 FEWEST_GROUPS = 3
-"""A word or a value that fewer groups of rows have is not stored."""
+"""The fewest groups of rows that must have a word or a value for a model to store it."""
 
 
 @dataclass
@@ -27,23 +27,23 @@ class CorpusStats:
 
     batches: Sequence[Tokens]
     targets: np.ndarray
-    """[documents, labels] NaN where a label is unknown."""
+    """[documents, labels] Each document's targets, with NaN where a label is unknown."""
     space: LabelSpace
     find_groups: Callable[[], np.ndarray]
     is_made_up: np.ndarray
-    """[documents] Whether it is of our own making."""
+    """[documents] True for a document that spacy-han made up, and false for one of the user's."""
     small: bool = False
-    """Whether the branches that can be solved exactly should be, with a held-out score for each document."""
+    """True if the branches that can be solved exactly should be, with a held-out score for each document."""
     schema: dict[str, Any] | None = None
     provenance: Provenance = Provenance()
-    """Of the whole corpus."""
+    """The provenance of the whole corpus, and not only of this sample."""
     weights: np.ndarray | None = None
-    """[documents] None is all 1."""
+    """[documents] Each document's weight, or None if all are 1."""
     columns: Sequence[Columns | None] = ()
 
     @cached_property
     def copies(self) -> np.ndarray:
-        """[documents] How many rows each counts as. Weights in other units, such as shares or money, are scaled."""
+        """Return how many rows each document counts as. Weights in other units, such as shares or money, are scaled."""
         if self.weights is None:
             return np.ones(len(self.targets), np.float32)
         median = np.median(self.weights)
@@ -51,11 +51,14 @@ class CorpusStats:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """[documents] The first document of each one's group. A group is left out whole."""
+        """Return, for each document, the index of the first in its group. A group is left out whole."""
         return self.find_groups()
 
     def common_words(self) -> list[str]:
-        """The only words that a saved model spells out. A word in fewer groups of rows could be someone's name."""
+        """Return the words that at least `FEWEST_GROUPS` groups of rows have.
+
+        These are the only words that a saved model spells out, since a rarer one could be someone's name.
+        """
         batches = self.batches[:_BATCHES_FOR_WORDS]
         documents = Segments(np.concatenate([tokens.documents.lengths for tokens in batches]))
         is_real = ~self.is_made_up[documents.owners]
@@ -65,9 +68,9 @@ class CorpusStats:
         wanted = set(keys[is_common].tolist())
         spellings: list[str] = []
         for tokens in batches:
-            own, places = np.unique(tokens.lower, return_index=True)
-            spellings += tokens.texts(places[[key in wanted for key in own.tolist()]]).tolist()
-            wanted.difference_update(own.tolist())
+            batch_keys, places = np.unique(tokens.lower, return_index=True)
+            spellings += tokens.texts(places[[key in wanted for key in batch_keys.tolist()]]).tolist()
+            wanted.difference_update(batch_keys.tolist())
         return sorted({word.lower() for word in spellings if word.isalpha()})
 
     def folds(self, count: int) -> list[np.ndarray]:

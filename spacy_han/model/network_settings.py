@@ -12,6 +12,7 @@ from .protocols import BranchSettings, EmbeddingSettings, PartSettings
 LONGEST_SENTENCE = 200
 
 
+# The docstring has no summary, since `pipeline/architectures.py` appends it to each network's.
 class CommonNetworkSettings(BranchSettings):
     """pretrained: True for the pretrained network, false to start from scratch, or the file of another such network.
         None takes it wherever it fits and gains. Only training reads this.
@@ -19,7 +20,7 @@ class CommonNetworkSettings(BranchSettings):
     """
 
     units: ClassVar[tuple[str, ...]]
-    """The kinds of table whose pretrained network it can start from."""
+    """The kinds of table whose pretrained network this architecture can start from."""
 
     embed: EmbeddingSettings = Tok2VecSettings()
     pretrained: bool | str | None = None
@@ -30,7 +31,7 @@ class CommonNetworkSettings(BranchSettings):
 
     @property
     def sentence_rule(self) -> SentenceRule:
-        """Cuts a text into the sentences that a HAN reads."""
+        """Return the rule that cuts a text into the sentences that a HAN reads."""
         return SentenceRule("auto", LONGEST_SENTENCE)
 
     @property

@@ -19,7 +19,7 @@ E5 = "intfloat/e5-small-v2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CHINESE = "google-bert/bert-base-chinese"
-# The default encoders, as they were measured. Their makers can change a branch at any time.
+# The default encoders are pinned to the revisions that were measured, since their makers can change them at any time.
 _REVISIONS = {
     E5: "ffb93f3bd4047442299a41ebb6fa998a38507c52",
     MINILM: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
@@ -30,17 +30,18 @@ _ANOTHER = "Choose an encoder of BERT's kind that has a fast tokenizer."
 
 
 class Usage(NamedTuple):
-    """How an encoder's makers say to use it, in the files that sentence-transformers reads."""
+    """The way to use an encoder, as its makers give it in the files that sentence-transformers reads."""
 
     prompt: str
     pooling: str
-    """One of "cls", "mean", "max" or "lasttoken"."""
+    """The pooling mode: "cls", "mean", "max" or "lasttoken"."""
     pools_prompt: bool
     lower_case: bool
     window: int
 
 
-# The default encoders, by a digest of some weights. A copy that transformers saved or cached lacks those files.
+# The default encoders' usage, by a digest of some weights, since a copy that transformers saved or cached lacks the
+# files of sentence-transformers.
 _KNOWN_USAGE = {
     "294afb4aad17cee6": Usage("query: ", "mean", True, False, 512),
     "fa945694e40fe073": Usage("", "mean", True, False, 256),
@@ -51,11 +52,11 @@ _KNOWN_USAGE = {
 class Encoder(NamedTuple):
     model: Any
     config: str
-    """JSON, from which `build_transformer` makes the model again."""
+    """The model's config as JSON, from which `build_transformer` makes the model again."""
     tokenizer: str
-    """JSON, for `tokenizers.Tokenizer.from_str`."""
+    """The tokenizer as JSON, for `tokenizers.Tokenizer.from_str`."""
     longest: int
-    """The most word pieces that it can read at once."""
+    """The most word pieces that the encoder can read at once."""
     usage: Usage
 
 
@@ -67,6 +68,7 @@ def default_encoders(lang: str) -> list[str]:
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    """Quieten transformers, and turn its failures to load an encoder into errors that say what to do."""
     try:
         with _quiet():
             yield
@@ -126,17 +128,18 @@ def _find_usage(name: str, model: Any, longest: int) -> Usage:
     known = _KNOWN_USAGE.get(blake2b(weights.tobytes(), digest_size=8).hexdigest())
     if known and (name in _REVISIONS or Path(name).is_dir() and not Path(name, "modules.json").exists()):
         return known
-    if name == CHINESE:  # It has no such files, and so it can be loaded offline.
+    if name == CHINESE:  # It has no sentence-transformers files. Not asking for them lets it load offline.
         return Usage("", "mean", True, False, longest)
     return _read_usage(name, longest, known.prompt if known else _prompt_by_name(name))
 
 
 def _prompt_by_name(name: str) -> str:
-    """The E5 models give theirs only in their README."""
+    """Return the prompt that an encoder's name implies. The E5 models give theirs only in their README."""
     folders = Path(name).resolve().parts if Path(name).is_dir() else Path(name).parts
-    own = folders[-3] if folders[-2:-1] == ("snapshots",) else folders[-1]  # The hub's cache names it higher up.
+    # In the hub's cache, the folder that has the model's name is two levels higher up.
+    model_name = folders[-3] if folders[-2:-1] == ("snapshots",) else folders[-1]
     saved_from = Path(_read_json(name, "config.json").get("_name_or_path") or "").name
-    return "query: " if re.search(r"(^|[-_ ])e5([-_ ]|$)", f"{own} {saved_from}".lower()) else ""
+    return "query: " if re.search(r"(^|[-_ ])e5([-_ ]|$)", f"{model_name} {saved_from}".lower()) else ""
 
 
 def _read_usage(name: str, longest: int, usual_prompt: str) -> Usage:
@@ -146,7 +149,7 @@ def _read_usage(name: str, longest: int, usual_prompt: str) -> Usage:
     switched_on = (key[len("pooling_mode_") :] for key, on in pooling.items() if key.startswith("pooling_mode_") and on)
     named = pooling.get("pooling_mode") or [_POOLINGS.get(key, key) for key in switched_on] or "mean"
     modes = [named] if isinstance(named, str) else named
-    mode = next((one for one in _POOLINGS.values() if one in modes), "mean")
+    mode = next((supported for supported in _POOLINGS.values() if supported in modes), "mean")
     if modes != [mode]:
         warn(f"'{name}' pools by {' and '.join(modes)}, which spacy-han does not have. It uses {mode} pooling.")
     model = _read_json(name, "sentence_bert_config.json")
@@ -162,13 +165,16 @@ def _read_usage(name: str, longest: int, usual_prompt: str) -> Usage:
 
 
 def _read_json(name: str, file: str) -> Any:
-    """Empty if the encoder has no such file."""
+    """Return the contents of an encoder's JSON file, or an empty dict if it has no such file."""
     path = Path(name, file) if Path(name).is_dir() else _fetch(name, file)
     return json.loads(path.read_text("utf-8")) if path and path.exists() else {}
 
 
 def _fetch(name: str, file: str) -> Path | None:
-    """Offline, a file that is not cached may still exist. So a server's answer that it does not is remembered."""
+    """Download an encoder's file and return its path, or None if the encoder has no such file.
+
+    Offline, a file that is not cached may still exist. So a server's answer that it does not is remembered.
+    """
     from huggingface_hub import cached_assets_path, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -178,7 +184,9 @@ def _fetch(name: str, file: str) -> Path | None:
         if try_to_load_from_cache(name, file):  # The hub's own note that there is none.
             return None
         absent = cached_assets_path("spacy-han", name, "absent") / file.replace("/", "--")
-        if any(getattr(getattr(one, "response", None), "status_code", 0) == 404 for one in (error, error.__cause__)):
+        if any(
+            getattr(getattr(failure, "response", None), "status_code", 0) == 404 for failure in (error, error.__cause__)
+        ):
             absent.touch()
         if absent.exists():
             return None
@@ -190,7 +198,7 @@ def _fetch(name: str, file: str) -> Path | None:
 
 @torch.no_grad()
 def takes_weighted_mask(model: Any, window: int) -> bool:
-    """Whether a mask that is added to the attention scores changes nothing else. So it is for most of BERT's kin."""
+    """Return whether adding a mask to the attention scores changes nothing else, as in most models like BERT."""
     ids = torch.arange(max(3, window - 2))[None] % 3 + 5
     try:
         with _quiet():
@@ -202,7 +210,7 @@ def takes_weighted_mask(model: Any, window: int) -> bool:
 
 
 def build_transformer(config: str) -> Any:
-    """With no trained weights. Only architectures that transformers itself defines can be built."""
+    """Build an untrained model from its JSON config. Only architectures that transformers defines can be built."""
     from transformers import AutoConfig, AutoModel
 
     return AutoModel.from_config(AutoConfig.for_model(**json.loads(config)), trust_remote_code=False).float()
@@ -210,7 +218,7 @@ def build_transformer(config: str) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """transformers prints a bar and a table of unused weights at every load."""
+    """Hide the progress bar and the table of unused weights that transformers prints at every load."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -1,7 +1,8 @@
-"""The file of a pretrained network, and those that the package ships.
+"""The file format of a pretrained network, and the networks that the package ships.
 
-It is safetensors: the embedding's and the network's weights, and the keys of the embedding's tables. Its metadata has
-the format, what the table lists, its width and the network's shape. A model copies all of it, and never reads it again.
+The file is safetensors: the embedding's and the network's weights, and the keys of the embedding's tables. Its metadata
+has the format, the table's unit and width, and the network's shape. A model copies the whole file, and never reads it
+again.
 """
 
 import json
@@ -41,13 +42,13 @@ class Shape(NamedTuple):
 
 class PretrainedNetwork(NamedTuple):
     unit: str
-    """What its table lists: "words" or "characters"."""
+    """The unit that the embedding's table lists: "words" or "characters"."""
     width: int
     shape: Shape
     keys: dict[str, np.ndarray]
-    """For each of the embedding's tables, the keys of the rows after the first."""
+    """The keys of the rows after the first, for each of the embedding's tables."""
     weights: dict[str, Tensor]
-    """Under the names that they have in a classifier."""
+    """The weights, under the names that they have in a classifier."""
 
     @classmethod
     def read(cls, path: Path) -> "PretrainedNetwork":

@@ -1,4 +1,4 @@
-"""What a branch and an embedding provide. A new one is a module with a class and its settings, and a builder.
+"""The interfaces of branches and embeddings. To add either, write a class, its settings and a builder.
 
 A branch reads a batch and gives logits, which the classifier mixes. An embedding gives the network branch
 its input vectors.
@@ -31,30 +31,30 @@ from .settings import Validated
 
 @dataclass
 class Batch:
-    """Some documents, as the branches have read them. Whatever else a branch needs of a row goes here too."""
+    """A batch of documents as the branches have read them, with anything else that a branch needs of a row."""
 
     documents: Segments
-    """Tokens, cut into documents."""
+    """The batch's tokens, cut into documents."""
     features: dict["Branch", Features]
-    """Of the branches that are to run."""
+    """The features of each branch that is to run."""
     tokens: Tokens | None = None
-    """None if the features came from a cache."""
+    """The documents' tokens, or None if the features came from a cache."""
     docs: Sequence[Doc] = ()
-    """With the empty ones, which a listener counts. All else in a batch leaves them out."""
+    """All the Docs, even empty ones, which a listener counts. The rest of a batch leaves empty Docs out."""
     layers: Sequence[Model] = ()
     """The thinc layers under the classifier."""
     after_backward: list[Callable[[], None]] = field(default_factory=list)
-    """These pass PyTorch's gradients on to those layers."""
+    """The callbacks that pass PyTorch's gradients on to the thinc layers."""
 
 
 class Setup(NamedTuple):
-    """What a new classifier is made from."""
+    """The data and the choices from which a new classifier is made."""
 
     vocab: Vocab
     exclusive: bool
     class_weights: bool
     corpus: CorpusStats | None
-    """None unless `spacy-han.ReadCorpus.v1` has read the corpus."""
+    """The sample of the training corpus, or None unless `spacy-han.ReadCorpus.v1` has read the corpus."""
     sample: Sequence[Doc]
     layers: Sequence[Model]
     device: torch.device
@@ -63,9 +63,9 @@ class Setup(NamedTuple):
 
 class Attention(NamedTuple):
     weights: np.ndarray
-    """[tokens] Sums to 1 in each document."""
+    """[tokens] Each token's attention weight. A document's weights sum to 1."""
     rule: SentenceRule
-    """Cuts other tokens, such as a Doc's, into the same kind of sentences."""
+    """The rule that cut the sentences, so that other tokens, such as a Doc's, can be cut in the same way."""
 
 
 class Output(NamedTuple):
@@ -73,13 +73,13 @@ class Output(NamedTuple):
     """[documents, labels]"""
     attention: Attention | None = None
     familiarity: np.ndarray | None = None
-    """[documents] From 0 to 1: how like the training texts each one is. Only prediction needs it."""
+    """[documents] Each document's likeness to the training texts, from 0 to 1. Only prediction needs it."""
     gaps: np.ndarray | None = None
-    """[documents] Each one's `Gap`, from the branch that reads the other columns."""
+    """[documents] Each document's `Gap`, from the branch that reads the other columns."""
 
 
 class Predicted(NamedTuple):
-    """An `Output`, in the host's memory."""
+    """A branch's `Output` as NumPy arrays, in the host's memory."""
 
     logits: np.ndarray
     attention: Attention | None = None
@@ -96,40 +96,42 @@ class Probe(NamedTuple):
 
 
 class Branch(ABC):
+    """A part of the classifier that reads a batch and gives logits of its own."""
+
     modules: dict[str, nn.Module]
-    """The weights to train and save, under these names. A module's `learn_rate_scale` multiplies its rate."""
+    """The modules to train, by their saved names. A module's `learn_rate_scale` multiplies its rate."""
     title = "other branch"
-    """What a report calls it."""
+    """The branch's name in reports."""
     loss = staticmethod(cross_entropy)
     prior_weight = 1.0
-    """Its part in the mix, against the other branches', until held-out scores say otherwise."""
+    """The branch's weight in the mix, relative to the other branches', until held-out scores say otherwise."""
     is_cheap = False
-    """Whether it costs so little that `predict(fast=True)` asks it first."""
+    """True if the branch costs so little that `predict(fast=True)` asks it first."""
     is_pretrained = False
-    """Whether it starts from weights that a few steps are enough to tune."""
+    """True if the branch starts from weights that a few steps are enough to tune."""
     path_power = 1
-    """Integrated gradients samples the scales t ** path_power, so a higher power looks more closely near 0."""
+    """The power p of the scales t ** p that integrated gradients samples. A higher one looks more closely near 0."""
     wants_words = False
-    """Whether training adds words as it meets them, as it must for a label or a corpus that it was not made for."""
+    """True if training adds words as it meets them, as it must for a label or a corpus that is new to the branch."""
     solved = False
-    """Whether it was fitted exactly when this run began. It then takes no gradient steps."""
+    """True if the branch was fitted exactly when this run began, and so takes no gradient steps."""
     held_out: Callable[[], Prediction] | None = None
-    """If it was solved for a small corpus, this gives each document's prediction from a fit without it."""
+    """A function that gives each document's held-out prediction, if the branch was solved for a small corpus."""
 
     @abstractmethod
     def read(self, tokens: Tokens) -> Features:
-        """Named arrays, cut into documents. Training caches them, so they must not depend on trained weights."""
+        """Return named arrays, cut into documents. Training caches them, so they must not depend on trained weights."""
 
     @abstractmethod
     def embed(self, features: Features, batch: Batch, mode: Mode) -> Any:
-        """The inputs of `forward`. Explanations attribute the logits to them."""
+        """Return the inputs of `forward`. Explanations attribute the logits to them."""
 
     @abstractmethod
     def forward(self, inputs: Any, mode: Mode) -> Output:
-        """One row of logits for each document. `mode` says whether this is training, and applies dropout."""
+        """Return a row of logits for each document. `mode` says whether this is training, and applies dropout."""
 
     def predict(self, features: Features, batch: Batch) -> Predicted | None:
-        """`embed` and `forward` with no tensors. None leaves it to them."""
+        """Return the result of `embed` and `forward` without using tensors, or None to have those two run instead."""
         return None
 
     @abstractmethod
@@ -137,7 +139,7 @@ class Branch(ABC):
         """Return the inputs at some scale: with no words at 0, and as the text has them at 1."""
 
     def baseline(self, like: Tensor) -> Tensor:
-        """Return its logits before it has read anything. They have the shape [labels] and the device of `like`."""
+        """Return the branch's logits before it has read anything, with the shape [labels] and the device of `like`."""
         return torch.zeros_like(like)
 
     @abstractmethod
@@ -145,23 +147,23 @@ class Branch(ABC):
         """Give the logits `count` more columns, which start out unlikely."""
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:
-        """Make room for what these texts hold that is unknown so far. Returns whether there was any."""
+        """Make room for the words or other units of these texts that are unknown so far. Return whether any came."""
         return False
 
     def mark_solved(self, held_out: Prediction | None) -> None:
-        """Note that it was fitted exactly, with these held-out predictions if the corpus is small."""
+        """Record that the branch was fitted exactly, with its held-out predictions if the corpus is small."""
         self.solved = True
         self.held_out = None if held_out is None else lambda: held_out
 
     def leave_out(self, documents: np.ndarray) -> None:  # noqa: B027
-        """Before a fold's steps, forget whatever its first weights took from the corpus's masked `documents`."""
+        """Forget what the first weights took from the corpus's masked `documents`, before a fold's steps."""
 
     def add_to_logits(self, offsets: Tensor) -> None:
-        """Only a branch that sets `held_out` needs it."""
+        """Add `offsets` [labels] to every document's logits. Only a branch that sets `held_out` needs this method."""
         raise NotImplementedError
 
     def resume_on(self, setup: Setup) -> None:  # noqa: B027
-        """Before a trained model learns from a new corpus. A branch that can be solved takes in the corpus here."""
+        """Prepare a trained branch to learn from a new corpus. A branch that can be solved fits the corpus here."""
 
 
 Lookups = tuple[list[np.ndarray], Segments, np.ndarray]
@@ -169,30 +171,32 @@ Lookups = tuple[list[np.ndarray], Segments, np.ndarray]
 
 
 class Embedding(ABC):
+    """The source of the network branch's input vectors."""
+
     module: nn.Module
     width: int
     needs_sentences: ClassVar[bool] = False
-    """Whether `read` needs real sentences even under a network that reads a document whole."""
+    """True if `read` needs real sentences even under a network that reads a document whole."""
     has_tables: ClassVar[bool] = False
-    """Whether it provides `tables` and `look_up`."""
+    """True if the embedding provides `tables` and `look_up`."""
 
     @abstractmethod
     def read(self, tokens: Tokens, sentences: Ragged) -> Features: ...
 
     @abstractmethod
     def embed(self, features: Features, batch: Batch, sentences: Segments, mode: Mode) -> tuple[Sequences, np.ndarray]:
-        """The vectors of each sentence, and the token of each position. A token can have several."""
+        """Return each sentence's vectors, and the token of each position. A token can have several positions."""
 
     def tables(self) -> list[Tensor]:
-        """If a position's vector is just a row of each of some tables, side by side: those. Prediction is faster so."""
+        """Return the tables whose rows, side by side, make a position's vector, if any do. They speed up prediction."""
         return []
 
     def look_up(self, features: Features, batch: Batch, sentences: Segments) -> Lookups:
-        """`embed`, for an embedding that has `tables`."""
+        """Return each position's rows of `tables`, in place of the vectors that `embed` gives."""
         raise NotImplementedError
 
     def add_words(self, batches: Sequence[Tokens], *, rare: bool = True) -> bool:
-        """Give rows to the unknown words of these texts, or without `rare` to the frequent ones. True if any came."""
+        """Give rows to these texts' unknown words, or without `rare` to the frequent ones. Return whether any came."""
         return False
 
 
@@ -200,24 +204,27 @@ class PartSettings(Validated, ABC):
     """A config block's settings: a field for each, and a line for each in the docstring."""
 
     extras: ClassVar[tuple[str, ...]] = ()
-    """Those of spacy-han's extras that the part needs to run."""
+    """The spacy-han extras that the part needs in order to run."""
 
     @abstractmethod
     def load(self, saved_state: SavedState) -> Any:
-        """The branch or embedding, in the right shape for saved weights."""
+        """Return the branch or embedding, in the right shape for saved weights."""
 
     def create(self, setup: Setup, saved_state: SavedState) -> Any:
-        """A new one. Whatever `load` will need goes into `vocabulary`."""
+        """Return a new branch or embedding, and put whatever `load` will need into `saved_state`."""
         return self.load(saved_state)
 
     def check(self, lang: str) -> None:  # noqa: B027
-        """Raises now if `create` would fail for want of a file or a download."""
+        """Raise an error now if `create` would fail for want of a file or a download."""
 
     def parts(self) -> list["PartSettings"]:
         return [self]
 
     def syllable_tones(self) -> set[bool] | None:
-        """For each way in which it reads syllables, whether they have tones. None if it reads no characters at all."""
+        """Return whether syllables have tones, for each way that the part reads them.
+
+        The result is None if the part reads no characters at all.
+        """
         return None
 
     def own_shape(self) -> list[str]:
@@ -225,25 +232,25 @@ class PartSettings(Validated, ABC):
         return []
 
     def word2vec_width(self) -> int | None:
-        """The width of the word vectors that it starts from, or None if it reads none."""
+        """Return the width of the word vectors that the part starts from, or None if it reads none."""
         return None
 
 
 class BranchSettings(PartSettings):
-    """Makes a `Branch`."""
+    """The settings that make a `Branch`."""
 
     @property
     def needs_docs(self) -> bool:
-        """Whether it depends on a Doc's own tokens or sentences."""
+        """Return whether the branch depends on a Doc's own tokens or sentences."""
         return False
 
     def find_sentences(self, tokens: Tokens) -> Ragged | None:
-        """The lengths of the sentences that explanations show, if the branch has a view on that."""
+        """Return the lengths of the sentences that explanations show, or None if the branch has no rule for them."""
         return None
 
 
 class EmbeddingSettings(PartSettings):
-    """Makes an `Embedding`."""
+    """The settings that make an `Embedding`."""
 
     unit: ClassVar[str | None] = None
-    """What its table lists, if a pretrained network can bring that table: "words" or "characters"."""
+    """The unit that the table lists, "words" or "characters", if a pretrained network can bring that table."""

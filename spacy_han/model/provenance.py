@@ -1,4 +1,4 @@
-"""What a model learned from, in a form that gives no text away."""
+"""The record of what a model learned from, in a form that gives no text away."""
 
 import re
 from collections import Counter
@@ -17,12 +17,14 @@ _FEWEST_TEXTS = 10
 _NOISE = 3.0  # Standard errors.
 _COVERED = 0.8
 USUAL_REPEATS = 0.15
-"""Real traffic repeats some texts. Up to this share of different ones, rows still stand for new traffic."""
+"""The share of distinct texts that new traffic may repeat from training. Rows with more do not stand for it."""
 _MARKERS = re.compile(r"\A(?:\s*(?:\w{1,12} ?[:：]|\[[^\]\n]{1,30}\]|>))+")
 _LAST_SENTENCE = re.compile(r"(?<=[.!?。！？])[^.!?。！？]+[.!?。！？]*\Z")
 
 
 class Overlap(NamedTuple):
+    """The estimated share of some texts that a filter holds."""
+
     share: float
     error: float
     """The standard error that the share has if it is really 0."""
@@ -33,16 +35,16 @@ class Overlap(NamedTuple):
 
 
 class Learned(NamedTuple):
-    """How far a model has learned from some texts. Every figure and threshold asks this before it trusts them."""
+    """The extent to which a model has learned from some texts. Every figure and threshold checks it first."""
 
     share: float | None
-    """Of the different texts, estimated. None if that is unknown, or they are too few to tell."""
+    """The estimated share of the distinct texts that were learned. None if that is unknown, or they are too few."""
     rows: np.ndarray
-    """[texts] The rows to leave out, if it has learned from some. The rest are surely new, and a fair sample."""
+    """[texts] The rows to leave out, if the model has learned from some. The rest are surely new, and a fair sample."""
 
     @property
     def flatters(self) -> bool:
-        """Whether there are more of them than new traffic would repeat."""
+        """Return whether the model has learned more of the texts than new traffic would repeat."""
         return bool(self.rows.any() and self.share and self.share > USUAL_REPEATS)
 
 
@@ -58,7 +60,7 @@ def text_forms(text: str) -> bytes:
 
 
 class SeenTexts(NamedTuple):
-    """A Bloom filter with one hash. Two in five of all other texts pass it too, so it says little about any one."""
+    """A one-hash Bloom filter of learned texts. Two in five other texts pass it too, so it says little about any."""
 
     bits: np.ndarray
 
@@ -72,29 +74,31 @@ class SeenTexts(NamedTuple):
         return self.bits[hashes % np.uint64(len(self.bits))]
 
     def overlap(self, hashes: np.ndarray) -> Overlap:
-        """Estimate the share of the different hashes that it holds."""
+        """Estimate the share of the distinct `hashes` that the filter holds."""
         hashes = np.unique(hashes)
         chance = self.bits.mean()
         error = np.sqrt(chance / (1 - chance) / len(hashes))
         return Overlap(float((self.passes(hashes).mean() - chance) / (1 - chance)), float(error))
 
     def is_covered_by(self, hashes: np.ndarray) -> bool:
-        """Return whether most of what it holds is among these."""
+        """Return whether most of what the filter holds is among `hashes`."""
         return self.overlap(hashes).share * len(np.unique(hashes)) >= _COVERED * len(self.bits) / _BITS_PER_TEXT
 
 
 class Provenance(NamedTuple):
+    """A summary of a model's training rows, with filters of the texts and groups that it learned from."""
+
     trained: dict[str, Any] | None = None
-    """What `meta["trained"]` has, but for the date, so that one seed gives one model file."""
+    """The contents of `meta["trained"]` without the date, so that one seed gives one model file."""
     filters: Sequence[SeenTexts] = ()
-    """Its own, and then those of earlier models that it continues and whose rows it has not learned again."""
+    """The model's own filter, then those of earlier models that it continues and whose rows it has not relearned."""
     group_column: str | None = None
-    """The column of groups by which it, and every model that it continues, was trained."""
+    """The column of groups by which the model, and every model that it continues, was trained."""
     group_filters: Sequence[SeenTexts] = ()
-    """Like `filters`, but of that column's cells."""
+    """The filters of the cells of `group_column`, in the same order as `filters`."""
 
     def learned(self, forms: Iterable[bytes]) -> Learned:
-        """Find which texts it has learned from, given the `text_forms` of each."""
+        """Find which texts the model has learned from, given the `text_forms` of each."""
         rows = [np.frombuffer(row, "<u8") for row in forms]
         hashes = np.array(rows).reshape(len(rows), -1) if rows else np.zeros((0, 1), np.uint64)
         texts = len(np.unique(hashes[:, 0]))
@@ -113,7 +117,7 @@ class Provenance(NamedTuple):
         return Learned(float(np.clip(share, 0, 1)), is_learned)
 
     def may_know_groups(self, column: str, digests: Sequence[bytes | None]) -> np.ndarray:
-        """Return, for the digest of each cell of a column of groups, whether it may have learned that group."""
+        """Return, for the digest of each cell of a column of groups, whether the model may have learned that group."""
         is_in_group = np.array(list(map(bool, digests)))
         if column != self.group_column:
             return is_in_group
@@ -121,7 +125,7 @@ class Provenance(NamedTuple):
         return is_in_group & np.any([seen.passes(hashes) for seen in self.group_filters], axis=0)
 
     def with_groups(self, column: str, fingerprints: Sequence[bytes], earlier: "Provenance | None") -> "Provenance":
-        """Return it with the groups that it learns from, unless those of the `earlier` model are unknown."""
+        """Return a copy that records the groups being learned, unless those of the `earlier` model are unknown."""
         if not fingerprints or earlier and earlier.group_column != column:
             return self
         filters = _merged(as_hashes(fingerprints), earlier.group_filters if earlier else ())
@@ -174,4 +178,4 @@ def _merged(hashes: np.ndarray, earlier: Sequence[SeenTexts]) -> list[SeenTexts]
 
 
 def as_hashes(fingerprints: Iterable[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(one[:8] for one in fingerprints), "<u8")
+    return np.frombuffer(b"".join(digest[:8] for digest in fingerprints), "<u8")

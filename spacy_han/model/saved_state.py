@@ -1,4 +1,4 @@
-"""What the parts of a classifier save besides their weights."""
+"""The state that the parts of a classifier save besides their weights."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class SavedState:
     """
 
     labels: int
-    """How many there are."""
+    """The number of labels."""
     states: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -33,7 +33,7 @@ class SavedState:
         self.arrays[name], self.states[f"spare_{name}"] = keys, spare
 
     def add_keys(self, name: str, batches: Iterable[np.ndarray], most: int, least: int = 1) -> np.ndarray:
-        """List and return up to `most` more keys, of those that occur `least` times, most frequent first."""
+        """Add and return up to `most` new keys for a lookup, commonest first. Each occurs at least `least` times."""
         lookup = self.lookup(name)
         keys, _ = count_keys(batches, least)
         keys = keys[lookup(keys) < lookup.spare][: max(0, most)]

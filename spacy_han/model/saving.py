@@ -105,12 +105,12 @@ def _facts_of(calibration: Calibration) -> dict[str, Any]:
     }
 
 
-def _restored(new: Calibration, mix: ArrayLike, offsets: ArrayLike, facts: dict[str, Any]) -> Calibration:
-    """Takes its own out of `facts`."""
+def _restored(base: Calibration, mix: ArrayLike, offsets: ArrayLike, facts: dict[str, Any]) -> Calibration:
+    """Return `base` with a saved calibration's values, and remove those that it takes from `facts`."""
     abstention = facts.pop("abstention", None)
     shortcut = facts.pop("shortcut", None)
     return replace(
-        new,
+        base,
         mix=np.array(mix, np.float32),
         offsets=np.array(offsets, np.float32),
         familiarity=facts.pop("familiarity", None),

@@ -1,4 +1,7 @@
-"""A config block's settings. The class is their one declaration: `pipeline/architectures.py` makes its builder."""
+"""The base class of a config block's settings.
+
+A subclass is the only declaration of its settings: `pipeline/architectures.py` makes the block's builder from it.
+"""
 
 from typing import Annotated, Any
 

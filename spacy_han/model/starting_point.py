@@ -1,4 +1,4 @@
-"""Whether a new network starts from pretrained weights or from scratch."""
+"""The choice between starting a new network from pretrained weights and starting it from scratch."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -14,28 +14,30 @@ from .network_settings import CommonNetworkSettings
 from .pretrained_network import PretrainedNetwork, shipped_network
 
 TEXTS_TO_JUDGE_BY = 256
-# docs/pretrained.md has the measurements behind these three.
+# docs/pretrained.md has the measurements behind the next three limits.
 LONG_TEXT = 64
-"""A corpus whose documents have more tokens than this on average is one of long texts."""
+"""The mean number of tokens in a document above which a corpus counts as one of long texts."""
 _MOST_LONG_TEXTS = 30_000
 _LEAST_KNOWN_SHARE = 0.7
 
 
 class Circumstances(NamedTuple):
+    """The facts about a pipeline and its corpus that decide how a network starts."""
+
     lang: str
     token_type: type[Tokens]
     has_vectors: bool
     sample: Tokens | None = None
     """Some of the training documents, drawn at random, if they are known."""
     documents: int = 0
-    """How many there are in all."""
+    """The number of training documents in all."""
 
 
 class Start(NamedTuple):
     network: PretrainedNetwork | None
-    """None is a start from scratch."""
+    """The network to start from, or None for a start from scratch."""
     reason: str | None = None
-    """For a start from scratch, unless the config asks for one."""
+    """The reason for a start from scratch, unless the config asks for one."""
 
     @property
     def message(self) -> str | None:
@@ -44,21 +46,21 @@ class Start(NamedTuple):
         return self.reason and f"The network starts from scratch, because {self.reason}."
 
 
-def choose_start(settings: CommonNetworkSettings, given: Circumstances) -> Start:
-    """Take the pretrained network wherever it fits and is known to gain. If the config insists, it need only fit."""
+def choose_start(settings: CommonNetworkSettings, circumstances: Circumstances) -> Start:
+    """Choose the pretrained network wherever it fits and is known to gain. If the config insists, it need only fit."""
     if settings.pretrained is False or settings.pretrained is None and settings.embed.unit is None:
         return Start(None)
-    path = Path(settings.pretrained) if isinstance(settings.pretrained, str) else shipped_network(given.lang)
+    path = Path(settings.pretrained) if isinstance(settings.pretrained, str) else shipped_network(circumstances.lang)
     if path is None:
-        return _from_scratch(settings, f"there is no pretrained one for the language '{given.lang}'")
+        return _from_scratch(settings, f"there is no pretrained one for the language '{circumstances.lang}'")
     if names := [*settings.own_shape(), *settings.embed.own_shape()]:
         return _from_scratch(settings, f"the config sets its own {' and '.join(names)}")
-    if given.token_type is not OwnTokens:
+    if circumstances.token_type is not OwnTokens:
         return _from_scratch(settings, "the pretrained one needs own_tokens, fold_unicode and the latest text_rules")
     network = PretrainedNetwork.read(path)
     if network.unit != settings.embed.unit or network.unit not in settings.units:
         return _from_scratch(settings, f"the pretrained one reads {network.unit}, and this architecture is another")
-    reason = None if settings.pretrained else _reason_for_no_gain(network, given)
+    reason = None if settings.pretrained else _reason_for_no_gain(network, circumstances)
     return Start(None if reason else network, reason)
 
 
@@ -68,14 +70,14 @@ def _from_scratch(settings: CommonNetworkSettings, reason: str) -> Start:
     return Start(None, reason)
 
 
-def _reason_for_no_gain(network: PretrainedNetwork, given: Circumstances) -> str | None:
-    if given.has_vectors:
+def _reason_for_no_gain(network: PretrainedNetwork, circumstances: Circumstances) -> str | None:
+    if circumstances.has_vectors:
         return "it is given word vectors"
-    if not isinstance(given.sample, OwnTokens):
+    if not isinstance(circumstances.sample, OwnTokens):
         return None
-    if (share := _known_share(network, given.sample)) < _LEAST_KNOWN_SHARE:
+    if (share := _known_share(network, circumstances.sample)) < _LEAST_KNOWN_SHARE:
         return f"the pretrained one knows only {share:.0%} of these {network.unit}"
-    if given.documents > _MOST_LONG_TEXTS and given.sample.documents.lengths.mean() > LONG_TEXT:
+    if circumstances.documents > _MOST_LONG_TEXTS and circumstances.sample.documents.lengths.mean() > LONG_TEXT:
         return "on this many long texts that is as accurate, and the model is faster"
     return None
 

@@ -1,1 +1,1 @@
-"""One module for each public function."""
+"""The public functions and the work of the commands, mostly one to a module."""

@@ -1,4 +1,4 @@
-"""`audit`."""
+"""The `audit` function, which finds the rows whose labels are most likely wrong."""
 
 import os
 from collections import Counter, defaultdict
@@ -75,7 +75,7 @@ def audit(
     gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Any:
-    """The labelled rows, most doubtful first, by models that did not learn from them.
+    """Return the labelled rows, most doubtful first, as judged by models that did not learn from them.
 
     Each gains `row`, the `suggested` label, its `doubt` from 0 to 1, and the `words` behind a suggestion that differs.
     Identical texts with different labels, and labels that the data cannot tell apart, are named in warnings.
@@ -96,16 +96,18 @@ def audit(
     with quietly(), read_corpus(pairs, {}, ReadOptions(multi_label=multi_label), beside=Path(gettempdir())) as corpus:
         check_features(corpus)
         scorer, scores = _held_out_scores(request, corpus, gpu_id)
-    found = dict(enumerate(_judge(scorer, records, scores)))
+    verdicts = dict(enumerate(_judge(scorer, records, scores)))
     truths = [tuple(sorted(scorer.truth(record))) for record in records]
     _name_conflicts(records, truths)
     if scorer.exclusive:
-        _name_confused_pairs(truths, [found[i]["suggested"] for i in range(len(records))])
-    log.info(f"{sum(one['differs'] for one in found.values()):,} of {len(records):,} rows get another label.")
-    results.sample.update(suggested="" if scorer.exclusive else [""], row=found[0]["row"])
+        _name_confused_pairs(truths, [verdicts[i]["suggested"] for i in range(len(records))])
+    log.info(
+        f"{sum(verdict['differs'] for verdict in verdicts.values()):,} of {len(records):,} rows get another label."
+    )
+    results.sample.update(suggested="" if scorer.exclusive else [""], row=verdicts[0]["row"])
     results.survey(records)
-    order = sorted(found, key=lambda i: -found[i]["doubt"])
-    return results.deliver([[(records[i], found[i]) for i in order]])
+    order = sorted(verdicts, key=lambda i: -verdicts[i]["doubt"])
+    return results.deliver([[(records[i], verdicts[i]) for i in order]])
 
 
 def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> tuple[Scorer, np.ndarray]:
@@ -133,19 +135,24 @@ def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> tuple[Sco
 
 
 def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterator[dict[str, Any]]:
-    """Doubt is how far the best other label is ahead of the given one, or the worst label is from its value."""
+    """Yield the columns that `audit` adds to each row, and whether the suggestion differs from the row's label.
+
+    Doubt is how far the best other label is ahead of the given one. For a multi-label model, it is the largest gap
+    between a label's score and its given value.
+    """
     labels = np.array(scorer.labels)
     exclusive = scorer.exclusive
     targets = scorer.space.targets(scorer.targets(record, scorer.labels) for record in records)
-    for record, own, target, chosen in progress_bar(
+    for record, row_scores, target, chosen in progress_bar(
         "Explaining", "rows", list(zip(records, scores, targets, scorer.space.predict(scores)))
     ):
         given = np.isin(labels, scorer.truth(record))
-        gaps = np.nan_to_num(own - target)
+        gaps = np.nan_to_num(row_scores - target)
         if exclusive:
-            rival = float(own[~given].max())  # A ratio still tells a wild label from a near miss among many labels.
-            doubt = rival / (rival + float(own[given].sum()))
-            label = own.argmax()
+            # A ratio still tells a wild label from a near miss among many labels.
+            rival = float(row_scores[~given].max())
+            doubt = rival / (rival + float(row_scores[given].sum()))
+            label = row_scores.argmax()
             sign = 1
         else:
             label = np.abs(gaps).argmax()
@@ -154,10 +161,13 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
         differs = bool(((chosen != given) & ~np.isnan(target)).any())
         words = []
         if differs:
-            (why,) = explain_many(
+            (explanation,) = explain_many(
                 scorer.nlp, scorer.docs([record]), str(labels[label]), component=scorer.component.name
             )
-            words = [phrase.span.text[:60] for phrase in ReadableWords(why.doc).phrases(sign * why.token_scores)]
+            words = [
+                phrase.span.text[:60]
+                for phrase in ReadableWords(explanation.doc).phrases(sign * explanation.token_scores)
+            ]
         place = record.row.place
         yield {
             "suggested": str(labels[chosen][0]) if exclusive else labels[chosen].tolist(),
@@ -169,6 +179,7 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
 
 
 def _name_conflicts(records: list[Record], truths: list[tuple[str, ...]]) -> None:
+    """Warn of identical texts that have different labels."""
     copies = defaultdict(list)
     for i, record in enumerate(records):
         copies[fingerprint(record.text)].append(i)
@@ -183,14 +194,19 @@ def _name_conflicts(records: list[Record], truths: list[tuple[str, ...]]) -> Non
 
 
 def _name_confused_pairs(truths: list[tuple[str, ...]], suggested: list[str]) -> None:
-    """Chance would confuse half of a pair's rows, and more than the smaller label's own size tells nothing."""
+    """Warn of pairs of labels that the model often takes for each other.
+
+    A pair's errors are measured against twice the size of its smaller label. Chance would confuse half of a pair's
+    rows, and the larger label's extra rows tell nothing.
+    """
     sizes = Counter(truth[0] for truth in truths)
-    confused = Counter(tuple(sorted([truth[0], other])) for truth, other in zip(truths, suggested) if truth[0] != other)
+    confused = Counter(tuple(sorted([truth[0], guess])) for truth, guess in zip(truths, suggested) if truth[0] != guess)
     shares = {pair: count / (2 * min(sizes[pair[0]], sizes[pair[1]]) or 1) for pair, count in confused.items()}
     pairs = [pair for pair in confused if confused[pair] >= _MIN_CONFUSED_ROWS and shares[pair] >= _CONFUSED_SHARE]
     lines = [
-        f"  {a!r} and {b!r}: {confused[a, b]:,} of their {sizes[a] + sizes[b]:,} rows are taken for the other"
-        for a, b in sorted(pairs, key=shares.__getitem__, reverse=True)[:_PAIRS_NAMED]
+        f"  {first!r} and {second!r}: {confused[first, second]:,} of their {sizes[first] + sizes[second]:,} "
+        "rows are taken for the other"
+        for first, second in sorted(pairs, key=shares.__getitem__, reverse=True)[:_PAIRS_NAMED]
     ]
     if pairs:
         warn("\n".join(["The data hardly tells these labels apart. Merge them, or label more of each:", *lines]))

@@ -1,4 +1,4 @@
-"""What every public function does around its own work."""
+"""The wrapper of every public function: its shared keywords, option checks and error handling."""
 
 import configparser
 import re
@@ -21,29 +21,34 @@ Result = TypeVar("Result")
 
 
 def public_call(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Adds the keyword `progress`, and those of `read_options`, which the function gets as `options`.
+    """Return a decorator that adds the keyword `progress`, and the keywords of `read_options`.
 
-    Without `labels`, the keywords about labels are left out.
+    The function gets the latter as `options`, if it has that parameter. Without `labels`, the keywords about labels are
+    left out.
     """
-    reading = {name: one for name, one in signature(read_options).parameters.items() if labels or "label" not in name}
+    reading = {
+        name: parameter
+        for name, parameter in signature(read_options).parameters.items()
+        if labels or "label" not in name
+    }
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        own = signature(function)
-        keywords = [one for one in own.parameters.values() if one.name != "options"]
-        keywords += reading.values() if "options" in own.parameters else ()
+        declared = signature(function)
+        keywords = [parameter for parameter in declared.parameters.values() if parameter.name != "options"]
+        keywords += reading.values() if "options" in declared.parameters else ()
         progress = Parameter("progress", Parameter.KEYWORD_ONLY, default=True, annotation=ShowProgress)
-        options = {one.name: option for one in (*keywords, progress) if (option := option_of(one))}
+        options = {parameter.name: option for parameter in (*keywords, progress) if (option := option_of(parameter))}
 
         @wraps(function)
         def call(*args: object, progress: bool = True, **given: Any) -> Result:
             for name in given.keys() & options.keys():
                 options[name].check(name, given[name])
             with user_errors(), _ops_restored(), showing_progress(progress), holding_claims():
-                if "options" in own.parameters:
+                if "options" in declared.parameters:
                     given["options"] = read_options(**{name: given.pop(name) for name in reading if name in given})
                 return function(*args, **given)
 
-        call.__signature__ = own.replace(parameters=[*keywords, progress])  # type: ignore[attr-defined]
+        call.__signature__ = declared.replace(parameters=[*keywords, progress])  # type: ignore[attr-defined]
         lines = (f"{name}: {option.help}" for name, option in options.items())
         call.__doc__ = "\n".join([cleandoc(function.__doc__ or ""), "", *lines])
         return call
@@ -53,7 +58,7 @@ def public_call(*, labels: bool) -> Callable[[Callable[..., Result]], Callable[.
 
 @contextmanager
 def user_errors() -> Iterator[None]:
-    """Other libraries' complaints about a user's files and configs become `HanError`. A bug of ours does not."""
+    """Turn other libraries' complaints about a user's files and configs into `HanError`. Our own bugs pass through."""
     try:
         yield
     except (HanError, BrokenPipeError):
@@ -68,7 +73,7 @@ def user_errors() -> Iterator[None]:
 
 @contextmanager
 def _ops_restored() -> Iterator[None]:
-    """Selecting a GPU lasts only for the call."""
+    """Restore thinc's ops on leaving, so that selecting a GPU lasts only for the call."""
     ops = get_current_ops()
     try:
         yield

@@ -1,4 +1,4 @@
-"""`distill`."""
+"""The `distill` function, which trains a fast student on a teacher's scores."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -111,32 +111,32 @@ def distill(
             return train_run(run).model.nlp
         folder = run.folder
         asked = make_teacher(teacher, component, Workers(n_process, scheduler, gpu_id))
-        trains_on = _resumes(folder, asked, resume)
-        ours = _classifier_of(asked, component)
+        resumes = _resumes(folder, asked, resume)
+        teacher_scorer = _classifier_of(asked, component)
         if isinstance(asked, PipelineTeacher):
             lang = lang or asked.scorer.nlp.lang
         recipe = make_recipe(config, lang, seed=seed, overrides=overrides)
         options = with_columns(options, feature_column, weight_column)
-        features = options.feature_column or tuple(asked.features)  # The student's.
-        if ours:
-            rules = rules.with_defaults(_inherited(ours.space.rules))
-            options = ours.for_task(options)
-        both = tuple(dict.fromkeys([*features, *asked.features]))
-        options = replace(options, level_separator=rules.level_separator, feature_column=both)
-        data = StudentData.read(options, ours.schema if ours else None, unlabelled, labelled, dev)
-        if ours and data.dev:
-            data.dev = without_learned(ours.provenance, data.dev, "`dev=`")
+        features = options.feature_column or tuple(asked.features)  # The student's feature columns.
+        if teacher_scorer:
+            rules = rules.with_defaults(_inherited(teacher_scorer.space.rules))
+            options = teacher_scorer.for_task(options)
+        all_features = tuple(dict.fromkeys([*features, *asked.features]))
+        options = replace(options, level_separator=rules.level_separator, feature_column=all_features)
+        data = StudentData.read(options, teacher_scorer.schema if teacher_scorer else None, unlabelled, labelled, dev)
+        if teacher_scorer and data.dev:
+            data.dev = without_learned(teacher_scorer.provenance, data.dev, "`dev=`")
         store = stack.enter_context(open_store(None if out is None else folder.path, asked, resume=resume))
         if resume:
             _adopt_answers(folder, asked, store)
-        if not trains_on:  # So that `resume` after a kill cannot hand back the old student.
+        if not resumes:  # So that `resume` after a kill cannot hand back the old student.
             folder.outputs.remove(folder.checkpoint)
         folder.outputs.write_json(folder.teacher, asked.identity.hex())
         answers = Answers(asked, store)
-        encoder = encoder_of(ours.classifier.branches) if ours else None
+        encoder = encoder_of(teacher_scorer.classifier.branches) if teacher_scorer else None
         is_free = encoder is not None and asked.is_known
-        data.ask(answers, 0 if trains_on else extra_text, is_free, recipe.seed, spaced=recipe.lang not in _UNSPACED)
-        if not trains_on:
+        data.ask(answers, 0 if resumes else extra_text, is_free, recipe.seed, spaced=recipe.lang not in _UNSPACED)
+        if not resumes:
             request = Request(recipe, source="teacher", vector_width=recipe.settings.word2vec_width())
             if config is None:
                 request = _as_default_student(request, len(answers.labels), overrides or {})
@@ -145,7 +145,7 @@ def distill(
         report = _compare(student, data, answers)
         folder.outputs.write_json(folder.metrics, report)
         log.info(f"\n{format_distillation(report)}\n")
-        precision = precision or (ours.classifier.calibration.precision if ours else None)
+        precision = precision or (teacher_scorer.classifier.calibration.precision if teacher_scorer else None)
         if precision is not None:
             _keep_promise(student, data.dev, precision)
             describe_abstention(student.classifier, None if out is None else folder.best)
@@ -154,28 +154,34 @@ def distill(
 
 
 def _keep_promise(student: Scorer, dev: list[Record], precision: float) -> None:
-    """Only true labels can vouch for a threshold. Without them, the student abstains."""
+    """Fit the student's threshold for `precision` on the dev rows.
+
+    Only true labels can vouch for a threshold, so with no dev rows the student abstains on every text.
+    """
     student.classifier.calibration = student.classifier.calibration.with_target(precision, NO_RULES)
     if dev:
         calibrate_on_rows(student, dev, precision, "`dev=`")
 
 
 def _classifier_of(teacher: Teacher, component: str | None) -> Scorer | None:
-    """If the teacher is one of ours."""
+    """Return a scorer for the teacher's spacy-han classifier, or None unless exactly one matches `component`."""
     if not isinstance(teacher, PipelineTeacher):
         return None
     nlp = teacher.scorer.nlp
-    names = [one.name for one in classifiers(nlp) if component in (None, one.name)]
+    names = [classifier.name for classifier in classifiers(nlp) if component in (None, classifier.name)]
     return Scorer(nlp, names[0]) if len(names) == 1 else None
 
 
 def _inherited(rules: Rules) -> Rules:
-    """What serves another metric than MAE is in the teacher's scores already."""
+    """Return the teacher's rules with no metric but MAE. Its scores already include the other metrics' offsets."""
     return rules if rules.metric == "mae" else rules._replace(metric=None)
 
 
 def _resumes(folder: RunFolder, teacher: Teacher, resume: bool) -> bool:
-    """Whether the student goes on from its checkpoint. A run that was stopped while asking has claimed its folder."""
+    """Return whether the student continues from its checkpoint, and claim the folder if the run is new.
+
+    A run that was stopped while asking the teacher has already claimed its folder.
+    """
     was_asking = folder.teacher.exists() or migrations.was_asking_a_teacher(folder.path)
     if not resume or not (was_asking or folder.checkpoint.exists()):
         folder.claim()
@@ -188,7 +194,10 @@ def _resumes(folder: RunFolder, teacher: Teacher, resume: bool) -> bool:
 
 
 def _adopt_answers(folder: RunFolder, teacher: Teacher, store: Store) -> None:
-    """Those in the run's own folder do not name their teacher, so it is tried on some of their texts."""
+    """Copy into the store any answers that an earlier format kept in the run's folder.
+
+    Those files do not name their teacher, so this teacher is first tried on some of their texts, if that is free.
+    """
     answers = []
     for file in migrations.answer_files(folder.path):
         with naming_damage(file, "Delete it, and use `resume=True`."):
@@ -198,14 +207,14 @@ def _adopt_answers(folder: RunFolder, teacher: Teacher, store: Store) -> None:
     store.put(answers)
 
 
-def _as_default_student(request: Request, labels: int, overrides: Mapping[str, object]) -> Request:
-    """It has many rows to learn from, and should stay small. The user's own overrides stand."""
+def _as_default_student(request: Request, label_count: int, overrides: Mapping[str, object]) -> Request:
+    """Return the request with settings for a small student that has many rows. The user's overrides take priority."""
     config = request.recipe.config.copy()
     model = classifier_block(config)
     changes = [
         (corpus_callback(config), "folds", 0),
         (corpus_callback(config), "min_steps", _MIN_STEPS),
-        (model["ngrams"], "max_weights", min(_MAX_WEIGHTS, _MAX_NGRAMS * labels)),
+        (model["ngrams"], "max_weights", min(_MAX_WEIGHTS, _MAX_NGRAMS * label_count)),
     ]
     for block, name, value in changes:
         if not any(given.endswith(f".{name}") for given in overrides):
@@ -224,12 +233,13 @@ def _prepare(
     encoder: EncoderBranch | None,
     features: tuple[str, ...],
 ) -> None:
+    """Prepare the student's run, on a corpus of the teacher's answers and any labelled rows."""
     recipe = request.recipe
     labels = list(answers.labels)
     space = LabelSpace(tuple(labels), True, rules)
     named = {label for row in data.labelled for label in row.labels}
-    if strange := {label for label in named if not space.leaves_of(label) and not rules.is_out_of_scope(label)}:
-        warn(f"The teacher lacks these labels, so its answers will speak against them: {', '.join(sorted(strange))}")
+    if unknown := {label for label in named if not space.leaves_of(label) and not rules.is_out_of_scope(label)}:
+        warn(f"The teacher lacks these labels, so its answers will speak against them: {', '.join(sorted(unknown))}")
     parts = {"dev": list(answers.as_rows(data.held_out)) or None}
     options = ReadOptions(
         multi_label=not (recipe.settings.exclusive_classes and answers.exclusive), feature_column=features
@@ -237,7 +247,7 @@ def _prepare(
     rows = data.training_rows(answers)
     reading = read_corpus(rows, parts, options, beside=run.folder.path, rules=rules, known_labels=labels)
     with ExitStack() as stack:
-        with quietly():  # These rows are of our own making.
+        with quietly():  # We made these rows, so the user cannot act on messages about them.
             corpus = stack.enter_context(reading)
         corpus = replace(corpus, schema=data.schema._replace(features=corpus.schema.features))
         corpus = corpus.with_made_up((record.text, cats) for record, cats in answers.usable(data.made_up))
@@ -250,9 +260,11 @@ def _prepare(
 
 
 def _compare(student: Scorer, rows: StudentData, answers: Answers) -> dict[str, Any]:
+    """Return how often the student and teacher agree, and each one's speed, size and accuracy on any dev rows."""
+
     def decisions(cats: Iterable[dict[str, float]]) -> np.ndarray:
-        spelled = ({student.spell(label): value for label, value in own.items()} for own in cats)
-        return student.space.predict(np.array([[own.get(name, 0) for name in student.labels] for own in spelled]))
+        spelled = ({student.spell(label): value for label, value in scores.items()} for scores in cats)
+        return student.space.predict(np.array([[row.get(name, 0) for name in student.labels] for row in spelled]))
 
     def student_cats(records: list[Record]) -> tuple[list[dict[str, float]], float]:
         parts = [student.score(texts_of(batch)) for batch in in_batches(records)]
@@ -272,8 +284,8 @@ def _compare(student: Scorer, rows: StudentData, answers: Answers) -> dict[str, 
     if rows.dev:
         targets = student.space.targets_to_judge([student.targets(record, student.labels) for record in rows.dev])
         truths = student.space.to_hard_labels(targets)
-        teachers = [{} if isinstance(one, str) else one for one in map(answers.cats, rows.dev)]
-        for side, own in ("teacher", teachers), ("student", student_cats(rows.dev)[0]):
-            right = student.space.are_right(decisions(own), truths)
+        teacher_cats = [{} if isinstance(answer, str) else answer for answer in map(answers.cats, rows.dev)]
+        for side, side_cats in ("teacher", teacher_cats), ("student", student_cats(rows.dev)[0]):
+            right = student.space.are_right(decisions(side_cats), truths)
             sides[side]["accuracy"] = float(right[student.space.are_exact(truths)].mean())
     return sides | {"agreement": float(agreement), "held_out_texts": len(cats), "dev_rows": len(rows.dev)}  # type: ignore[operator]

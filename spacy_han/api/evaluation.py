@@ -1,4 +1,4 @@
-"""`evaluate`."""
+"""The `evaluate` function, which measures a model on labelled data, and the `Report` that it returns."""
 
 import copy
 import warnings
@@ -39,7 +39,7 @@ _FAITHFULNESS_DOCUMENTS = 1000
 
 
 class Report:
-    """How well a model did. Shares run from 0 to 1. It prints as text, and shows as a page in Jupyter."""
+    """A model's figures on labelled data. Shares run from 0 to 1. It prints as text, and shows as a page in Jupyter."""
 
     def __init__(self, measured: Measured, scorer: OwnScorer) -> None:
         self._metrics = measured.metrics
@@ -48,15 +48,15 @@ class Report:
         self.accuracy: float = self._metrics["accuracy"]
         self.micro_f1: float = self._metrics["micro_f1"]
         self.macro_f1: float = self._metrics["macro_f1"]
-        self.passed: bool = all(one["met"] for one in self._metrics["requirements"])
-        """Whether every requirement is met."""
+        self.passed: bool = all(requirement["met"] for requirement in self._metrics["requirements"])
+        """True if every requirement is met."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Every figure, ready for JSON."""
+        """Return every figure, ready for JSON."""
         return copy.deepcopy(self._metrics)
 
     def to_html(self) -> str:
-        """One self-contained page, with the most confident mistakes explained."""
+        """Return one self-contained page with the most confident mistakes, explained unless the model is exported."""
         examples = self._measured.examples
         confusions = {
             (true, taken): [(record.text, record.origin) for record in examples.confusions(true, taken)]
@@ -66,10 +66,15 @@ class Report:
         mistakes = examples.mistakes()
         if isinstance(scorer, Scorer):
             with scorer.passing_docs():
-                return render_report(self._metrics, confusions, [_explain_mistake(scorer, one) for one in mistakes])
+                return render_report(
+                    self._metrics, confusions, [_explain_mistake(scorer, mistake) for mistake in mistakes]
+                )
         scores = scorer.score(texts_of(mistakes)).decisions.scores
         predicted = scorer.space.to_decisions(scorer.space.predict(scores), [True] * len(mistakes))
-        listed = [(one.text, one.origin, scorer.truth(one), own) for one, own in zip(mistakes, predicted)]
+        listed = [
+            (mistake.text, mistake.origin, scorer.truth(mistake), decision)
+            for mistake, decision in zip(mistakes, predicted)
+        ]
         return render_report(self._metrics, confusions, [], listed)
 
     def _repr_html_(self) -> str:
@@ -123,7 +128,7 @@ def evaluate(
         raise HanError("An exported file gives no explanations. For `faithfulness=True`, give the pipeline.")
     records = scorer.read(data, replace(options, other_columns=as_names(by)), labelled=True, part="test")
     outputs = Outputs("evaluate", force=force)
-    outputs.protect([*records.paths, *(Path(str(one)) for one in (nlp, against) if is_graph(one))])
+    outputs.protect([*records.paths, *(Path(str(model)) for model in (nlp, against) if is_graph(model))])
     for path in filter(None, (output, html)):
         outputs.claim(Path(path))
     if scorer.features:
@@ -134,21 +139,24 @@ def evaluate(
     measured = measure(scorer, records)
     metrics = measured.metrics
     metrics |= {"model": scorer.identity, "data": records.name}
-    other = None
+    rival_measured = None
     if rival:
-        with warnings.catch_warnings(action="ignore", category=HanWarning):  # They would repeat the first pass's.
-            other = measure(rival, records) if isinstance(rival, OwnScorer) else measure(scorer, records, rival)
+        with warnings.catch_warnings(action="ignore", category=HanWarning):  # The first pass gave these warnings.
+            rival_measured = (
+                measure(rival, records) if isinstance(rival, OwnScorer) else measure(scorer, records, rival)
+            )
     metrics["slices"] = {
-        name: measure_slices(own, measured.outcomes, other.outcomes if other else None) for name, own in slices.items()
+        name: measure_slices(column_slices, measured.outcomes, rival_measured.outcomes if rival_measured else None)
+        for name, column_slices in slices.items()
     }
-    if rival and other:
+    if rival and rival_measured:
         worse = [
             {"column": name, **row}
             for name, rows in metrics["slices"].items()
             for row in rows
             if row["worse_than_other"]
         ]
-        metrics["against"] = compare_models(measured, other, records, scorer)
+        metrics["against"] = compare_models(measured, rival_measured, records, scorer)
         metrics["against"] |= {"model": rival.identity, "worse_slices": worse}
     if faithfulness and isinstance(scorer, Scorer):
         with scorer.passing_docs():
@@ -165,6 +173,7 @@ def evaluate(
 
 
 def _cut(records: Data, names: Sequence[str]) -> dict[str, Slices]:
+    """Return the slices of the rows by each named column's values."""
     slices = {}
     for name in names:
         columns = {source: source.column(name) for source in records.sources}
@@ -175,7 +184,7 @@ def _cut(records: Data, names: Sequence[str]) -> dict[str, Slices]:
 
 
 def _rival(scorer: OwnScorer, model: ModelSource, gpu_id: int) -> BaseScorer:
-    """One of ours decides by its own rules."""
+    """Return a scorer for the model in `against`. A spacy-han classifier decides by its own rules."""
     keys = set(map(label_key, scorer.labels))
     if is_graph(model):
         graph = own_scorer(model)
@@ -186,14 +195,16 @@ def _rival(scorer: OwnScorer, model: ModelSource, gpu_id: int) -> BaseScorer:
             )
         return graph
     nlp = load_pipeline(model, -1 if isinstance(model, Language) else gpu_id)
-    ours = next((one for one in classifiers(nlp) if keys & set(map(label_key, one.labels))), None)
-    rival = Scorer(nlp, ours.name) if ours else AnyScorer(nlp)
+    matching = next(
+        (classifier for classifier in classifiers(nlp) if keys & set(map(label_key, classifier.labels))), None
+    )
+    rival = Scorer(nlp, matching.name) if matching else AnyScorer(nlp)
     rival.model = model
     return rival
 
 
 def _explain_mistake(scorer: Scorer, record: Record) -> View:
-    """It opens on the label that the model got most wrong."""
+    """Return a view that explains a mistake. A multi-label view opens on the label that the model got most wrong."""
     (doc,) = scorer.annotate(scorer.docs([record]))
     truth = scorer.truth(record)
     label = None

@@ -47,7 +47,7 @@ def explain_texts(
     gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> str:
-    """Returns what the terminal should show."""
+    """Explain a text or a file's texts, write any output files, and return what the terminal should show."""
     if (text is None) == (input is None):
         raise HanError("Give either a TEXT to explain, or `input=` with a file.")
     if text and NOT_TEXT.search(text):
@@ -65,33 +65,37 @@ def explain_texts(
         docs = [scorer.nlp.make_doc(text)]
         truths = [None]
         drivers = None
-    found = explain_many(
+    explanations = explain_many(
         scorer.nlp, docs, label and scorer.spell(label), component=scorer.component.name, method=method
     )
     if html:
         subject = [f"Model: {describe_model(scorer.identity)}", *([f"Data: {input}"] if input else [])]
-        outputs.write_text(Path(html), render_heatmaps(list(map(view_of, found, truths)), drivers, subject))
+        outputs.write_text(Path(html), render_heatmaps(list(map(view_of, explanations, truths)), drivers, subject))
     if output:
-        result = {"explanations": [one.to_dict() for one in found], "drivers": drivers} if input else found[0].to_dict()
+        result = (
+            {"explanations": [explanation.to_dict() for explanation in explanations], "drivers": drivers}
+            if input
+            else explanations[0].to_dict()
+        )
         outputs.write_json(Path(output), result, indent=None)
     parts = [format_drivers(drivers)] if drivers and any(drivers.values()) else []
     if written := [printable(f"Wrote {path}") for path in (html, output) if path]:
         return "\n".join([*parts, *written])
-    if len(found) == 1 or all_sentences:
+    if len(explanations) == 1 or all_sentences:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        views = [view_of(explanation, labels=1) for explanation in found]
+        views = [view_of(explanation, labels=1) for explanation in explanations]
         shown = (
             format_explanation(view, colour=colour, attention=attention, all_sentences=all_sentences) for view in views
         )
         return "\n\n".join([*shown, *parts])
-    summaries = format_summaries([view_of(one, labels=1) for one in found])
+    summaries = format_summaries([view_of(explanation, labels=1) for explanation in explanations])
     return "\n\n".join([summaries, *parts, "--html and --output give the evidence in full."])
 
 
 def _read(
     scorer: Scorer, data: object, options: ReadOptions, limit: int, method: str
 ) -> tuple[list[Doc], list[list[str] | None], Drivers | None]:
-    """The first `limit` texts and their true labels. Labelled data also gives the words that drive each label."""
+    """Return the first `limit` Docs, their true labels, and for labelled data the words that drive each label."""
     try:
         labelled = scorer.read(data, options, labelled=True)
         chosen = sample(labelled, _DOCUMENTS_FOR_DRIVERS)

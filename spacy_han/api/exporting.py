@@ -1,4 +1,4 @@
-"""`export`."""
+"""The `export` function, which writes a classifier as an ONNX file and checks it against the pipeline."""
 
 from pathlib import Path
 from typing import Annotated
@@ -91,9 +91,9 @@ def export(
         )
     branch = columns_of(classifier.classifier.branches)
     lines = (
-        f"    inputs[{'column_' + one.name!r}] = "
-        + ("np.array([np.nan], np.float32)" if one.reader.kind == "numbers" else 'np.array([""])')
-        for one in (branch.encoding.columns if branch else ())
+        f"    inputs[{'column_' + column.name!r}] = "
+        + ("np.array([np.nan], np.float32)" if column.reader.kind == "numbers" else 'np.array([""])')
+        for column in (branch.encoding.columns if branch else ())
     )
     log.info(
         _USAGE.format(path=str(path), columns="".join(f"{line}  # Missing. Put in your value.\n" for line in lines))

@@ -1,4 +1,4 @@
-"""`label`."""
+"""The `label` function, which fills in a table's labels with a teacher's answers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -46,7 +46,7 @@ def label(
     ] = False,
     options: ReadOptions,
 ) -> Any:
-    """Each row of `data`, in order, with a teacher's answer in `label`. A row that has a label there keeps it.
+    """Return each row of `data`, in order, with a teacher's answer in `label`. A row with a label there keeps it.
 
     Rows come back as they do from `predict`. The answers are kept beside `output`, so no text is asked about twice.
     """
@@ -76,9 +76,11 @@ def label(
         def wanted() -> Iterator[Record]:
             return filter(is_wanted, records)
 
-        new = sum(1 for _ in answers.unanswered(wanted()))
-        whom = getattr(asked, "address", "the teacher")
-        log.info(f"Sending {new:,} texts to {whom}. Other rows have a label or a kept answer, or are left blank.")
+        new_count = sum(1 for _ in answers.unanswered(wanted()))
+        recipient = getattr(asked, "address", "the teacher")
+        log.info(
+            f"Sending {new_count:,} texts to {recipient}. Other rows have a label or a kept answer, or are left blank."
+        )
         try:
             answers.ask(wanted, "Asking")
         finally:
@@ -87,12 +89,12 @@ def label(
         answers.list_unusable(wanted(), "Left blank")
         codes = {label_key(name): code for code, name in enumerate(classes or ())}  # A column of codes gets codes.
         cells: Mapping[str, object] = codes or {label_key(name): name for name in descriptions}
-        strange = []
+        unknown_places = []
 
         def cell(record: Record) -> object:
             names = answers.chosen_labels(record) if is_wanted(record) else None
             if names and cells and any(label_key(name) not in cells for name in names):
-                strange.append(record.row.place)
+                unknown_places.append(record.row.place)
                 names = None
             if names is None:
                 return record.row.fields.get(column) if classes or has_label(record) else None
@@ -101,10 +103,12 @@ def label(
 
         typical = 0 if classes else ""
         results.sample[column] = typical if answers.names_one else [typical]
-        delivered = results.deliver([(one, {column: cell(one)}) for one in batch] for batch in in_batches(records))
-    if strange:
+        delivered = results.deliver(
+            [(record, {column: cell(record)}) for record in batch] for batch in in_batches(records)
+        )
+    if unknown_places:
         known = f"the classes of {column!r}" if classes else "`label_descriptions=`"
-        warn(f"Left blank, because the teacher's answer is not in {known}: {list_places(strange)}")
+        warn(f"Left blank, because the teacher's answer is not in {known}: {list_places(unknown_places)}")
     return delivered
 
 
@@ -131,9 +135,12 @@ def _choose_teacher(
 
 
 def _varied(answers: Answers, records: Callable[[], Iterable[Record]], n: int) -> set[str]:
-    """Texts with a kept answer come first, since they cost nothing. Then the middle text of each cluster."""
+    """Return up to `n` varied texts to label.
+
+    Texts with a kept answer come first, since they cost nothing. The rest are the most central text of each cluster.
+    """
     kept = list(dict.fromkeys(record.text for record in records() if answers.store.get(record.text)))[:n]
-    texts = [one.text for one in sample(answers.unanswered(records()), _CANDIDATES_PER_ROW * n)]
+    texts = [record.text for record in sample(answers.unanswered(records()), _CANDIDATES_PER_ROW * n)]
     wanted = n - len(kept)
     if not wanted or len(texts) <= wanted:
         return {*kept, *texts[:wanted]}

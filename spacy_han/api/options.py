@@ -1,4 +1,4 @@
-"""Each option, declared once. A function's keyword, its docstring, its flag and the estimator all come from here."""
+"""Every option, declared once. Functions' keywords, their docstrings, the flags and the estimator come from here."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -17,10 +17,12 @@ PYTHON_ONLY = object()
 
 @dataclass(frozen=True)
 class Option:
+    """A keyword's help text, flag and limits, which `Annotated` attaches to its type."""
+
     help: str
     _: KW_ONLY
     flag: Any = None
-    """Its type on the command line, where that differs. Or `PYTHON_ONLY`."""
+    """The option's type on the command line, where that differs, or `PYTHON_ONLY` if it has no flag."""
     metavar: str | None = None
     least: float | None = None
     is_share: bool = False
@@ -35,7 +37,9 @@ class Option:
 
 
 def option_of(parameter: Parameter) -> Option | None:
-    return next((one for one in getattr(parameter.annotation, "__metadata__", ()) if isinstance(one, Option)), None)
+    return next(
+        (entry for entry in getattr(parameter.annotation, "__metadata__", ()) if isinstance(entry, Option)), None
+    )
 
 
 FilePath = str | PathLike
@@ -166,7 +170,7 @@ def read_options(
 
 
 def _unescaped(separator: str | None) -> str | None:
-    """A tab or a line break is hard to type in a shell."""
+    """Replace the escapes for a tab and a line break with those characters, which are hard to type in a shell."""
     return separator and separator.replace(r"\r\n", "\n").replace(r"\n", "\n").replace(r"\t", "\t")
 
 
@@ -177,6 +181,7 @@ def as_names(columns: ColumnNames) -> tuple[str, ...]:
 def with_columns(
     options: ReadOptions, features: ColumnNames, weight: str | int | None, *others: str | int | None
 ) -> ReadOptions:
+    """Return `options` with the feature columns, the weight column and any other columns to read."""
     return replace(
         options,
         feature_column=tuple(filter(None, as_names(features))),

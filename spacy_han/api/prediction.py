@@ -1,4 +1,4 @@
-"""Texts to rows of predictions."""
+"""The `predict` function, which adds a model's predictions to rows of text."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -52,7 +52,7 @@ def predict(
     gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Any:
-    """Each row of `data`, in order, with `predicted` and `cats` added.
+    """Return each row of `data`, in order, with `predicted` and `cats` added.
 
     A model with a threshold also adds `decision` and `confidence`, and one for ratings the `expected` rating.
     A DataFrame comes back as the same kind of DataFrame, and anything else as a list of dicts.
@@ -106,7 +106,7 @@ class _Rows(NamedTuple):
     batches: Iterable[list[Any]]
     total: int
     deliver: Callable[[Iterable[Iterable[tuple[Any, Fields]]]], Any]
-    """Takes batches of rows, each with its added columns, and gives what `predict` returns."""
+    """The function that turns batches of rows, each with its added columns, into what `predict` returns."""
 
 
 def _as_dicts(batches: Iterable[Iterable[tuple[Text, Fields]]]) -> list[Fields]:
@@ -128,7 +128,7 @@ def _survey(scorer: OwnScorer, records: Data, results: Results) -> _Rows:
 
 
 class _Traffic:
-    """What the model made of all the rows that have a text."""
+    """Counts of the model's predicted labels and decisions, over all the rows that have a text."""
 
     def __init__(self, scorer: OwnScorer) -> None:
         self.scorer = scorer
@@ -136,12 +136,12 @@ class _Traffic:
         self.decided = 0
         self.counts = np.zeros(len(scorer.labels), int)
 
-    def add(self, found: Decisions, filled: list[bool]) -> None:
+    def add(self, decisions: Decisions, filled: list[bool]) -> None:
         if not log.isEnabledFor(logging.INFO):
             return
         self.rows += sum(filled)
-        self.decided += int(found.decided[filled].sum())
-        self.counts += self.scorer.space.predict(found.scores)[filled].sum(0)
+        self.decided += int(decisions.decided[filled].sum())
+        self.counts += self.scorer.space.predict(decisions.scores)[filled].sum(0)
 
     def describe(self) -> None:
         if not self.rows:
@@ -174,7 +174,7 @@ def _why_not_fast(scorer: OwnScorer, top_sentences: int) -> str | None:
 
 
 def _sample_columns(scorer: OwnScorer, top: int | None, top_sentences: int) -> Fields:
-    """A typical value of each column that is added."""
+    """Return a typical value of each column that `predict` adds."""
     labels = scorer.labels
     abstains = scorer.abstention is not None
     sample: Fields = {"predicted": labels[0] if scorer.exclusive else labels, "cats": dict.fromkeys(labels, 0.0)}
@@ -186,23 +186,26 @@ def _sample_columns(scorer: OwnScorer, top: int | None, top_sentences: int) -> F
     )
 
 
-def _columns(scorer: OwnScorer, found: Decisions, filled: list[bool], wanted: Fields, top: int | None) -> list[Fields]:
+def _columns(
+    scorer: OwnScorer, decisions: Decisions, filled: list[bool], wanted: Fields, top: int | None
+) -> list[Fields]:
+    """Return the columns to add to each row. `filled` marks the rows that have a text."""
     space = scorer.space
-    predicted = space.to_decisions(space.predict(found.scores), filled)
-    rounded = found.scores.astype(float).round(7).tolist()
+    predicted = space.to_decisions(space.predict(decisions.scores), filled)
+    rounded = decisions.scores.astype(float).round(7).tolist()
     columns: dict[str, Sequence[Any]] = {
-        "predicted": predicted if space.exclusive else [one or [] for one in predicted]
+        "predicted": predicted if space.exclusive else [labels or [] for labels in predicted]
     }
     if top:
-        best = np.argsort(-found.scores, kind="stable")[:, :top].tolist()
+        best = np.argsort(-decisions.scores, kind="stable")[:, :top].tolist()
         columns["cats"] = [{space.names[i]: row[i] for i in kept} for row, kept in zip(rounded, best)]
     else:
         columns["cats"] = [dict(zip(space.names, row)) for row in rounded]
     if "decision" in wanted:
-        columns["decision"] = space.to_decisions(found.chosen, found.decided & filled)
+        columns["decision"] = space.to_decisions(decisions.chosen, decisions.decided & filled)
     if "confidence" in wanted:
-        columns["confidence"] = found.confidence.round(7).tolist()
+        columns["confidence"] = decisions.confidence.round(7).tolist()
     if "expected" in wanted:
-        means = (found.scores @ space.numbers).round(5).tolist()
+        means = (decisions.scores @ space.numbers).round(5).tolist()
         columns["expected"] = [mean if has_text else None for mean, has_text in zip(means, filled)]
     return [dict(zip(columns, cells)) for cells in zip(*columns.values())]

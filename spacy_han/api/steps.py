@@ -131,8 +131,8 @@ def make_vectors(
     force: Force = False,
     options: ReadOptions,
 ) -> None:
-    loaded = load_config(config, lang, {})
-    nlp = blank_pipeline(loaded)
+    loaded_config = load_config(config, lang, {})
+    nlp = blank_pipeline(loaded_config)
     outputs = Outputs("vectors", force=force)
     outputs.protect(data)
     outputs.claim(out, folder=True)
@@ -141,14 +141,14 @@ def make_vectors(
     if if_needed:
         rows = survey(nlp, DocBinCorpus(data[0], part="train")).lengths if records is None else records
         documents = sum(1 for _ in rows)
-        first = list(islice(docs, TEXTS_TO_JUDGE_BY))
-        docs = chain(first, docs)
-        if not _needs_vectors(loaded, first, documents):
+        first_docs = list(islice(docs, TEXTS_TO_JUDGE_BY))
+        docs = chain(first_docs, docs)
+        if not _needs_vectors(loaded_config, first_docs, documents):
             with outputs.writing(out, folder=True) as draft:  # Earlier vectors would be trained with, if they stayed.
                 draft.mkdir(exist_ok=True)
             return log.info("The model will not start from word vectors, so none are trained.")
     width = width or (characters.DEFAULT_WIDTH if nlp.lang == "zh" else words.DEFAULT_WIDTH)
-    token_type = OwnTokens if reads_own_tokens(loaded) else Tokens
+    token_type = OwnTokens if reads_own_tokens(loaded_config) else Tokens
     vectors = train_vectors(
         docs, str(nlp.lang), token_type, out, width=width, seed=seed or 0, workers=workers, trainer=trainer
     )
@@ -207,6 +207,7 @@ def recalibrate(
 
 
 def _with_precision(calibration: Calibration, model: Path, precision: float | None, rules: Rules) -> Calibration:
+    """Return the calibration with a threshold for `precision`, fitted to the held-out scores that it kept."""
     cure = "Give a file of labelled rows that the model did not learn from."
     if precision is None or rules != NO_RULES:
         raise HanError(f"With no file, only `precision=` can be set, and it must be given. {cure}")
@@ -216,7 +217,7 @@ def _with_precision(calibration: Calibration, model: Path, precision: float | No
 
 
 def _performance(scorer: Scorer, held_out: HeldOut, fit: Fit) -> dict[str, Any]:
-    """With new values for any that `spacy train` left, too."""
+    """Return the figures for `meta["performance"]`, with new values for any that `spacy train` left there too."""
     earlier = scorer.nlp.meta.get("performance", {})
     metrics = measure_held_out(scorer.component, held_out) | {
         "method": "unseen groups" if held_out.by_column else "dev"
@@ -228,9 +229,9 @@ def _performance(scorer: Scorer, held_out: HeldOut, fit: Fit) -> dict[str, Any]:
     prediction, targets, *_ = held_out.rows(scorer.space.are_exact(held_out.targets))
     scores = scorer.classifier.calibration.decide(scorer.space, prediction).scores
     examples = []
-    for own_scores, truths in zip(scores.tolist(), scorer.space.to_hard_labels(targets).clip(0).tolist()):
+    for row_scores, truths in zip(scores.tolist(), scorer.space.to_hard_labels(targets).clip(0).tolist()):
         example = Example(Doc(scorer.nlp.vocab), Doc(scorer.nlp.vocab))
-        example.predicted.cats = dict(zip(scorer.labels, own_scores))
+        example.predicted.cats = dict(zip(scorer.labels, row_scores))
         example.reference.cats = {label: truth for label, truth in zip(scorer.labels, truths) if not math.isnan(truth)}
         examples.append(example)
     return performance | scorer.component.pipe.score(examples) | {"cats_likelihood": math.exp(-fit.loss)}

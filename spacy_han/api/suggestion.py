@@ -1,4 +1,4 @@
-"""Which rows to label next: those that the model is least sure of, spread over their kinds."""
+"""The `suggest` function, which picks varied rows to label next from those that the model is least sure of."""
 
 import heapq
 import json
@@ -33,7 +33,7 @@ from .options import ComponentName, Force, GpuId, NProcess, Option, OutputTable,
 _CANDIDATES_PER_ROW = 4
 
 Chosen = list[tuple[Record, np.ndarray]]
-"""Rows, each with its scores."""
+"""The chosen rows, each with its scores."""
 
 
 @public_call(labels=False)
@@ -52,15 +52,15 @@ def suggest(
     gpu_id: GpuId = -1,
     options: ReadOptions,
 ) -> Any:
-    """The `n` rows most worth labelling, least sure first, each with the model's `guess` and an empty label column.
+    """Return the `n` rows most worth labelling, least sure first.
 
-    Rows come back as they do from `predict`.
+    Each gains the model's `guess` and an empty label column. Rows come back as they do from `predict`.
     """
     workers = Workers(n_process, scheduler, gpu_id)
     workers.check(nlp)
     scorer = Scorer(nlp, component, workers.own_gpu)
     records = scorer.read(unlabelled, options, labelled=False)
-    # Under the name and in the form that the first file has, so that one set of options reads both.
+    # The label column has the name and form that it had in the training data, so that one set of options reads both.
     schema = scorer.schema or Schema(())
     is_named = not schema.no_header and not all(map(is_found_unasked, schema.labels))
     columns = list(schema.labels) if is_named else ["label"]
@@ -95,28 +95,33 @@ def _least_sure(scorer: Scorer, workers: Workers, records: Data, seen: set[bytes
                 seen.add(key)
                 yield record
 
-    scored = workers.score(scorer, scorer.component.name, in_batches(new_records()))
-    with closing(scored), progress_bar("Scoring", "rows", total=sum(1 for _ in records)) as bar:
-        for batch, found in scored:
-            scores = found.over(scorer.labels).scores
-            new = zip(_margins(scores, scorer.exclusive).tolist(), order, batch, scores)
-            candidates = heapq.nsmallest(_CANDIDATES_PER_ROW * n, [*candidates, *new])
+    batches = workers.score(scorer, scorer.component.name, in_batches(new_records()))
+    with closing(batches), progress_bar("Scoring", "rows", total=sum(1 for _ in records)) as bar:
+        for batch, scored in batches:
+            scores = scored.over(scorer.labels).scores
+            new_candidates = zip(_margins(scores, scorer.exclusive).tolist(), order, batch, scores)
+            candidates = heapq.nsmallest(_CANDIDATES_PER_ROW * n, [*candidates, *new_candidates])
             bar.update(len(batch))
     return [candidates[i][2:] for i in _spread(scorer, [record for _, _, record, _ in candidates], n)]
 
 
 def _at_random(scorer: Scorer, workers: Workers, records: Data, excluded: set[bytes], n: int) -> Chosen:
-    """Copies stay, as they are a part of the traffic. The order is random too, so a labeller may stop early."""
+    """Draw and score `n` rows at random.
+
+    Copies stay, as they are a part of the traffic. The order is random too, so a labeller may stop early.
+    """
     drawn = sample((record for record in records if record.text and _key(record) not in excluded), n)
     Random(0).shuffle(drawn)
-    with closing(workers.score(scorer, scorer.component.name, in_batches(drawn))) as scored:
-        parts = [found.over(scorer.labels) for _, found in scored]
+    with closing(workers.score(scorer, scorer.component.name, in_batches(drawn))) as batches:
+        parts = [scored.over(scorer.labels) for _, scored in batches]
     if drawn:
         _describe_widths(scorer, len(drawn), sum(int(part.decided.sum()) for part in parts))
     return list(zip(drawn, (scores for part in parts for scores in part.scores)))
 
 
 def _describe_widths(scorer: Scorer, rows: int, decided: int) -> None:
+    """Log the margins of error that a random sample of this size will give once it is labelled."""
+
     def width(share: float, total: int) -> str:
         low, high = wilson_interval(share * total, total)
         return f"{50 * (high - low):.1f} points"
@@ -128,7 +133,10 @@ def _describe_widths(scorer: Scorer, rows: int, decided: int) -> None:
 
 
 def _excluded(scorer: Scorer, exclude: Any, pool: Data) -> Iterator[Record]:
-    """Read as the pool is. A file with other columns, such as the one that the model learned from, is read as that."""
+    """Yield the rows of `exclude`, read with the pool's columns.
+
+    A file with other columns, such as the one that the model learned from, is read with the model's own.
+    """
     if isinstance(exclude, list | tuple) and not exclude:
         return
     if looks_like_paths(exclude):
@@ -147,12 +155,15 @@ def _key(record: Record) -> bytes:
 
 
 def _margins(scores: np.ndarray, exclusive: bool) -> np.ndarray:
-    """Between the two best labels; or, with several labels, between yes and no for the one most in doubt."""
+    """Return each row's margin between its two best labels.
+
+    For a multi-label model, the margin is between yes and no for the label most in doubt.
+    """
     return np.diff(np.sort(scores)[:, -2:])[:, 0] if exclusive else np.abs(2 * scores - 1).min(1)
 
 
 def _spread(scorer: Scorer, records: list[Record], wanted: int) -> list[int]:
-    """Cluster the records, and take the first of each cluster. Returns ascending indexes."""
+    """Cluster the records, and return the index of the first in each cluster, in ascending order."""
     if len(records) <= wanted:
         return list(range(len(records)))
     texts = [record.text for record in records]

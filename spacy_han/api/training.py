@@ -1,4 +1,4 @@
-"""`train`."""
+"""The `train` function, which trains a classifier on labelled rows or from its labels' descriptions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -129,7 +129,8 @@ def train(
             if data is None and not uses_names:
                 raise HanError("Give labelled data, or for a new model both `unlabelled=` and `label_descriptions=`.")
             if data is None and any(
-                one is not None for one in (precision, dev, date_column, group_column, feature_column, weight_column)
+                option is not None
+                for option in (precision, dev, date_column, group_column, feature_column, weight_column)
             ):
                 raise HanError(
                     "`precision=`, `dev=` and the options about columns need labelled rows. Label some first."
@@ -200,7 +201,7 @@ def _prepare_from_labels(
         request = replace(request, recipe=fit_language(recipe, corpus.sample_texts(TEXTS_TO_CHECK)))
         corpus = read_groups(corpus, request.group_column, schema)
         check_features(corpus, columns)
-        # Dev rows of the user's own choosing stand for new rows already.
+        # Dev rows that the user chose already stand for new rows, so dates are read only on request.
         chose_dev = request.dev == 0 if isinstance(request.dev, Real) else any(item.part for item in corpus.items)
         if request.date_column is not None or not chose_dev:
             corpus = read_row_dates(corpus, request.date_column, schema)
@@ -225,7 +226,7 @@ def _prepare_from_labels(
 
 
 def _with_unlabelled(request: Request, texts: Data) -> Request:
-    """The encoder branch and rehearsal take a sample, and word2vec reads them all."""
+    """Add unlabelled texts to the request: a sample for the encoder branch and rehearsal, and all for word2vec."""
     recipe = request.recipe
     if recipe.has_encoder or recipe.base:
         request = replace(request, unlabelled=sample_unlabelled(texts))
@@ -243,13 +244,13 @@ def _with_unlabelled(request: Request, texts: Data) -> Request:
 
 
 def _prepare_from_names(run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions) -> Prepared:
-    """The encoders label the texts, and the model learns from their guesses."""
+    """Prepare a run with no labelled rows: the encoders label the texts, and the model learns from their guesses."""
     texts = read_unlabelled(unlabelled, options, None)
     request = replace(request, unlabelled=sample_unlabelled(texts))
     request = replace(request, recipe=fit_language(request.recipe, request.unlabelled[:TEXTS_TO_CHECK]))
     rows = label_by_names(request, rules, options.multi_label)
-    own_options = ReadOptions(multi_label=options.multi_label)
-    with quietly(), read_corpus(rows, {}, own_options, beside=run.folder.path, rules=rules) as corpus:
+    guess_options = ReadOptions(multi_label=options.multi_label)
+    with quietly(), read_corpus(rows, {}, guess_options, beside=run.folder.path, rules=rules) as corpus:
         corpus = replace(corpus, schema=texts.schema)
         return prepare_run(run, request, corpus)
 

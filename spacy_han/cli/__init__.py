@@ -1,4 +1,4 @@
-"""`spacy han`. spaCy imports this for every command of its own, so ours load only when one is asked for."""
+"""The `spacy han` command group. spaCy imports it for all its own commands, so ours load only when asked for."""
 
 from collections.abc import MutableMapping
 from functools import cache

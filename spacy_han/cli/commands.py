@@ -1,4 +1,4 @@
-"""Each command's arguments and summary. Its flags are the keywords of the function that does its work."""
+"""The commands' arguments and summaries. A command's flags are the keywords of the function that does its work."""
 
 from collections.abc import Callable
 from inspect import cleandoc, signature
@@ -92,7 +92,7 @@ def audit(
     paths: Annotated[list[str], Argument(metavar="INPUT... OUTPUT", help="Labelled files, then a table to write.")],
     **keywords: Any,
 ) -> None:
-    """Write the rows again with those whose label is most likely wrong first."""
+    """Write the rows again, sorted so that those whose label is most likely wrong come first."""
     inputs, output, overrides = split_overrides(paths, "INPUT and OUTPUT")
     auditing.audit(inputs, output=output, overrides=overrides, **keywords)
 
@@ -123,7 +123,8 @@ def explain(
     model: Model, text: Annotated[str | None, Argument(help="The text to explain.")] = None, **keywords: Any
 ) -> None:
     """Show which sentences and words speak for and against a label."""
-    print(explaining.explain_texts(model, text, **keywords))  # It has its own colours, and its text is already safe.
+    # `say` would replace the colour codes, and this text is already safe to print.
+    print(explaining.explain_texts(model, text, **keywords))
 
 
 @command(suggestion.suggest)
@@ -173,7 +174,7 @@ def config(
     """Print a shipped config."""
     text = recipe_text(name)
     if multi_label:
-        loaded = load_config(name, None, {})
-        make_multi_label(loaded)
-        text = loaded.to_str(interpolate=False) + "\n"
+        loaded_config = load_config(name, None, {})
+        make_multi_label(loaded_config)
+        text = loaded_config.to_str(interpolate=False) + "\n"
     print(text, end="")

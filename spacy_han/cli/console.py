@@ -1,4 +1,4 @@
-"""How a command shows the library's log, warnings and errors."""
+"""The console output of a command: the library's log, warnings and errors."""
 
 import io
 import logging
@@ -29,7 +29,10 @@ def flag_name(keyword: str) -> str:
 
 
 def with_flags(message: str) -> str:
-    """`text_column=` becomes --text-column, `force=True` --force, and `lang='zh'` --lang zh."""
+    """Rewrite the keywords in a message as flags.
+
+    `text_column=` becomes --text-column, `force=True` becomes --force, and `lang='zh'` becomes --lang zh.
+    """
 
     def flag(match: re.Match[str]) -> str:
         value = "" if match[2] == "True" else re.sub(r"^'([\w.-]+)'$", r"\1", match[2])
@@ -52,13 +55,13 @@ class _Handler(logging.Handler):
 def _messages_shown() -> Iterator[None]:
     handler = _Handler()
     level = log.level
-    usual = warnings.showwarning
+    show_as_usual = warnings.showwarning
 
-    def show(message: Any, category: type[Warning], *rest: Any, **more: Any) -> None:
+    def show(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
         if issubclass(category, HanWarning):
             say(f"Warning: {with_flags(str(message))}")
         else:
-            usual(message, category, *rest, **more)
+            show_as_usual(message, category, *args, **kwargs)
 
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -72,7 +75,7 @@ def _messages_shown() -> Iterator[None]:
 
 
 class _CompilingNotice(event.Listener):
-    """Says once why the command is slow. Numba sends no event for code that it finds in its cache."""
+    """A listener that says once why the command is slow. Numba sends no event for code that it finds in its cache."""
 
     has_spoken = False
 
@@ -87,19 +90,22 @@ class _CompilingNotice(event.Listener):
 
 @contextmanager
 def _cleaning_up_on_sigterm() -> Iterator[None]:
-    """By default it would leave drafts and locks on disk."""
+    """Turn SIGTERM into `SystemExit`, since the default handler would leave drafts and locks on disk."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
 def on_console(command: Command) -> Command:
-    """Bad input ends with a message and no traceback. A bug of ours still shows its traceback."""
+    """Wrap a command so that it prints its messages, and bad input ends it with no traceback.
+
+    A bug of ours still shows its traceback.
+    """
 
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:

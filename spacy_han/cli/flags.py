@@ -1,4 +1,4 @@
-"""A function's keywords as a command's flags."""
+"""The conversion of a function's keywords into a command's flags."""
 
 import re
 from collections import defaultdict
@@ -47,17 +47,22 @@ class GroupedCommand(TyperCommand):
 
 
 def with_flags_of(function: Callable[..., object]) -> Callable[[Command], Command]:
-    """The command declares its arguments, and takes the flags as `**keywords`, ready to pass to `function`."""
-    options = {one: option for one in signature(function).parameters.values() if (option := option_of(one))}
-    options = {one: option for one, option in options.items() if option.flag is not PYTHON_ONLY}
-    shares = [one.name for one, option in options.items() if option.metavar == "FILE|SHARE"]
+    """Return a decorator that gives a command a flag for each option of `function`.
+
+    The command declares its arguments, and takes the flags as `**keywords`, ready to pass to `function`.
+    """
+    options = {keyword: option for keyword in signature(function).parameters.values() if (option := option_of(keyword))}
+    options = {keyword: option for keyword, option in options.items() if option.flag is not PYTHON_ONLY}
+    shares = [keyword.name for keyword, option in options.items() if option.metavar == "FILE|SHARE"]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**given: Any) -> None:
             command(**given | {name: _file_or_share(given[name]) for name in shares})
 
-        arguments = [one for one in signature(command).parameters.values() if one.kind != Parameter.VAR_KEYWORD]
+        arguments = [
+            parameter for parameter in signature(command).parameters.values() if parameter.kind != Parameter.VAR_KEYWORD
+        ]
         run.__signature__ = Signature([*arguments, *starmap(_as_flag, options.items())])  # type: ignore[attr-defined]
         return run
 
@@ -87,7 +92,7 @@ def _file_or_share(value: str | None) -> Path | float | None:
 
 
 def split_overrides(arguments: list[str], usage: str, least: int = 2) -> tuple[list[Path], Path, dict[str, Any]]:
-    """The inputs, the output after them, and the config overrides among them, such as --training.dropout 0.2."""
+    """Split the arguments into inputs, the output after them, and config overrides such as --training.dropout 0.2."""
     from spacy.cli._util import parse_config_overrides
 
     paths: list[str] = []

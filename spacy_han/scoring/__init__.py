@@ -1,1 +1,1 @@
-"""A trained pipeline over many records: scores in batches, in any number of processes, and against true labels."""
+"""Scoring many records with a trained model: in batches, in any number of processes, and against true labels."""

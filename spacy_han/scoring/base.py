@@ -1,4 +1,4 @@
-"""What scores batches of texts: a pipeline, or an exported file."""
+"""The base classes of scorers, which run a pipeline or an exported file on batches of texts."""
 
 import math
 from abc import ABC, abstractmethod
@@ -49,43 +49,46 @@ class Sentence(NamedTuple):
 class Scored(NamedTuple):
     labels: Sequence[str]
     decisions: Decisions
-    """A score is NaN where the pipeline gave none, and infinite where it gave something that is no number."""
+    """The batch's scores and decisions. A score is NaN if the pipeline gave none, and infinite if it is no number."""
     top_sentences: list[list[Sentence]]
     seconds: float
 
     @property
     def cats(self) -> list[dict[str, float]]:
-        return [{k: v for k, v in zip(self.labels, row) if not math.isnan(v)} for row in self.decisions.scores.tolist()]
+        return [
+            {label: score for label, score in zip(self.labels, row) if not math.isnan(score)}
+            for row in self.decisions.scores.tolist()
+        ]
 
     def over(self, labels: Sequence[str]) -> Decisions:
-        """With these labels as the columns, and 0 where there is no score."""
-        found = self.decisions
-        if labels is self.labels and found.scores.dtype == np.float32:  # As one of our classifiers gave them.
-            return found
-        own = {label: i for i, label in enumerate(self.labels)}
-        columns = [own.get(label, -1) for label in labels]
-        scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (found.scores, found.chosen))
-        return found._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
+        """Return the decisions with `labels` as their columns, and 0 where there is no score."""
+        decisions = self.decisions
+        if labels is self.labels and decisions.scores.dtype == np.float32:  # Our own classifiers leave no gaps.
+            return decisions
+        column_of = {label: i for i, label in enumerate(self.labels)}
+        columns = [column_of.get(label, -1) for label in labels]
+        scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (decisions.scores, decisions.chosen))
+        return decisions._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)
 
 
 class BaseScorer(ABC):
     model: ModelSource
-    """As the user gave it."""
+    """The model, as the user gave it."""
 
     @property
     def schema(self) -> Schema | None:
-        """That of the model's training data."""
+        """Return the schema of the model's training data, if it is known."""
         return None
 
     @property
     @abstractmethod
     def features(self) -> Sequence[str]:
-        """The columns that it reads besides the text."""
+        """Return the names of the columns that the model reads besides the text."""
 
     @property
     @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """Its name, and what it learned from if that is known."""
+        """Return the model's name, and what it learned from if that is known."""
 
     @abstractmethod
     def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored: ...
@@ -96,14 +99,15 @@ class BaseScorer(ABC):
         return Data(data, self.for_task(options), self.schema, labelled=labelled, part=part, role=role)
 
     def for_task(self, options: ReadOptions) -> ReadOptions:
+        """Return `options`, completed with the settings that this model implies, such as its feature columns."""
         return replace(options, feature_column=options.feature_column or tuple(self.features))
 
 
 class OwnScorer(BaseScorer):
-    """For one of our classifiers."""
+    """A scorer for a spacy-han classifier, in a pipeline or an exported file."""
 
     name: str | None = None
-    """Its pipe's."""
+    """The name of the classifier's pipe, or None for an exported file."""
     labels: list[str]
     exclusive: bool
 
@@ -122,7 +126,7 @@ class OwnScorer(BaseScorer):
     @property
     @abstractmethod
     def columns(self) -> Sequence[Column]:
-        """Return how it encodes the columns that it reads besides the text."""
+        """Return how the model encodes the columns that it reads besides the text."""
 
     @property
     def features(self) -> Sequence[str]:
@@ -151,24 +155,24 @@ class OwnScorer(BaseScorer):
 
     def _check_pairs(self, source: Source) -> None:
         """Keep a pair of texts, such as a subject and a body, from passing for a text and its label."""
-        seconds = [item for item in source.second_items() if isinstance(item, str) and item.strip()]
-        if not seconds or any(self.space.leaves_of(item) for item in seconds):
+        second_items = [item for item in source.second_items() if isinstance(item, str) and item.strip()]
+        if not second_items or any(self.space.leaves_of(item) for item in second_items):
             return
-        problem = f"The rows of {source.name} are pairs, but {seconds[0][:40]!r} is no label of the model."
+        problem = f"The rows of {source.name} are pairs, but {second_items[0][:40]!r} is no label of the model."
         if self.schema and len(self.schema.text) > 1:
             columns = " and ".join(map(repr, self.schema.text))
             raise HanError(f"{problem} It reads {columns}, so give a table or dicts with those names.")
         warn(f"{problem} Only the first of each pair is read. If both are text, join them.")
 
     def spell(self, label: str) -> str:
-        """The model's spelling of a label. One that it lacks keeps the first spelling seen."""
+        """Return the model's spelling of a label. A label that the model lacks keeps the first spelling seen."""
         return label if label in self._known else self._spellings.setdefault(self.space.rules.path(label), label)
 
     def truth(self, record: Record) -> list[str]:
         return true_labels(merge_labels(record.labels, self.spell))
 
     def targets(self, record: Record, labels: Sequence[str]) -> dict[str, float]:
-        """The labels that the row names, and 0 for the others of `labels` unless those are unknown.
+        """Return the values of the labels that the row names, and 0 for the rest of `labels` unless they are unknown.
 
         The record's data must have been read through once.
         """

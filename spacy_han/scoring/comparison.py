@@ -1,4 +1,4 @@
-"""Two models on the same rows."""
+"""The comparison of two models on the same rows."""
 
 from collections import defaultdict
 from operator import itemgetter
@@ -21,13 +21,13 @@ _ACTED_ON = "precision", "coverage", "wrong_decisions"
 
 
 def compare_models(this: Measured, other: Measured, records: Data, scorer: OwnScorer) -> Metrics:
-    """The other's figures, how far this one's are above them, and what changed most."""
+    """Return the other model's figures, how far this model's are above them, and what changed most."""
     is_exact = this.outcomes.is_exact
     metrics = paired_difference(this.outcomes.right[is_exact], other.outcomes.right[is_exact], _design(this, other))
     metrics |= {name: other.metrics[name] for name in (*_ACTED_ON, "overlap", "measured_on_training_rows")}
     for name in _ACTED_ON:
-        own = this.metrics[name]
-        metrics[f"{name}_difference"] = None if own is None or metrics[name] is None else own - metrics[name]
+        figure = this.metrics[name]
+        metrics[f"{name}_difference"] = None if figure is None or metrics[name] is None else figure - metrics[name]
     return metrics | {
         "worse_labels": _worse_labels(this, other),
         "labels": _changed_labels(this, other),
@@ -52,9 +52,9 @@ def _worse_labels(this: Measured, other: Measured) -> list[str]:
 
 
 def _changed_labels(this: Measured, other: Measured) -> list[Metrics]:
-    others = {label_key(label): row["f1"] for label, row in other.metrics["labels"].items()}
+    other_f1 = {label_key(label): row["f1"] for label, row in other.metrics["labels"].items()}
     labels = [
-        {"label": label, "f1": row["f1"], "other_f1": others.get(label_key(label), 0.0), "support": row["support"]}
+        {"label": label, "f1": row["f1"], "other_f1": other_f1.get(label_key(label), 0.0), "support": row["support"]}
         for label, row in this.metrics["labels"].items()
     ]
     # By rows won or lost, since a rare label's F1 swings by chance.
@@ -67,14 +67,14 @@ def _changed_rows(this: Measured, other: Measured, records: Data, scorer: OwnSco
     shifts = np.abs(this.true_scores - other.true_scores)
     largest = sorted(np.flatnonzero(differs).tolist(), key=lambda row: -shifts[row])[:_CANDIDATES]
     wanted = set(largest)
-    found: dict[int, Record] = {row: record for row, record in enumerate(records) if row in wanted}
+    changed: dict[int, Record] = {row: record for row, record in enumerate(records) if row in wanted}
     by_label = defaultdict(list)
     for row in largest:
-        true = ", ".join(scorer.truth(found[row]))
+        true = ", ".join(scorer.truth(changed[row]))
         by_label[true].append(
             {
-                "origin": found[row].origin,
-                "text": found[row].text[:300],
+                "origin": changed[row].origin,
+                "text": changed[row].text[:300],
                 "true": true,
                 "predicted": this.predicted[row],
                 "other_predicted": other.predicted[row],

@@ -1,4 +1,4 @@
-"""An exported file as the model of `evaluate` and `predict`, so that what is tested is what ships."""
+"""A scorer that runs an exported file for `evaluate` and `predict`, so that what is tested is what ships."""
 
 import base64
 import json
@@ -34,6 +34,7 @@ def is_graph(model: object) -> bool:
 
 
 def own_scorer(model: ModelSource, component: str | None = None, gpu_id: int = -1) -> OwnScorer:
+    """Return the scorer for a spacy-han classifier, which may be an exported file or in a pipeline."""
     return (GraphScorer if is_graph(model) else Scorer)(model, component, gpu_id)
 
 
@@ -88,14 +89,14 @@ class GraphScorer(OwnScorer):
 
     @property
     def provenance(self) -> Provenance:
-        packed = (np.frombuffer(base64.b64decode(one), np.uint8) for one in self._facts["seen_texts"])
-        return Provenance(self._facts["trained"], [SeenTexts(np.unpackbits(one).view(bool)) for one in packed])
+        packed = (np.frombuffer(base64.b64decode(encoded), np.uint8) for encoded in self._facts["seen_texts"])
+        return Provenance(self._facts["trained"], [SeenTexts(np.unpackbits(bits).view(bool)) for bits in packed])
 
     def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
         began = time.perf_counter()
-        found = Decisions.none(len(texts), len(self.labels))
+        decisions = Decisions.none(len(texts), len(self.labels))
         for rows in minibatch(range(len(texts)), _TEXTS_AT_ONCE):
             columns = self._library.column_arrays(self._columns, [texts[i].columns for i in rows])
             outputs = self._library.run_session(self._session, [texts[i].text for i in rows], columns)
-            found.put(rows, Decisions(*(outputs[name] for name in Decisions._fields)))
-        return Scored(self.labels, found, [], time.perf_counter() - began)
+            decisions.put(rows, Decisions(*(outputs[name] for name in Decisions._fields)))
+        return Scored(self.labels, decisions, [], time.perf_counter() - began)

@@ -1,4 +1,4 @@
-"""A pipeline that scores batches of texts in constant memory."""
+"""Scorers that run a spaCy pipeline on batches of texts, in constant memory."""
 
 import math
 import threading
@@ -36,6 +36,7 @@ _taking_turns: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
 def _score(doc: Doc, label: str) -> float:
+    """Return the Doc's score for a label: NaN if it has none, and infinity if the value is no number."""
     if (value := doc.cats.get(label)) is None:
         return math.nan
     return float(value) if isinstance(value, float | Real) and value == value else math.inf
@@ -47,7 +48,7 @@ def _trimmed(score: float, span: Span) -> Sentence:
 
 
 class RunsPipeline:
-    """Scores texts by making Docs, and running a pipeline on them. `component` keeps only that pipe's labels."""
+    """A mixin that scores texts by running a pipeline on their Docs. `component` keeps only that pipe's labels."""
 
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
         self.model: ModelSource = model
@@ -71,7 +72,7 @@ class RunsPipeline:
         return [make_doc(self.nlp, record.text, record.row.tokens, record.columns) for record in records]
 
     def annotate(self, docs: list[Doc]) -> list[Doc]:
-        """Their `cats` have this classifier's scores, even if a later one has the same labels."""
+        """Run the pipeline on the Docs. `cats` gets this classifier's scores, even if a later one has its labels."""
         return list(self.nlp.pipe(docs, batch_size=max(1, min(len(docs), self.nlp.batch_size)), disable=self._rivals))
 
     @contextmanager
@@ -106,16 +107,16 @@ class RunsPipeline:
 
 
 class AnyScorer(RunsPipeline, BaseScorer):
-    """For any pipeline that sets `doc.cats`."""
+    """A scorer for any pipeline that sets `doc.cats`."""
 
     @property
     def features(self) -> Sequence[str]:
-        ours = (component for component in classifiers(self.nlp) if component.shim.initialized)
-        return list(dict.fromkeys(name for component in ours for name in component.classifier.feature_columns))
+        initialised = (component for component in classifiers(self.nlp) if component.shim.initialized)
+        return list(dict.fromkeys(name for component in initialised for name in component.classifier.feature_columns))
 
 
 class Scorer(RunsPipeline, OwnScorer):
-    """For a pipeline with one of our classifiers."""
+    """A scorer for a pipeline that has a spacy-han classifier."""
 
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
         super().__init__(model, None, gpu_id)
@@ -159,49 +160,52 @@ class Scorer(RunsPipeline, OwnScorer):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """The meta, which has the date, may be that of another classifier of the pipeline."""
-        own = self.classifier.provenance.trained
+        """Return the model's name, and what this classifier learned from.
+
+        Only the pipeline's meta has the date, but it may describe another classifier, so it is used only if it matches.
+        """
+        trained = self.classifier.provenance.trained
         identity = super().identity
-        is_own = own and own["data_digest"] == (identity["trained"] or {}).get("data_digest")
-        return identity if is_own else identity | {"trained": own}
+        meta_matches = trained and trained["data_digest"] == (identity["trained"] or {}).get("data_digest")
+        return identity if meta_matches else identity | {"trained": trained}
 
     def score(self, texts: Sequence[Text], top_sentences: int = 0, fast: bool = False) -> Scored:
-        """Where it can, it makes no Docs. That is faster, and threads then share nothing that changes."""
+        """Score the texts, with no Docs where possible. That is faster, and threads then share no changing state."""
         if top_sentences or not self.reads_text:
             return super().score(texts, top_sentences)
         began = time.perf_counter()
         decide = self._decide_cheaply if fast and self.classifier.calibration.shortcut else self._decide
-        if texts and all(one.text for one in texts):
-            found = decide(texts)
+        if texts and all(row.text for row in texts):
+            decisions = decide(texts)
         else:
-            found = Decisions.none(len(texts), len(self.labels))
-            if rows := [i for i, one in enumerate(texts) if one.text]:
-                found.put(rows, decide([texts[i] for i in rows]))
-        return Scored(self.labels, found, [], time.perf_counter() - began)
+            decisions = Decisions.none(len(texts), len(self.labels))
+            if rows := [i for i, row in enumerate(texts) if row.text]:
+                decisions.put(rows, decide([texts[i] for i in rows]))
+        return Scored(self.labels, decisions, [], time.perf_counter() - began)
 
     def _decide(self, texts: Sequence[Text]) -> Decisions:
         return self.classifier.calibration.decide(self.space, self._predict(texts, self.classifier.branches))
 
     def _decide_cheaply(self, texts: Sequence[Text]) -> Decisions:
-        """The other branches read only the texts that the cheap one is unsure of."""
+        """Decide with the cheap branch, and run the other branches only on the texts that it is unsure of."""
         calibration = self.classifier.calibration
         assert calibration.shortcut and calibration.cheap is not None
         others = list(self.classifier.branches)
         first = self._predict(texts, [others.pop(calibration.cheap)])
-        found, margins = calibration.decide_cheaply(self.space, first)
+        decisions, margins = calibration.decide_cheaply(self.space, first)
         unsure = np.flatnonzero(margins < calibration.shortcut.margin)
         if len(unsure):
             rest = self._predict([texts[i] for i in unsure.tolist()], others)
-            found.put(unsure, calibration.decide(self.space, first.rows(unsure).plus(rest)))
-        return found
+            decisions.put(unsure, calibration.decide(self.space, first.rows(unsure).plus(rest)))
+        return decisions
 
     def _predict(self, texts: Sequence[Text], branches: list[Branch]) -> Prediction:
         classifier = self.classifier
-        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text, _, _ in texts]  # About their tokens.
+        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text, _, _ in texts]  # Rough token counts.
         parts = []
         for group in split_by_size(sizes, classifier.device):
-            own, _, columns = zip(*texts[group[0] : group[-1] + 1])
-            batch = classifier.read_texts(own, branches, columns)
+            strings, _, columns = zip(*texts[group[0] : group[-1] + 1])
+            batch = classifier.read_texts(strings, branches, columns)
             parts.append(classifier.predict(batch)[0])
         return Prediction.join(parts)
 
@@ -211,8 +215,8 @@ class Scorer(RunsPipeline, OwnScorer):
         from ..explanation.explanations import explain_many
 
         tops = []
-        for found in explain_many(self.nlp, docs, component=self.component.name):
-            ranked = sorted(zip(found.sentence_scores.tolist(), found.sentences), key=lambda pair: -pair[0])
+        for explanation in explain_many(self.nlp, docs, component=self.component.name):
+            ranked = sorted(zip(explanation.sentence_scores.tolist(), explanation.sentences), key=lambda pair: -pair[0])
             tops.append([_trimmed(score, span) for score, span in ranked[:top_sentences]])
         return self.annotate(docs) if self._rivals else docs, tops
 
@@ -220,4 +224,6 @@ class Scorer(RunsPipeline, OwnScorer):
         name, space = self.component.name, self.space
         stored = [get_decision(doc, name) for doc in docs]
         confidence = np.array([get_confidence(doc, name) for doc in docs])
-        return Decisions(scores, confidence, np.array([one is not None for one in stored]), space.to_chosen(stored))
+        return Decisions(
+            scores, confidence, np.array([decision is not None for decision in stored]), space.to_chosen(stored)
+        )

@@ -29,7 +29,7 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class Workers:
-    """Where to score. With the defaults, in this process."""
+    """The choice of where to score: in this process by default, in several processes, or on a Dask cluster."""
 
     n_process: int = 1
     scheduler: str | None = None
@@ -43,12 +43,16 @@ class Workers:
 
     @property
     def own_gpu(self) -> int:
+        """Return the GPU for this process to use. On a cluster, only the workers use one."""
         return -1 if self.scheduler else self.gpu_id
 
     def score(
         self, scorer: BaseScorer, component: str | None, batches: Iterable[list[Any]], **options: Any
     ) -> Generator[tuple[list[Any], Scored], None, None]:
-        """In order. Few batches are in flight. Dask reruns a lost one, and each result is taken only once."""
+        """Yield each batch with its scores, in order.
+
+        Only a few batches are in flight at once. Dask reruns a lost one, and each result is taken only once.
+        """
         if not self.scheduler and self.n_process == 1:
             yield from ((batch, scorer.score(texts_of(batch), **options)) for batch in batches)
             return
@@ -74,12 +78,12 @@ class Job:
     gpu_id: int
     options: tuple[tuple[str, Any], ...]
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """A later job loads the model again, since it may have been retrained."""
+    """A unique value that makes each job load the model again, since it may have been retrained."""
 
 
 @contextmanager
 def _loadable(model: ModelSource) -> Iterator[str]:
-    """A name by which another process can load the pipeline."""
+    """Yield a name by which another process can load the model. A loaded pipeline is saved to a temporary folder."""
     if isinstance(model, Language):
         with TemporaryDirectory() as folder:
             model.to_disk(folder)
@@ -115,7 +119,7 @@ def _cluster(scheduler: str) -> Iterator[tuple[Any, int]]:
             yield client.get_executor(pure=False), len(client.nthreads())
         except (KilledWorker, TimeoutError) as error:
             raise HanError(f"The cluster has no worker that can finish the job. See their logs. {error}") from error
-        except Exception as error:  # Which one a lost scheduler raises depends on the moment.
+        except Exception as error:  # The error from a lost scheduler depends on the moment.
             if client.status == "running" and not isinstance(error, CancelledError):
                 raise
             raise HanError(
@@ -141,7 +145,7 @@ def _start_worker(threads: int) -> None:
 
 
 def _end_with_parent() -> None:
-    """However the parent is killed, its workers must not wait for work for ever."""
+    """Exit when the parent process ends, however it is killed, so that no worker waits for work for ever."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

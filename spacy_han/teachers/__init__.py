@@ -1,1 +1,1 @@
-"""Whatever labels texts for a student, and its kept answers."""
+"""Teachers, which label texts for `distill` and `label`, and the store of their answers."""

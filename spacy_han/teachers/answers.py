@@ -15,11 +15,11 @@ from .teacher import Teacher
 
 _HOPELESS_AFTER = 20
 _MOST_BLANKS = 0.2
-"""A teacher that gives more texts than this no label at all means it, and so is multi-label."""
+"""The largest share of texts with no label that a single-label teacher gives. Above it, the teacher is multi-label."""
 
 
 class Answers:
-    """One teacher's, streamed from its store. What they have in common is known once all have been asked for."""
+    """One teacher's answers, streamed from its store. Their labels and form are known once all have been asked for."""
 
     def __init__(self, teacher: Teacher, store: Store) -> None:
         self.teacher = teacher
@@ -31,7 +31,7 @@ class Answers:
         self._seconds = 0.0
 
     def _asked(self, record: Record) -> str:
-        """All that the teacher sees of it."""
+        """Return all that the teacher sees of a record, as one string."""
         return f"{record.text}\0{sorted(record.columns.items())}" if self.teacher.features else record.text
 
     def unanswered(self, records: Iterable[Record]) -> Iterator[Record]:
@@ -42,9 +42,12 @@ class Answers:
                 yield record
 
     def ask(self, records: Callable[[], Iterable[Record]], title: str) -> None:
-        """It stops early if the teacher has never given a usable answer."""
+        """Ask the teacher about the records that have no kept answer, and store its replies.
+
+        Stop early, and raise `HanError`, if the teacher has never given a usable answer.
+        """
         self.store.claim(lambda: (self._asked(record) for record in records()), self.teacher.gives)
-        self.store.forget(self._asked(record) for record in self.unanswered(records()))  # Any that are not trusted.
+        self.store.forget(self._asked(record) for record in self.unanswered(records()))  # Drops untrusted answers.
         total = sum(1 for _ in self.unanswered(records()))
         useless = Counter[str]()
         has_answered = self.teacher.may_abstain or bool(self._forms) or any(self._kept(record) for record in records())
@@ -53,13 +56,15 @@ class Answers:
             progress_bar(title, "texts", total=total) as bar,
         ):
             for replies in batches:
-                self.store.put((self._asked(one.record), one.answer, one.seconds) for one in replies if one.is_final)
+                self.store.put(
+                    (self._asked(reply.record), reply.answer, reply.seconds) for reply in replies if reply.is_final
+                )
                 self._failed |= {
-                    text_key(self._asked(one.record)): str(one.answer) for one in replies if not one.is_final
+                    text_key(self._asked(reply.record)): str(reply.answer) for reply in replies if not reply.is_final
                 }
                 bar.update(len(replies))
-                useless.update(one.answer for one in replies if isinstance(one.answer, str))
-                has_answered = has_answered or any(not isinstance(one.answer, str) for one in replies)
+                useless.update(reply.answer for reply in replies if isinstance(reply.answer, str))
+                has_answered = has_answered or any(not isinstance(reply.answer, str) for reply in replies)
                 if not has_answered and useless.total() >= _HOPELESS_AFTER:
                     break
         if useless and not has_answered:
@@ -75,11 +80,12 @@ class Answers:
             self._seconds += seconds
 
     def _kept(self, record: Record) -> tuple[Any, float] | None:
-        found = self.store.get(self._asked(record))
-        return None if found is None or isinstance(found[0], str) else found
+        stored = self.store.get(self._asked(record))
+        return None if stored is None or isinstance(stored[0], str) else stored
 
     @property
     def names_one(self) -> bool:
+        """Return whether the answers so far are those of a teacher that gives each text one label."""
         is_top_k = len(self._sizes) == 1 and max(self._sizes) < len(self.labels)
         if self._forms["under one"] and not is_top_k:
             return False
@@ -91,11 +97,11 @@ class Answers:
 
     @property
     def texts_per_second(self) -> float:
-        """Of one worker."""
+        """Return the teacher's speed on one worker."""
         return self._forms.total() / max(self._seconds, 1e-9)
 
     def cats(self, record: Record) -> Labels | str:
-        """The scores, or why there are none."""
+        """Return the teacher's scores for a record, or the reason that there are none."""
         answer, _ = self.store.get(self._asked(record)) or (self._failed[text_key(self._asked(record))], 0)
         if isinstance(answer, list):
             return dict.fromkeys(self.labels, 0.0) | dict.fromkeys(answer, 1.0)
@@ -109,7 +115,7 @@ class Answers:
         return answer
 
     def chosen_labels(self, record: Record) -> list[str] | None:
-        """None if the teacher gave no usable answer."""
+        """Return the labels that the teacher chose for a record, or None if it gave no usable answer."""
         if isinstance(cats := self.cats(record), str):
             return None
         if self.names_one:
@@ -123,15 +129,17 @@ class Answers:
         return (as_row(record, cats) for record, cats in self.usable(records))
 
     def list_unusable(self, records: Iterable[Record], outcome: str) -> None:
-        places = defaultdict(list)
+        """Warn of the records that got no usable answer, by source and reason. `outcome` says what became of them."""
+        places_by_cause = defaultdict(list)
         for record in records:
             if isinstance(reason := self.cats(record), str):
-                places[record.source.name, reason.partition(", such as")[0]].append(record.row.place)
-        for (name, reason), own in places.items():
-            warn(f"{outcome} in {name}, because the teacher gave {reason}: {list_places(own)}")
+                places_by_cause[record.source.name, reason.partition(", such as")[0]].append(record.row.place)
+        for (name, reason), places in places_by_cause.items():
+            warn(f"{outcome} in {name}, because the teacher gave {reason}: {list_places(places)}")
 
 
 def _form(answer: Labels | list[str]) -> str:
+    """Return how many labels an answer gives: "none", "one", "several", or "under one" for scores that sum to less."""
     if isinstance(answer, list):
         return "several"
     if not any(answer.values()):

@@ -1,4 +1,4 @@
-"""What a student can get besides the answers: more text for the teacher to score, and word vectors."""
+"""Aids for a student besides the teacher's answers: more text for the teacher to score, and word vectors."""
 
 import random
 import re
@@ -21,7 +21,10 @@ _VECTOR_LENGTH = 2.0  # About that of word2vec's, which the learning rates are s
 
 
 def splice_texts(texts: Sequence[str], count: int, seed: int, *, spaced: bool) -> list[str]:
-    """New texts: a stretch of one, or the start of one and the end of another. They part words that always co-occur."""
+    """Return up to `count` new texts, each a stretch of one text, or the start of one and the end of another.
+
+    Splicing separates words that otherwise always occur together.
+    """
     made = []
     for i in range(count):
         # Each depends only on its text and a close neighbour, so that a new text changes few of the others.
@@ -41,7 +44,7 @@ def splice_texts(texts: Sequence[str], count: int, seed: int, *, spaced: bool) -
 
 
 def encoder_vectors(encoder: EncoderBranch, nlp: Language, batches: Iterable[Tokens], width: int) -> WordVectors:
-    """Vectors for the words of `batches` and of the encoder's own vocabulary: its view of each word alone.
+    """Return vectors for the words of `batches` and of the encoder's vocabulary, by encoding each word alone.
 
     A few dimensions hold the word's logits, so that a word that no text has still says what the teacher takes it for.
     """
@@ -49,19 +52,21 @@ def encoder_vectors(encoder: EncoderBranch, nlp: Language, batches: Iterable[Tok
     pieces = encoder.readers[0].pieces.tokenizer.get_vocab()
     whole = (piece.lstrip("▁Ġ").lower() for piece in sorted(pieces, key=pieces.__getitem__))
     pattern = re.compile("[\u4e00-\u9fff]" if nlp.lang == "zh" else r"[^\W\d_\u2e80-\U0010ffff]{3,}")
-    own = list(filter(pattern.fullmatch, whole))[:_WORDS_FROM_ENCODER]
+    encoder_words = list(filter(pattern.fullmatch, whole))[:_WORDS_FROM_ENCODER]
     frequent = [word for word, count in counts.most_common(_MAX_WORDS) if count > 1]
-    words = list(dict.fromkeys([*frequent, *own]))[:_MAX_WORDS] or list(counts)
+    words = list(dict.fromkeys([*frequent, *encoder_words]))[:_MAX_WORDS] or list(counts)
     parts = progress_bar("Encoding words", "batches", list(minibatch(words, 512)))
-    found = [encoder.describe(Tokens.of([Doc(nlp.vocab, words=[w], spaces=[False]) for w in batch])) for batch in parts]
-    meanings, logits = map(np.concatenate, zip(*found))
+    encoded = [
+        encoder.describe(Tokens.of([Doc(nlp.vocab, words=[word], spaces=[False]) for word in batch])) for batch in parts
+    ]
+    meanings, logits = map(np.concatenate, zip(*encoded))
     logits = _principal(logits, min(_LOGIT_DIMENSIONS, width // 4))
     vectors = np.hstack([_principal(meanings, width - logits.shape[1]), 0.5 * logits])
     return WordVectors(words, np.pad(vectors, [(0, 0), (0, width - vectors.shape[1])]).astype(np.float32))
 
 
 def _principal(vectors: np.ndarray, count: int) -> np.ndarray:
-    """The first principal components, scaled to a usual length."""
+    """Project the vectors onto their first `count` principal components, and scale them to word2vec's usual length."""
     centred = vectors - vectors.mean(0) * (len(vectors) > 1)
     reduced = centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count]
     return reduced * _VECTOR_LENGTH / max(1e-9, np.linalg.norm(reduced, axis=1).mean())

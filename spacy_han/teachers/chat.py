@@ -1,4 +1,4 @@
-"""A server that speaks the OpenAI chat protocol, with the ways in which real ones fail."""
+"""A client for servers that speak the OpenAI chat protocol, which copes with the ways in which real ones fail."""
 
 import math
 import os
@@ -21,15 +21,15 @@ _RETRIES = 4
 _TIMEOUT = 120.0
 _LONGEST_WAIT = 3600
 _MOST_WAITS = 30
-"""These two are for one text and a rate limit."""
+"""The most times that one text waits for a rate limit. `_LONGEST_WAIT` caps the total of those waits, in seconds."""
 _BLIND_WAITS = 1, 2, 4, 8, 16, 32, 64
-"""Seconds, where the server names none. Together they outlast a limit by the minute."""
+"""The waits in seconds for a server that names none. Together they outlast a limit by the minute."""
 _MOST_REFUSALS = 20
 _MODERATION = re.compile(r"moderat|flagged|guardrail|content.?(filter|policy|management)", re.IGNORECASE)
 # A tokenizer makes at least one token of a word, or of three Chinese or Japanese characters.
 _TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+")
 _SLACK = 128
-"""Some servers leave the cached start of a prompt out of their count."""
+"""The tokens by which a server's count may fall short, since some leave out the cached start of a prompt."""
 
 
 class Completion(NamedTuple):
@@ -39,7 +39,7 @@ class Completion(NamedTuple):
 
 
 class Unanswered(Exception):
-    """This text failed, but the next may not. The message says what the server gave."""
+    """A failure of one text, after which the next may still succeed. The message says what the server gave."""
 
 
 class _Failure(Exception):
@@ -51,7 +51,7 @@ class _Failure(Exception):
 
 class ChatServer:
     def __init__(self, base_url: str, model: str, parameters: dict[str, Any]) -> None:
-        """Any of the `parameters` that the server rejects is left out."""
+        """Set up the client. Any of the `parameters` that the server rejects is left out of later requests."""
         parts = urlsplit(base_url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise HanError("`base_url=` must be the server's whole address, such as http://127.0.0.1:8000/v1.")
@@ -61,7 +61,7 @@ class ChatServer:
         self.has_replied = False
         self.tokens = Counter[str]()
         self.stopping = Event()
-        """Set it to end any wait."""
+        """An event that ends any wait for a rate limit when it is set."""
         self._model = model
         self._key = os.environ.get(_KEY, "").strip()
         self._client = openai.OpenAI(
@@ -76,9 +76,11 @@ class ChatServer:
                 event_hooks={"response": [_leave_rate_limits_to_us]},
             ),
         )
-        all_but_one = ({name: one for name, one in parameters.items() if name != out} for out in parameters)
+        all_but_one = (
+            {name: value for name, value in parameters.items() if name != left_out} for left_out in parameters
+        )
         self._choices = [parameters, *all_but_one, {}]
-        """The first that the server accepts stays."""
+        """The sets of parameters to try, in order. Only the first that the server accepts is kept."""
         self._refusals = 0
         self._announced_until = 0.0
         self._lock = Lock()
@@ -98,18 +100,25 @@ class ChatServer:
         return completion
 
     def hidden(self, text: str) -> str:
+        """Return the text with the API key masked."""
         return text.replace(self._key, "[the key]") if self._key else text
 
     def _was_cut(self, system: str, user: str, tokens: int) -> bool:
-        """Ollama cuts a long prompt to its context, or to half of it, and counts only what is left."""
+        """Return whether the server cut the prompt short, judging by its count of `tokens`.
+
+        Ollama cuts a long prompt to its context, or to half of it, and counts only what is left.
+        """
         if 0 < tokens < len(_TOKEN.findall(f"{system} {user}")) - _SLACK:
             return True
         is_round = tokens > 500 and abs(tokens - 2 ** round(math.log2(tokens))) <= 4
-        # That may be chance. If so, a longer prompt counts as longer.
+        # A count near a power of two may be chance. If so, a longer prompt gets a higher count.
         return is_round and self._patiently(system, user + " ." * 16).prompt_tokens <= tokens
 
     def _patiently(self, system: str, user: str) -> Completion:
-        """The client retries what fails in transit. This waits out a rate limit, and retries a provider's error."""
+        """Return a completion, waiting out any rate limit and retrying a provider's error.
+
+        The OpenAI client itself retries what fails in transit.
+        """
         waits: list[float] = []
         blind_waits = iter(_BLIND_WAITS)
         errors = 0
@@ -128,7 +137,7 @@ class ChatServer:
                     raise Unanswered("no reply") from None
 
     def _announce(self, wait: float) -> None:
-        """Once for all the requests that wait together."""
+        """Log a wait for the rate limit, once for all the requests that wait together."""
         with self._lock:
             if time.monotonic() >= self._announced_until:
                 self._announced_until = time.monotonic() + max(wait, 10)
@@ -188,7 +197,7 @@ class ChatServer:
         return Completion(content, choice.finish_reason, usage["prompt"])
 
     def _stop_if_hopeless(self, failure: _Failure) -> None:
-        """Raises if the next text would fail too."""
+        """Raise `HanError` if the next text would fail too."""
         status = failure.status
         is_forbidden = status == 403 and not _MODERATION.search(str(failure))
         self._refusals += is_forbidden
@@ -221,13 +230,13 @@ def _is_refusal_or_error(status: int) -> bool:
 
 
 def _leave_rate_limits_to_us(response: Any) -> None:
-    """The client would wait in silence, and even for a quota that is spent."""
+    """Stop the OpenAI client from retrying a 429. It would wait in silence, and even for a quota that is spent."""
     if response.status_code == 429:
         response.headers["x-should-retry"] = "false"
 
 
 def _retry_after(headers: Any) -> float | None:
-    """In seconds. A server gives it as a number or as a date."""
+    """Return the seconds that the server asks us to wait, if any. It gives them as a number or as a date."""
     for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
         if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
             return unit * float(headers[name])

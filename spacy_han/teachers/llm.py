@@ -34,8 +34,8 @@ class LanguageModel(Teacher):
         self.multi_label = multi_label
         lines = (f"- {label}: {text}" if text else f"- {label}" for label, text in descriptions.items())
         self._instructions = _INSTRUCTIONS.format(labels="\n".join(lines), form=_SEVERAL if multi_label else _ONE)
-        one: dict[str, Any] = {"type": "string", "enum": self.labels}
-        properties = {"label": {"type": "array", "items": one} if multi_label else one}
+        label_schema: dict[str, Any] = {"type": "string", "enum": self.labels}
+        properties = {"label": {"type": "array", "items": label_schema} if multi_label else label_schema}
         schema = {"type": "object", "properties": properties, "required": ["label"], "additionalProperties": False}
         constraint = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
         self._server = ChatServer(base_url, name, {"response_format": constraint, "temperature": 0})
@@ -44,7 +44,10 @@ class LanguageModel(Teacher):
         self.identity = digest(name, self.address, self._instructions)
 
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
-        """One request at a time until the server has replied. After a failure, those under way are still kept."""
+        """Yield replies as they come, with one request at a time until the server has replied once.
+
+        After a failure, the replies to requests under way are still yielded before the error is raised.
+        """
         failure: BaseException | None = None
         waiting = iter(records)
         running = set[Future]()
@@ -65,8 +68,8 @@ class LanguageModel(Teacher):
                         raise
                     failure = interrupt
                     continue
-                failure = failure or next(filter(None, (one.exception() for one in done)), None)
-                yield [one.result() for one in done if not one.exception()]
+                failure = failure or next(filter(None, (future.exception() for future in done)), None)
+                yield [future.result() for future in done if not future.exception()]
         if failure:
             raise failure
 
@@ -83,7 +86,11 @@ class LanguageModel(Teacher):
 
 
 def read_reply(content: str, labels: Sequence[str], multi_label: bool, *, is_cut: bool = False) -> Answer:
-    """A label must be the whole answer: "not billing" names none. Half of a label may be another label."""
+    """Return the answer in a language model's reply, or the reason that it has none.
+
+    A label must be the whole answer: "not billing" names none. A reply that was cut off is refused unless it is a whole
+    JSON list or object, since half of a label may be another label.
+    """
     text = re.sub(r"^```\w*|```$", "", content.rpartition("</think>")[2].strip()).strip()
     try:
         given = json.loads(text, parse_float=str)  # 1.10 is not 1.1.
@@ -101,7 +108,7 @@ def read_reply(content: str, labels: Sequence[str], multi_label: bool, *, is_cut
     known = {key(label): label for label in labels} | {label: label for label in labels}
     if multi_label and isinstance(given, str) and key(given) not in known:
         given = re.split(r"[,;\n]", given.strip("[]"))
-    found = [known.get(str(one)) or known.get(key(one)) for one in (given if isinstance(given, list) else [given])]
-    if None in found or not multi_label and len(found) != 1:
+    matched = [known.get(str(name)) or known.get(key(name)) for name in (given if isinstance(given, list) else [given])]
+    if None in matched or not multi_label and len(matched) != 1:
         return f"a reply that is no label, such as {content[:80]!r}"
-    return sorted(set(map(str, found))) if multi_label else {str(found[0]): 1.0}
+    return sorted(set(map(str, matched))) if multi_label else {str(matched[0]): 1.0}

@@ -33,13 +33,13 @@ class Store:
         self._fresh: set[bytes] = set()
 
     def get(self, text: str) -> tuple[Answer, float] | None:
-        """The answer, and the seconds that it took."""
+        """Return the kept answer for a text and the seconds that it took, or None if none is kept and trusted."""
         key = text_key(text)
         if not self._trusts_earlier and key not in self._fresh:
             return None
         query = "select answer, seconds from answers where teacher = ? and text = ?"
-        found = self._database.execute(query, (self._teacher, key)).fetchone()
-        return found and (json.loads(found[0]), found[1])
+        row = self._database.execute(query, (self._teacher, key)).fetchone()
+        return row and (json.loads(row[0]), row[1])
 
     def put(self, answers: Iterable[tuple[str, Answer, float]]) -> None:
         rows = [
@@ -53,10 +53,10 @@ class Store:
     def claim(
         self, texts: Callable[[], Iterable[str]], gives: Callable[[list[tuple[str, Answer]]], bool | None]
     ) -> None:
-        """Takes over the answers of an unclaimed digest, if the teacher `gives` the same for some of `texts`."""
+        """Take over the answers of an unclaimed digest, if the teacher `gives` the same for some of `texts`."""
         for (earlier,) in self._database.execute("select teacher from unclaimed").fetchall():
-            other = Store(self._database, earlier)
-            kept = ((text, found[0]) for text in texts() if (found := other.get(text)))
+            earlier_store = Store(self._database, earlier)
+            kept = ((text, stored[0]) for text in texts() if (stored := earlier_store.get(text)))
             trial = list(islice(kept, TRIAL_TEXTS))
             if earlier == self._teacher or trial and gives(trial):
                 with self._database:
@@ -71,7 +71,7 @@ class Store:
 
 
 def _unquoted(answer: Answer) -> Answer:
-    """A reply that is of no use may repeat the text."""
+    """Return the answer without any quotation of an unusable reply, which may repeat the text."""
     return answer.partition(", such as")[0] if isinstance(answer, str) else answer
 
 
@@ -81,7 +81,10 @@ def text_key(text: str) -> bytes:
 
 @contextmanager
 def open_store(beside: Path | None, teacher: Teacher, *, resume: bool) -> Iterator[Store]:
-    """With no output to be `beside`, the answers last only for the call."""
+    """Open the store in the folder that holds `beside`, or in `beside` itself if that folder is read-only.
+
+    If `beside` is None, the answers last only for the call.
+    """
     path = ""
     if beside is not None:
         (folder := beside.resolve().parent).mkdir(parents=True, exist_ok=True)

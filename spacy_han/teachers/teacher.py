@@ -1,4 +1,4 @@
-"""What can answer for texts: a pipeline or a function. `llm.py` has the third kind."""
+"""The `Teacher` interface, and the teachers that are a pipeline or a function. `llm.py` has the third kind."""
 
 import json
 import time
@@ -29,7 +29,7 @@ from ..scoring.workers import Workers
 from ..text.tokenizer import tokenizer_name
 
 Answer = dict[str, float] | list[str] | str
-"""Scores by label, or all the labels that apply. A string says why the teacher's reply is of no use."""
+"""A teacher's answer: scores by label, all the labels that apply, or a string that says why the reply is of no use."""
 
 _TEXTS_AT_ONCE = 256
 _OWN_LIBRARIES = ("spacy", "spacy_han", "spacy_transformers")
@@ -45,24 +45,24 @@ class Reply(NamedTuple):
 
 class Teacher(ABC):
     identity: bytes
-    """A digest of all that is known to decide its answers."""
+    """A digest of all that is known to decide the teacher's answers."""
     is_known: bool
-    """Whether nothing else decides them. Someone's own code can read anything."""
+    """True if nothing outside `identity` decides the answers. A user's own code can read anything."""
     size = 0
     features: Sequence[str] = ()
-    """The columns that it reads besides the text."""
+    """The columns that the teacher reads besides the text."""
     threshold = 0.5
-    """The score from which it chooses one of several labels."""
+    """The score from which a multi-label teacher chooses a label."""
     may_abstain = False
-    """Whether giving no usable answer can be right."""
+    """True if the teacher can be right to give no usable answer."""
 
     def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool | None:
-        """Whether these are its own answers about these texts. None if it cannot be asked for free."""
+        """Return whether the teacher gives these answers for these texts, or None if it cannot be asked for free."""
         return None
 
     @abstractmethod
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
-        """In any order."""
+        """Yield batches of replies, one for each record, in any order."""
 
 
 def digest(*parts: Any) -> bytes:
@@ -80,7 +80,7 @@ class PipelineTeacher(Teacher):
         self.features = scorer.features
         nlp = scorer.nlp
         pipes: dict[str, Any] = dict(nlp.pipeline)
-        ours = {one.name: one for one in classifiers(nlp)}
+        our_pipes = {classifier.name: classifier for classifier in classifiers(nlp)}
         stored = {name: pipe.to_bytes(exclude=["vocab"]) for name, pipe in pipes.items() if hasattr(pipe, "to_bytes")}
         foreign = [pipe for pipe in pipes.values() if type(pipe).__module__.partition(".")[0] not in _OWN_LIBRARIES]
         self.size = sum(map(len, stored.values())) + nlp.vocab.vectors.data.nbytes
@@ -89,8 +89,8 @@ class PipelineTeacher(Teacher):
             if isinstance(pipe, MultiLabel_TextCategorizer) and component in (None, name):
                 self.threshold = pipe.cfg["threshold"]
         # Our settings, classes and file format change between releases, while a model's numbers do not.
-        configs = {name: block for name, block in nlp.config["components"].items() if name not in ours}
-        states = (_numbers_of(ours[name]) if name in ours else state for name, state in stored.items())
+        configs = {name: block for name, block in nlp.config["components"].items() if name not in our_pipes}
+        states = (_numbers_of(our_pipes[name]) if name in our_pipes else state for name, state in stored.items())
         tokenizer = nlp.lang if type(nlp.tokenizer).__module__.startswith("spacy_han") else tokenizer_name(nlp)
         described = configs, nlp.pipe_names, component, tokenizer, list(map(_code_of, foreign))
         self.identity = digest(described, to_numpy(nlp.vocab.vectors.data).tobytes(), *states)
@@ -98,17 +98,20 @@ class PipelineTeacher(Teacher):
     def gives(self, answers: Sequence[tuple[str, Answer]]) -> bool | None:
         if not self.is_known:
             return None
-        found = self.scorer.score([Text(text) for text, _ in answers]).cats
-        return all(_are_close(kept, own) for (_, kept), own in zip(answers, found))
+        current = self.scorer.score([Text(text) for text, _ in answers]).cats
+        return all(_are_close(kept, cats) for (_, kept), cats in zip(answers, current))
 
     def replies(self, records: Iterable[Record]) -> Generator[list[Reply], None, None]:
-        with closing(self.workers.score(self.scorer, self.component, _batches(records))) as scored:
-            for batch, found in scored:
-                yield [Reply(one, _checked(cats), found.seconds / len(batch)) for one, cats in zip(batch, found.cats)]
+        with closing(self.workers.score(self.scorer, self.component, _batches(records))) as batches:
+            for batch, scored in batches:
+                yield [
+                    Reply(record, _checked(cats), scored.seconds / len(batch))
+                    for record, cats in zip(batch, scored.cats)
+                ]
 
 
 class DecidingTeacher(PipelineTeacher):
-    """Answers with a classifier's decisions, by its own threshold and rules, where a student would want its scores."""
+    """A teacher that answers with a classifier's decisions, by its own threshold and rules, and not its scores."""
 
     may_abstain = True
 
@@ -126,9 +129,9 @@ class DecidingTeacher(PipelineTeacher):
         space = self._own.space
         for batch in _batches(records):
             scored = self._own.score(texts_of(batch))
-            found = scored.over(space.names)
-            chosen = found.chosen if self._own.is_final else space.predict(found.scores)
-            answers = map(_as_answer, space.to_decisions(chosen, found.decided))
+            decisions = scored.over(space.names)
+            chosen = decisions.chosen if self._own.is_final else space.predict(decisions.scores)
+            answers = map(_as_answer, space.to_decisions(chosen, decisions.decided))
             yield [Reply(record, answer, scored.seconds / len(batch)) for record, answer in zip(batch, answers)]
 
 
@@ -139,6 +142,7 @@ def _as_answer(decision: Decision) -> Answer:
 
 
 def _numbers_of(component: Component) -> bytes:
+    """Return a digest of a classifier's labels, weights, branch mix and offsets."""
     classifier = component.classifier
     arrays = [tensor.cpu().numpy() for tensor in classifier.state_dict().values()]
     arrays += [classifier.calibration.mix, classifier.calibration.offsets]
@@ -150,15 +154,16 @@ def _are_close(kept: Answer, cats: Mapping[str, float]) -> bool:
 
 
 class FunctionTeacher(Teacher):
-    """Takes a list of texts. For each it gives a label, a list of labels, a dict of scores, or a row of scores.
+    """A teacher that is a function of a list of texts.
 
-    It may also return what a transformers pipeline does, or a DataFrame with a column for each label.
+    For each text, the function gives a label, a list of labels, a dict of scores, or a row of scores. It may also
+    return what a transformers pipeline does, or a DataFrame with a column for each label.
     """
 
     is_known = False
 
     def __init__(self, function: Callable[[list[str]], Any], labels: Sequence[str] = ()) -> None:
-        """`labels` name a row of scores. Without them, its places do."""
+        """Wrap `function`. `labels` names the scores in a row, which are otherwise named by their positions."""
         self.function = function
         self.labels = labels
         self.identity = digest(_code_of(function), list(labels))
@@ -189,7 +194,7 @@ class FunctionTeacher(Teacher):
 
 
 def _one_for_each_text(given: Any) -> list[Any]:
-    """Iterating over a DataFrame would give its columns."""
+    """Return a function's result as one answer for each text. Iterating over a DataFrame would give its columns."""
     if is_a(given, "pandas", "DataFrame") or is_a(given, "polars", "DataFrame"):
         names = list(given.columns)
         rows = given.to_numpy().tolist()
@@ -214,6 +219,7 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 
 def _checked(cats: Mapping[Any, Any]) -> Answer:
+    """Return the scores rounded, or the reason that they cannot be used."""
     if not cats:
         return "no answer, as from a pipeline that sets no doc.cats"
     scores = {}
@@ -226,7 +232,7 @@ def _checked(cats: Mapping[Any, Any]) -> Answer:
 
 
 def _code_of(function: Any) -> list[Any]:
-    """What tells one callable from another in any process: its name, its own code, and the strings that it holds."""
+    """Return what tells one callable from another in any process: its name, its code, and the strings it holds."""
 
     def described(code: Any) -> Any:
         if isinstance(code, CodeType):
@@ -235,10 +241,10 @@ def _code_of(function: Any) -> list[Any]:
 
     if isinstance(function, partial):
         held = [*function.args, *function.keywords.values()]
-        own = _code_of(function.func)
+        description = _code_of(function.func)
     else:
         plain = function if hasattr(function, "__code__") else function.__call__
         attributes = getattr(getattr(plain, "__self__", None), "__dict__", {})
         held = [*attributes.values(), *(cell.cell_contents for cell in getattr(plain, "__closure__", None) or ())]
-        own = [plain.__qualname__, described(getattr(plain, "__code__", None))]
-    return [own, [value for value in held if isinstance(value, str)]]
+        description = [plain.__qualname__, described(getattr(plain, "__code__", None))]
+    return [description, [value for value in held if isinstance(value, str)]]

@@ -1,1 +1,1 @@
-"""What the labels are, and which of them a cell names."""
+"""A model's labels, and how they are read from the cells of a table."""

@@ -1,4 +1,4 @@
-"""From the cells of a label column to labels."""
+"""Reads labels from the cells of a label column, which may hold names, lists, flags or scores."""
 
 import ast
 import json
@@ -31,29 +31,34 @@ _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
 
 
 class LabelReader:
-    """What a bracket means is settled once, from a sample of the column: ranges, 0/1 flags or lists of names."""
+    """A reader of the cells of one label column.
+
+    What a bracket means is settled once, from a sample of the column: ranges, 0/1 flags or lists of names.
+    """
 
     def __init__(self, sample: Sequence[Any], separator: str | None, names: Mapping[str, str], strict: bool) -> None:
-        """`names` maps codes to names. If `strict`, a label has to be one or the other."""
+        """Settle how to read the column. `names` maps codes to names. If `strict`, any other label is refused."""
         self.separator = separator
         self.names = names
         self.strict = strict
         self.written: dict[str, set[str]] = defaultdict(set)
-        """For each label, the ways in which it was written."""
+        """The ways in which each label was written."""
         self._key_name = lru_cache(maxsize=10_000, typed=True)(partial(self._name, code=False))  # Rows repeat keys.
         self.are_ranges = False
         self.are_objects = any(isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()) for cell in sample)
         lists = [items for cell in sample if (items := self._try_items(cell))]
-        values = [item for one in lists for item in one]
-        is_vector = len({len(one) for one in lists}) == 1 and len(lists[0]) > 1
-        is_vector &= all(as_probability(v) is not None and spelling(v).lower() not in ("yes", "no") for v in values)
+        values = [item for cell_items in lists for item in cell_items]
+        is_vector = len({len(cell_items) for cell_items in lists}) == 1 and len(lists[0]) > 1
+        is_vector &= all(
+            as_probability(value) is not None and spelling(value).lower() not in ("yes", "no") for value in values
+        )
         is_binary = is_vector and None not in map(as_flag, values)
         brackets = {cell.strip() for cell in sample if isinstance(cell, str) and _LIST.fullmatch(cell.strip())}
         self.are_ranges = not (is_binary or separator or self._are_codes(values)) and _are_ranges(brackets)
         self.are_flags = is_vector and not self.are_ranges
 
     def __call__(self, cell: object) -> tuple[Labels, bool] | None:
-        """A cell's labels, and whether all the others are false rather than unknown. None if it is unlabelled."""
+        """Return a cell's labels and whether all others are false rather than unknown, or None if it is unlabelled."""
         if isinstance(cell, str) and (_OBJECTS.fullmatch(cell.strip()) or self.are_objects and cell.strip() == "{}"):
             cell = read_object(cell.strip())
         cell = from_transformers(cell)
@@ -62,7 +67,11 @@ class LabelReader:
         if isinstance(cell, dict):
             # A converted corpus has the names already, and they may look like codes.
             is_named = not self.strict and self.names and set(cell) <= set(self.names.values())
-            values = {k if is_named else self._key_name(k): as_probability(v) for k, v in cell.items() if has_value(v)}
+            values = {
+                key if is_named else self._key_name(key): as_probability(score)
+                for key, score in cell.items()
+                if has_value(score)
+            }
             for name, value in values.items():
                 if value is None:
                     raise ValueError(f"the label {name!r} needs a number from 0 to 1. Give one, or leave it empty")
@@ -146,7 +155,7 @@ def list_items(text: str, separator: str | None = None) -> list[str] | None:
 
 
 def from_transformers(answer: Any) -> Any:
-    """What a transformers pipeline gives for one text, as a label or as scores by label. Anything else stays."""
+    """Return a transformers pipeline's answer for one text as a label or scores by label. Other values pass through."""
     if _is_scored_label(answer):
         return answer["label"]
     if isinstance(answer, list) and answer and all(map(_is_scored_label, answer)):
@@ -163,17 +172,20 @@ def _is_scored_label(item: Any) -> bool:
 
 
 def _named(item: Any) -> Any:
-    """Issue trackers give a label as an object with a name. In `cats`, a label called "name" has a number."""
+    """Return the name of a label that is an object, as issue trackers give it, or else the item unchanged.
+
+    In `cats`, a label called "name" has a number, so a number does not count as a name.
+    """
     name = item.get("name") if isinstance(item, dict) else None
     return name if isinstance(name, str) and name and as_probability(name) is None else item
 
 
 def _are_ranges(cells: set[str]) -> bool:
-    """Ranges rise and do not overlap, unlike pairs of class codes."""
-    found = list(map(_RANGE.fullmatch, cells))
-    spans = sorted({(float(one[1]), float(one[2] or "inf")) for one in found if one})
+    """Return whether the cells are all ranges. Ranges rise and do not overlap, unlike pairs of class codes."""
+    matches = list(map(_RANGE.fullmatch, cells))
+    spans = sorted({(float(match[1]), float(match[2] or "inf")) for match in matches if match})
     ends = [end for span in spans for end in span]
-    return bool(found) and all(found) and ends == sorted(ends) and all(low < high for low, high in spans)
+    return bool(matches) and all(matches) and ends == sorted(ends) and all(low < high for low, high in spans)
 
 
 def _unquote(quoted: str) -> str:
@@ -181,7 +193,7 @@ def _unquote(quoted: str) -> str:
 
 
 def read_object(text: str) -> Any:
-    """As JSON or Python writes it."""
+    """Parse a value that is written as JSON or as a Python literal."""
     for read in json.loads, ast.literal_eval:
         try:
             return read(_NUMPY_SCALAR.sub(r"\1", text))
@@ -191,7 +203,10 @@ def read_object(text: str) -> Any:
 
 
 def vote(answers: Sequence[tuple[Labels, bool]]) -> tuple[Labels, bool] | None:
-    """Several answers about one text, by majority for each label. A tied label is unknown. None if all are."""
+    """Merge several answers about one text, by majority for each label.
+
+    A tied label is unknown. Return None if no label is settled.
+    """
     common = common_spellings(Counter(label for labels, _ in answers for label in labels))
     answers = [(merge_labels(labels, common.__getitem__), complete) for labels, complete in answers]
     votes: dict[str, list[float]] = {}
@@ -199,8 +214,12 @@ def vote(answers: Sequence[tuple[Labels, bool]]) -> tuple[Labels, bool] | None:
         votes[label] = [labels.get(label, 0.0) for labels, complete in answers if complete or label in labels]
     if all(complete and sum(labels.values()) == 1 for labels, complete in answers):  # The commonest choice wins.
         most = max(map(sum, votes.values()))
-        winners = [label for label, own in votes.items() if sum(own) == most]
+        winners = [label for label, ballots in votes.items() if sum(ballots) == most]
         return ({winners[0]: 1.0}, True) if len(winners) == 1 else None
-    settled = {label: float(2 * sum(own) > len(own)) for label, own in votes.items() if 2 * sum(own) != len(own)}
+    settled = {
+        label: float(2 * sum(ballots) > len(ballots))
+        for label, ballots in votes.items()
+        if 2 * sum(ballots) != len(ballots)
+    }
     complete = any(complete for _, complete in answers) and len(settled) == len(votes)
     return (settled, complete) if settled or complete else None

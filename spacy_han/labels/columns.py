@@ -1,4 +1,4 @@
-"""What several label columns are to each other, and the one cell that they make."""
+"""Works out how several label columns relate to each other, and joins a row's cells into one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -6,14 +6,21 @@ from typing import Any, Literal
 from .spelling import as_probability, label_key, spelling
 
 Layout = Literal["flags", "ticks", "names", "levels"]
-"""A 0 or 1 in each; a mark in each; label names spread over them; or one for each level of a tree."""
+"""How several columns hold a row's labels.
+
+"flags" has a 0 or 1 in each column, and "ticks" a mark in each that applies. "names" spreads label names over the
+columns, and "levels" has a column for each level of a tree.
+"""
 
 LEVEL_SEPARATOR = ">"
-_MOST_PARENTS = 1.25  # For each child, on average. A child such as "other" stands under several.
+_MOST_PARENTS = 1.25  # The most parents of a child, on average. A child such as "other" stands under several.
 
 
 def find_layout(cells: Sequence[Sequence[Any]], *, is_tree: bool, is_list: bool) -> Layout | None:
-    """None for unrelated columns. The user or the columns' names may say that it `is_tree` or `is_list`."""
+    """Return the layout of the label columns, or None if they are unrelated.
+
+    `is_tree` and `is_list` pass on what the user or the columns' names say of the layout.
+    """
     columns = [[label_key(spelling(cell)) for cell in column] for column in cells]
     values = [set(filter(None, column)) for column in columns]
     everything = set[str]().union(*values)
@@ -21,17 +28,25 @@ def find_layout(cells: Sequence[Sequence[Any]], *, is_tree: bool, is_list: bool)
         return "flags"
     if is_tree:
         return "levels"
-    if all(len(own) <= 1 for own in values) and len(everything) == 1:
+    if all(len(distinct) <= 1 for distinct in values) and len(everything) == 1:
         return "ticks"
     later = [cell for column in columns[1:] for cell in column if cell]
-    if is_list or all(len(own) <= 1 for own in values) or 3 * sum(cell in values[0] for cell in later) > len(later):
+    if (
+        is_list
+        or all(len(distinct) <= 1 for distinct in values)
+        or 3 * sum(cell in values[0] for cell in later) > len(later)
+    ):
         return "names"
-    pairs = [{pair for pair in zip(*two) if pair[1]} for two in zip(columns, columns[1:])]
-    nests = (len(up) < len(own) <= _MOST_PARENTS * len(down) for own, up, down in zip(pairs, values, values[1:]))
+    pairs = [{pair for pair in zip(*neighbours) if pair[1]} for neighbours in zip(columns, columns[1:])]
+    nests = (
+        len(parents) < len(links) <= _MOST_PARENTS * len(children)
+        for links, parents, children in zip(pairs, values, values[1:])
+    )
     return "levels" if all(nests) else None
 
 
 def join_cells(layout: Layout, cells: Mapping[str, Any], level_separator: str | None) -> Any:
+    """Join a row's label cells, keyed by column, into one value that `LabelReader` can read."""
     if layout == "flags":
         return cells
     filled = {name: cell for name, cell in cells.items() if spelling(cell)}

@@ -1,4 +1,4 @@
-"""What a user has said that the labels mean, and what decisions are for."""
+"""The user's rules for the labels: the metric to decide by, a tree's levels, and the label that is out of scope."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,16 +11,16 @@ METRICS = ("accuracy", "micro_f1", "macro_f1", "mae")
 
 class Rules(NamedTuple):
     metric: str | None = None
-    """None is accuracy, or micro F1 where several labels can be true."""
+    """The metric that decisions aim for. None means accuracy, or micro F1 where several labels can be true."""
     level_separator: str | None = None
     out_of_scope: str | None = None
 
     def with_defaults(self, earlier: "Rules") -> "Rules":
-        """With a model's own, where none is given."""
-        return Rules(*(own or other for own, other in zip(self, earlier)))
+        """Return these rules, with any that is not given taken from `earlier`."""
+        return Rules(*(given or default for given, default in zip(self, earlier)))
 
     def path(self, label: str) -> tuple[str, ...]:
-        """From the tree's top to the label. Equal for spellings of one label."""
+        """Return the keys of the levels from the tree's top to the label. Spellings of one label share a path."""
         parts = label.split(self.level_separator) if self.level_separator else [label]
         return tuple(filter(None, map(label_key, parts))) or (label,)
 
@@ -28,7 +28,7 @@ class Rules(NamedTuple):
         return self.out_of_scope is not None and self.path(label) == self.path(self.out_of_scope)
 
     def classes(self, labels: Collection[str]) -> list[str]:
-        """Those that get a score: not a tree's parents, nor the label of rows that are out of scope."""
+        """Return the labels that get a score: not a tree's parents, nor the label of rows that are out of scope."""
         parents = {path[:depth] for path in map(self.path, labels) for depth in range(1, len(path))}
         return [label for label in labels if self.path(label) not in parents and not self.is_out_of_scope(label)]
 

@@ -1,4 +1,4 @@
-"""What a model's labels are, and so what its logits and its truths mean."""
+"""The label space, which says what a model's labels are, and so what its logits and targets mean."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,9 +15,9 @@ from .spelling import Labels, as_numbers, true_labels
 
 Decision = str | list[str] | None
 OUT_OF_SCOPE = -1.0
-"""Every target of a row that belongs to no label. No decision equals it."""
+"""The value of every target of a row that belongs to no label. No decision equals it."""
 LACKING = -2.0
-"""Every target of a row with a true label that the model lacks. No decision equals it either."""
+"""The value of every target of a row with a true label that the model lacks. No decision equals it."""
 
 
 class Level(NamedTuple):
@@ -30,11 +30,14 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelSpace:
-    """Every array here is [documents, labels]. A target of NaN is unknown."""
+    """A model's labels, and the conversions between logits, scores, targets and decisions.
+
+    An array is [documents, labels] unless another shape is given. A target of NaN is unknown.
+    """
 
     names: tuple[str, ...]
     exclusive: bool
-    """Whether exactly one label is true of a text."""
+    """True if each text has exactly one label."""
     rules: Rules = Rules()
     threshold: float = 0.5
     """The score from which one of several labels is chosen."""
@@ -48,12 +51,12 @@ class LabelSpace:
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
-        """[labels] If all are ratings."""
-        return np.array(found) if self.exclusive and (found := as_numbers(self.names)) else None
+        """Return the labels as numbers, [labels], or None unless they are exclusive and all numeric, as ratings are."""
+        return np.array(ratings) if self.exclusive and (ratings := as_numbers(self.names)) else None
 
     @cached_property
     def parents(self) -> list[Level]:
-        """A tree's levels above the leaves, from the deepest to the top."""
+        """Return a tree's levels above the leaves, from the deepest to the top."""
         separator = self.rules.level_separator
         paths = list(map(self.rules.path, self.names))
         levels = []
@@ -74,11 +77,11 @@ class LabelSpace:
         return dict(under) | {self.rules.path(name): [name] for name in self.names}
 
     def leaves_of(self, label: str) -> list[str]:
-        """Empty for a label that is neither a leaf nor a parent."""
+        """Return the leaves under a parent, a leaf by itself, or an empty list for any other label."""
         return self._leaves.get(self.rules.path(label), [])
 
     def to_leaves(self, cats: Mapping[str, float]) -> Mapping[str, float]:
-        """A parent's share goes to its leaves in equal parts."""
+        """Return `cats` with each parent's value divided equally among its leaves."""
         if not self.parents:
             return cats
         shares: dict[str, float] = defaultdict(float)
@@ -96,17 +99,17 @@ class LabelSpace:
         missing = 0 if self.exclusive else np.nan
         outside = self.rules.out_of_scope
 
-        def row(own: Mapping[str, float]) -> np.ndarray:
-            if outside and any(value >= 0.5 and self.rules.is_out_of_scope(label) for label, value in own.items()):
+        def row(row_cats: Mapping[str, float]) -> np.ndarray:
+            if outside and any(value >= 0.5 and self.rules.is_out_of_scope(label) for label, value in row_cats.items()):
                 return np.full(len(self), OUT_OF_SCOPE, np.float32)
-            return np.array(list(map(self.to_leaves(own).get, self.names, repeat(missing))), np.float32)
+            return np.array(list(map(self.to_leaves(row_cats).get, self.names, repeat(missing))), np.float32)
 
         return np.array(list(map(row, cats)), dtype=np.float32).reshape(-1, len(self))
 
     def targets_to_judge(self, cats: Sequence[Labels]) -> np.ndarray:
-        """`targets`, for rows that may have other labels than the model's."""
+        """Return `targets`, with `LACKING` for each row that has a true label that the model lacks."""
         targets = self.targets(cats)
-        is_lacking = [not all(map(self.leaves_of, true_labels(own))) for own in cats]
+        is_lacking = [not all(map(self.leaves_of, true_labels(row_cats))) for row_cats in cats]
         targets[np.array(is_lacking, bool) & ~self.are_out_of_scope(targets)] = LACKING
         return targets
 
@@ -114,21 +117,22 @@ class LabelSpace:
         return targets[:, 0] == OUT_OF_SCOPE
 
     def are_parents(self, targets: np.ndarray) -> np.ndarray:
-        """[documents] Whether a row is labelled only with a parent, so that its leaves have equal targets."""
+        """Return a [documents] mask of the rows labelled only with a parent, whose leaves have equal targets."""
         true = targets > 0
         return bool(self.parents) & (true.sum(1) > 1) & (true == (targets == targets.max(1, keepdims=True))).all(1)
 
     def are_exact(self, targets: np.ndarray) -> np.ndarray:
+        """Return a [documents] mask of the rows that are neither out of scope nor labelled only with a parent."""
         return ~self.are_out_of_scope(targets) & ~self.are_parents(targets)
 
     def to_hard_labels(self, targets: np.ndarray) -> np.ndarray:
-        """Soft targets as 0 and 1. All of a parent's leaves get 1."""
+        """Return soft targets as 0 and 1. All of a parent's leaves get 1."""
         best = self._one_hot(targets.argmax(1)) if self.exclusive else targets >= 0.5
         hard = (best | self.are_parents(targets)[:, None]) & (targets > 0)
         return np.where(np.isnan(targets) | (targets < 0), targets, hard)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        """True for the labels that the scores speak for. The median has the least absolute error."""
+        """Return a mask of the labels that the scores choose. For MAE that is the median, which has the least error."""
         if not self.exclusive:
             return scores >= self.threshold
         if self.rules.metric != "mae" or self.numbers is None:
@@ -140,7 +144,7 @@ class LabelSpace:
         return self._indexes == indexes[:, None]
 
     def options(self, scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-        """The best decision at each level from the leaves up, its probability, and how many it was chosen among."""
+        """Yield each level's best decision from the leaves up, with its probability and the number of candidates."""
         chosen = self.predict(scores.astype(np.float32))
         sure = scores[chosen] if self.exclusive else np.where(chosen, scores, 1 - scores).prod(1)
         yield chosen, sure, len(self)
@@ -149,27 +153,35 @@ class LabelSpace:
             yield members.T[sums.argmax(1)] > 0, sums.max(1).clip(max=1), len(nodes)
 
     def are_right(self, chosen: np.ndarray, truths: np.ndarray) -> np.ndarray:
-        """[documents] Whether every label that is known is chosen rightly. A parent is right if it holds the truth."""
+        """Return a [documents] mask of the rows in which every known label is chosen rightly.
+
+        A chosen parent is right if the true leaf is under it.
+        """
         if self.parents:
             return (chosen >= truths).all(1) & (truths[:, 0] >= 0)
         return ((chosen == truths) | np.isnan(truths)).all(1)
 
     def to_decisions(self, chosen: np.ndarray, decided: Iterable[bool]) -> list[Decision]:
         if not self.exclusive:
-            return [list(compress(self.names, row)) if on else None for row, on in zip(chosen.tolist(), decided)]
+            return [
+                list(compress(self.names, row)) if is_decided else None
+                for row, is_decided in zip(chosen.tolist(), decided)
+            ]
         firsts = chosen.argmax(1)
         if not self.parents:
-            return [self.names[first] if on else None for first, on in zip(firsts.tolist(), decided)]
+            return [self.names[first] if is_decided else None for first, is_decided in zip(firsts.tolist(), decided)]
         sizes = chosen.sum(1)
         names = np.array(self.names, dtype=object)[firsts]
         for nodes, members in reversed(self.parents):  # Of nodes with the same leaves, the deepest stands.
-            own = members.argmax(1)[firsts]
-            names = np.where((sizes > 1) & (members.sum(0)[own] == sizes), np.array(nodes, dtype=object)[own], names)
-        return [name if on else None for name, on in zip(names.tolist(), decided)]
+            node = members.argmax(1)[firsts]
+            names = np.where((sizes > 1) & (members.sum(0)[node] == sizes), np.array(nodes, dtype=object)[node], names)
+        return [name if is_decided else None for name, is_decided in zip(names.tolist(), decided)]
 
     def to_chosen(self, decisions: Iterable[Decision]) -> np.ndarray:
-        """The inverse of `to_decisions`."""
-        cats = (dict.fromkeys([one] if isinstance(one, str) else one or (), 1.0) for one in decisions)
+        """Return a mask of the labels that the decisions name. This is the inverse of `to_decisions`."""
+        cats = (
+            dict.fromkeys([decision] if isinstance(decision, str) else decision or (), 1.0) for decision in decisions
+        )
         return self.targets(cats) > 0
 
 

@@ -1,4 +1,4 @@
-"""Labels as people type them, made into one spelling a class."""
+"""Tidies labels as people type them, so that each class has one spelling."""
 
 import math
 import re
@@ -17,11 +17,11 @@ _ROUNDING = 1e-3
 
 
 class ErrorCell(str):
-    """A workbook's #N/A or the like. It is written back as it is, but read as empty."""
+    """A workbook's error value, such as #N/A. It is written back as it is, but read as empty."""
 
 
 def spelling(value: object) -> str:
-    """Without stray spaces or a whole number's decimals. Empty for a missing value."""
+    """Return a value as text, without stray spaces or a whole number's decimals. A missing value gives empty text."""
     if value is None or isinstance(value, ErrorCell) or isinstance(value, float) and math.isnan(value):
         return ""
     text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", str(value))).split())
@@ -35,7 +35,7 @@ def has_value(value: object) -> bool:
 
 @lru_cache(maxsize=10_000)
 def label_key(label: str) -> str:
-    """Equal for spellings of one class."""
+    """Return a key that is equal for all spellings of one class."""
     key = spelling(unicodedata.normalize("NFKC", label)).casefold().replace("−", "-").replace("’", "'")
     key = re.sub(r"^\[([^,\[\]]+)\]$", r"\1", key)  # [billing] is a list of one label.
     return key.rstrip(".。") or key
@@ -57,24 +57,24 @@ def as_probability(value: object) -> float | None:
 
 
 def is_distribution(labels: Labels) -> bool:
-    """Whether the values add up to 1, allowing for rounding. Those of a row with one true label do."""
+    """Return whether the values add up to 1, allowing for rounding. Those of a row with one true label do."""
     return abs(sum(labels.values()) - 1) <= 0.021
 
 
 def true_labels(labels: Labels) -> list[str]:
-    """Soft labels count as the most probable one if they add up to 1, or else as those from 0.5 up."""
+    """Return a row's true labels: the most probable if the values add up to 1, or else those from 0.5 up."""
     if is_distribution(labels):
         return [max(labels, key=labels.__getitem__)]
     return [label for label, value in labels.items() if value >= 0.5]
 
 
 def merge_labels(labels: Labels, rename: Callable[[str], str]) -> Labels:
-    """Of labels that get the same new name, the highest value stands."""
+    """Rename the labels. Where several get the same name, keep the highest value."""
     return {rename(label): value for label, value in sorted(labels.items(), key=lambda pair: pair[1])}
 
 
 def common_spellings(counts: Counter[str], key: Callable[[str], Hashable] = label_key) -> dict[str, str]:
-    """Each spelling's class, which goes by its most frequent spelling."""
+    """Map each spelling to the most frequent spelling of its class."""
     classes = defaultdict(list)
     for label, _ in counts.most_common():
         classes[key(label)].append(label)
@@ -82,7 +82,7 @@ def common_spellings(counts: Counter[str], key: Callable[[str], Hashable] = labe
 
 
 def likely_typos(counts: Counter[str]) -> dict[str, str]:
-    """Each rare label that is a common one but for a letter or a plural's ending, and that common one."""
+    """Map each rare label to a common one from which it differs only by a letter or a plural's ending."""
     commonest: dict[str, str] = {}
     typos = {}
     for label, count in counts.most_common():
@@ -93,7 +93,10 @@ def likely_typos(counts: Counter[str]) -> dict[str, str]:
 
 
 def _near_forms(label: str) -> set[str]:
-    """Two labels share one if a letter was dropped, added, changed or swapped. A short word's letters all count."""
+    """Return forms of a label, of which it shares one with any label that is a typo or a plural away.
+
+    A typo is a letter that was dropped, added, changed or swapped. A short word's letters must all match.
+    """
     key = label_key(label)[:100]
     letters = (place for word in re.finditer(r"[^\W\d_\u3040-\ud7ff]{5,}", key) for place in range(*word.span()))
     singulars = {key.removesuffix("s"), re.sub("(?<=[hsxz])es$", "", key), re.sub("ies$", "y", key)}

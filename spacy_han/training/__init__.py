@@ -1,1 +1,1 @@
-"""A run: request and data -> `Corpus` -> `Split` -> `Plan` -> a config -> the loop. `run.py` puts them together."""
+"""The steps of a training run, which `run.py` joins: request and data, `Corpus`, `Split`, `Plan`, config, loop."""

@@ -8,7 +8,7 @@ from .corpus import Corpus
 from .recipes import Recipe
 
 GOOD_ENOUGH = 0.97
-"""Above this accuracy, no other config is worth its time."""
+"""The accuracy above which no other config is worth its time."""
 
 _CHARACTERS_IN_A_PIECE = 4.3
 _PIECES_THAT_FEW_READS = 512
@@ -16,7 +16,7 @@ _SHORT_TEXT = 100  # Word pieces. On longer texts, the n-grams and the network c
 _ROWS_A_LABEL_TO_TUNE = 100
 # Seconds to start, and word pieces a second, on one core that has bfloat16.
 _SPEEDS = {"few": (8, 3000), "han-trf": (25, 330)}
-_CHINESE_COST = {"few": 2.7, "han-trf": 4}  # Its encoder is larger.
+_CHINESE_COST = {"few": 2.7, "han-trf": 4}  # The encoders for Chinese are larger.
 _COST_WITHOUT_BFLOAT16 = 1.6
 
 

@@ -42,6 +42,6 @@ def _calibrate_on_dev(nlp: Language, component: Component) -> None:
 
 
 def _new_rows(component: Component, rows: list[LabelledDoc]) -> list[LabelledDoc]:
-    """Leave out the rows that the model learned from. They would make it overconfident."""
+    """Return the rows that the model did not learn from. The others would make it overconfident."""
     learned = component.classifier.provenance.learned(text_forms(row.doc.text) for row in rows).rows
     return list(compress(rows, ~learned))

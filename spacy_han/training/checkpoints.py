@@ -1,4 +1,4 @@
-"""All that `--resume` needs, in one file that is replaced whole.
+"""Saves and loads a checkpoint: all that `--resume` needs, in one file that is replaced whole.
 
 Format 1 is safetensors. Its tensors are each trained component's bytes and the optimiser's arrays, and its
 metadata holds the format number, the progress and the update counts as JSON.
@@ -27,7 +27,7 @@ _STORES = ("mom1", "mom2", "averages")
 @dataclass
 class Progress:
     steps: int = 0
-    """Updates so far. With the seed, it also gives the place in the data."""
+    """The number of updates so far. With the seed, it also gives the place in the data."""
     best_loss: float | None = None
     best_steps: int = 0
     finished: bool = False
@@ -36,7 +36,7 @@ class Progress:
 
 
 def _owners(nlp: Language) -> dict[tuple[str, int], str]:
-    """thinc's ids differ from run to run, so state is saved by its owner's place in the pipeline."""
+    """Name each thinc node and shim by its place in the pipeline, since their ids differ from run to run."""
     names = {}
     for name, model in thinc_models(nlp).items():
         for i, node in enumerate(model.walk()):
@@ -66,9 +66,9 @@ def save_checkpoint(outputs: Outputs, path: Path, nlp: Language, optimizer: Opti
     counts = {_name(owners, nodes, key): count for key, count in optimizer.nr_update.items()}
     with outputs.writing(path) as draft:
         draft.touch()
-        usual = draft.stat().st_mode  # safetensors would let only the owner read it.
+        usual_mode = draft.stat().st_mode  # safetensors would let only the owner read it.
         save_file(tensors, draft, {"spacy_han": json.dumps([FORMAT, asdict(progress), counts])})
-        draft.chmod(usual)
+        draft.chmod(usual_mode)
 
 
 def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress:

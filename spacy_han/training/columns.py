@@ -1,4 +1,4 @@
-"""A corpus's dates and groups: which columns hold them, and what they say."""
+"""Finds and reads a corpus's columns of dates and groups, and checks its feature columns."""
 
 import re
 import warnings
@@ -58,7 +58,7 @@ def read_groups(corpus: Corpus, given: str | int | None, known: Schema | None = 
 def read_row_dates(corpus: Corpus, given: str | int | None, known: Schema | None = None) -> Corpus:
     """Return the corpus with the dates of the `given` column, or else of one that plainly says when each row came.
 
-    Unasked, no doubt stops the run.
+    If no column is given, doubtful dates are left unused and never stop the run.
     """
     undated = corpus.with_dates(None, None)
     if given is not None:
@@ -99,9 +99,9 @@ def _declines(given: str | int) -> bool:
 
 
 def _find(corpus: Corpus, given: str) -> str:
-    """Only one of several files need have it."""
+    """Return the name of the `given` column, which only one of the files need have. Refuse a text or label column."""
     sources = corpus.sources
-    source = next((one for one in sources if column_named(one.table.columns, given)), sources[0])
+    source = next((candidate for candidate in sources if column_named(candidate.table.columns, given)), sources[0])
     name = source.column(given)
     if name in (*source.schema.text, *source.schema.labels):
         raise HanError(f"{name!r} holds the text or the labels of {source.name}. Name another column.")
@@ -109,7 +109,10 @@ def _find(corpus: Corpus, given: str) -> str:
 
 
 def _date_columns(corpus: Corpus) -> list[str]:
-    """A labelling tool's own dates say when a row was labelled, and not when it came."""
+    """Return the names of the columns that hold dates, and warn of any that is named for dates but cannot be read.
+
+    A labelling tool's export is skipped: its dates say when a row was labelled, and not when it came.
+    """
     sources = [source for source in corpus.sources if not source.table.label]
     names = {plain(name): name for source in sources[::-1] for name in source.other_columns()}
     items = corpus.items[:: len(corpus.items) // SAMPLE_ROWS + 1]
@@ -174,14 +177,14 @@ def _doubt_about_dates(corpus: Corpus, dates: np.ndarray) -> str | None:
 def check_features(corpus: Corpus, earlier: Sequence[Column] = ()) -> Encoding | None:
     """Return how the feature columns will be encoded, and refuse a new one that would give the model nothing.
 
-    `earlier` has the columns of a model that is to learn on.
+    `earlier` has the columns of the trained model, if the run continues one.
     """
     step = len(corpus.items) // _ROWS_DESCRIBED + 1
     rows = [corpus.load(item).columns for item in corpus.items[::step]] if corpus.schema.features else []
     if not rows:
         return None
     warn_of_changed_columns([column for column in earlier if column.knots], rows, corpus.name)
-    with warnings.catch_warnings(action="ignore", category=HanWarning):  # Training gives these.
+    with warnings.catch_warnings(action="ignore", category=HanWarning):  # Training will give these warnings.
         encoding = Encoding.fit(rows, corpus.groups[::step], earlier)
     named = [cells_by_name(row, encoding.names) for row in rows]
     for column in encoding.columns:
@@ -196,6 +199,7 @@ def check_features(corpus: Corpus, earlier: Sequence[Column] = ()) -> Encoding |
 
 
 def _why_useless(column: Column, cells: Sequence[Cell]) -> str | None:
+    """Return why a feature column is useless, in words that the option's name completes, or None if it is useful."""
     filled = [cell for cell in cells if not is_missing(cell)]
     if not filled and not column.values:
         return "it is empty. Fill it in, or leave it out of"

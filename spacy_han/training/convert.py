@@ -1,4 +1,4 @@
-"""A split corpus as DocBins, one for each part."""
+"""Writes a split corpus as DocBins, one for each part."""
 
 import random
 from collections import defaultdict
@@ -26,7 +26,7 @@ _MAX_DENSE_CATS = 20_000_000  # Labels times rows. Each takes over 100 bytes in 
 def write_docbins(
     corpus: Corpus, split: Split, nlp: Language, paths: Mapping[str, Path], outputs: Outputs, seed: int
 ) -> None:
-    """`paths` has each part's, already claimed."""
+    """Write each part of the split to its path in `paths`. The caller must have claimed those paths."""
     rows: dict[str | None, list[Item]] = defaultdict(list)
     for item, part in zip(corpus.items, split.parts):
         rows[part].append(item)
@@ -34,7 +34,7 @@ def write_docbins(
     with progress_bar("Tokenising", "docs", total=sum(len(rows[part]) for part in paths)) as bar:
         for part, path in paths.items():
             if not rows[part]:
-                outputs.remove(path)  # One from an earlier split would overlap the new training set.
+                outputs.remove(path)  # A file from an earlier split would overlap the new training set.
                 continue
             with outputs.writing(path, folder=True) as draft:
                 _write_part(corpus, rows[part], split.groups, nlp, draft, seed, bar)
@@ -59,7 +59,9 @@ def _write_part(
             row.doc.cats = row.cats
             weights = {"weight": row.weight, "emphasis": row.emphasis}
             flags: dict[str, object] = {"tokenizer": GIVEN if item.has_tokens else tokenizer, "group": row.group}
-            flags |= {"fingerprint": item.fingerprint} | {name: one for name, one in weights.items() if one != 1}
+            flags |= {"fingerprint": item.fingerprint} | {
+                name: weight for name, weight in weights.items() if weight != 1
+            }
             if corpus.column_groups and item.index is not None and corpus.column_groups[item.index]:
                 flags["group_fingerprint"] = corpus.column_groups[item.index]
             writer.append(row.doc, flags)

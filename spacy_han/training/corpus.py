@@ -1,4 +1,4 @@
-"""Which rows a run has, and with what labels. Their texts wait on disk, so that memory stays bounded."""
+"""The corpus: a run's rows and their labels. The texts wait on disk, so that memory stays bounded."""
 
 import os
 import pickle
@@ -43,7 +43,7 @@ from ..text.near_copies import fingerprint, near_copy_texts
 _MAX_LABELS = 5000
 
 Parts = Mapping[str, object]
-"""For "dev" and "test": data of its own, a share of the rows to hold out, or None for the default."""
+"""What the user gave for "dev" and "test": separate data, a share of the rows to hold out, or None for the default."""
 
 
 @dataclass(slots=True)
@@ -57,25 +57,27 @@ class Item:
     fingerprint: bytes
     true: tuple[str, ...]
     part: str | None
-    """"dev" or "test", if the data itself says so."""
+    """The row's part, "dev" or "test", if the data itself gives one."""
     weight: float = 1.0
     group: bytes | None = None
-    """The digest of its group, if it comes from a DocBin that has groups."""
+    """The digest of the row's group, if the row comes from a DocBin that has groups."""
     has_tokens: bool = False
-    """Whether its file gives its tokens."""
+    """True if the row's file gives its tokens."""
     index: int | None = None
-    """Its place in the corpus's arrays. A made-up row has none."""
+    """The row's place in the corpus's arrays. A made-up row has none."""
 
 
 class Content(NamedTuple):
+    """The part of a row that waits on disk."""
+
     text: str
     tokens: GivenTokens | None
     labels: Labels
     is_complete: bool
     fields: Columns = {}
-    """The row's other columns."""
+    """The row's cells, apart from its text."""
     columns: Columns = {}
-    """Those that the model reads."""
+    """The cells of the feature columns, which the model reads."""
 
 
 @contextmanager
@@ -89,9 +91,10 @@ def read_corpus(
     known_labels: Sequence[str] = (),
     known_schema: Schema | None = None,
 ) -> Iterator["Corpus"]:
-    """Checks every row. `known_labels` count as labels of the corpus, under their own spellings.
+    """Read and check every row, and yield the corpus.
 
-    The texts wait `beside` the output, because the system's temporary folder may be in memory.
+    `known_labels` count as labels of the corpus, under their own spellings. The texts wait `beside` the output, because
+    the system's temporary folder may be in memory.
     """
     options = replace(options, level_separator=rules.level_separator)
     main = Data(data, options, known_schema, labelled=True)
@@ -106,10 +109,10 @@ def read_corpus(
 
 
 def _held_out(data: object, part: str, options: ReadOptions, known: Schema) -> Data:
-    found = Data(data, replace(options, weight_column=None), known, labelled=True, part=part, role=part)
+    part_data = Data(data, replace(options, weight_column=None), known, labelled=True, part=part, role=part)
     if known.weight:
-        found.weigh_by(known.weight, must=False)
-    return found
+        part_data.weigh_by(known.weight, must=False)
+    return part_data
 
 
 class Spool:
@@ -119,7 +122,7 @@ class Spool:
         self._file = file
 
     def store(self, content: Content) -> int:
-        """Return the offset that loads it."""
+        """Append a row's content to the file, and return the offset that loads it."""
         offset = self._file.seek(0, os.SEEK_END)
         pickle.dump(content, self._file)
         return offset
@@ -141,7 +144,7 @@ class _CorpusReader:
         self.counts: Counter[str] = Counter()
 
     def add(self, data: Data, leaving_out: Collection[str] = ()) -> None:
-        """`leaving_out` names those of the data's own parts that the user has chosen otherwise."""
+        """Add the rows of `data`, except its parts named in `leaving_out`, which the user has chosen otherwise."""
         sizes: Counter[Source] = Counter()
         left_out: Counter[str] = Counter()
         for source, _, row, text, labels, is_complete, columns, weight in progress_bar("Reading", "rows", data):
@@ -219,7 +222,10 @@ class _CorpusReader:
 
 @dataclass(frozen=True)
 class Corpus:
-    """It never changes. A step that learns more about the rows returns a new corpus, which shares them."""
+    """A run's rows, with their labels, dates and groups.
+
+    A corpus never changes. A step that learns more about the rows returns a new corpus, which shares them.
+    """
 
     name: str
     schema: Schema
@@ -230,14 +236,14 @@ class Corpus:
     named_labels: Sequence[str]
     """The labels that some row names, as true or as false."""
     spellings: Mapping[str, str]
-    """Each label as the rows have it, and its class."""
+    """The class of each label, keyed by the spelling that the rows use."""
     paths: Sequence[Path]
     spool: Spool
     find_near_copies: Callable[[], np.ndarray]
     made_up: Sequence[Item] = ()
     """Rows of our own making. They are only trained on, and no summary counts them."""
     dates: np.ndarray | None = None
-    """[rows] NaT for a row that has none."""
+    """[rows] Each row's date, or NaT if it has none."""
     column_groups: Sequence[bytes | None] | None = None
     """The digest of each row's cell in the column of groups."""
     emphasis: np.ndarray | None = None
@@ -250,7 +256,7 @@ class Corpus:
         return replace(self, schema=self.schema._replace(group=column), column_groups=groups)
 
     def with_made_up(self, rows: Iterable[tuple[str, Labels]]) -> "Corpus":
-        """Return it with these rows too. A label that a row does not name is false."""
+        """Return the corpus with these made-up rows added. A label that a row does not name is false."""
         source = self.items[0].source
         added = [
             Item(source, None, self.spool.store(Content(text, None, labels, True)), len(text), b"", (), None)
@@ -291,16 +297,16 @@ class Corpus:
 
     @property
     def near_copies(self) -> np.ndarray:
-        """[rows] A number that near-copies share. They would flatter a model if only some of them were held out."""
+        """Return a number for each row, which its near-copies share. Holding out only some would flatter a model."""
         return self.find_near_copies()
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """[rows] A number for the rows that are held out together: near-copies, and those of one customer, say."""
+        """Return a number for each row, shared by rows that are held out together: near-copies, or one customer's."""
         return self.near_copies if self.column_groups is None else join_groups(self.near_copies, self.column_groups)
 
     def written_forms(self) -> dict[str, set[str]]:
-        """For each label, the ways in which the data writes it."""
+        """Return the ways in which the data writes each label."""
         written: dict[str, set[str]] = defaultdict(set)
         for source in {item.source for item in self.items}:
             for label, forms in source.labels.written.items():
@@ -315,7 +321,7 @@ class Corpus:
         return LabelSpace(tuple(self.labels), not self.multi_label, self.rules)
 
     def cats(self, item: Item, content: Content) -> dict[str, float]:
-        """With 0 for each label that is known to be false."""
+        """Return a row's `Doc.cats`, with 0 for each label that is known to be false."""
         if self.is_out_of_scope(item):
             return {item.true[0]: 1.0}
         shares = self.space.to_leaves(merge_labels(content.labels, self.spellings.__getitem__))
@@ -333,5 +339,5 @@ def _is_other(schema: Schema, name: str, cell: object) -> bool:
 
 
 def tidy(text: str) -> str:
-    """A file that Windows or a web form has touched makes the same corpus as a clean one."""
+    """Strip a text, and undo the line ends and no-break spaces that Windows or a web form puts in it."""
     return text.strip().replace("\r\n", "\n").replace("\xa0", " ")

@@ -1,4 +1,4 @@
-"""What a user is told about a corpus: its summary, and where it is probably not what they meant."""
+"""Summarises a corpus for the user, and warns where it is probably not what they meant."""
 
 import re
 from collections import Counter, defaultdict
@@ -68,7 +68,7 @@ def _check_spellings(written: dict[str, set[str]], counts: Counter[str]) -> None
 
 
 def _kind_of_stray_row(corpus: Corpus, row: int, label: str, others_are_words: bool) -> str | None:
-    """For a label that only this row has."""
+    """Return "a total" or "a second header" if a row looks like one, or else None. Only this row has `label`."""
     item = corpus.items[row]
     is_closing_number = others_are_words and row == len(corpus.items) - 1 and as_numbers([label])
     if is_closing_number or _TOTAL.fullmatch(label) or _TOTAL.fullmatch(corpus.load(item).text):

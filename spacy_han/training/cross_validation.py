@@ -1,4 +1,4 @@
-"""A held-out score for every document of a small corpus, so that the final model can learn from all of them."""
+"""Gives every document of a small corpus a held-out score, so that the final model can learn from all of them."""
 
 from collections.abc import Callable, Sequence
 from itertools import compress
@@ -22,10 +22,10 @@ from .validation import group_docs, predict_held_out
 def cross_validate(
     nlp: Language, component: Component, folds: int, out_of_scope: Sequence[LabelledDoc] = ()
 ) -> HeldOut:
-    """In the order of `counted_docs`, and then the texts that are out of scope.
+    """Return held-out logits for the rows of `counted_docs`, in order, and then for the texts that are out of scope.
 
-    A solved branch has its own held-out logits. The others train once for each fold, for as many epochs as the
-    final model will. The pipeline ends with the weights that it had.
+    A solved branch has its own held-out logits. The others train once for each fold, for as many epochs as the final
+    model will. The pipeline ends with the weights that it had.
     """
     corpus = resolve_training(nlp)["train_corpus"]
     entries = list(corpus.entries(nlp, 0))
@@ -52,9 +52,9 @@ def cross_validate(
                 branches[i].leave_out(mask)
             scored = [*np.flatnonzero(mask), *range(len(entries) + fold, len(rows), len(masks))]
             rest = Subset(list(compress(entries, ~mask)))
-            found = fit_and_score(nlp, component, rest, (~mask).mean(), (rows[i] for i in scored), solved=False)
-            logits[np.ix_(scored, unsolved)] = found.prediction.logits[:, unsolved]
-            familiarity[np.ix_(scored, unsolved)] = found.prediction.familiarity[:, unsolved]
+            fold_held_out = fit_and_score(nlp, component, rest, (~mask).mean(), (rows[i] for i in scored), solved=False)
+            logits[np.ix_(scored, unsolved)] = fold_held_out.prediction.logits[:, unsolved]
+            familiarity[np.ix_(scored, unsolved)] = fold_held_out.prediction.familiarity[:, unsolved]
             restore()
     return HeldOut(
         Prediction(logits, familiarity, gaps if gaps.any() else None),
@@ -66,11 +66,13 @@ def cross_validate(
 
 
 def _snapshot(nlp: Language) -> Callable[[], None]:
-    """A function that puts back whatever gradient steps can change."""
+    """Copy whatever gradient steps can change, and return a function that puts it back."""
     nodes = [node for model in thinc_models(nlp).values() for node in model.walk()]
-    arrays = [(node, n, node.get_param(n).copy()) for node in nodes for n in node.param_names if node.has_param(n)]
+    arrays = [
+        (node, name, node.get_param(name).copy()) for node in nodes for name in node.param_names if node.has_param(name)
+    ]
     modules: list[Any] = [shim._model for node in nodes for shim in node.shims if hasattr(shim._model, "parameters")]
-    live = [p for module in modules for p in module.parameters() if p.requires_grad]
+    live = [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
     live += [buffer for module in modules for buffer in module.buffers(recurse=False)]
     tensors = [(tensor.detach(), tensor.detach().clone()) for tensor in live]
 

@@ -39,7 +39,7 @@ _CURE = "Train again with `force=True`."
 
 class RunFolder:
     def __init__(self, path: Path, outputs: Outputs, *, temporary: bool = False) -> None:
-        """A temporary run cannot be resumed, so it writes no checkpoints."""
+        """Name the run's files. A `temporary` run cannot be resumed, so it writes no checkpoints."""
         self.path = path
         self.outputs = outputs
         self.temporary = temporary
@@ -58,7 +58,7 @@ class RunFolder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """A folder that this creates goes again if nothing is written in it."""
+        """Create and lock the folder. A new folder is removed again if nothing is written in it."""
         if self.path.is_file():
             raise HanError(f"{self.path} is a file. Give a folder to train in.")
         check_writable(self.path)
@@ -74,14 +74,20 @@ class RunFolder:
                     self.path.rmdir()
 
     def claim(self) -> None:
-        """For a new run, before its data is read. A trained model may have come from rows that are gone."""
+        """Claim a new run's outputs, before its data is read.
+
+        An earlier model is precious, since it may have come from rows that are gone.
+        """
         resuming = "`resume=True` would continue" if self.checkpoint.exists() else "has no checkpoint to continue"
         self.outputs.claim(self.best, folder=True, precious=f"is from an earlier run, which {resuming}")
         for path in self.config, self.checkpoint, self.metrics, self.plan, self.trial:
             self.outputs.claim(path)
 
     def prepare(self, request: Request, corpus: Corpus, split: Split, plan: Plan) -> None:
-        """An earlier run stays whole until this, when the data is known to be good."""
+        """Write all that the run needs before its first step: DocBins, vectors, plan and config.
+
+        An earlier run stays whole until this call, when the data is known to be good.
+        """
         recipe = request.recipe
         has_more_text = request.more_text is not None and not recipe.is_pretrained
         trains_vectors = request.vectors is None and (recipe.needs_vectors or has_more_text)
@@ -138,7 +144,10 @@ class RunFolder:
         return vectors if recipe.lang != "zh" or 1 in map(len, vectors.words) else None
 
     def load(self) -> tuple[Plan, Config]:
-        """The folder may have been moved or copied, and another run may stand at its old place."""
+        """Return the run's plan and config, with the config's paths pointed at this folder.
+
+        The folder may have been moved or copied, and another run may stand at its old place.
+        """
         with naming_damage(self.config, _CURE):
             text = self.config.read_text("utf-8")
             if text.startswith(_FIRST_LINE) and _LAST_LINE not in text:
@@ -159,7 +168,9 @@ class RunFolder:
         arrays = {**prediction._asdict(), "targets": targets, "groups": groups, "weights": weights}
         arrays |= {"emphasis": emphasis, "mix": trial.mix, "label_shares": trial.label_shares}
         with self.outputs.writing(self.trial) as draft:
-            safetensors.numpy.save_file({key: np.array(one) for key, one in arrays.items() if one is not None}, draft)
+            safetensors.numpy.save_file(
+                {key: np.array(array) for key, array in arrays.items() if array is not None}, draft
+            )
 
     def load_trial(self, plan: Plan) -> Trial | None:
         if not plan.tests_later_rows:
@@ -189,7 +200,7 @@ class RunFolder:
             add_readme(draft, nlp.meta)
 
     def finish(self, nlp: Language, performance: dict[str, Any]) -> Language:
-        """The best model, with its figures in its meta. `nlp` is that model, as loaded to measure it."""
+        """Write the figures into the best model's meta, and return it. `nlp` is that model, loaded to be measured."""
         nlp.meta["performance"] = performance
         write_json(self.best / "meta.json", srsly.read_json(self.best / "meta.json") | {"performance": performance})
         if not self.temporary:

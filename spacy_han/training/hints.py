@@ -1,4 +1,4 @@
-"""Whether a column that the user did not name would change the figures. A quick linear model tries it."""
+"""Tells the user when a column that they did not name would change the figures. A quick linear model tries it."""
 
 import warnings
 
@@ -25,6 +25,8 @@ _LEAST_GAIN = 0.03
 
 
 class Hints:
+    """Suggests unused columns as groups or as features, after trying them on a sample of the rows."""
+
     def __init__(self, corpus: Corpus) -> None:
         self.quick = QuickModel(corpus, _MOST_ROWS)
         taken = corpus.schema.date, corpus.schema.group, corpus.schema.weight
@@ -78,7 +80,10 @@ class Hints:
 
 
 def _looks_like_groups(name: str, cells: list[Cell]) -> bool:
-    """Many values, which recur. A finer label or an amount would pass the test too, and is no group."""
+    """Return whether a column looks like groups: it has many values, which recur.
+
+    A finer label, an amount or a date would pass that test too, so those are ruled out.
+    """
     keys = [key for cell in cells if (key := group_digest(cell))]
     if 2 * len(keys) < len(cells) or not _FEWEST_GROUPS <= len(set(keys)) <= 0.8 * len(keys):
         return False

@@ -24,7 +24,7 @@ def fit_and_score(
     *,
     solved: bool = True,
 ) -> HeldOut:
-    """Take a share of the run's steps on one corpus with a new optimiser, and return what it then says of `rows`.
+    """Take a share of the run's steps on `learn_from` with a new optimiser, and return the model's logits for `rows`.
 
     Without `solved`, the branches that take no steps get logits of 0.
     """

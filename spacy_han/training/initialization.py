@@ -1,4 +1,4 @@
-"""The pipeline that a run's first step updates."""
+"""Builds the pipeline that a run's first step updates, from scratch or from a trained model."""
 
 import spacy
 from spacy.language import Language
@@ -32,7 +32,7 @@ def initialize(config: Config, gpu_id: int) -> Language:
 
 
 def continue_from_base(config: Config) -> Language:
-    """The trained pipeline, under this run's config, with the corpus's new labels and words."""
+    """Load the trained pipeline under this run's config, and add the corpus's new labels and words."""
     spacy.util.fix_random_seed(config.interpolate()["training"]["seed"] or 0)
     nlp = spacy.util.load_model_from_config(config, auto_fill=True)
     nlp.from_disk(config["paths"]["base"], exclude=["config"])

@@ -48,7 +48,7 @@ def check_script(lang: str, texts: Sequence[str]) -> None:
 
 
 def _check_english(texts: Sequence[str]) -> None:
-    """Warn if the texts are not English, which is all that its encoders read. spaCy's stop words tell the language."""
+    """Warn if the texts are not English, which is all that the default encoders read. Stop words tell the language."""
     words = re.findall(r"[^\W\d_]+", " ".join(text[:_CHARACTERS_OF_EACH] for text in texts).lower())
 
     def share(lang: str) -> float:

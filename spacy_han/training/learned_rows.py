@@ -27,7 +27,7 @@ def check_enough_are_new(learned: np.ndarray, name: str, group_column: str | Non
 
 
 def without_learned(provenance: Provenance, records: list[Record], name: str) -> list[Record]:
-    """Return those of the rows of `name` whose texts are surely new to the model."""
+    """Return the records whose texts are surely new to the model. `name` names their data in messages."""
     learned = provenance.learned(text_forms(record.text) for record in records).rows
     check_enough_are_new(learned, name, None)
     return list(compress(records, ~learned))

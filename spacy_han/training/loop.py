@@ -32,11 +32,11 @@ from .ranks import Ranks
 from .validation import DEV_TOKENS, accuracies_alone, calibrate, group_docs, predict_held_out
 
 Training = dict[str, Any]
-"""The `[training]` block, with its corpora and a new optimiser."""
+"""The resolved `[training]` block, with its corpora and a new optimiser."""
 
 
 def resolve_training(nlp: Language, steps: int | None = None) -> Training:
-    """Resolve the block, for a run of so many `steps` if those are not the config's own."""
+    """Resolve the config's `[training]` block. Give `steps` for a run of another length than the config's."""
     config = nlp.config.interpolate()
     if steps is not None:
         set_decay(config["training"], steps)
@@ -46,7 +46,7 @@ def resolve_training(nlp: Language, steps: int | None = None) -> Training:
 
 
 def count_steps(nlp: Language, training: Training) -> int:
-    """Every rank must agree on the end, so it is a number of steps. spaCy counts `max_steps` from 0."""
+    """Return the run's length in steps, so that every rank agrees on its end. spaCy counts `max_steps` from 0."""
     if training["max_steps"]:
         return max(0, training["max_steps"]) + 1
     return training["max_epochs"] * count_batches(training["batcher"], survey(nlp, training["train_corpus"]).lengths)
@@ -55,32 +55,44 @@ def count_steps(nlp: Language, training: Training) -> int:
 def stream_batches(
     nlp: Language, corpus: Any, batcher: Callable[..., Iterable[list]], seed: int, ranks: Ranks, skip: int
 ) -> Iterator[tuple[int, list[Example]]]:
-    """Endless, so that ranks with fewer documents stay in step. Each batch depends only on the seed."""
-    ours = isinstance(corpus, DocBinCorpus)
+    """Yield each batch with its epoch, after the first `skip` batches. Each batch depends only on the seed.
+
+    The stream is endless, so that ranks with fewer documents stay in step.
+    """
+    is_docbin_corpus = isinstance(corpus, DocBinCorpus)
     # Ranks read their own shards if there are enough. Otherwise each takes its part of every batch.
-    own_files = corpus.files[ranks.rank :: ranks.world] if ours and len(corpus.files) >= ranks.world else None
+    own_files = (
+        corpus.files[ranks.rank :: ranks.world] if is_docbin_corpus and len(corpus.files) >= ranks.world else None
+    )
     if own_files and isinstance(batcher, Batcher):
         batcher = replace(batcher, size=-(-(batcher.size or 64) // ranks.world))
-    examples = [] if ours else list(corpus(nlp))
+    examples = [] if is_docbin_corpus else list(corpus(nlp))
     step = 0
     tokenizer = tokenizer_name(nlp)
     cats_only = sum(hasattr(pipe, "update") for _, pipe in nlp.pipeline) == 1
     for epoch in count():
         key = f"{seed} {epoch}"
         first = step
-        items = corpus.entries(nlp, key, own_files) if ours else random.Random(key).sample(examples, len(examples))
+        items = (
+            corpus.entries(nlp, key, own_files)
+            if is_docbin_corpus
+            else random.Random(key).sample(examples, len(examples))
+        )
         for batch in batcher(items):
             step += 1
             if step > skip:
                 _seed_step(seed, step, ranks.rank)
                 batch = batch if own_files else batch[ranks.rank :: ranks.world]
-                yield (epoch, [make_example(nlp, entry, tokenizer, cats_only) for entry in batch] if ours else batch)
+                yield (
+                    epoch,
+                    [make_example(nlp, entry, tokenizer, cats_only) for entry in batch] if is_docbin_corpus else batch,
+                )
         if step == first:
             raise HanError(f"Rank {ranks.rank} has no training document with any text. Check paths.train.")
 
 
 def _seed_step(*keys: int) -> None:
-    """Dropout then needs no saved random state to resume exactly."""
+    """Seed NumPy and PyTorch for one step, so that dropout resumes exactly with no saved random state."""
     seed = int(np.random.SeedSequence([abs(key) for key in keys]).generate_state(1)[0])
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
@@ -91,7 +103,7 @@ def _seed_step(*keys: int) -> None:
 def take_steps(
     nlp: Language, training: Training, batches: Iterable[tuple[int, list[Example]]], ranks: Ranks, done: int = 0
 ) -> Iterator[int]:
-    """One update for each batch, as `spacy train` makes it, after `done` earlier ones. Yields each one's epoch."""
+    """Make one update for each batch as `spacy train` does, after `done` earlier ones, and yield its epoch."""
     optimizer, dropout = training["optimizer"], training["dropout"]
     frozen, annotating = training["frozen_components"], training["annotating_components"]
     pipes: list[Any] = [pipe for name, pipe in nlp.pipeline if name not in frozen and hasattr(pipe, "update")]
@@ -120,7 +132,10 @@ def take_steps(
 def run_loop(
     nlp: Language, component: Component, plan: Plan, folder: RunFolder, ranks: Ranks, later: Trial | None
 ) -> Progress:
-    """Goes on from the folder's checkpoint if there is one. The best model has the lowest calibrated dev loss."""
+    """Train to the end, from the folder's checkpoint if there is one, and return the progress.
+
+    The model that is saved as the best has the lowest calibrated dev loss.
+    """
     training = resolve_training(nlp)
     optimizer = training["optimizer"]
     progress = _restore(nlp, optimizer, folder)
@@ -224,4 +239,4 @@ def _restore(nlp: Language, optimizer: Optimizer, folder: RunFolder) -> Progress
 
 
 def _branches(nlp: Language) -> list[Branch]:
-    return [branch for one in classifiers(nlp) for branch in one.classifier.branches]
+    return [branch for component in classifiers(nlp) for branch in component.classifier.branches]

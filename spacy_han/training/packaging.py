@@ -1,4 +1,4 @@
-"""A trained pipeline as an installable wheel."""
+"""Packages a trained pipeline as an installable wheel."""
 
 import json
 import re
@@ -17,7 +17,10 @@ from ..pipeline.privacy import without_paths
 
 
 def add_readme(folder: Path, meta: dict[str, Any]) -> None:
-    """`spacy package` would write the labels into one as they are. It keeps a README that it finds."""
+    """Write a README with escaped labels, if any label needs escaping and the folder has no README.
+
+    `spacy package` would write the labels into its own README as they are, but it keeps one that it finds.
+    """
     from spacy.cli.package import generate_readme
 
     if (labels := _escaped_labels(meta)) != meta.get("labels", {}) and not (folder / "README.md").exists():
@@ -25,18 +28,21 @@ def add_readme(folder: Path, meta: dict[str, Any]) -> None:
 
 
 def _escaped_labels(meta: dict[str, Any]) -> dict[str, list[str]]:
-    """A backtick would end a label's code span, and let the rest be read as Markdown or HTML."""
+    """Return each pipe's labels, with backticks and unprintable characters escaped.
+
+    A backtick would end a label's code span, and let the rest be read as Markdown or HTML.
+    """
 
     def escape(character: str) -> str:
         return character if character.isprintable() and character != "`" else f"\\u{ord(character):04x}"
 
-    return {pipe: ["".join(map(escape, label)) for label in own] for pipe, own in meta.get("labels", {}).items()}
+    return {pipe: ["".join(map(escape, label)) for label in labels] for pipe, labels in meta.get("labels", {}).items()}
 
 
 def build_wheel(
     nlp: Language, model: Path, out: Path, name: str, version: str | None, outputs: Outputs
 ) -> tuple[str, Path]:
-    """Runs `spacy package`. Returns the name for `spacy.load`, and the wheel."""
+    """Build a wheel with `spacy package`. Return the name for `spacy.load`, and the wheel's path."""
     from packaging.version import InvalidVersion, Version
     from spacy.cli.package import package
 

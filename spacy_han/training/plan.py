@@ -1,4 +1,4 @@
-"""What a run will do. It is decided here, once, from the request and the corpus, and then gives the config."""
+"""Decides once, from the request and the corpus, what a run will do, and makes the config from that plan."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,7 +49,7 @@ class Request:
     recipe: Recipe
     source: LabelSource = "labels"
     dev: object = None
-    """Data, a share, or None for the default."""
+    """The dev set: data, a share of the rows, or None for the default."""
     date_column: str | int | None = None
     group_column: str | int | None = None
     precision: float | None = None
@@ -59,9 +59,9 @@ class Request:
     unlabelled: Sequence[str] = ()
     """A sample of texts, for the encoder branch or for rehearsal."""
     vectors: WordVectors | str | None = None
-    """Or the name of a pipeline that has them."""
+    """Word vectors, or the name of a pipeline that has them."""
     more_text: Iterable[Doc] | None = None
-    """For word2vec, if the network starts from scratch."""
+    """More text for word2vec, used if the network starts from scratch."""
     vector_width: int | None = None
 
 
@@ -71,33 +71,36 @@ class Rehearsal(NamedTuple):
     taught: list[str]
     """The labels that the new rows have, and that got no reminder."""
     accuracy: float | None
-    """The earlier model's, if it was measured."""
+    """The earlier model's accuracy, if it was measured."""
 
 
 class Plan(BaseModel, frozen=True):
-    """It is saved beside the corpus, so a resumed run does the same."""
+    """How a run is trained and measured. The plan is saved beside the corpus, so a resumed run does the same."""
 
     source: LabelSource
     """Where the rows' labels came from: the user, the labels' names, or a teacher."""
     validation: Validation
     """Where the held-out scores come from, which calibrate the model and fill the report."""
     folds: int
-    """Of the network, in cross-validation. From 1 up, the branches that can be solved exactly are."""
+    """The number of folds in which the network is cross-validated.
+
+    From 1 up, the branches that have an exact solution are solved.
+    """
     saves_last_step_only: bool
-    """Whether all rows of a small corpus are trained on. Nothing can then pick a step, so it saves only the last."""
+    """True if all rows of a small corpus are trained on. Nothing can then pick a step, so only the last is saved."""
     continues: bool
-    """Whether it starts from a trained model."""
+    """True if the run starts from a trained model."""
     rules: Rules
     precision: float | None = None
     rehearsal: Rehearsal | None = None
     data: str = "its training data"
-    """What the user gave, for the report."""
+    """The name of the user's data, for the report."""
     group_column: str | None = None
-    """If there is one, the held-out rows are of groups that the model has not seen."""
+    """The column of groups, if any. The held-out rows are then of groups that the model has not seen."""
     favours_recent: bool = False
-    """Whether recent rows weigh more in training."""
+    """True if recent rows weigh more in training."""
     tests_later_rows: bool = False
-    """Whether a second model learns from the earlier rows, and is tested on the latest."""
+    """True if a second model learns from the earlier rows, and is tested on the latest."""
     duplicates: dict[str, int] | None = None
     """How many rows repeat an earlier text, and how many have a copy with other labels, for the report."""
     better_config: str | None = None
@@ -209,7 +212,7 @@ def _needs_many_held_out(request: Request, corpus: Corpus) -> bool:
 
 
 def _dev_share(request: Request, corpus: Corpus, rows: Sequence[Item]) -> float:
-    """By default, where the corpus is not cross-validated."""
+    """Return the default share of rows to hold out as a dev set, where the corpus is not cross-validated."""
     if request.source == "names":
         return 0
     has_promise = request.precision or request.promised
@@ -220,7 +223,11 @@ def _dev_share(request: Request, corpus: Corpus, rows: Sequence[Item]) -> float:
 
 
 def _covers_model(request: Request, corpus: Corpus) -> bool:
-    """Rows of a few of the model's labels would calibrate it to forget the others, and report that as success."""
+    """Return whether the rows to hold out cover enough of the model's labels.
+
+    Rows of a few labels would calibrate it to forget the others, and report that as success. With such rows,
+    `precision` is refused, and `dev` gets a warning.
+    """
     held_out = [item for item in corpus.items if item.part == "dev"] or corpus.items
     counts = Counter(label for item in held_out for label in item.true)
     if not lacks_most_labels([counts[label] for label in corpus.labels]):
@@ -236,7 +243,7 @@ def _covers_model(request: Request, corpus: Corpus) -> bool:
 
 
 def make_config(recipe: Recipe, plan: Plan, corpus: Corpus, split: Split, paths: Mapping[str, str]) -> Config:
-    """For our loop and for plain `spacy train` alike. `paths` names the run's files."""
+    """Return the run's config, which serves our loop and plain `spacy train` alike. `paths` names the run's files."""
     config = recipe.config.copy()
     config["paths"].update(paths)
     if "vectors" in paths:
@@ -284,7 +291,10 @@ def make_multi_label(config: Config) -> None:
 
 
 def bound_memory(config: Config, *, sharded: bool) -> None:
-    """With `max_epochs` above 0, spaCy reads the whole corpus into memory. Our callback can count epochs too."""
+    """Change the config so that spaCy does not read the whole corpus into memory.
+
+    spaCy does that if `max_epochs` is above 0, so our callback counts the epochs instead.
+    """
     training = config["training"]
     callback = corpus_callback(config)
     if not callback:

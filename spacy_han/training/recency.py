@@ -1,4 +1,4 @@
-"""Where the data has changed over time, recent rows count for more."""
+"""Gives recent rows more weight in training, where the data has changed over time."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from .quick_model import QuickModel
 _MOST_ROWS = 2000
 _FEWEST_LATER_ROWS = 50
 _RATIOS = 5.0, 25.0
-"""Of the newest row's weight to the oldest's."""
+"""The ratios of the newest row's weight to the oldest's that are tried."""
 _STANDARD_ERRORS = 2.0
 
 

@@ -28,13 +28,13 @@ from ..pipeline.components import Component, find_classifier
 from ..text.own_tokens import OwnTokens
 
 ConfigSource = str | PathLike | Mapping
-"""A shipped config's name, a file or a `Config`."""
+"""Where a config comes from: a shipped config's name, a file or a `Config`."""
 
 _SCHEDULE = ("paths", "system", "training", "initialize")
 _FOR_CHINESE: dict[Any, Any] = {None: "bilstm", "few": "few-zh"}
 _ENCODER_BLOCKS = "spacy-han.SentenceEncoder.v1", "spacy-han.TransformerEmbed.v1"
 _TOKENIZER_SETTINGS = ("tokenizer", "before_creation", "after_creation")
-# These take any key. A component's factory checks its own.
+# These sections take any key. A component's factory checks its own.
 _OPEN_SECTIONS = ("paths", "system", "vars", "training.score_weights", "initialize.components", "initialize.tokenizer")
 
 
@@ -43,17 +43,17 @@ class Recipe:
     """A config that is known to build. Making one reports a wrong setting or a failed download at once."""
 
     config: Config
-    """Nothing changes it. `plan.make_config` fits a copy to the corpus."""
+    """The config, which is never changed. `plan.make_config` fits a copy to the corpus."""
     nlp: Language
-    """Built from the config, to tokenise with. It keeps every token that it meets, so it is never saved."""
+    """The config's pipeline, to tokenise with. It keeps every token that it meets, so it is never saved."""
     base: Language | None
     """The trained pipeline to continue from. `nlp` then has its weights."""
     assumes_english: bool
-    """Whether it got the English encoders only because no language was given."""
+    """True if the recipe has the English encoders only because no language was given."""
     as_chinese: Callable[[], "Recipe"] | None = None
-    """Makes the recipe for the same choices in Chinese. It is None if the user has said which language to use."""
+    """A function that makes the recipe for the same choices in Chinese, or None if the user has chosen the language."""
     is_settled: bool = False
-    """Whether `plan.settle_start` has written into the config how the network starts."""
+    """True once `plan.settle_start` has written into the config how the network starts."""
 
     @property
     def component(self) -> Component:
@@ -81,17 +81,17 @@ class Recipe:
 
     @property
     def is_pretrained(self) -> bool:
-        """Whether the config starts the network from pretrained weights."""
+        """Return whether the config starts the network from pretrained weights."""
         return bool(classifier_block(self.config).get("pretrained"))
 
     @property
     def needs_vectors(self) -> bool:
-        """Whether its embedding starts from word vectors, and the config names none."""
+        """Return whether the embedding starts from word vectors, and the config names none."""
         takes_vectors = reads_vectors(self.config) and bool(self.settings.word2vec_width()) and not self.is_pretrained
         return takes_vectors and not self.config["paths"]["vectors"]
 
     def choose_start(self, texts: Sequence[str], documents: int, has_vectors: bool) -> Start:
-        """Return how its network would start on a corpus of so many `documents`, of which `texts` are a sample."""
+        """Return how the network would start on a corpus of so many `documents`, of which `texts` are a sample."""
         sample = OwnTokens.of_texts(texts) if texts else None
         return choose_start(
             self.network, Circumstances(self.lang, self.settings.token_type, has_vectors, sample, documents)
@@ -167,7 +167,7 @@ def recipe_text(name: str) -> str:
 
 
 def load_config(name: ConfigSource | None, lang: str | None, overrides: dict[str, object]) -> Config:
-    """A config, a file or a shipped config, with every default filled in so that any setting can be overridden.
+    """Load a `Config`, a file or a shipped config, with every default filled in so that any setting can be overridden.
 
     With no name, the language picks one. With no language, the config's own stands.
     """
@@ -181,7 +181,7 @@ def load_config(name: ConfigSource | None, lang: str | None, overrides: dict[str
     overrides = ({"nlp.lang": lang} if lang else {}) | {key: _as_json(value) for key, value in overrides.items()}
     defaults = spacy.util.load_config(DEFAULT_CONFIG_PATH, interpolate=False)
     config = defaults.merge(Config().from_str(text, interpolate=False))
-    if "textcat" in config["components"]:  # It is renamed for multi-label data. Either name can be overridden.
+    if "textcat" in config["components"]:  # Multi-label data renames this pipe, so overrides may use either name.
         overrides = {key.replace(".textcat_multilabel.", ".textcat."): value for key, value in overrides.items()}
     _check_overrides(config, overrides)
     return Config().from_str(config.to_str(interpolate=False), interpolate=False, overrides=overrides)
@@ -201,7 +201,7 @@ def _as_builtin(value: object) -> object:
 
 
 def blank_pipeline(config: Config) -> Language:
-    """The config's language and tokenizer alone."""
+    """Return a pipeline with only the config's language and tokenizer."""
     settings = config.interpolate()["nlp"]
     with _naming_missing_language(config):
         return spacy.blank(settings["lang"], config={"nlp": {name: settings[name] for name in _TOKENIZER_SETTINGS}})
@@ -248,12 +248,16 @@ def reads_own_tokens(config: Config) -> bool:
 
 
 def corpus_callback(config: Config) -> dict[str, Any]:
+    """Return the config's `spacy-han.ReadCorpus.v1` block, or an empty dict if it has none."""
     block = config["initialize"]["before_init"] or {}
     return block if block.get("@callbacks") == "spacy-han.ReadCorpus.v1" else {}
 
 
 def _config_to_continue(base: Config) -> Config:
-    """A trained pipeline's config, without what belonged to its corpus. One that we did not train gets our schedule."""
+    """Return a trained pipeline's config, without what belonged to its corpus.
+
+    A pipeline that we did not train gets our schedule.
+    """
     config = base.copy()
     if not corpus_callback(config):
         config.update(
@@ -271,7 +275,7 @@ def _config_to_continue(base: Config) -> Config:
 
 
 def _check_overrides(config: Config, overrides: Mapping[str, object]) -> None:
-    """A mistyped override would be added to the config, and then ignored."""
+    """Refuse an override that names no setting. It would be added to the config, and then ignored."""
     for name in overrides:
         if any(name.startswith(f"{section}.") for section in _OPEN_SECTIONS):
             continue
@@ -279,7 +283,8 @@ def _check_overrides(config: Config, overrides: Mapping[str, object]) -> None:
         steps = name.split(".")
         for depth, key in enumerate(steps):
             place = ".".join(steps[:depth])
-            if any(other == place or other.startswith(f"{place}.@") for other in overrides):  # Another function.
+            # An override that replaces this block or its function may bring other keys.
+            if any(other == place or other.startswith(f"{place}.@") for other in overrides):
                 break
             if key not in (known := _keys(block) or [key]):
                 nearest = ".".join([*steps[:depth], *get_close_matches(key, known, 1, cutoff=0), *steps[depth + 1 :]])
@@ -289,7 +294,7 @@ def _check_overrides(config: Config, overrides: Mapping[str, object]) -> None:
 
 
 def _keys(block: Mapping[str, Any]) -> list[str]:
-    """Empty if any will do."""
+    """Return the keys that a config block accepts, or an empty list if it accepts any."""
     more: Iterable[str] = ()
     if block.get("factory") in ("textcat", "textcat_multilabel"):
         more = "threshold", "scorer", "model"
@@ -297,6 +302,8 @@ def _keys(block: Mapping[str, Any]) -> list[str]:
         return []
     elif kind := next((key for key in block if key.startswith("@")), None):
         more = parameters = signature(registry.get(kind[1:], block[kind])).parameters
-        if any(one.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL) for one in parameters.values()):
+        if any(
+            parameter.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL) for parameter in parameters.values()
+        ):
             return []
     return [*block, *more]

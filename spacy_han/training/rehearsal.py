@@ -1,7 +1,8 @@
 """Texts that remind a model of its labels while it learns from rows that lack them.
 
-A model stores no training text. But it can label a user's unlabelled texts. And it knows which words speak for each
-label, so a new row with those in place of its own makes a text that it can label. This is known as pseudo-rehearsal.
+A model stores no training text, but it can label a user's unlabelled texts. It also knows which words speak for each
+label. Putting those words into a new row's frame, which is mostly its stop words and punctuation, makes up another text
+that the model can label. This is known as pseudo-rehearsal.
 """
 
 import random
@@ -64,7 +65,10 @@ def _rehearsal_rows(
     counts: Mapping[str, int],
     seed: int,
 ) -> tuple[list[tuple[str, dict[str, float]]], Rehearsal]:
-    """Enough to bring each of the model's labels level with the commonest of `counts`, within bounds."""
+    """Return reminder texts with soft labels, and the `Rehearsal` that `balance_labels` needs.
+
+    There are enough to bring each of the model's labels level with the commonest of `counts`, within bounds.
+    """
     labels = component.labels
     rng = random.Random(seed)
     classifier = component.classifier
@@ -81,11 +85,11 @@ def _rehearsal_rows(
         parts = [predict_branches(nlp, component, batch).logits for batch in minibatch(docs, 256)]
         return classifier.calibration.without_columns.mixed(np.concatenate(parts))
 
-    def scored(some: Sequence[str]) -> list[tuple[str, dict[str, float]]]:
-        scores = component.space.probabilities(logits_of([nlp.make_doc(text) for text in some])).tolist()
-        return [(text, dict(zip(labels, own))) for text, own in zip(some, scores)]
+    def scored(candidates: Sequence[str]) -> list[tuple[str, dict[str, float]]]:
+        scores = component.space.probabilities(logits_of([nlp.make_doc(text) for text in candidates])).tolist()
+        return [(text, dict(zip(labels, text_scores))) for text, text_scores in zip(candidates, scores)]
 
-    # The texts that it is surest of are the least likely to be of a new label.
+    # The texts that the model is surest of are the least likely to be of a new label.
     real = scored(unlabelled) if unlabelled else []
     real = [
         row
@@ -109,13 +113,19 @@ def _rehearsal_rows(
             kept[rng.randrange(len(kept))] = False
             clues = rng.choices(words, weights.tolist(), k=len(pattern))
             made.append(
-                "".join((t.text if keep else clue) + t.whitespace_ for t, keep, clue in zip(pattern, kept, clues))
+                "".join(
+                    (token.text if keep else clue) + token.whitespace_
+                    for token, keep, clue in zip(pattern, kept, clues)
+                )
             )
     return real + scored(made), rehearsal
 
 
 def _is_frame(text: str) -> bool:
-    """Only half of the rows lend their frames. A row's frame under another label would spoil its held-out score."""
+    """Return whether a text is among the half that lend their frames to made-up rows.
+
+    A row's frame under another label would spoil its held-out score, so the other half is kept for measuring.
+    """
     return fingerprint(text)[0] % 2 == 0
 
 
@@ -124,12 +134,13 @@ def _chance_to_stay(token: Token, known: set[str]) -> float:
 
 
 def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) -> None:
-    """Reminders are easier to tell from the new rows than real texts are, so the new rows' labels would take too many.
+    """Offset the logits of the new rows' labels, which would otherwise be chosen too often.
 
-    Their logits are moved until held-out rows of them are found nearly as often as the earlier model was right.
+    Reminders are easier to tell from the new rows than real texts are. So the logits are moved until recall on held-out
+    rows of those labels is nearly the earlier model's accuracy.
     """
     classifier, space = component.classifier, component.space
-    solved = [one.held_out is not None and not isinstance(one, ColumnBranch) for one in classifier.branches]
+    solved = [branch.held_out is not None and not isinstance(branch, ColumnBranch) for branch in classifier.branches]
     taught = np.isin(space.names, rehearsal.taught)
     if not any(solved) or not taught.any():
         return
@@ -140,7 +151,7 @@ def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) ->
         return
     mixed = classifier.calibration.mixed(logits)
     accuracy = min(0.97, rehearsal.accuracy or _USUAL_ACCURACY)
-    recalls = np.array([space.predict(space.probabilities(mixed + one * taught))[true].mean() for one in _OFFSETS])
+    recalls = np.array([space.predict(space.probabilities(mixed + shift * taught))[true].mean() for shift in _OFFSETS])
     offset = _OFFSETS[np.argmax(recalls >= min(recalls[-1], accuracy - min(0.1, 1 - accuracy)))]
 
     offsets = to_device(

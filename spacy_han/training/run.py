@@ -43,14 +43,14 @@ class Run(NamedTuple):
     folder: RunFolder
     ranks: Ranks
     gpu_id: int
-    """This rank's."""
+    """The id of this rank's GPU, or a negative number for the CPU."""
 
 
 @contextmanager
 def open_run(
     command: str, out: str | PathLike | None, gpu_id: int, *, force: bool = False, resume: bool = False
 ) -> Iterator[Run]:
-    """With no `out`, in a temporary folder."""
+    """Choose the device, join the ranks, lock the folder, and yield the run. With no `out`, the folder is temporary."""
     if resume and force:
         raise HanError("`resume=True` continues a run and `force=True` starts it again. Give only one.")
     if gpu_id >= 0:
@@ -67,7 +67,7 @@ def open_run(
 
 @contextmanager
 def _random_state_restored() -> Iterator[None]:
-    """spaCy seeds the whole process."""
+    """Restore the random generators and cuDNN's flags on exit, because spaCy seeds the whole process."""
     python = random.getstate()
     numpy = np.random.get_state()
     cudnn = torch.backends.cudnn
@@ -89,12 +89,12 @@ class Prepared(NamedTuple):
 class Trained(NamedTuple):
     plan: Plan
     model: Scorer
-    """The best one."""
+    """The run's best model."""
     later: Trial | None
     held_out: HeldOut | None
-    """From cross-validation, unless the run was resumed after that."""
+    """The held-out logits from any cross-validation, unless the run was resumed after that."""
     metrics: Metrics | None
-    """From cross-validation."""
+    """The figures from any cross-validation."""
     progress: Progress
 
 
@@ -102,7 +102,7 @@ def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
     """Split the corpus, plan the run, write its folder, and test any later rows."""
     request = replace(request, recipe=settle_start(request, corpus))
     split, plan = plan_run(request, corpus)
-    if plan.source != "names":  # That report says it in its own terms.
+    if plan.source != "names":  # A start from names has a report of its own.
         describe_split(corpus, split)
     if plan.continues:
         corpus, rehearsal = add_rehearsal(request, corpus, split)
@@ -126,12 +126,12 @@ def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
     later = prepared.later if prepared else folder.load_trial(plan)
     fits_schedule = not config["training"]["eval_frequency"]
     nlp = start_pipeline(config, plan, run.gpu_id)
-    if plan.saves_last_step_only and fits_schedule:  # Its only evaluation is the last step.
+    if plan.saves_last_step_only and fits_schedule:  # The only evaluation is at the last step.
         nlp.config["training"]["eval_frequency"] = max(0, nlp.config["training"]["max_steps"])
     component = find_classifier(nlp, classifier_name(config))
     cross_validates = plan.validation == "cross-validation" and run.ranks.writes
     held_out = metrics = None
-    if folder.checkpoint.exists():  # It holds the calibration.
+    if folder.checkpoint.exists():  # The checkpoint holds the calibration.
         metrics = folder.load_metrics() if cross_validates else None
     else:
         component.classifier.calibration = component.classifier.calibration.with_target(plan.precision, plan.rules)

@@ -1,4 +1,4 @@
-"""Which of a corpus's rows are held out, and which of them go together."""
+"""Decides which of a corpus's rows are held out, and which of them go together."""
 
 import math
 import random
@@ -18,19 +18,19 @@ from .corpus import Corpus, Item, Parts
 DEFAULT_SHARE = 0.1
 _MOST_OF_NEW_ROWS = 1 / 3
 OUT_OF_SCOPE_PART = "out-of-scope"
-"""The held-out rows that belong to no label."""
+"""The name of the part that has the held-out rows that belong to no label."""
 
 
 class Split(NamedTuple):
     parts: list[str | None]
-    """For each row: "train", "dev", "test" or `OUT_OF_SCOPE_PART`. None leaves it out."""
+    """Each row's part: "train", "dev", "test" or `OUT_OF_SCOPE_PART`. None leaves the row out."""
     groups: np.ndarray
     """[rows] A number that the rows of a group share. A group is held out whole, also in cross-validation."""
     is_by_date: bool = False
-    """Whether the held-out rows are the latest."""
+    """True if the held-out rows are the latest."""
 
     def items(self, corpus: Corpus, part: str) -> list[Item]:
-        return [item for item, own in zip(corpus.items, self.parts) if own == part]
+        return [item for item, item_part in zip(corpus.items, self.parts) if item_part == part]
 
 
 def splitter_of(corpus: Corpus, rows: Sequence[int], groups: np.ndarray | None = None) -> Splitter:
@@ -40,7 +40,7 @@ def splitter_of(corpus: Corpus, rows: Sequence[int], groups: np.ndarray | None =
 
 
 def shares_of(corpus: Corpus, parts: Parts, default: float = DEFAULT_SHARE) -> dict[str, float]:
-    """Of the parts that the data itself does not supply."""
+    """Return the share of rows to hold out for each part that the data itself does not supply."""
     supplied = {item.part for item in corpus.items}
     shares = {}
     for name, part in parts.items():
@@ -62,9 +62,10 @@ def split_corpus(
     learned: np.ndarray | None = None,
     by_date: bool = False,
 ) -> Split:
-    """A row keeps any part that its data gave it. The others are drawn at random, or `by_date` from the latest.
+    """Give each row a part. It keeps any that its data gave it, and the others are drawn at random or `by_date`.
 
-    `left_out` is a mask of rows that get no part, and `learned` of rows that cannot be held out.
+    `by_date` holds out the latest rows. `left_out` is a mask of rows that get no part, and `learned` of rows that
+    cannot be held out.
     """
     kept = np.ones(len(corpus.items), bool) if left_out is None else ~left_out
     parts = [item.part if keep else None for item, keep in zip(corpus.items, kept)]
@@ -88,7 +89,10 @@ def split_corpus(
 
 
 def _latest_parts(corpus: Corpus, rows: list[int], shares: Mapping[str, float]) -> list[str] | None:
-    """The test set is the latest, and the dev set comes before it. None if the dates cannot part the rows so."""
+    """Return each row's part by date, or None if the dates cannot divide the rows so.
+
+    The test set is the latest, and the dev set comes before it.
+    """
     if corpus.dates is None or not shares:
         return None
     parts = np.full(len(rows), "train", object)
@@ -104,11 +108,14 @@ def _latest_parts(corpus: Corpus, rows: list[int], shares: Mapping[str, float]) 
 
 
 def _without_copies_of_held_out(corpus: Corpus, rows: list[int], parts: list[str | None]) -> list[int]:
-    """A model that had learned them would be flattered by the rows that the user holds out."""
+    """Return the rows that share no group with a row that the user holds out, or all rows if every one does.
+
+    A model that had learned the others would be flattered by the held-out rows.
+    """
     is_copy = np.isin(corpus.groups[rows], corpus.groups[[part is not None for part in parts]])
     likeness = "a near-copy or the group" if corpus.schema.group else "a near-copy"
     if is_copy.all():
-        # That is no slip: it is how one checks that a model can fit its rows at all.
+        # The user may mean this: it is how one checks that a model can fit its rows at all.
         warn(f"The dev or test rows have {likeness} of every row of {corpus.name}. They show the fit, not new rows.")
         return rows
     if is_copy.any():
@@ -118,7 +125,10 @@ def _without_copies_of_held_out(corpus: Corpus, rows: list[int], parts: list[str
 
 
 def _set_aside_out_of_scope(corpus: Corpus, parts: list[str | None], seed: int) -> list[str | None]:
-    """They teach nothing. As many are held out as keep their share of the traffic."""
+    """Return the parts with the out-of-scope rows set aside, since they teach nothing.
+
+    As many are held out as keep their share of the traffic, and the rest are left out.
+    """
     rows = [i for i, item in enumerate(corpus.items) if parts[i] and corpus.is_out_of_scope(item)]
     if not rows:
         return parts

@@ -39,13 +39,16 @@ _CHARACTERS_SCORED = 8_000_000
 
 class TrialRows(NamedTuple):
     unlearned: np.ndarray
-    """[rows] A mask of those that the trial's model does not learn from."""
+    """[rows] A mask of the rows that the trial's model does not learn from."""
     scored: np.ndarray
-    """The indexes of those among them that it is measured on."""
+    """The indexes of the unlearned rows that the trial's model is measured on."""
 
 
 def choose_later_rows(request: Request, corpus: Corpus) -> TrialRows | None:
-    """Choose the latest rows. Those of a label that no earlier row has say nothing of a model that learns it."""
+    """Choose the latest rows for a trial, or return None if there are no dates or the rows do not allow one.
+
+    Rows of a label that no earlier row has are not scored, since they say nothing of a model that learns it.
+    """
     if corpus.dates is None:
         return None
     recipe = request.recipe
@@ -69,7 +72,7 @@ def choose_later_rows(request: Request, corpus: Corpus) -> TrialRows | None:
 
 
 def _sample(corpus: Corpus, mask: np.ndarray) -> np.ndarray:
-    """Return the indexes of the masked rows, or of as many of them at random as bound the time."""
+    """Return the indexes of the masked rows, or of a random sample if scoring them all would take too long."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(mask))
     characters = np.cumsum([corpus.items[row].characters for row in rows])
     return np.sort(rows[: np.searchsorted(characters, _CHARACTERS_SCORED) + 1])
@@ -103,7 +106,8 @@ def run_trial(rows: TrialRows, recipe: Recipe, corpus: Corpus, split: Split, fol
 def figures_to_expect(component: Component, plan: Plan, validated: Metrics, later: Trial | None) -> Metrics:
     """Return the figures of the run's validation, or those of the latest rows if the data changes over time.
 
-    It does if they score worse, or if recent rows were worth more weight. The other accuracy stands beside them.
+    The data counts as changing if the latest rows score worse, or if recent rows were worth more weight and there is no
+    column of groups. After a trial, both accuracies are included.
     """
     metrics = validated | {"method": "unseen groups" if plan.group_column else plan.validation}
     if later is None:

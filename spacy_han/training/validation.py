@@ -1,4 +1,4 @@
-"""What a classifier says of rows that it did not learn from, and calibrating it on those."""
+"""Scores rows that a classifier did not learn from, and calibrates and measures it on them."""
 
 import shlex
 import shutil
@@ -37,7 +37,7 @@ from .learned_rows import without_learned
 
 _MAX_ROWS = 20_000
 DEV_TOKENS = 1_500_000
-"""The dev set stays in memory as Docs, so a larger one is sampled."""
+"""The most tokens of a dev set to use. It stays in memory as Docs, so a larger one is sampled."""
 
 
 def predict_held_out(
@@ -55,6 +55,8 @@ def predict_held_out(
 
 
 def group_docs(rows: Sequence[LabelledDoc]) -> np.ndarray:
+    """Return a group number for each row, from its stored group, or from its near-copies if no row has one."""
+
     def batches() -> Iterator[Tokens]:
         return (OwnTokens.of([row.doc for row in batch]) for batch in minibatch(rows, 256))
 
@@ -86,7 +88,7 @@ def calibrate(component: Component, held_out: HeldOut, later: Trial | None = Non
 
 
 def predict_branches(nlp: Language, component: Component, docs: list[Doc], *, solved: bool = True) -> Prediction:
-    """The components before the classifier run first, if it can depend on them."""
+    """Return each branch's prediction. The components before the classifier run first, if it can depend on them."""
     before = nlp.pipe_names[: nlp.pipe_names.index(component.name)]
     if not component.needs_only_tokens(before):
         docs = list(nlp.pipe((doc.copy() for doc in docs), disable=set(nlp.pipe_names) - set(before)))
@@ -95,15 +97,15 @@ def predict_branches(nlp: Language, component: Component, docs: list[Doc], *, so
 
 def describe_abstention(classifier: Classifier, model: Path | None = None) -> None:
     """Tell the user when the model decides. `model` is its folder, if it has one."""
-    found = classifier.calibration.abstention
-    if found is None:
+    abstention = classifier.calibration.abstention
+    if abstention is None:
         if classifier.calibration.rules.out_of_scope:
             warn("The model has no threshold, so it refuses no text, in scope or out. Give `precision=`, such as 0.95.")
-    elif found.threshold < NEVER:
+    elif abstention.threshold < NEVER:
         log.info(
-            f"To keep {100 * found.precision:g}% precision, the model abstains below a confidence of "
-            f"{max(0, found.threshold):.3f}. "
-            f"It then decides {found.coverage:.0%} of {found.rows:,} distinct held-out rows."
+            f"To keep {100 * abstention.precision:g}% precision, the model abstains below a confidence of "
+            f"{max(0, abstention.threshold):.3f}. "
+            f"It then decides {abstention.coverage:.0%} of {abstention.rows:,} distinct held-out rows."
         )
     else:
         problem, cure = explain_shortfall(classifier.calibration, model)
@@ -111,29 +113,32 @@ def describe_abstention(classifier: Classifier, model: Path | None = None) -> No
 
 
 def explain_shortfall(calibration: Calibration, model: Path | None, files: Sequence[Path] = ()) -> tuple[str, str]:
-    """Return why there is no threshold, and the cure. `files` are those that it was calibrated on, if unsaved."""
-    found = calibration.abstention
-    assert found is not None
-    wanted = f"{100 * found.precision:g}% precision"
-    if not found.rows:
+    """Return why there is no threshold, and the cure. `files` hold the calibration's rows, if it was not saved."""
+    abstention = calibration.abstention
+    assert abstention is not None
+    wanted = f"{100 * abstention.precision:g}% precision"
+    if not abstention.rows:
         cure = "Give `spacy han calibrate` labelled rows that it did not learn from, or train with `dev=`."
         return f"No rows were held out to keep the earlier model's promise of {wanted}", cure
     cure = "Even its surest decisions are wrong too often, so it needs better labels, or several times as many rows."
-    if found.rows_needed:
-        cure = f"About {round(found.rows_needed - found.rows + 5, -1):,} more such rows should be enough to prove it."
+    if abstention.rows_needed:
+        cure = (
+            f"About {round(abstention.rows_needed - abstention.rows + 5, -1):,} more such rows "
+            "should be enough to prove it."
+        )
     if lower := calibration.alternatives():
         offers = ", ".join(f"{100 * offer.precision:g}% on {offer.coverage:.0%} of the rows" for offer in lower)
         command = (
             f"spacy han calibrate {shlex.join(map(str, [model or 'MODEL', *files]))} --precision {lower[0].precision:g}"
         )
         cure += f"\nThese precisions do hold: {offers}. To set one, with no training: {command}"
-    return f"The {found.rows:,} held-out rows cannot support {wanted}", cure
+    return f"The {abstention.rows:,} held-out rows cannot support {wanted}", cure
 
 
 def calibrate_on_rows(
     scorer: Scorer, records: Iterable[Record], precision: float | None, name: str
 ) -> tuple[Fit, HeldOut]:
-    """Calibrate on those of the rows of `name` that the model has not learned from."""
+    """Calibrate on the records that the model has not learned from. `name` names their data in messages."""
     nlp = scorer.nlp
     chosen = without_learned(scorer.provenance, sample(records, _MAX_ROWS), name)
     space = scorer.space
@@ -146,20 +151,22 @@ def calibrate_on_rows(
             "about those, so it is unchanged. Give rows like the texts that it will see."
         )
     rows = (
-        LabelledDoc(make_doc(nlp, one.text, one.row.tokens, one.columns), own, weight=one.weight)
-        for one, own in zip(chosen, cats)
+        LabelledDoc(make_doc(nlp, record.text, record.row.tokens, record.columns), record_cats, weight=record.weight)
+        for record, record_cats in zip(chosen, cats)
     )
-    groups = near_copy_texts(lambda: (one.text for one in chosen), [tuple(scorer.truth(one)) for one in chosen])
+    groups = near_copy_texts(
+        lambda: (record.text for record in chosen), [tuple(scorer.truth(record)) for record in chosen]
+    )
     scorer.classifier.calibration = scorer.classifier.calibration.with_target(precision, NO_RULES)
     with scorer.passing_docs():
         held_out = predict_held_out(nlp, scorer.component, rows)._replace(groups=groups)
     if any(record.group is not None for record in chosen):
-        held_out = held_out._replace(groups=join_groups(groups, [one.group for one in chosen]), by_column=True)
+        held_out = held_out._replace(groups=join_groups(groups, [record.group for record in chosen]), by_column=True)
     return calibrate(scorer.component, held_out), held_out
 
 
 def save_calibration(component: Component, model: Path, performance: dict[str, Any] | None = None) -> None:
-    """In place, and whole or not at all."""
+    """Save the component and any `performance` into the model's folder, whole or not at all."""
     with replacing(model, folder=True) as draft:
         shutil.copytree(model, draft)
         component.pipe.to_disk(draft / component.name, exclude=["vocab"])
@@ -170,9 +177,9 @@ def save_calibration(component: Component, model: Path, performance: dict[str, A
 def measure_held_out(component: Component, held_out: HeldOut) -> dict[str, Any]:
     space = component.space
     calibration = component.classifier.calibration
-    found = calibration.decide(space, held_out.prediction)
+    decisions = calibration.decide(space, held_out.prediction)
     truths = space.to_hard_labels(held_out.targets)
-    metrics = all_metrics(space, found, truths, calibration.abstention, held_out.design)
+    metrics = all_metrics(space, decisions, truths, calibration.abstention, held_out.design)
     return metrics | {"unseen_labels": [], "alone": accuracies_alone(component, held_out)}
 
 
@@ -189,7 +196,7 @@ def accuracies_alone(component: Component, held_out: HeldOut) -> dict[str, float
     base_rates = np.log(shares if space.exclusive else shares / (1 - shares))
     chosen = {}
     for branch, logits in zip(component.classifier.branches, rows.prediction.logits.swapaxes(0, 1)):
-        # The columns' logits are evidence alone.
+        # The column branch's logits are only evidence, and lack the labels' base rates.
         logits = logits + base_rates if isinstance(branch, ColumnBranch) else logits
         chosen[branch.title] = space.predict(space.probabilities(logits.astype(float)))
     answers, answer_of_row = np.unique(is_true, axis=0, return_inverse=True)
@@ -200,7 +207,7 @@ def accuracies_alone(component: Component, held_out: HeldOut) -> dict[str, float
 
 
 def set_rules(component: Component, rules: Rules) -> None:
-    """Those that are not given stay."""
-    if own := next(filter(rules.is_out_of_scope, component.labels), None):
-        raise HanError(f"The model learned {own!r} as a class. To make it `out_of_scope=`, train again with that.")
+    """Set the rules of a trained model. A rule that is not given stays as it was."""
+    if label := next(filter(rules.is_out_of_scope, component.labels), None):
+        raise HanError(f"The model learned {label!r} as a class. To make it `out_of_scope=`, train again with that.")
     component.classifier.calibration = component.classifier.calibration.with_target(None, rules)

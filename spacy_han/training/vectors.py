@@ -47,7 +47,7 @@ def docs_of(nlp: Language, records: Data) -> Iterator[Doc]:
 
 
 def sample_docbins(nlp: Language, path: Path) -> Iterator[Doc]:
-    """Of the training part. A sample of a larger corpus bounds the time."""
+    """Return the Docs of the training part, or a sample of a large one, which bounds the time."""
     return (row.doc for row in sample_docs(nlp, DocBinCorpus(path, part="train"), _TOKENS_TO_READ))
 
 
@@ -62,7 +62,7 @@ def train_vectors(
     workers: int = 1,
     trainer: str = "builtin",
 ) -> WordVectors:
-    """Skip-gram vectors of the lower-cased tokens, which wait in a file `beside` the output.
+    """Train skip-gram vectors of the lower-cased tokens, which wait in a file `beside` the output.
 
     Only with one worker does a seed give the same vectors every time.
     """
@@ -86,11 +86,11 @@ def train_vectors(
         done = 0
         with progress_bar("word2vec", "tokens", total=passes * size, unit_scale=True) as bar:
             for first in passes * list(range(0, size, _TOKENS_AT_ONCE)):
-                found = rows(np.fromfile(path, np.uint64, _TOKENS_AT_ONCE, offset=8 * first))
-                shares = np.array([done, done + len(found)]) / (passes * size)
-                done += len(found)
-                model.learn(found[found > 0] - 1 + BOUNDARY, shares[0], shares[1], workers)
-                bar.update(len(found))
+                word_rows = rows(np.fromfile(path, np.uint64, _TOKENS_AT_ONCE, offset=8 * first))
+                shares = np.array([done, done + len(word_rows)]) / (passes * size)
+                done += len(word_rows)
+                model.learn(word_rows[word_rows > 0] - 1 + BOUNDARY, shares[0], shares[1], workers)
+                bar.update(len(word_rows))
     words = [spellings[key] for key in keys[:kept].tolist()]
     # All skip-gram vectors share one large component, which tells no word from another.
     return WordVectors(words, model.vectors - model.vectors.mean(0) * (len(words) > 1))
@@ -99,7 +99,10 @@ def train_vectors(
 def _write_tokens(
     docs: Iterable[Doc], token_type: type[Tokens], path: Path
 ) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-    """The tokens' keys, with a 0 after each Doc. Returns the distinct ones by frequency, with counts and words."""
+    """Write the tokens' keys to `path`, with a 0 after each Doc.
+
+    Return the distinct keys from the most frequent down, their counts, and each key's word.
+    """
     counts: Counter[int] = Counter()
     spellings: dict[int, str] = {}
     with path.open("wb") as file:
@@ -108,15 +111,15 @@ def _write_tokens(
             ends = tokens.documents.ends
             file.write(np.insert(tokens.lower, ends, 0)[np.insert(~tokens.blank, ends, True)].tobytes())
             visible = np.flatnonzero(~tokens.blank)
-            keys, firsts, found = np.unique(tokens.lower[visible], return_index=True, return_counts=True)
-            counts.update(dict(zip(keys.tolist(), found.tolist())))
+            keys, firsts, batch_counts = np.unique(tokens.lower[visible], return_index=True, return_counts=True)
+            counts.update(dict(zip(keys.tolist(), batch_counts.tolist())))
             spellings |= dict(zip(keys.tolist(), map(str.lower, tokens.texts(visible[firsts]))))
     ranked = np.array(counts.most_common(), dtype=np.uint64).reshape(-1, 2)
     return ranked[:, 0], ranked[:, 1].astype(np.int64), spellings
 
 
 def read_vectors(given: object) -> WordVectors | str:
-    """From a file or from gensim. For a spaCy pipeline, its name for `initialize.vectors`."""
+    """Return the vectors of a file or a gensim model, or a spaCy pipeline's name for `initialize.vectors`."""
     if not isinstance(given, str | os.PathLike):
         keyed: Any = getattr(given, "wv", given)
         if not hasattr(keyed, "index_to_key"):

@@ -27,7 +27,7 @@ _CLOSE_CALL, _HARD_SHARE = 0.5, 0.3
 
 
 def sample_unlabelled(records: Data) -> list[str]:
-    """Of its different texts."""
+    """Return a sample of the data's distinct, non-empty texts."""
     seen: set[bytes] = set()
 
     def is_new(record: Record) -> bool:
@@ -41,7 +41,7 @@ def sample_unlabelled(records: Data) -> list[str]:
 
 
 def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tuple[str, Labels]]:
-    """The unlabelled texts with soft labels."""
+    """Return the request's unlabelled texts, with soft labels that the encoders guess from the labels' names."""
     texts = request.unlabelled
     descriptions = request.descriptions
     labels = rules.classes(list(descriptions))
@@ -51,25 +51,27 @@ def label_by_names(request: Request, rules: Rules, multi_label: bool) -> list[tu
         raise HanError(f"These labels are codes, which say nothing: {list_labels(codes)}. Give each a description.")
     if len(texts) < _FEW_TEXTS:
         warn(f"There are only {len(texts):,} different texts to learn from. A few thousand give a better model.")
-    (settings,) = (one for one in request.recipe.settings.branches if isinstance(one, SentenceEncoderSettings))
+    (settings,) = (
+        candidate for candidate in request.recipe.settings.branches if isinstance(candidate, SentenceEncoderSettings)
+    )
     setup = request.recipe.component.shim.setup(request.recipe.nlp.vocab, None)
     with quietly():  # Training names the encoders.
         branch = settings.create(setup, SavedState(len(labels)))
     with torch.no_grad():
         encode_names(branch.readers, labels, descriptions)
         _, scores = branch.guess(texts, not multi_label)
-    return [(text, dict(zip(labels, own))) for text, own in zip(texts, scores.tolist())]
+    return [(text, dict(zip(labels, text_scores))) for text, text_scores in zip(texts, scores.tolist())]
 
 
 def describe_guesses(scorer: Scorer, texts: list[str]) -> dict[str, Any]:
-    """What can be said with no true label: each label's share and typical texts, and the pairs that are close."""
+    """Return a report that needs no true label: each label's share and typical texts, and the pairs that are close."""
     space = scorer.space
     scores = scorer.score(list(map(Text, texts))).decisions.scores
     chosen = space.predict(scores)
-    second = np.argsort(-scores, 1)[:, :2]
+    top_two = np.argsort(-scores, 1)[:, :2]
     shares = chosen.mean(0)
-    is_close = np.divide(*np.take_along_axis(scores, second, 1).T[::-1]) > _CLOSE_CALL
-    pairs, counts = np.unique(np.sort(second[is_close & space.exclusive]), axis=0, return_counts=True)
+    is_close = np.divide(*np.take_along_axis(scores, top_two, 1).T[::-1]) > _CLOSE_CALL
+    pairs, counts = np.unique(np.sort(top_two[is_close & space.exclusive]), axis=0, return_counts=True)
     overlaps = counts / np.maximum(chosen.sum(0)[pairs].min(1), 10)
     typical = np.argsort(-scores * chosen, 0, kind="stable")[:3].T
     return {

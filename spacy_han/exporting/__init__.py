@@ -1,1 +1,1 @@
-"""A classifier as one ONNX graph, from bytes to decisions. Only these modules need the `onnx` extra."""
+"""Exports a classifier as one ONNX graph, from bytes to decisions. Only these modules need the `onnx` extra."""

@@ -1,4 +1,4 @@
-"""Runs an exported file beside the pipeline that it came from."""
+"""Checks an exported file against the pipeline that it came from."""
 
 import random
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _AWKWARD = [
 
 
 def sample_texts(component: Component) -> list[str]:
-    """Awkward ones, and some made of words that the pipeline knows."""
+    """Return awkward texts, and some that are made of words that the pipeline knows."""
     rng = random.Random(0)
     words = component.classifier.known_words(component.pipe.vocab) or ["a"]
     return _AWKWARD + [" ".join(rng.choices([*rng.choices(words, k=9), "."], k=rng.randint(1, 60))) for _ in range(60)]
@@ -44,32 +44,31 @@ def _sample_cells(column: Column, count: int) -> list[Any]:
 
 
 def largest_difference(component: Component, session: Any, texts: Sequence[str]) -> float:
-    """In a score, a confidence or a token's attention."""
+    """Return the most that the file and the pipeline differ by in a score, a confidence or a token's attention."""
     classifier = component.classifier
     branch = columns_of(classifier.branches)
     columns = branch.encoding.columns if branch else []
     cells = {column.name: _sample_cells(column, len(texts)) for column in columns}
     rows = [{name: plain_cell(column[i]) for name, column in cells.items()} for i in range(len(texts))]
     kinds = {column.name: np.float32 if column.reader.kind == "numbers" else object for column in columns}
-    found = run_session(session, texts, {f"column_{name}": np.array(cells[name], kinds[name]) for name in cells})
-    filled = [i for i, t in enumerate(texts) if t]
+    outputs = run_session(session, texts, {f"column_{name}": np.array(cells[name], kinds[name]) for name in cells})
+    filled = [i for i, text in enumerate(texts) if text]
     expected = Decisions.none(len(texts), len(component.labels))
     attention = np.zeros(0)
     if filled:
         batch = classifier.read_texts([texts[i] for i in filled], columns=[rows[i] for i in filled])
-        prediction, own = classifier.predict(batch)
-        assert own is not None
+        prediction, token_attention = classifier.predict(batch)
+        assert token_attention is not None
         expected.put(filled, classifier.calibration.decide(component.space, prediction))
-        attention = own.weights
+        attention = token_attention.weights
     pairs = [
-        (found["scores"], expected.scores),
-        (found["confidence"], expected.confidence),
-        (found["attention"], attention),
+        (outputs["scores"], expected.scores),
+        (outputs["confidence"], expected.confidence),
+        (outputs["attention"], attention),
     ]
-    if any(one.shape != other.shape for one, other in pairs):
+    if any(actual.shape != wanted.shape for actual, wanted in pairs):
         return np.inf
-    if any(
-        isinstance(one, MaxPooling) for one in classifier.modules()
-    ):  # Rounding picks among equal maxima, which moves attention alone.
+    # Rounding picks among equal maxima, which moves attention alone.
+    if any(isinstance(module, MaxPooling) for module in classifier.modules()):
         pairs.pop()
-    return float(np.max([np.abs(one - other).max(initial=0) for one, other in pairs]))
+    return float(np.max([np.abs(actual - wanted).max(initial=0) for actual, wanted in pairs]))

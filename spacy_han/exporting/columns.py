@@ -12,8 +12,8 @@ from ..model.branches.columns import SMALL_GAP, ColumnBranch
 from .graph import Graph, Value
 
 _LIST_MARKS = "[]{}(),'\""
-_LARGEST_COUNT = 999  # Of those that a column of flags reads as true.
-_WIDEST_CODE = 10  # In digits, with leading zeros.
+_LARGEST_COUNT = 999  # The graph reads counts up to this one in a column of flags.
+_WIDEST_CODE = 10  # The graph matches a numeric code with leading zeros up to this many digits.
 
 
 def column_inputs(branch: ColumnBranch, graph: Graph) -> list[Value]:
@@ -44,6 +44,7 @@ def column_logits(branch: ColumnBranch, inputs: list[Value]) -> tuple[Value, Val
 
 
 def _ramps(column: Column, numbers: Value) -> tuple[Value, Value]:
+    """Return the features [texts, ramps] of a column of numbers, and a mask of the missing cells."""
     graph = numbers.graph
     knots = np.array(column.knots, np.float32)
     is_missing = graph.IsNaN(numbers)
@@ -52,6 +53,7 @@ def _ramps(column: Column, numbers: Value) -> tuple[Value, Value]:
 
 
 def _values(column: Column, strings: Value) -> tuple[Value, Value]:
+    """Return the features [texts, values] of a column of strings, and a mask of the cells with no known value."""
     graph = strings.graph
     if not column.values:
         return strings.length.append(np.array([0])).filled(0, np.float32), strings.length.filled(True, np.bool_)
@@ -70,7 +72,7 @@ def _place(column: Column, form: str) -> int:
 
 
 def _tags(column: Column, strings: Value) -> Value:
-    """Return [texts, parts]. A cell is cut at the column's mark, or at a list's brackets, commas and quotes."""
+    """Return the cells cut into [texts, parts], at the column's mark or at a list's brackets, commas and quotes."""
     graph = strings.graph
     graph.opset = 20
     is_list = graph.RegexFullMatch(strings, pattern=r"(?s)\s*(\[.*\]|\{.*\}|\(['\"].*\))\s*", dtype=np.bool_)

@@ -18,7 +18,7 @@ _PIECES_AT_ONCE = 512
 
 
 def encoder_logits(branch: EncoderBranch, text: TextGraph, small: bool, folds: bool) -> tuple[Value, Value]:
-    """The logits [texts, labels], and each text's cosine to the nearest training text."""
+    """Return the logits [texts, labels], and each text's cosine to the nearest training text."""
     logits = text.graph.constant(array(branch.module.bias))
     nearness = []
     for reader in branch.readers:
@@ -29,13 +29,13 @@ def encoder_logits(branch: EncoderBranch, text: TextGraph, small: bool, folds: b
 
 
 def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -> Value:
-    """[texts, layers, width]"""
+    """Return the encoder's vectors [texts, layers, width], as a mean over each text's windows."""
     graph = text.graph
     pieces = reader.pieces
-    found = word_pieces(pieces, text, lower_case=reader.usage.lower_case, composes=folds)
-    found = start_and_end(pieces, found, text)
-    windows, owners = windows_of(pieces, found, text)
-    count = (owners.length - 1).at_least(1)  # The window of no text is read only if there is no other.
+    stream = word_pieces(pieces, text, lower_case=reader.usage.lower_case, composes=folds)
+    stream = start_and_end(pieces, stream, text)
+    windows, owners = windows_of(pieces, stream, text)
+    count = (owners.length - 1).at_least(1)  # The last window belongs to no text. It is read only if it is alone.
     owners = owners[:count]
     sizes = windows.lengths[:count]
     framed = Runs.of_lengths(sizes + len(pieces.before) + len(pieces.after))
@@ -43,8 +43,8 @@ def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -
     before = graph.constant([*pieces.before, 0])[framed.places.at_most(len(pieces.before))]
     after = graph.constant([0, *pieces.after[::-1]])[framed.room.at_most(len(pieces.after))]
     is_inner = (inner >= 0) & (framed.room > len(pieces.after))
-    own = found.values[graph.Where(is_inner, framed.spread(windows.starts[:count]) + inner, 0)]
-    ids = graph.Where(is_inner, own, graph.Where(inner < 0, before, after))
+    inner_ids = stream.values[graph.Where(is_inner, framed.spread(windows.starts[:count]) + inner, 0)]
+    ids = graph.Where(is_inner, inner_ids, graph.Where(inner < 0, before, after))
     (vectors,) = framed.map(
         lambda block: ([_encode(reader.encoder, block.take(ids), block, small)], []), _PIECES_AT_ONCE
     )
@@ -53,19 +53,19 @@ def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -
     texts = (text.documents.starts.length + 1).filled(0).scatter(owners, count.filled(1), "add")[:-1]
     ends = texts.cumsum()
     lengths = framed.lengths.to(float).column.column
-    sums, totals = (one.cumsum().pad(1, 0) for one in (vectors.to(float) * lengths, lengths))
+    sums, totals = (terms.cumsum().pad(1, 0) for terms in (vectors.to(float) * lengths, lengths))
     return ((sums[ends] - sums[ends - texts]) / graph.Max(totals[ends] - totals[ends - texts], 1)).to(np.float32)
 
 
 def _encode(encoder: FrozenEncoder, ids: Value, block: Block, small: bool) -> Value:
-    """[windows, layers, width]"""
+    """Return [windows, layers, width]: the mean states of each upper layer, and then the pooled vector."""
     graph = ids.graph
     real = block.real
     assert real is not None
     states = list(TransformerGraph(encoder.transformer, small).layers(ids, real))
     is_pooled = real & (graph.arange(block.steps) >= encoder.unpooled)
     weights = is_pooled.to(np.float32).unsqueeze(1)
-    means = [weights / weights.reduce("Sum", 2, keep=True) @ own for own in states[-encoder.upper :]]
+    means = [weights / weights.reduce("Sum", 2, keep=True) @ layer_states for layer_states in states[-encoder.upper :]]
     last = graph.arange(block.steps).equals(block.lengths.column - 1).to(np.float32).unsqueeze(1)
     pooled = {
         "mean": means[-1],

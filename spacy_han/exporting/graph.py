@@ -18,7 +18,7 @@ _RESULT_TYPES = {
     **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"], np.bool_),
     **dict.fromkeys(["ArgMax", "NonZero", "Shape", "Size"], np.int64),
 }
-# Releases of ONNX Runtime that we allow get these wrong for some values of int64.
+# Some supported releases of ONNX Runtime get these operators wrong for some values of int64.
 UNSAFE_FOR_INTEGERS = {"Max", "Min", "Clip", "Sign", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin"}
 _LOCAL_BYTES = 1024  # A larger constant is stored once, for all subgraphs.
 _END = 2**62
@@ -34,6 +34,8 @@ def _type_number(dtype: Any) -> int:
 
 @dataclass(eq=False)
 class Value:
+    """A tensor in a graph. Each operation on it writes nodes and returns their result."""
+
     graph: "Graph"
     name: str
     dtype: Any
@@ -52,7 +54,7 @@ class Value:
         return self.graph.Not(self)
 
     def __getitem__(self, index: Any) -> "Value":
-        """Along the first axis. The ends of a slice are numbers, or values of shape [1]."""
+        """Index or slice along the first axis. The ends of a slice are numbers, or values of shape [1]."""
         if not isinstance(index, slice):
             return self.take(index, axis=0)
         ends = (0 if index.start is None else index.start, _END if index.stop is None else index.stop)
@@ -62,14 +64,14 @@ class Value:
         return self.graph.Gather(self, index if isinstance(index, Value) else np.array(index), axis=axis)
 
     def pick(self, index: "Value") -> "Value":
-        """`self[index]` where both are flat, several times as fast."""
+        """Return `self[index]` for a flat array and a flat index, several times as fast as indexing does."""
         return self.graph.GatherElements(self, index)
 
     def to(self, dtype: Any) -> "Value":
         return self if self.dtype == dtype else self.graph.Cast(self, to=_type_number(dtype), dtype=dtype)
 
     def reshape(self, *shape: int) -> "Value":
-        """0 keeps that axis as it is."""
+        """Return the array in a new shape, in which 0 keeps an axis as it is."""
         return self.graph.Reshape(self, np.array(shape, np.int64))
 
     def transpose(self, *axes: int) -> "Value":
@@ -82,9 +84,9 @@ class Value:
         return self.graph.Squeeze(self, np.array([axis]))
 
     def reduce(self, how: str, axis: int = 0, keep: bool = False) -> "Value":
-        """The least or greatest of integers must be below 2 ** 53."""
-        own = self.to(float) if how in ("Min", "Max") and np.dtype(self.dtype).kind != "f" else self
-        return getattr(self.graph, f"Reduce{how}")(own, np.array([axis]), keepdims=int(keep)).to(self.dtype)
+        """Reduce an axis with the operator `Reduce{how}`. The least or greatest of integers must be below 2 ** 53."""
+        operand = self.to(float) if how in ("Min", "Max") and np.dtype(self.dtype).kind != "f" else self
+        return getattr(self.graph, f"Reduce{how}")(operand, np.array([axis]), keepdims=int(keep)).to(self.dtype)
 
     def at_most(self, limit: Any) -> "Value":
         return self.graph.Where(self > limit, limit, self)
@@ -106,18 +108,18 @@ class Value:
         return self.graph.ScatterElements(self, places, values, reduction=how)
 
     def where(self, mask: "Value") -> "Value":
-        """Those that a mask of the same shape marks, flat."""
+        """Return, as a flat array, the entries that a mask of the same shape marks."""
         return self.graph.Compress(self, mask.reshape(-1))
 
     def sort(self, *, descending: bool = False) -> tuple["Value", "Value"]:
-        """Also returns the order. It is stable."""
+        """Return the sorted values and their order. The sort is stable."""
         values, order = self.graph.TopK(self, self.length, largest=int(descending), outputs=2)
         return values, Value(self.graph, order.name, np.int64)
 
     def filled(self, value: Any, dtype: Any = np.int64) -> "Value":
-        """An array of which this is the shape."""
-        own = numpy_helper.from_array(np.array([value], dtype))
-        return self.graph.ConstantOfShape(self, value=own, dtype=dtype)
+        """Return an array that is full of `value`, and whose shape is what `self` holds."""
+        fill = numpy_helper.from_array(np.array([value], dtype))
+        return self.graph.ConstantOfShape(self, value=fill, dtype=dtype)
 
     @property
     def column(self) -> "Value":
@@ -125,17 +127,17 @@ class Value:
 
     @property
     def previous(self) -> "Value":
-        """Each entry's neighbour before it, and 0 for the first."""
+        """Return each entry's neighbour before it, and 0 for the first."""
         return self.graph.Concat(np.zeros(1, self.dtype), self[:-1], axis=0)
 
     @property
     def length(self) -> "Value":
-        """[1] Along the first axis."""
+        """Return the size of the first axis, with the shape [1]."""
         return self.graph.Shape(self, end=1)
 
     @property
     def indexes(self) -> "Value":
-        """Of a flat array."""
+        """Return 0, 1, 2... for the entries of a flat array."""
         return self.graph.Range(0, self.graph.Size(self), 1)
 
     @property
@@ -144,25 +146,29 @@ class Value:
 
 
 class Turn(NamedTuple):
-    """What one turn of a loop gives."""
+    """The results of one turn of a loop."""
 
     goes_on: Value | None
-    """None leaves it to the number of turns."""
+    """The condition for another turn. None leaves that to the number of turns."""
     carried: Sequence[Value]
     joined: Sequence[Value] = ()
-    """The turns' arrays go end to end."""
+    """The arrays that are joined end to end over all turns."""
     stacked: Sequence[Value] = ()
-    """The turns' arrays have one shape, and get a new first axis."""
+    """The arrays that have one shape in every turn, and are stacked along a new first axis."""
 
 
 @dataclass
 class _Scope:
+    """The nodes and constants of one graph or subgraph. `known` finds those that are written already."""
+
     nodes: list[NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
     known: dict[Any, Any] = field(default_factory=dict)
 
 
 class Graph:
+    """An ONNX graph that is being written. `graph.Relu(value)` adds a node of that operator."""
+
     def __init__(self) -> None:
         self.opset = 18
         self._scopes = [_Scope()]
@@ -181,7 +187,7 @@ class Graph:
         return scope.known[key]
 
     def widened(self, values: np.ndarray, dtype: Any = np.float32) -> Value:
-        """Stored as they are, and widened once, when the model is loaded."""
+        """Return a constant that is stored in its own type, and cast to `dtype` once, when the model is loaded."""
         inner = self._scopes[1:]
         del self._scopes[1:]
         value = self.constant(values).to(dtype)
@@ -190,10 +196,12 @@ class Graph:
 
     def __getattr__(self, operator: str) -> Callable[..., Any]:
         def add(*operands: Any, dtype: Any = None, outputs: int = 1, **attributes: Any) -> Any:
-            """A Python number takes the type of the values beside it. A node is written only once."""
-            like = next((one.dtype for one in operands[operator == "Where" :] if hasattr(one, "dtype")), np.int64)
+            """Write a node unless an equal one exists. A Python number takes the type of the values beside it."""
+            like = next(
+                (operand.dtype for operand in operands[operator == "Where" :] if hasattr(operand, "dtype")), np.int64
+            )
             assert operator not in UNSAFE_FOR_INTEGERS or np.dtype(like).kind == "f", operator
-            names = [self._name(one, like) for one in operands]
+            names = [self._name(operand, like) for operand in operands]
             key = operator, *names, repr(attributes)
             made = next((scope.known[key] for scope in self._scopes if key in scope.known), None)
             if made is None:
@@ -210,10 +218,12 @@ class Graph:
         return (operand if isinstance(operand, Value) else self.constant(operand, getattr(operand, "dtype", like))).name
 
     def _write(self, operator: str, inputs: Sequence[str], outputs: Sequence[Value], **attributes: Any) -> None:
-        self._scopes[-1].nodes.append(helper.make_node(operator, inputs, [one.name for one in outputs], **attributes))
+        self._scopes[-1].nodes.append(
+            helper.make_node(operator, inputs, [output.name for output in outputs], **attributes)
+        )
 
     def arange(self, stop: Value) -> Value:
-        """`stop` has the shape [1]."""
+        """Return the integers from 0 to just below `stop`, which has the shape [1]."""
         return self.Range(0, stop.reshape(), 1)
 
     @contextmanager
@@ -223,39 +233,42 @@ class Graph:
         self._scopes.pop()
 
     def _own(self, values: Sequence[Value]) -> list[Value]:
-        """A subgraph's outputs must all differ, and be made within it."""
+        """Return the values as a subgraph's outputs, copying some: they must all differ, and be made within it."""
         free = {name for node in self._scopes[-1].nodes for name in node.output}
-        own = []
+        outputs = []
         for value in values:
             if value.name in free:
                 free.remove(value.name)
-                own.append(value)
+                outputs.append(value)
             else:
-                own.append(self.new_value(value.dtype))
-                self._write("Identity", [value.name], own[-1:])
-        return own
+                outputs.append(self.new_value(value.dtype))
+                self._write("Identity", [value.name], outputs[-1:])
+        return outputs
 
     def choose(
         self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
     ) -> list[Value]:
-        """Only one of the two runs."""
+        """Write an If node, and return its results. Only one of the two branches runs."""
         branches = {}
         for name, branch in ("then_branch", then), ("else_branch", otherwise):
             with self._subgraph() as scope:
                 outputs = self._own(branch())
             branches[name] = _make_graph(scope, [], list(map(_declare, outputs)))
-        results = [self.new_value(one.dtype) for one in outputs]
+        results = [self.new_value(output.dtype) for output in outputs]
         self._write("If", [condition.name], results, **branches)
         return results
 
     def loop(self, turns: Value | None, carried: Sequence[Value], body: Callable[..., Turn]) -> list[Value]:
-        """`body` gets the turn's number and what is carried. Returns what is carried, joined and stacked, in order."""
+        """Write a Loop node, and return what is carried, joined and stacked, in that order.
+
+        `body` gets the turn's number and what is carried.
+        """
         with self._subgraph() as scope:
             number = self.new_value(np.int64)
             goes_on = self.new_value(np.bool_)
-            inputs = [self.new_value(one.dtype) for one in carried]
+            inputs = [self.new_value(value.dtype) for value in carried]
             turn = body(number, *inputs)
-            before = [self.new_value(one.dtype) for one in turn.joined]
+            before = [self.new_value(value.dtype) for value in turn.joined]
             after = [self.SequenceInsert(*pair) for pair in zip(before, turn.joined)]
             condition = goes_on if turn.goes_on is None else turn.goes_on.reshape()
             condition, *outputs = self._own([condition, *turn.carried, *turn.stacked])
@@ -266,18 +279,18 @@ class Graph:
             [_declare(condition, []), *map(_declare, outputs[:kept]), *map(_declare_list, after)]
             + list(map(_declare, outputs[kept:])),
         )
-        empty = [self.new_value(one.dtype) for one in before]
-        for one in empty:
-            self._write("SequenceEmpty", [], [one], dtype=_type_number(one.dtype))
-        results = [self.new_value(one.dtype) for one in (*carried, *turn.joined, *turn.stacked)]
+        empty = [self.new_value(value.dtype) for value in before]
+        for sequence in empty:
+            self._write("SequenceEmpty", [], [sequence], dtype=_type_number(sequence.dtype))
+        results = [self.new_value(value.dtype) for value in (*carried, *turn.joined, *turn.stacked)]
         operands = [turns and turns.reshape(), self.constant(True), *carried, *empty]
-        self._write("Loop", [self._name(one, None) for one in operands], results, body=subgraph)
+        self._write("Loop", [self._name(operand, None) for operand in operands], results, body=subgraph)
         lists = slice(kept, kept + len(before))
-        results[lists] = [self.ConcatFromSequence(one, axis=0) for one in results[lists]]
+        results[lists] = [self.ConcatFromSequence(sequence, axis=0) for sequence in results[lists]]
         return results
 
     def finish(self, inputs: dict[Value, list[Any]], outputs: dict[str, tuple[Value, list[Any]]]) -> ModelProto:
-        """Each input and output comes with its shape."""
+        """Return the finished model. Each input and output comes with its shape."""
         (scope,) = self._scopes
         names = {value.name: name for name, (value, _) in outputs.items()}
         for node in scope.nodes:
@@ -298,7 +311,7 @@ def _declare_list(value: Value) -> ValueInfoProto:
 
 
 def _make_graph(scope: _Scope, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
-    """Without what no output needs."""
+    """Return the scope as a graph, without the nodes and constants that no output needs."""
     needed = {output.name for output in outputs}
     nodes = []
     for node in reversed(scope.nodes):

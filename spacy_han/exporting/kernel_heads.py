@@ -34,7 +34,11 @@ def head_scores(reader: Reader, z: Value, small: bool) -> tuple[Value, Value]:
 
 
 def _cosines(z: Value, centres: np.ndarray, small: bool) -> Value:
-    """The centres' rounding errors cancel over their many dimensions. They are widened when the model is loaded."""
+    """Return the cosines [texts, centres].
+
+    With `small`, the centres are stored in 8 bits, and widened when the model is loaded. Their rounding errors cancel
+    over their many dimensions.
+    """
     if not small:
         return z @ centres.T
     steps = np.abs(centres).max(1).clip(min=1e-12) / 127

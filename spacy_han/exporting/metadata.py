@@ -1,4 +1,4 @@
-"""What an exported file says of itself. Each value is JSON."""
+"""The metadata with which an exported file describes itself. Each value is JSON."""
 
 import base64
 import json
@@ -35,7 +35,7 @@ def describe(component: Component, schema: Schema | None, trained: dict[str, Any
         "column_encodings": [column.state() for column in columns],
         "schema": schema and schema._asdict(),
         "seen_texts": [
-            base64.b64encode(np.packbits(one.bits).tobytes()).decode() for one in classifier.provenance.filters
+            base64.b64encode(np.packbits(seen.bits).tobytes()).decode() for seen in classifier.provenance.filters
         ],
     }
     return {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}

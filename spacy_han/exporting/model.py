@@ -1,4 +1,4 @@
-"""A whole classifier as a graph. docs/export.md has its inputs and outputs."""
+"""Builds the graph of a whole classifier. docs/export.md lists its inputs and outputs."""
 
 from functools import partial
 from typing import Any
@@ -41,13 +41,14 @@ from .text import (
 
 
 def check_exportable(component: Component) -> None:
+    """Raise a `HanError` that names a cure if the graph cannot hold some part of the model."""
     settings = component.shim.settings
     classifier = component.classifier
-    embed = next(one for one in settings.branches if isinstance(one, NetworkSettings)).embed
+    embed = next(branch for branch in settings.branches if isinstance(branch, NetworkSettings)).embed
     distil = "Distil it with `spacy han distill`, and export the student."
     again = "Train it again with `spacy han train` and the default config, or distil it, and export that."
     is_known = all(
-        isinstance(one, NetworkBranch | NGramBranch | EncoderBranch | ColumnBranch) for one in classifier.branches
+        isinstance(branch, NetworkBranch | NGramBranch | EncoderBranch | ColumnBranch) for branch in classifier.branches
     )
     is_hashed = any(name.startswith("spare_") and rows > 1 for name, rows in classifier.saved_state.states.items())
     obstacles = [
@@ -93,12 +94,16 @@ def build_model(component: Component, small: bool, metadata: dict[str, str]) -> 
         "decided_uint8": (decided.to(np.uint8), ["texts"]),
         "chosen_uint8": (chosen.to(np.uint8), ["texts", labels]),
     }
-    model = graph.finish({utf8: ["bytes"], lengths: ["texts"]} | {one: ["texts"] for one in writer.columns}, outputs)
+    model = graph.finish(
+        {utf8: ["bytes"], lengths: ["texts"]} | {column: ["texts"] for column in writer.columns}, outputs
+    )
     helper.set_model_props(model, metadata)
     return model
 
 
 class _Writer:
+    """Writes the nodes that lead from texts to scores, confidence, decided, chosen, attention and spans."""
+
     def __init__(self, component: Component, graph: Graph, small: bool) -> None:
         self.component = component
         self.classifier = component.classifier
@@ -111,7 +116,7 @@ class _Writer:
         self.columns = column_inputs(branch, graph) if branch else []
 
     def by_size(self, utf8: Value, lengths: Value) -> list[Value]:
-        """For one short text, the time goes to the number of nodes. So it gets its own, fewer ones."""
+        """Return the outputs, by a path of fewer nodes for one short text, whose time goes to the number of nodes."""
         is_short = is_one_short_text(utf8, lengths)
         if self.classifier.script.is_saved:
             characters = partial(any_characters, utf8, OneRun(utf8.length), self.folds)
@@ -123,20 +128,25 @@ class _Writer:
         )
 
     def any_texts(self, utf8: Value, lengths: Value) -> list[Value]:
-        """Empty texts are left out. If all are, a letter stands in, since some operators refuse an empty array."""
+        """Return the outputs for any batch of texts. An empty text gets zeros and no decision.
+
+        The branches do not read empty texts. If all are empty, a letter stands in, since some operators refuse an empty
+        array.
+        """
         graph = self.graph
         # Lengths that are negative or do not add up make this fail, before anything is allocated by them.
         fitting = graph.Where((lengths < 0) | (lengths > utf8.length), utf8.length + 1, lengths)
         data = graph.Reshape(utf8, fitting.pad(0, 1).reduce("Sum", keep=True), allowzero=1)
         stand_ins = data.length.equals(0).to(np.int64)
         data = data.append(stand_ins.filled(ord("a"), np.uint8))
-        own = lengths.append(stand_ins).at_most(data.length)
+        read_lengths = lengths.append(stand_ins).at_most(data.length)
         *by_text, attention, spans = self.answers(
-            any_characters(data, Runs.of_lengths(own.where(own > 0)), self.folds), (own > 0).nonzero
+            any_characters(data, Runs.of_lengths(read_lengths.where(read_lengths > 0)), self.folds),
+            (read_lengths > 0).nonzero,
         )
         filled = lengths > 0
-        rows = (own > 0).to(np.int64).cumsum(exclusive=True)[:-1]
-        scores, confidence, decided, chosen = (one[graph.Where(filled, rows, 0)] for one in by_text)
+        rows = (read_lengths > 0).to(np.int64).cumsum(exclusive=True)[:-1]
+        scores, confidence, decided, chosen = (output[graph.Where(filled, rows, 0)] for output in by_text)
         tokens = attention.length - stand_ins
         return [
             graph.Where(filled.column, scores, 0),
@@ -148,7 +158,7 @@ class _Writer:
         ]
 
     def answers(self, characters: DecodedText, rows: Value | np.ndarray) -> list[Value]:
-        """`rows` has the place of each of these texts among the inputs."""
+        """Return the outputs for non-empty texts. `rows` has the place of each of them among the graph's inputs."""
         rules = self.classifier.token_type.text_rules
         text = as_written = TextGraph(characters, self.classifier.script, rules)
         if rules > 1 and characters.first_bytes:
@@ -166,7 +176,7 @@ class _Writer:
 
                 parts.append(encoder_logits(branch, as_written, self.small, self.folds))
             elif isinstance(branch, ColumnBranch):
-                logits, gaps = (one[rows] for one in column_logits(branch, self.columns))
+                logits, gaps = (output[rows] for output in column_logits(branch, self.columns))
                 parts.append((logits, None))
         calibration = self.classifier.calibration
         scores, confidence, decided, chosen = _decide(calibration, self.component.space, parts)
@@ -193,15 +203,18 @@ class _Writer:
 
 
 def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tuple[Value, Value, Value, Value]:
-    """`Calibration.decide`. Double precision keeps the log odds of a probability near 1."""
+    """Return the scores, confidence, decided and chosen, as `Calibration.decide` does.
+
+    `parts` has each branch's logits and familiarity. Double precision keeps the log odds of a probability near 1.
+    """
     graph = parts[0][0].graph
     threshold = calibration.abstention.threshold if calibration.abstention else 0
-    logits = graph.Sum(*(own * weight for (own, _), weight in zip(parts, calibration.mix.tolist())))
+    logits = graph.Sum(*(branch_logits * weight for (branch_logits, _), weight in zip(parts, calibration.mix.tolist())))
     logits = (logits + calibration.offsets).to(float)
     scores = graph.Softmax(logits, axis=1) if space.exclusive else graph.Sigmoid(logits)
 
     def confidence_of(probability: Value, among: int) -> Value:
-        if (shift := _familiarity_shift(calibration, among, [own for _, own in parts])) is None:
+        if (shift := _familiarity_shift(calibration, among, [familiarity for _, familiarity in parts])) is None:
             return probability
         log_odds = graph.Log(probability / graph.Max(1 - probability, 0))
         return graph.Sigmoid(graph.Clip(log_odds, *LOG_ODDS_RANGE) + shift)
@@ -210,16 +223,16 @@ def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tu
     confidence = confidence_of(probability, len(space))
     for nodes, members in space.parents:
         sums = scores @ members
-        own = confidence_of(sums.reduce("Max", 1), len(nodes))
-        takes_over = (confidence < threshold) & (own >= threshold)
+        parent_confidence = confidence_of(sums.reduce("Max", 1), len(nodes))
+        takes_over = (confidence < threshold) & (parent_confidence >= threshold)
         leaves = graph.constant(members.T > 0)[graph.ArgMax(sums, axis=1, keepdims=0)]
         chosen = takes_over.column & leaves | ~takes_over.column & chosen
-        confidence = graph.Where(takes_over, own, confidence)
+        confidence = graph.Where(takes_over, parent_confidence, confidence)
     return scores, confidence, confidence >= threshold, chosen
 
 
 def _predict(space: LabelSpace, scores: Value) -> tuple[Value, Value]:
-    """`LabelSpace.predict`, and the probability of what it chooses."""
+    """Return a mask of the labels that `LabelSpace.predict` chooses, and the probability of that choice."""
     graph = scores.graph
     rounded = scores.to(np.float32)
     if not space.exclusive:
@@ -236,14 +249,14 @@ def _predict(space: LabelSpace, scores: Value) -> tuple[Value, Value]:
 
 
 def _familiarity_shift(calibration: Calibration, labels: int, familiarity: list[Value | None]) -> Any:
-    """As in `confidences`. A branch that has no familiarity shifts nothing."""
+    """Return what `confidences` adds to the log odds, or None. A branch that has no familiarity shifts nothing."""
     if calibration.familiarity is None:
         return None
     shift: Any = 0.0
-    for own, median, spread, trust in zip(familiarity, *calibration.familiarity, calibration.prior):
-        if own is not None:
-            spreads = (own - median) / spread
+    for branch_familiarity, median, spread, trust in zip(familiarity, *calibration.familiarity, calibration.prior):
+        if branch_familiarity is not None:
+            spreads = (branch_familiarity - median) / spread
             per_spread = float(LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * trust)
-            foreign = own.graph.Min(spreads + FOREIGN_FROM, 0) * FOREIGN_LOG_ODDS_PER_SPREAD
-            shift = own.graph.Min(spreads, 1) * per_spread + foreign + shift
+            foreign = branch_familiarity.graph.Min(spreads + FOREIGN_FROM, 0) * FOREIGN_LOG_ODDS_PER_SPREAD
+            shift = branch_familiarity.graph.Min(spreads, 1) * per_spread + foreign + shift
     return shift

@@ -28,15 +28,15 @@ CHUNK = 8192
 
 
 class Positions(NamedTuple):
-    """What a network reads."""
+    """The input of a network: a row of the embedding at each position."""
 
     rows: Value
     vectors: Callable[[Value], Value]
-    """Of some rows, in any shape."""
+    """The function that gives the vectors of an array of rows, of any shape."""
     runs: Runs
-    """The positions, cut into the sequences that it reads."""
+    """The positions, cut into the sequences that the network reads."""
     tokens: Value | None
-    """[positions] The token of each, unless they are the tokens."""
+    """[positions] Each position's token, or None if the positions are the tokens."""
 
 
 def array(tensor: Tensor) -> np.ndarray:
@@ -44,6 +44,7 @@ def array(tensor: Tensor) -> np.ndarray:
 
 
 def simplified(text: TextGraph) -> Value:
+    """Return the code points of the tokens' characters in plain, simplified script."""
     plain = text.script.plain.astype(np.int32)
     # OpenCC gives U+FFFD for what is no character, which would make the table far larger.
     return text.codes + by_code_point(
@@ -52,7 +53,7 @@ def simplified(text: TextGraph) -> Value:
 
 
 def syllables_of(text: TextGraph, tones: bool) -> tuple[Value, np.ndarray]:
-    """The number of each character's syllable, and the syllables' keys by number."""
+    """Return the number of each character's syllable, and the syllables' keys by number."""
     keys, usual = text.script.readings(tones)
     return by_code_point(usual[text.script.plain], text.codes), keys
 
@@ -154,7 +155,7 @@ def _han(han: HAN, words: Positions, documents: Runs, cells: int | None) -> tupl
 
 
 def _pool(pooling: nn.Module, states: Value, block: Block) -> tuple[list[Value], list[Value]]:
-    """`states` is [runs, steps, width]."""
+    """Pool `states` [runs, steps, width], and return the vectors and the weights as a `Reader` does."""
     graph = states.graph
     if isinstance(pooling, AttentionPooling):
         keys = states if pooling.projection is None else graph.Tanh(linear(pooling.projection, states))
@@ -185,7 +186,7 @@ def _bilstm(network: BiLSTMAttention, positions: Positions, cells: int | None) -
             finals.append(last)
         h = states.reduce("Sum", 1).transpose(1, 0, 2)
         scores = (graph.Tanh(h) @ _query(network, finals).column).squeeze(2)
-        return [one for (one,) in _attend(scores, h, block)]
+        return [output for (output,) in _attend(scores, h, block)]
 
     def read(block: Block) -> tuple[list[Value], list[Value]]:
         rows = block.take(positions.rows).transpose(1, 0)
@@ -198,12 +199,12 @@ def _bilstm(network: BiLSTMAttention, positions: Positions, cells: int | None) -
 
 
 def _query(network: BiLSTMAttention, finals: list[Value]) -> Value:
-    """From each layer's last states [directions, runs, hidden]."""
+    """Return the attention's query, from each layer's last states [directions, runs, hidden]."""
     return finals[0].graph.Relu(linear(network.query, finals[0].append(*finals[1:]).reduce("Sum")))
 
 
 def _in_chunks(network: BiLSTMAttention, vectors_of: Callable[[Value], Value], rows: Value) -> list[Value]:
-    """`nn.bilstm.Chunks`, for the [steps, 1] rows of one long text."""
+    """Return the pooled vector and the weights for the [steps, 1] rows of one long text, as `nn.bilstm.Chunks` does."""
     graph = rows.graph
     layers: list[Any] = list(network.encoders)
     count = (rows.length + (CHUNK - 1)) // CHUNK
@@ -249,23 +250,26 @@ def linear(layer: nn.Linear, inputs: Value) -> Value:
 
 
 def _joined(states: Value) -> Value:
-    """[steps, directions, runs, hidden] to [runs, steps, 2 * hidden]."""
+    """Reshape states from [steps, directions, runs, hidden] to [runs, steps, 2 * hidden]."""
     return states.transpose(2, 0, 1, 3).reshape(0, 0, -1)
 
 
 def _next_inputs(states: Value) -> Value:
-    """The same, to [steps, runs, 2 * hidden]."""
+    """Reshape states from [steps, directions, runs, hidden] to [steps, runs, 2 * hidden]."""
     return states.transpose(0, 2, 1, 3).reshape(0, 0, -1)
 
 
 def _recur(
     layer: BiRNN, inputs: Value, block: Block | None, state: Value | None = None, direction: int | None = None
 ) -> list[Value]:
-    """The states [steps, directions, runs, hidden] of [steps, runs, width], then the last h, and an LSTM's last c."""
+    """Run a recurrent layer over `inputs` [steps, runs, width], in both directions or in the given one.
+
+    Return the states [steps, directions, runs, hidden], and for an LSTM also the last h and the last c.
+    """
     graph = inputs.graph
     weights = [graph.constant(np.stack(pair)) for pair in zip(_gate_weights(layer.ahead), _gate_weights(layer.back))]
     if direction is not None:
-        weights = [one[direction : direction + 1] for one in weights]
+        weights = [weight[direction : direction + 1] for weight in weights]
     lengths = None if block is None or block.real is None else block.lengths.to(np.int32)
     name = "bidirectional" if direction is None else ("forward", "reverse")[direction]
     settings = {"direction": name, "hidden_size": layer.hidden}
@@ -275,7 +279,7 @@ def _recur(
 
 
 def _gate_weights(cell: nn.RNNBase) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """W, R and B. ONNX has the gates in another order than PyTorch, with the candidate last."""
+    """Return ONNX's W, R and B. ONNX has the gates in another order than PyTorch, with the candidate last."""
     order = [0, 3, 1, 2] if isinstance(cell, nn.LSTM) else [1, 0, 2]
     w, r, b_w, b_r = (
         np.concatenate([np.split(array(cell.get_parameter(f"{name}_l0")), len(order))[gate] for gate in order])

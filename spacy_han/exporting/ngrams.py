@@ -16,7 +16,7 @@ _WEIGHTS_OF_PADDING = 1 << 15
 
 
 def ngram_logits(branch: NGramBranch, text: TextGraph, tables: KeyedTables) -> tuple[Value, Value]:
-    """The logits [texts, labels], and the share of each text's first kind of unit that is known."""
+    """Return the logits [texts, labels], and the known share of each text's units of the branch's first kind."""
     logits = text.graph.constant(LOGITS_PER_MARGIN * array(branch.model.bias))
     familiarity = []
     for unit, share in branch.units.items():
@@ -30,7 +30,10 @@ def ngram_logits(branch: NGramBranch, text: TextGraph, tables: KeyedTables) -> t
 
 
 def _margins(branch: NGramBranch, tables: KeyedTables, slots: Value, documents: Runs, text: TextGraph) -> Value:
-    """Sorting brings a text's copies of an n-gram together, at a sixth of the cost of the operator Unique."""
+    """Return the linear model's margins [texts, labels] for the n-grams of one kind of unit, without the bias.
+
+    Sorting brings a text's copies of an n-gram together, at a sixth of the cost of the operator Unique.
+    """
     graph = text.graph
     base = tables.unknown + 1
     if not text.is_short:
@@ -70,7 +73,7 @@ def _units(text: TextGraph, unit: str) -> Value:
 
 
 def _keys(units: Value, runs: Runs, size: int) -> Value:
-    """[units, size] Those that would run past the end of their text are 0."""
+    """Return the [units, size] keys of the n-grams that start at each unit, or 0 for one that runs past its text."""
     terms = (units + 1) & HASH_MASK
     following = terms.pad(0, size).column
     hashes = [terms.column]
@@ -81,7 +84,10 @@ def _keys(units: Value, runs: Runs, size: int) -> Value:
 
 
 def _subword_keys(text: TextGraph) -> Value:
-    """[characters, 3] Of the runs of 3, 4 and 5 that start one before each character, in a word between spaces."""
+    """Return the [characters, 3] keys of the 3, 4 and 5 characters that start one place before each character.
+
+    Each word is read with a space at either end.
+    """
     graph = text.graph
     tokens = text.tokens
     offsets = np.arange(-1, 4)
@@ -89,7 +95,7 @@ def _subword_keys(text: TextGraph) -> Value:
     places = tokens.places.column + offsets
     windows = text.lower.pad(1, 3)[graph.arange(tokens.total).column + (offsets + 1)]
     terms = graph.Where((places >= 0) & (places < lengths), windows, ord(" ")) + 1
-    # Each power is taken as the nearest to 0 of its class, so that no sum overflows.
+    # Each power is taken as its residue that is nearest to 0, so that no sum overflows.
     half = (HASH_MASK + 1) // 2
     powers = [[pow(HASH_FACTOR, n - 1 - i, 2 * half) if i < n else 0 for n in (3, 4, 5)] for i in range(5)]
     hashes = (terms @ ((np.array(powers) + half) % (2 * half) - half)) & HASH_MASK

@@ -1,4 +1,4 @@
-"""`Segments`, in a graph: a flat array, cut into runs. Only the nodes that something reads reach the file."""
+"""The graph's form of `Segments`: a flat array, cut into runs. Only the nodes that something reads reach the file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from .graph import Turn, Value
 
 @dataclass
 class Block:
-    """Some runs side by side, each padded to the longest with its own first position."""
+    """Several runs side by side, each padded to the longest with its own first position."""
 
     starts: Value
     lengths: Value
     steps: Value
-    """[1]"""
+    """[1] The length of the longest run."""
 
     @property
     def real(self) -> Value | None:
-        """[runs, steps] False for padding. None if there is none."""
+        """Return a [runs, steps] mask that is false for padding, or None for a block that never has any."""
         return self.steps.graph.arange(self.steps) < self.lengths.column
 
     @property
@@ -28,11 +28,11 @@ class Block:
         return graph.Where(self.real, graph.arange(self.steps), 0) + self.starts.column
 
     def take(self, values: Value) -> Value:
-        """[runs, steps, ...]"""
+        """Return the block's part of `values` [positions, ...], as [runs, steps, ...]."""
         return values[self.positions]
 
     def masked(self, values: Value, fill: float) -> Value:
-        """Of [runs, steps]."""
+        """Return `values` [runs, steps] with `fill` in place of the padding."""
         return values if self.real is None else values.graph.Where(self.real, values, fill)
 
     def flat(self, values: Value) -> Value:
@@ -40,7 +40,7 @@ class Block:
 
 
 class WholeBlock(Block):
-    """One run, of all positions."""
+    """A block of one run that covers all positions, and so has no padding."""
 
     real = None
 
@@ -49,17 +49,19 @@ class WholeBlock(Block):
 
 
 Reader = Callable[[Block], tuple[Sequence[Value], Sequence[Value]]]
-"""Gives arrays of [runs, ...], and arrays of [runs, steps]."""
+"""A function that reads a block, and returns arrays of [runs, ...] and arrays of [runs, steps]."""
 
 
 @dataclass
 class Runs:
+    """The starts and lengths of the consecutive runs into which a flat array is cut."""
+
     starts: Value
     lengths: Value
     total: Value
-    """[1]"""
+    """[1] The number of positions."""
     opens: Value | None = None
-    """[positions] True at the start of each run, if it was made from that. No run is then empty."""
+    """[positions] A mask of the runs' starts, if the runs were made from one. No run is then empty."""
 
     @classmethod
     def of_lengths(cls, lengths: Value) -> "Runs":
@@ -76,49 +78,50 @@ class Runs:
 
     @property
     def _openings(self) -> Value:
-        """[positions] How many runs start at each."""
+        """Return how many runs start at each position."""
         if self.opens is not None:
             return self.opens.to(np.int64)
         return (self.total + 1).filled(0).scatter(self.starts, self.starts.length.filled(1), "add")[:-1]
 
     @property
     def firsts(self) -> Value:
-        """[positions] Whether a run starts there."""
+        """Return a mask of the positions at which a run starts."""
         return self._openings > 0 if self.opens is None else self.opens
 
     @property
     def owners(self) -> Value:
+        """Return the run that each position belongs to."""
         return self._openings.cumsum() - 1
 
     @property
     def places(self) -> Value:
-        """[positions] From 0 in each run."""
+        """Return each position's place in its run, from 0."""
         return self.total.graph.arange(self.total) - self.spread(self.starts)
 
     @property
     def room(self) -> Value:
-        """[positions] How many are left of the run, with this one."""
+        """Return how many positions are left in the run at each position, counting that one."""
         return self.spread(self.ends) - self.total.graph.arange(self.total)
 
     def spread(self, values: Value) -> Value:
-        """From one for each run to one for each position."""
+        """Repeat each run's value at all of its positions."""
         return values.pick(self.owners)
 
     def sum(self, values: Value) -> Value:
-        """Of flat values. Those that are true or false are counted."""
-        own = values.to(np.int64) if values.dtype == np.bool_ else values
-        return self.starts.length.filled(0, own.dtype).scatter(self.owners, own, "add")
+        """Return each run's sum of flat values. For a mask, that is the number of true entries."""
+        numbers = values.to(np.int64) if values.dtype == np.bool_ else values
+        return self.starts.length.filled(0, numbers.dtype).scatter(self.owners, numbers, "add")
 
     def resized(self, counts: Value, total: Value) -> "Runs":
-        """The same runs, once each position has become `counts` positions, and all of them `total`."""
+        """Return the same runs, once each position has become `counts` positions, and all of them `total`."""
         lengths = self.sum(counts)
         return Runs(lengths.cumsum(exclusive=True), lengths, total)
 
     def map(self, read: Reader, cells: int | None, slack: int = 100) -> list[Value]:
-        """What `read` gives for each run, and then for each position. No run may be empty.
+        """Call `read` on blocks of runs, and return its arrays by run and then those by position. No run may be empty.
 
-        Runs of like lengths are read together, in blocks of about `cells`, which bounds memory. None reads all at once.
-        Another block is worth it once the padding would exceed one run and `slack` more.
+        Runs of like lengths are read together, in blocks of about `cells` positions, which bounds memory. None reads
+        all at once. A new block starts once the padding would exceed one run and `slack` more.
         """
         graph = self.total.graph
         if cells is None:
@@ -127,7 +130,7 @@ class Runs:
             return [*by_run, *map(block.flat, by_step)]
         lengths, order = self.lengths.sort(descending=True)
         starts = self.starts[order]
-        kinds = []
+        by_run_counts = []
 
         def body(_: Value, first: Value) -> Turn:
             steps = lengths[first]
@@ -135,18 +138,20 @@ class Runs:
             last = first + (padding <= steps + slack).to(np.int64).reduce("Sum", keep=True)
             block = Block(starts[first:last], lengths[first:last], steps)
             by_run, by_step = read(block)
-            kinds.append(len(by_run))
+            by_run_counts.append(len(by_run))
             placed = map(block.flat, [block.positions, *by_step] if by_step else [])
             return Turn(last < lengths.length, [last], [*by_run, *placed])
 
         _, *joined = graph.loop(None, [graph.constant([0])], body)
         ranks = order.scatter(order, order.indexes)
-        by_step = joined[kinds[0] :]
-        return [own[ranks] for own in joined[: kinds[0]]] + [own.scatter(by_step[0], own) for own in by_step[1:]]
+        by_step = joined[by_run_counts[0] :]
+        return [array[ranks] for array in joined[: by_run_counts[0]]] + [
+            array.scatter(by_step[0], array) for array in by_step[1:]
+        ]
 
 
 class OneRun(Runs):
-    """The same answers in far fewer nodes."""
+    """A single run over all positions, which gives the same answers as `Runs` in far fewer nodes."""
 
     def __init__(self, total: Value) -> None:
         super().__init__(total.graph.constant([0]), total, total)
@@ -183,7 +188,10 @@ class OneRun(Runs):
 
 
 def follow(jumps: Value, seeds: Value) -> Value:
-    """[positions] Whether jumping from some seed reaches each. A jump of -1 ends. Each turn doubles the distance."""
+    """Return a mask of the positions that jumping from some seed reaches.
+
+    `jumps` has each position's target, or -1 to end there. Each turn of the loop doubles the distance.
+    """
     graph = jumps.graph
 
     def body(_: Value, reached: Value, further: Value) -> Turn:

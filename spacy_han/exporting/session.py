@@ -1,4 +1,4 @@
-"""Runs an exported file. It needs onnxruntime, and not onnx."""
+"""Runs an exported file. This module needs onnxruntime, and not onnx."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ def open_session(path: Path, threads: int = 0) -> Any:
 def run_session(
     session: Any, texts: Sequence[str], columns: Mapping[str, np.ndarray] | None = None
 ) -> dict[str, np.ndarray]:
-    """`columns` is from `column_arrays`."""
+    """Return the graph's outputs for these texts, by name. `columns` comes from `column_arrays`."""
     encoded = [text.encode() for text in texts]
     inputs = {
         "utf8": np.frombuffer(b"".join(encoded), np.uint8),

@@ -21,7 +21,10 @@ _FINGERPRINTS = 2**31 - 1
 
 
 class KeyedTables:
-    """`keys` are distinct and below 2 ** 63. With `small`, one unknown key in two billion passes for a known one."""
+    """A perfect hash from keys to slots, and the lookup of tables by those slots.
+
+    `keys` are distinct and below 2 ** 63. With `small`, one unknown key in two billion passes for a known one.
+    """
 
     def __init__(self, graph: Graph, keys: np.ndarray, small: bool) -> None:
         self.graph = graph
@@ -36,11 +39,13 @@ class KeyedTables:
         self._salts, self._slots = _displace(self._keys, members, sizes.cumsum(), sizes, largest_first, self.unknown)
 
     def find(self, keys: Value) -> Value:
-        """Of flat keys."""
+        """Return the slot of each key in a flat array."""
         graph = self.graph
         slots = (keys ^ graph.constant(self._salts).pick(keys % len(self._salts)).to(np.int64)) % self.unknown
-        own = (self._keys % _FINGERPRINTS).astype(np.int32) if self.small else self._keys
-        stored = graph.constant(self._by_slot(np.append(own.dtype.type(-1), own))).pick(slots).to(np.int64)
+        fingerprints = (self._keys % _FINGERPRINTS).astype(np.int32) if self.small else self._keys
+        stored = (
+            graph.constant(self._by_slot(np.append(fingerprints.dtype.type(-1), fingerprints))).pick(slots).to(np.int64)
+        )
         return graph.Where(stored.equals(keys % _FINGERPRINTS if self.small else keys), slots, self.unknown)
 
     def _by_slot(self, table: np.ndarray) -> np.ndarray:
@@ -49,14 +54,17 @@ class KeyedTables:
         return table[rows]
 
     def take(self, table: np.ndarray, slots: Value) -> Value:
-        """Row 0 of `table` is for unknown keys, and the keys' rows follow. A flat table takes flat slots."""
+        """Return the row of `table` for each slot.
+
+        Row 0 of `table` is for unknown keys, and the keys' rows follow. A flat table takes flat slots.
+        """
         if self.small and table.dtype == np.float32:
             return take_small(self._by_slot(table), slots)
-        own = self.graph.constant(self._by_slot(table))
-        return own.pick(slots) if table.ndim == 1 else own[slots]
+        by_slot = self.graph.constant(self._by_slot(table))
+        return by_slot.pick(slots) if table.ndim == 1 else by_slot[slots]
 
     def take_vectors(self, table: np.ndarray, slots: Value) -> Value:
-        """Do as `take` does, for an embedding's table. Its pretrained rows that have not changed stay in 8 bits."""
+        """Return an embedding's rows as `take` does. Pretrained rows that have not changed stay in 8 bits."""
         packed = PackedTable.of(torch.from_numpy(self._by_slot(table)))
         if self.small or not packed.is_smaller:
             return self.take(table, slots)
@@ -71,7 +79,7 @@ class KeyedTables:
 
 
 def take_small(table: np.ndarray, rows: Value) -> Value:
-    """From a table of floats that is stored in 8 bits, with a step for each row, or if it is narrow in 16."""
+    """Return rows of a table of floats, which is stored in 8 bits with a step for each row, or in 16 if narrow."""
     graph = rows.graph
     if table[0].size <= 2:
         return graph.constant(table, np.float16)[rows].to(np.float32)
@@ -80,7 +88,10 @@ def take_small(table: np.ndarray, rows: Value) -> Value:
 
 
 def by_code_point(table: np.ndarray, codes: Value) -> Value:
-    """The last entry stands for all later code points. Most blocks of them are alike, so each is stored once."""
+    """Return the table's entry for each code point. The last entry stands for all later code points.
+
+    Most blocks of code points are alike, so each distinct block is stored once.
+    """
     graph = codes.graph
     padded = np.pad(table, (0, -len(table) % _BLOCK), "edge")
     blocks, block_of = np.unique(padded.reshape(-1, _BLOCK), axis=0, return_inverse=True)
@@ -97,18 +108,21 @@ def _next_prime(least: float) -> int:
 def _displace(
     keys: np.ndarray, members: np.ndarray, ends: np.ndarray, sizes: np.ndarray, order: np.ndarray, slot_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each bucket in turn, the first salt that puts all its keys in free slots. Also returns each key's slot."""
+    """Return each bucket's salt and each key's slot.
+
+    Each bucket in turn gets the first salt that puts all its keys in free slots.
+    """
     salts = np.zeros(len(sizes), np.int32)
     slots = np.zeros(len(keys), np.int64)
     taken = np.zeros(slot_count, np.bool_)
     for bucket in order:
-        own = members[ends[bucket] - sizes[bucket] : ends[bucket]]
+        in_bucket = members[ends[bucket] - sizes[bucket] : ends[bucket]]
         attempt = 0
         placed = 0
-        while placed < len(own):
-            slots[own[placed]] = slot = (keys[own[placed]] ^ salts[bucket]) % slot_count
+        while placed < len(in_bucket):
+            slots[in_bucket[placed]] = slot = (keys[in_bucket[placed]] ^ salts[bucket]) % slot_count
             if taken[slot]:
-                taken[slots[own[:placed]]] = False
+                taken[slots[in_bucket[:placed]]] = False
                 attempt = attempt + 1
                 placed = 0
                 salts[bucket] = scatter(attempt)

@@ -1,4 +1,4 @@
-"""Bytes to tokens and sentences in a graph, as `text/own_tokens.py` makes them."""
+"""Turns bytes into tokens and sentences in a graph, as `text/own_tokens.py` does."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -42,40 +42,41 @@ _WEIGHTS = np.array([[64 ** (size - 1 - i) if i < size else 0 for i in range(4)]
 _IS_NO_SPACE = np.array([not chr(code).isspace() for code in range(0x3002)])  # The last space is U+3000.
 _SHORT_BYTES = 600
 _LONGEST_FORM = 32
-# What a token is to the sentence rule.
+# The roles that a token can have in the sentence rule.
 _OTHER, _STOP, _POINT, _CLOSES, _GLUED_SMALL = range(5)
 
 
 class DecodedText(NamedTuple):
-    """Of texts that each have at least one token."""
+    """The characters of a batch of texts, each of which has at least one token."""
 
     codes: Value
     lower: Value
     kinds: Value
     before: Value
-    """The kind of the one before, in the same text."""
+    """The kind of the character before each one, in the same text."""
     texts: Runs
     first_bytes: Value | None = None
     last_bytes: Value | None = None
-    """These two are None where each is a byte."""
+    """The end of each character among the bytes. Like `first_bytes`, it is None if every character is one byte."""
     is_blank: Value | None = None
-    """[texts] Whether each is whitespace alone. None where none can be."""
+    """[texts] A mask of the texts that are whitespace alone, or None where none can be."""
 
 
 def is_one_short_text(utf8: Value, lengths: Value) -> Value:
-    """Most of the bookkeeping can then be left out."""
+    """Return whether the input is one short, non-empty text, for which most of the bookkeeping can be left out."""
     is_one = lengths.length.equals(1) & lengths.reduce("Sum", keep=True).equals(utf8.length)
     return is_one & (utf8.length > 0) & (utf8.length <= _SHORT_BYTES)
 
 
 def is_plain(utf8: Value) -> Value:
-    """Whether a short text is ASCII, with a token and no `<`."""
+    """Return whether a short text is ASCII, with a token and no `<`."""
     codes = np.arange(256)
     weights = np.where((codes < 128) & (codes != ord("<")), KINDS[codes] >= LETTER, -np.inf).astype(np.float32)
     return utf8.graph.constant(weights).pick(utf8[:_SHORT_BYTES].to(np.int64)).reduce("Sum", keep=True) > 0
 
 
 def plain_characters(utf8: Value) -> DecodedText:
+    """Decode one text that passes `is_plain`."""
     graph = utf8.graph
     codes = utf8.to(np.int64)
     kinds = graph.constant(KINDS[:128], np.int64).pick(codes)
@@ -84,11 +85,11 @@ def plain_characters(utf8: Value) -> DecodedText:
 
 
 def any_characters(utf8: Value, texts: Runs, folds: bool) -> DecodedText:
-    """No text may be empty."""
+    """Decode any texts, and fold their Unicode forms if `folds` is set. No text may be empty."""
     graph = utf8.graph
 
-    def are_blank(codes: Value, own: Runs) -> Value:
-        return own.sum(graph.constant(_IS_NO_SPACE).pick(codes.at_most(len(_IS_NO_SPACE) - 1))).equals(0)
+    def are_blank(codes: Value, text_runs: Runs) -> Value:
+        return text_runs.sum(graph.constant(_IS_NO_SPACE).pick(codes.at_most(len(_IS_NO_SPACE) - 1))).equals(0)
 
     def ascii_only() -> list[Value]:
         codes = utf8.to(np.int64)
@@ -96,12 +97,12 @@ def any_characters(utf8: Value, texts: Runs, folds: bool) -> DecodedText:
 
     def decoded() -> list[Value]:
         codes, characters = _decode(utf8, texts)
-        own = texts.resized(characters.firsts, codes.length)
-        is_blank = are_blank(codes, own)
+        text_runs = texts.resized(characters.firsts, codes.length)
+        is_blank = are_blank(codes, text_runs)
         if not folds:
-            return [codes, own.lengths, characters.starts, characters.ends, is_blank]
-        codes, origins, own = replace_each(folding(), codes, own)
-        return [codes, own.lengths, characters.starts.pick(origins), characters.ends.pick(origins), is_blank]
+            return [codes, text_runs.lengths, characters.starts, characters.ends, is_blank]
+        codes, origins, text_runs = replace_each(folding(), codes, text_runs)
+        return [codes, text_runs.lengths, characters.starts.pick(origins), characters.ends.pick(origins), is_blank]
 
     is_ascii = utf8.to(np.float32).reduce("Max") < 128
     codes, counts, first_bytes, last_bytes, is_blank = graph.choose(is_ascii, ascii_only, decoded)
@@ -151,6 +152,8 @@ def without_capitals_marks(characters: DecodedText) -> DecodedText:
 
 
 class TextGraph:
+    """The tokens of a batch of texts, in a graph."""
+
     def __init__(self, characters: DecodedText, script: Script, text_rules: int) -> None:
         self._text_rules = text_rules
         self.script = script
@@ -161,35 +164,36 @@ class TextGraph:
         opens = graph.constant(~JOINS.ravel()).pick((characters.before * KIND_COUNT + characters.kinds).pick(visible))
         self.codes = characters.codes.pick(visible)
         self.lower = characters.lower.pick(visible)
-        """These two are [characters of tokens]."""
+        """[characters of tokens] The code points in lower case. `codes` has them as they are."""
         self.tokens = Runs.of_opens(opens)
         self.characters = characters.texts.resized(is_visible, visible.length)
-        """The same characters, cut into texts."""
+        """The tokens' characters, cut into texts."""
         self.documents = self.characters.resized(opens, self.tokens.starts.length)
-        """Tokens, cut into texts."""
+        """The tokens, cut into texts."""
         self._kinds = characters.kinds
         self._starts = visible.pick(self.tokens.starts)
         ends = self._starts + self.tokens.lengths
         self.is_glued = self._starts.equals(ends.previous)
-        """[tokens] Whether no whitespace stands before it."""
+        """[tokens] A mask of the tokens that have no whitespace before them."""
         spans = [self._starts, ends]
         if characters.first_bytes and characters.last_bytes:
             spans = [characters.first_bytes.pick(self._starts), characters.last_bytes.pick(ends - 1)]
         self.spans = spans[0].column.append(spans[1].column, axis=1)
 
     def cells(self, count: int) -> int | None:
-        """For `Runs.map`."""
+        """Return the `cells` for `Runs.map`: `count`, or None for one short text, which is read all at once."""
         return None if self.is_short else count
 
     @property
     def keys(self) -> Value:
+        """Return each token's key, as `character_kinds.FACTORS` defines it."""
         places = self.tokens.places
         factors = np.pad(FACTORS, (0, _SHORT_BYTES))
-        own = self.graph.constant(factors).pick(places if self.is_short else places.at_most(len(FACTORS)))
-        return self.tokens.sum((self.lower + 1) * own)
+        place_factors = self.graph.constant(factors).pick(places if self.is_short else places.at_most(len(FACTORS)))
+        return self.tokens.sum((self.lower + 1) * place_factors)
 
     def sentences(self, longest: int | None) -> tuple[Runs, Runs]:
-        """Tokens cut into sentences of at most `longest`, and those cut into texts."""
+        """Return the tokens cut into sentences of at most `longest` tokens, and those sentences cut into texts."""
         graph = self.graph
         firsts = self.documents.firsts
         kinds = self._kinds.pick(self._starts)
@@ -214,7 +218,7 @@ class TextGraph:
         return sentences, self.documents.resized(opens, sentences.starts.length)
 
     def _are_no_stops(self, first_codes: Value, kinds: Value) -> Value:
-        """Return a mask of the tokens that are marks of which `text/stops.py` says that they end no sentence."""
+        """Return a mask of the tokens that look like stops but, by `text/stops.py`, end no sentence."""
         graph = self.graph
         is_glued = self.is_glued & ~self.documents.firsts
         keys_before = graph.Where(is_glued, self.keys.previous, 0)
@@ -225,7 +229,7 @@ class TextGraph:
 
 
 def _are_among(values: Value, listed: Sequence[int] | np.ndarray) -> Value:
-    """Look each value up in a table whose size gives the listed ones different remainders."""
+    """Return a mask of the values that are listed, from a table whose size gives those different remainders."""
     numbers = np.array(listed, np.int64)
     size = next(size for size in count(len(numbers)) if len(set(numbers % size)) == len(numbers))
     table = np.full(size, -1)
@@ -234,7 +238,7 @@ def _are_among(values: Value, listed: Sequence[int] | np.ndarray) -> Value:
 
 
 def _roles(is_glued: bool) -> np.ndarray:
-    """By kind."""
+    """Return the role in the sentence rule of each kind of token."""
     roles = np.full(KIND_COUNT, _OTHER)
     roles[[STOP, POINT, CLOSER]] = _STOP, _POINT, _CLOSES
     if is_glued:
@@ -243,23 +247,27 @@ def _roles(is_glued: bool) -> np.ndarray:
 
 
 def _endings() -> np.ndarray:
-    """Whether a sentence ends before a token, by its role and those of the three before it, as digits."""
-    own, last, second, third = np.indices([5] * 4).reshape(4, -1)
+    """Return a table of whether a sentence ends before a token.
+
+    The index has four digits in base 5: the token's role, and the roles of the three tokens before it.
+    """
+    current, last, second, third = np.indices([5] * 4).reshape(4, -1)
     stops = [_STOP, _POINT]
     has_ended = np.isin(last, stops) | (last == _CLOSES) & (
         np.isin(second, stops) | (second == _CLOSES) & np.isin(third, stops)
     )
-    return has_ended & ~(np.isin(own, [*stops, _CLOSES]) | (last == _POINT) & (own == _GLUED_SMALL))
+    return has_ended & ~(np.isin(current, [*stops, _CLOSES]) | (last == _POINT) & (current == _GLUED_SMALL))
 
 
 def _cut(opens: Value, longest: int) -> Value:
+    """Return the mask of sentence starts after cutting each sentence of over `longest` tokens into even pieces."""
     whole = Runs.of_opens(opens)
     pieces = Runs.of_lengths((whole.lengths + (longest - 1)) // longest)
     return Runs.of_lengths((pieces.spread(whole.lengths) + pieces.places) // pieces.spread(pieces.lengths)).firsts
 
 
 def _decode(utf8: Value, texts: Runs) -> tuple[Value, Runs]:
-    """The code points, and the bytes cut into characters.
+    """Return the code points, and the bytes cut into characters.
 
     A character is a byte with the continuation bytes after it, so bytes that are not UTF-8 make some other character.
     """
@@ -275,7 +283,10 @@ def _decode(utf8: Value, texts: Runs) -> tuple[Value, Runs]:
 
 
 def replace_each(forms: Folding, codes: Value, texts: Runs) -> tuple[Value, Value, Runs]:
-    """Each code point's form, the one that each came from, and the new ones cut into texts. No text becomes empty."""
+    """Replace each code point by its form. No text becomes empty.
+
+    Return the new code points, the place that each came from, and the new code points cut into texts.
+    """
     graph = codes.graph
     entries = by_code_point((forms.starts * _LONGEST_FORM + forms.lengths).astype(np.int32), codes)
     lengths = entries & (_LONGEST_FORM - 1)
@@ -288,9 +299,10 @@ def replace_each(forms: Folding, codes: Value, texts: Runs) -> tuple[Value, Valu
 
 
 def _with_line_breaks(kinds: Value, lower: Value, texts: Runs) -> Value:
+    """Return the kinds, with `PARAGRAPH` for every character of a tag in `LINE_BREAKS`."""
     graph = kinds.graph
     width = max(map(len, LINE_BREAKS))
-    patterns = np.array([list(one.ljust(width, "\0").encode()) for one in LINE_BREAKS])
+    patterns = np.array([list(tag.ljust(width, "\0").encode()) for tag in LINE_BREAKS])
     is_bracket = lower.equals(ord("<"))
 
     def replaced() -> list[Value]:

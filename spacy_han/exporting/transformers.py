@@ -1,4 +1,4 @@
-"""An encoder of BERT's shape, from standard operators."""
+"""An encoder of BERT's shape, written with standard ONNX operators."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from .graph import Value
 from .networks import array
 from .tables import take_small
 
-# Where each kind keeps a layer's parts, in the order of `_Layer`.
+# Where each type of model keeps a layer's parts, in the order of `_Layer`.
 _BERT = (
     "attention.self.query attention.self.key attention.self.value attention.output.dense attention.output.LayerNorm "
     "intermediate.dense output.dense output.LayerNorm"
@@ -44,7 +44,7 @@ def _activation(config: Any) -> str:
 
 
 def why_not(config: Any) -> str | None:
-    """What the graph cannot hold of a transformer, if anything."""
+    """Name the part of a transformer that the graph cannot hold, or return None."""
     if config.model_type not in _PARTS or getattr(config, "is_decoder", False):
         return f"its encoder, a {config.model_type} model, which is not of BERT's shape"
     if _activation(config) not in _ACTIVATIONS:
@@ -53,7 +53,10 @@ def why_not(config: Any) -> str | None:
 
 
 class TransformerGraph:
-    """With `small`, products take 8 bits. Each piece has its own scale, so that no score depends on its batch."""
+    """Writes a transformer's layers in a graph.
+
+    With `small`, products take 8 bits. Each piece has its own scale, so that no score depends on its batch.
+    """
 
     def __init__(self, model: Any, small: bool) -> None:
         self.model = model
@@ -61,7 +64,7 @@ class TransformerGraph:
         self.small = small
 
     def layers(self, ids: Value, real: Value) -> Iterator[Value]:
-        """Each one's states [windows, pieces, width]."""
+        """Yield each layer's states [windows, pieces, width]."""
         graph = ids.graph
         states = self._embed(ids)
         bias = graph.Where(real, np.float32(0), np.float32(-np.inf)).unsqueeze(1).unsqueeze(1)
@@ -100,7 +103,7 @@ class TransformerGraph:
         return ids.graph.constant(array(table.weight), np.float16)[ids].to(np.float32)
 
     def _distance_bias(self, ids: Value) -> Value:
-        """[heads, pieces, pieces]"""
+        """Return MPNet's bias of attention for relative positions, as [heads, pieces, pieces]."""
         encoder = self.model.encoder
         most = self.config.max_position_embeddings
         buckets = encoder.relative_position_bucket(torch.arange(-most, most + 1))
@@ -132,12 +135,13 @@ class TransformerGraph:
 
 
 def small_product(inputs: Value, weight: np.ndarray) -> Value:
+    """Return `inputs @ weight`, computed in 8-bit integers with a step for each input row and each weight column."""
     graph = inputs.graph
     steps = np.abs(weight).max(0).clip(min=1e-12) / _WEIGHT_LEVELS
-    own_steps = graph.Abs(inputs).reduce("Max", -1, keep=True) / 127 + 1e-12
-    levels = graph.QuantizeLinear(inputs / own_steps, np.float32(1), np.uint8(128), dtype=np.uint8)
+    input_steps = graph.Abs(inputs).reduce("Max", -1, keep=True) / 127 + 1e-12
+    levels = graph.QuantizeLinear(inputs / input_steps, np.float32(1), np.uint8(128), dtype=np.uint8)
     sums = graph.MatMulInteger(levels, (weight / steps).round().astype(np.int8), np.uint8(128), dtype=np.int32)
-    return sums.to(np.float32) * steps * own_steps
+    return sums.to(np.float32) * steps * input_steps
 
 
 def _normalised(norm: nn.LayerNorm, values: Value) -> Value:

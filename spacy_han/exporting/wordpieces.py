@@ -1,4 +1,4 @@
-"""Own tokens to an encoder's word pieces and windows in a graph, as `text/wordpieces.py` makes them.
+"""Turns own tokens into an encoder's word pieces and windows in a graph, as `text/wordpieces.py` does.
 
 The tables come from asking the tokenizer itself about each code point.
 """
@@ -35,29 +35,30 @@ _FACTORS = np.array(
 )
 _CONTINUES = _FACTORS[-1]
 _MOST_MARKS_COMPOSED = 3
-_UNKNOWN_PENALTY = 10.0  # Unigram's own.
+_UNKNOWN_PENALTY = 10.0  # The tokenizers library gives Unigram this penalty.
 _CELLS = 8192
 
 
 @dataclass
 class Stream:
-    """Characters or pieces."""
+    """A flat sequence of characters or of word pieces."""
 
     values: Value
     tokens: Value
-    """The token that each came from."""
+    """The token that each value came from."""
 
     def __getitem__(self, places: Any) -> "Stream":
         return Stream(self.values[places], self.tokens[places])
 
 
 def _steps(part: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Return the steps of a tokenizer's normaliser or pre-tokeniser as a flat list."""
     inner = part and (part.get("normalizers") or part.get("pretokenizers"))
-    return [step for one in inner for step in _steps(one)] if inner else [part] if part else []
+    return [step for child in inner for step in _steps(child)] if inner else [part] if part else []
 
 
 def why_not(definition: str) -> str | None:
-    """What the graph cannot hold of a tokenizer, if anything."""
+    """Name the part of a tokenizer that the graph cannot hold, or return None."""
     parts = json.loads(definition)
     model = parts["model"]
     if model["type"] not in _SPLITTERS or model.get("byte_fallback"):
@@ -76,7 +77,10 @@ def why_not(definition: str) -> str | None:
 
 
 def word_pieces(pieces: WordPieces, text: TextGraph, *, lower_case: bool, composes: bool) -> Stream:
-    """`composes` says whether the tokens are put in NFC first. One more piece, of a token past the last, ends them."""
+    """Return the ids of the texts' word pieces. One more piece, of a token past the last, ends them.
+
+    `composes` says whether the tokens are put in NFC first.
+    """
     graph = text.graph
     parts = json.loads(pieces.tokenizer.to_str())
     steps = json.dumps([parts["normalizer"], parts["pre_tokenizer"]])
@@ -101,7 +105,10 @@ def word_pieces(pieces: WordPieces, text: TextGraph, *, lower_case: bool, compos
 
 
 def _code_points() -> Iterator[range]:
-    """Blocks that are asked about by their first code point. Past the assigned ones, a block's are all alike."""
+    """Yield ranges of code points for which the first stands for all.
+
+    An assigned code point is a range by itself. Past the assigned ones, a block's code points are all alike.
+    """
     for first in range(0, CODE_POINTS, 128):
         is_varied = first < 0x33500 or 0xE0000 <= first < 0xE0200
         if not 0xD800 <= first < 0xE000:
@@ -114,7 +121,7 @@ def _code_points() -> Iterator[range]:
 
 @cache
 def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray]:
-    """What the normaliser makes of each code point, and what each is to the pre-tokeniser."""
+    """Return what the normaliser makes of each code point, and each code point's kind to the pre-tokeniser."""
     from tokenizers import Tokenizer
 
     normalizer, splitter = json.loads(steps)
@@ -129,24 +136,24 @@ def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray
     forms = ["\0"]
     size = 1
     for block in _code_points():
-        own = slice(block.start, block.stop)
+        span = slice(block.start, block.stop)
         character = chr(block.start)
         form = normalize(f"0{character.lower() if lower_case else character}0")[1:-1]
         form = form.replace(" ", mark) if keeps_spaces else form
         if form != character:
-            starts[own] = size if form else 0
-            lengths[own] = len(form)
+            starts[span] = size if form else 0
+            lengths[span] = len(form)
             forms.append(form)
             size += len(form)
         if character != mark and not character.isalpha():
             words = len(tokenizer.pre_tokenizer.pre_tokenize_str(f"0{character}0"))
-            kinds[own] = {1: _PLAIN, 2: _SPACE, 3: _ALONE}[words]
+            kinds[span] = {1: _PLAIN, 2: _SPACE, 3: _ALONE}[words]
     return Folding(starts, lengths, encode("".join(forms))), kinds
 
 
 @cache
 def _composition() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By Unicode 3.2: each code point's combining class, the pairs that compose, and what they make."""
+    """Return each code point's combining class, the pairs that compose, and what they make, by Unicode 3.2."""
     classes = np.array([ucd_3_2_0.combining(chr(code)) for code in range(2 * BEYOND)], np.int16)
     pairs: dict[int, int] = {}
     for code in chain(range(0xC0, 0x3400), range(0xAC00, 0xD7A4)):
@@ -158,17 +165,17 @@ def _composition() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _composed(characters: Stream) -> Stream:
-    """NFC within each token, of characters that are decomposed."""
+    """Put decomposed characters in NFC, within each token."""
     graph = characters.values.graph
     classes, pairs, composites = _composition()
     tables = KeyedTables(graph, pairs, small=False)
 
-    def clusters_of(own: Stream) -> tuple[Value, Runs]:
-        combining = by_code_point(classes, own.values)
-        return combining, Runs.of_opens(combining.equals(0) | (own.tokens + 1 > (own.tokens + 1).previous))
+    def clusters_of(stream: Stream) -> tuple[Value, Runs]:
+        combining = by_code_point(classes, stream.values)
+        return combining, Runs.of_opens(combining.equals(0) | (stream.tokens + 1 > (stream.tokens + 1).previous))
 
     def compose(_: Value, codes: Value, tokens: Value) -> Turn:
-        """Each base takes in the first character that it can."""
+        """Compose each base with the first character that it can take in."""
         combining, clusters = clusters_of(Stream(codes, tokens))
         bases = clusters.spread(clusters.starts).previous
         is_free = (bases + 1).equals(codes.indexes) | (combining.previous < combining)
@@ -187,7 +194,10 @@ def _composed(characters: Stream) -> Stream:
 
 
 def _with_spaces(characters: Stream, text: TextGraph) -> tuple[Stream, Value]:
-    """A space follows each token that had any, and a text of one letter ends them. Also marks each text's start."""
+    """Put a space after each token that had any whitespace, and end the characters with a text of one letter.
+
+    Return the new characters, and a mask of each text's start.
+    """
     graph = text.graph
     codes = characters.values.pad(0, 1, ord("a"))
     tokens = characters.tokens.append(text.documents.total)
@@ -196,15 +206,17 @@ def _with_spaces(characters: Stream, text: TextGraph) -> tuple[Stream, Value]:
     has_space = opens_token & ~opens_text & ~text.is_glued.append(np.array([True]))[tokens]
     spaced = Runs.of_lengths(has_space.to(np.int64) + 1)
     is_space = spaced.room > 1
-    own = Stream(graph.Where(is_space, ord(" "), spaced.spread(codes)), spaced.spread(tokens) - is_space.to(np.int64))
-    return own, spaced.spread(opens_text)
+    with_spaces = Stream(
+        graph.Where(is_space, ord(" "), spaced.spread(codes)), spaced.spread(tokens) - is_space.to(np.int64)
+    )
+    return with_spaces, spaced.spread(opens_text)
 
 
 def _with_marks(characters: Stream, opens: Value, mark: int) -> Stream:
-    """Each word starts with the mark that stands for a space."""
+    """Start each word with the mark that stands for a space."""
     marked = Runs.of_lengths((opens & ~characters.values.equals(mark)).to(np.int64) + 1)
-    own = characters[marked.owners]
-    return Stream(opens.graph.Where(marked.room > 1, mark, own.values), own.tokens)
+    repeated = characters[marked.owners]
+    return Stream(opens.graph.Where(marked.room > 1, mark, repeated.values), repeated.tokens)
 
 
 def _keys(pieces: Sequence[str]) -> np.ndarray:
@@ -212,6 +224,8 @@ def _keys(pieces: Sequence[str]) -> np.ndarray:
 
 
 class _Vocabulary:
+    """A tokenizer's pieces, which a graph looks up by the keys of their characters."""
+
     def __init__(self, like: Value, keys: np.ndarray, ids: np.ndarray, longest: int) -> None:
         keys, places = np.unique(keys[::-1], return_index=True)  # Of two equal pieces, the later one counts.
         self.tables = KeyedTables(like.graph, keys, small=False)
@@ -219,7 +233,7 @@ class _Vocabulary:
         self.longest = longest
 
     def find(self, padded: Value, positions: Value, room: Value, offset: Value | None = None) -> Value:
-        """[positions, longest] The id of the piece of each length that starts at each position, or -1."""
+        """Return [positions, longest]: the id of the piece of each length that starts at each position, or -1."""
         graph = padded.graph
         steps = np.arange(self.longest)
         keys = ((padded[positions.column + steps] + 1) * _FACTORS[: self.longest]).cumsum(-1)
@@ -229,7 +243,7 @@ class _Vocabulary:
 
 
 def _longest_first(model: dict[str, Any], characters: Stream, words: Runs) -> Stream:
-    """WordPiece. A word that it cannot spell, or that is too long, is one unknown piece."""
+    """Cut words into pieces by WordPiece. A word that it cannot spell, or that is too long, is one unknown piece."""
     graph = words.total.graph
     prefix = model["continuing_subword_prefix"]
     starting = model["vocab"]
@@ -245,22 +259,25 @@ def _longest_first(model: dict[str, Any], characters: Stream, words: Runs) -> St
 
     def match(turn: Value) -> Turn:
         part = slice(turn.reshape(1) * _CELLS, (turn.reshape(1) + 1) * _CELLS)
-        found = vocabulary.find(padded, room.indexes[part], room[part], offsets[part])
-        best = graph.ArgMax((found >= 0).to(np.float32), axis=1, select_last_index=1)
-        return Turn(None, [], [graph.GatherElements(found, best, axis=1).squeeze(1), best.squeeze(1) + 1])
+        candidates = vocabulary.find(padded, room.indexes[part], room[part], offsets[part])
+        best = graph.ArgMax((candidates >= 0).to(np.float32), axis=1, select_last_index=1)
+        return Turn(None, [], [graph.GatherElements(candidates, best, axis=1).squeeze(1), best.squeeze(1) + 1])
 
-    found, sizes = graph.loop((words.total + (_CELLS - 1)) // _CELLS, [], match)
+    piece_ids, sizes = graph.loop((words.total + (_CELLS - 1)) // _CELLS, [], match)
     reached = follow(graph.Where(sizes < room, room.indexes + sizes, -1), words.firsts)
     is_unknown = words.spread(
-        (words.sum(reached & (found < 0)) > 0) | (words.lengths > model["max_input_chars_per_word"])
+        (words.sum(reached & (piece_ids < 0)) > 0) | (words.lengths > model["max_input_chars_per_word"])
     )
     kept = (words.firsts | reached & ~is_unknown).nonzero
     lasts = (room.indexes + graph.Where(is_unknown, room, sizes) - 1)[kept]
-    return Stream(graph.Where(is_unknown, starting[model["unk_token"]], found)[kept], characters.tokens[lasts])
+    return Stream(graph.Where(is_unknown, starting[model["unk_token"]], piece_ids)[kept], characters.tokens[lasts])
 
 
 def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
-    """Unigram, by Viterbi's algorithm over words side by side. Unknown characters in a row are one piece."""
+    """Cut words into pieces by Unigram, with Viterbi's algorithm over words side by side.
+
+    Unknown characters in a row are one piece.
+    """
     graph = characters.values.graph
     words = Runs.of_opens(characters.values.equals(mark))
     pieces, scores = zip(*model["vocab"])
@@ -268,7 +285,8 @@ def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
     longest = vocabulary.longest
     padded = characters.values.pad(0, longest)
     room = words.room
-    # By id, in the tokenizer's own precision so that ties fall alike. Then an unknown character, and no piece.
+    # Each piece's score by id, in the tokenizer's own precision so that ties fall alike. The last two entries are for
+    # an unknown character and for no piece.
     table = graph.constant([*scores, min(scores) - _UNKNOWN_PENALTY, -np.inf])
     unknown = len(scores)
 
@@ -277,11 +295,14 @@ def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
         shape = block.starts.length.append(np.array([longest]))
 
         def step(turn: Value, here: Value, ahead: Value, choices: Value) -> Turn:
-            """`ahead` has the best score so far for each next position, and `choices` its last piece and size."""
-            found = vocabulary.find(padded, positions[turn], room[positions[turn]])
-            found = graph.Where((found < 0) & (np.arange(longest) == 0), unknown, found)
-            through = here + table[found]
-            choices = graph.Where(through > ahead, found * (longest + 1) + np.arange(1, longest + 1), choices)
+            """Take one step of Viterbi's algorithm in every word.
+
+            `ahead` has the best score so far for each next position, and `choices` its last piece and size.
+            """
+            candidates = vocabulary.find(padded, positions[turn], room[positions[turn]])
+            candidates = graph.Where((candidates < 0) & (np.arange(longest) == 0), unknown, candidates)
+            through = here + table[candidates]
+            choices = graph.Where(through > ahead, candidates * (longest + 1) + np.arange(1, longest + 1), choices)
             ahead = graph.Max(through, ahead)
             rest = np.arange(1, longest)
             carried = [
@@ -304,30 +325,33 @@ def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
     return Stream(graph.Where(is_unknown, model["unk_id"], ids)[kept], characters.tokens[ends[kept]])
 
 
-def start_and_end(pieces: WordPieces, found: Stream, text: TextGraph) -> Stream:
+def start_and_end(pieces: WordPieces, stream: Stream, text: TextGraph) -> Stream:
     """Return the pieces that an encoder reads of each text, which may leave out a long one's middle."""
     if not pieces.tail:
-        return found
-    texts, _ = _cut_by(found, text.documents)
-    return found[((texts.places < pieces.head) | (texts.room <= pieces.tail)).nonzero]
+        return stream
+    texts, _ = _cut_by(stream, text.documents)
+    return stream[((texts.places < pieces.head) | (texts.room <= pieces.tail)).nonzero]
 
 
-def _cut_by(found: Stream, tokens: Runs) -> tuple[Runs, Value]:
+def _cut_by(stream: Stream, tokens: Runs) -> tuple[Runs, Value]:
     """Return the pieces cut as their tokens are, and the number of the run that each piece is in."""
-    owners = tokens.owners.append(tokens.starts.length)[found.tokens]
+    owners = tokens.owners.append(tokens.starts.length)[stream.tokens]
     return Runs.of_opens(owners + 1 > (owners + 1).previous), owners
 
 
-def windows_of(pieces: WordPieces, found: Stream, text: TextGraph) -> tuple[Runs, Value]:
-    """The pieces cut into windows of whole sentences, and each window's text. The last window is of no text."""
+def windows_of(pieces: WordPieces, stream: Stream, text: TextGraph) -> tuple[Runs, Value]:
+    """Return the pieces cut into windows of whole sentences, and each window's text.
+
+    A sentence that is longer than a window is cut. The last window belongs to no text.
+    """
     graph = text.graph
     sentences, _ = text.sentences(None)
 
-    texts, owners = _cut_by(found, text.documents)
-    own, _ = _cut_by(found, sentences)
-    places = found.values.indexes
-    furthest = (places + pieces.room).at_most(found.values.length - 1)
-    boundary = own.spread(own.starts)[furthest]
+    texts, owners = _cut_by(stream, text.documents)
+    by_sentence, _ = _cut_by(stream, sentences)
+    places = stream.values.indexes
+    furthest = (places + pieces.room).at_most(stream.values.length - 1)
+    boundary = by_sentence.spread(by_sentence.starts)[furthest]
     jumps = graph.Where(texts.room > pieces.room, graph.Where(boundary > places, boundary, furthest), -1)
     windows = Runs.of_opens(follow(jumps, texts.firsts))
     return windows, owners[windows.starts]

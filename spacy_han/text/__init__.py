@@ -1,1 +1,1 @@
-"""A string to tokens, sentences, n-grams and pinyin."""
+"""Turns a string into tokens, sentences, n-grams and pinyin."""

@@ -1,4 +1,4 @@
-"""What each code point is to the classifier's own tokens. The exported graph holds the same tables.
+"""Tables of what each code point is to the classifier's own tokens. The exported graph holds the same tables.
 
 They come from Unicode 3.2, which Python keeps frozen, so that a saved model reads alike under every Python.
 """
@@ -14,7 +14,7 @@ import numpy as np
 SPACE, NEWLINE, PARAGRAPH, LETTER, SMALL, MARK, SINGLE, SINGLE_MARK, STOP, POINT, CLOSER, QUOTE = range(12)
 KIND_COUNT = 12
 BEYOND = 0x10000
-"""The tables' last entry stands for all later code points, which are mostly emoji and rare Han characters."""
+"""The tables' last index, which stands for all later code points. Those are mostly emoji and rare Han characters."""
 
 # Scripts that put no space between words: Thai to Myanmar, Khmer, kana and Han, and half-width kana.
 _UNSPACED = (0x0E00, 0x10A0), (0x1780, 0x1800), (0x2E80, 0xA000), (0xF900, 0xFB00), (0xFF66, 0xFFA0)
@@ -45,8 +45,8 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
                 to_lower[code] = ord(lower) - code
     kinds[0xAC00:0xD7A4] = LETTER  # Hangul.
     for first, last in _UNSPACED:
-        own = kinds[first:last]
-        own[own == LETTER], own[own == MARK] = SINGLE, SINGLE_MARK
+        block = kinds[first:last]
+        block[block == LETTER], block[block == MARK] = SINGLE, SINGLE_MARK
     for kind, characters in _LISTED.items():
         kinds[list(map(ord, characters))] = kind
     for written, plain in "ςσ", "’'":
@@ -55,7 +55,7 @@ def _tables() -> tuple[np.ndarray, np.ndarray]:
 
 
 KINDS, TO_LOWER = _tables()
-"""By code point: its kind, and what to add to get its lower case."""
+"""Each code point's kind, and what to add to the code point to get its lower case."""
 
 FOLDED_BELOW = 0x2FB00
 # Soft hyphens, zero-width marks, direction marks and variation selectors.
@@ -72,10 +72,13 @@ _DECOMPOSABLE = (0xA0, 0x3400), (0xAC00, 0xD7A4), (0xF900, BEYOND), (0x1D400, 0x
 
 
 class Folding(NamedTuple):
-    """Each code point as none, one or several: its NFKD form. That needs no context, as composing would."""
+    """A table that replaces each code point by none, one or several. `folding` fills it with the NFKD forms.
+
+    Decomposing needs no context, as composing would.
+    """
 
     starts: np.ndarray
-    """[code points] Where its form starts in `codes`. 0 leaves it as it is."""
+    """[code points] The start of each code point's form in `codes`. 0 leaves the code point as it is."""
     lengths: np.ndarray
     codes: np.ndarray
 
@@ -103,15 +106,15 @@ DOT_ABOVE, DOTLESS_I = 0x307, 0x131
 """In Turkish, İ is the capital of i, and I is that of ı."""
 
 JOINS = np.zeros((KIND_COUNT, KIND_COUNT), bool)
-"""[the kind before, the kind] Whether a character continues a token."""
+"""[the kind before, the kind] A table that is true where a character continues a token."""
 JOINS[LETTER : MARK + 1, LETTER : MARK + 1] = JOINS[LETTER:, MARK] = JOINS[LETTER:, SINGLE_MARK] = True
 
 BREAKS = np.zeros(KIND_COUNT, np.int64)
-"""By kind. Whitespace that adds up to 2 ends a sentence."""
+"""The weight of each kind as a break. Whitespace whose weights add up to 2 ends a sentence."""
 BREAKS[NEWLINE], BREAKS[PARAGRAPH] = 1, 2
 
 LINE_BREAKS = "<br>", "<br/>", "<br >", "<br />"
-"""In any case, these count as a paragraph's end."""
+"""The tags that count as a paragraph's end, in upper or lower case."""
 
 FACTORS = np.array([int.from_bytes(blake2b(bytes([place]), digest_size=5).digest()) >> 4 for place in range(32)] + [0])
 """A token's key is the sum of (lower-case code point + 1) * its place's factor. It stays below 2 ** 63."""

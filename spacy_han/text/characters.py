@@ -1,4 +1,4 @@
-"""Tokens to characters and their syllables."""
+"""Turns tokens into characters and their syllables."""
 
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ PAIR_BASE = 1 << 21
 
 class PlainCharacters(NamedTuple):
     codes: np.ndarray
-    """Code points in plain, simplified script."""
+    """The characters' code points, in plain, simplified script."""
     owners: np.ndarray
-    """The token of each, as an index into the batch."""
+    """Each character's token, as an index into the batch."""
     syllables: np.ndarray
-    """Keys of the syllables, or zeros if they were not asked for."""
+    """The key of each character's syllable, or zeros if syllables were not asked for."""
 
 
 def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False) -> PlainCharacters:

@@ -14,13 +14,13 @@ _ROUNDS = 6
 
 
 def word_vectors(texts: Sequence[str]) -> np.ndarray:
-    """A random projection of TF-IDF."""
+    """Return a vector for each text: a random projection of its TF-IDF."""
     vectors = tfidf([OwnTokens.of_texts(batch) for batch in minibatch(texts, 1000)], 50_000)
     return vectors @ np.random.default_rng(0).standard_normal((vectors.shape[1], _PROJECTED_WIDTH), dtype=np.float32)
 
 
 def clusters(vectors: np.ndarray, count: int) -> list[np.ndarray]:
-    """Ascending indexes for each, by bisecting k-means: the widest cluster is split in two, again and again."""
+    """Return each cluster's ascending indexes, by bisecting k-means: the widest is split in two, again and again."""
     rng = np.random.default_rng(0)
 
     def entry(rows: np.ndarray) -> tuple[float, int, int, np.ndarray]:

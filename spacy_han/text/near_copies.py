@@ -30,7 +30,7 @@ _PLAIN_HASHES = 30
 _BUCKETS = 1 << 22
 _PLAIN_SIMILARITY = 0.75
 _ONE_LABEL_SHARE = 0.9
-# Links can chain a large part of a corpus together. Within such a chain, the next of these applies.
+# Links can chain a large part of a corpus together. Within such a chain, a link needs the next higher similarity.
 _SIMILARITIES = (0.6, 0.75, 0.9, 1.0)
 _LARGEST_SHARE = 0.02
 _SMALL_GROUP = 10
@@ -47,7 +47,7 @@ def near_copy_texts(texts: Callable[[], Iterable[str]], labels: RowLabels = None
 
 
 def near_copies(batches: Callable[[], Iterable[Tokens]], labels: RowLabels = None) -> np.ndarray:
-    """[documents] The index of the first document of each one's group. It reads `batches` twice."""
+    """Return, for each document, the index of the first document of its group. `batches` is read twice."""
     weighted, plain = _signatures(batches)
     left, right, similarity = _similar_pairs(weighted)
     kept = np.ones(len(left), bool)
@@ -62,7 +62,7 @@ def near_copies(batches: Callable[[], Iterable[Tokens]], labels: RowLabels = Non
 
 
 def _signatures(batches: Callable[[], Iterable[Tokens]]) -> tuple[np.ndarray, np.ndarray]:
-    """[documents, hashes] With weights, and without."""
+    """Return the MinHash signatures [documents, hashes] with weights, and those without."""
     frequencies = np.zeros(_BUCKETS, np.float32)
     total = 0
     for tokens in batches():
@@ -71,7 +71,7 @@ def _signatures(batches: Callable[[], Iterable[Tokens]]) -> tuple[np.ndarray, np
     # A small corpus says little about which words are common, and so its weights are more even.
     spans = 1 / np.log((total + 100) / np.maximum(frequencies, 1)) ** 2
     times = (_earliest(*_features(tokens), spans, _exponentials()) for tokens in batches())
-    both = np.concatenate([own.view(np.uint32).astype(np.uint16) for own in times])
+    both = np.concatenate([batch_times.view(np.uint32).astype(np.uint16) for batch_times in times])
     return both[:, :_HASHES], both[:, _HASHES:]
 
 
@@ -83,18 +83,19 @@ def _components(left: np.ndarray, right: np.ndarray, total: int) -> np.ndarray:
 
 
 def _are_chained(groups: np.ndarray, signatures: np.ndarray) -> np.ndarray:
-    """[documents] Whether each is in a large group of texts that are not all alike, or in one that leaves no others."""
+    """Return a mask of the documents in a large group whose texts are not all alike, or that holds nearly all texts."""
     sizes = np.bincount(groups)
-    found = np.zeros(len(groups), bool)
+    is_chained = np.zeros(len(groups), bool)
     for group in np.flatnonzero(sizes > max(_SMALL_GROUP, _LARGEST_SHARE * len(groups))):
-        own = signatures[groups == group]
-        own = own[np.lexsort(own.T)]  # So that the order of the file does not matter.
-        cohesion = (own == np.random.default_rng(0).permutation(own)).mean()
-        found[groups == group] = cohesion < _LEAST_COHESION or sizes[group] > 0.9 * len(groups)
-    return found
+        members = signatures[groups == group]
+        members = members[np.lexsort(members.T)]  # So that the order of the file does not matter.
+        cohesion = (members == np.random.default_rng(0).permutation(members)).mean()
+        is_chained[groups == group] = cohesion < _LEAST_COHESION or sizes[group] > 0.9 * len(groups)
+    return is_chained
 
 
 def _template_links(plain: np.ndarray, labels: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs of documents that fill in one template, whose group has nearly always the same label."""
     left, right, similarity = _similar_pairs(plain)
     left, right = (side[similarity >= _PLAIN_SIMILARITY] for side in (left, right))
     groups = _components(left, right, len(plain))
@@ -112,23 +113,26 @@ def _features(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _exponentials() -> np.ndarray:
-    """A feature's draws are a stretch of these."""
+    """Return a fixed pool of exponential draws. Each feature's draws are a stretch of it."""
     return np.random.default_rng(0).standard_exponential((1 << 20) + _HASHES + _PLAIN_HASHES, dtype=np.float32)
 
 
 def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Only neighbours within a band's bucket, in an order that does not depend on the file's."""
+    """Return the left and right documents of the candidate pairs, and each pair's estimated similarity.
+
+    Only neighbours within a band's bucket are paired, in an order that does not depend on the file's.
+    """
     by_signature = np.lexsort(signatures.T[::-1])
-    found = []
+    pair_codes = []
     for band in np.split(signatures, signatures.shape[1] // _BAND_WIDTH, axis=1):
         keys = (band.astype(np.int64) @ (1 << 16 * np.arange(_BAND_WIDTH)))[by_signature]
         order = np.argsort(keys, kind="stable")
         places = np.flatnonzero(np.diff(keys[order]) == 0)
         rows = by_signature[order]
-        found.append(rows[places] * len(signatures) + rows[places + 1])
-    left, right = np.divmod(np.unique(np.concatenate(found)), len(signatures))
+        pair_codes.append(rows[places] * len(signatures) + rows[places + 1])
+    left, right = np.divmod(np.unique(np.concatenate(pair_codes)), len(signatures))
     parts = zip(*(np.array_split(side, len(side) // 50_000 + 1) for side in (left, right)))
-    return left, right, np.concatenate([(signatures[a] == signatures[b]).mean(1) for a, b in parts])
+    return left, right, np.concatenate([(signatures[lefts] == signatures[rights]).mean(1) for lefts, rights in parts])
 
 
 @compiled
@@ -140,20 +144,21 @@ def _count(keys: np.ndarray, ends: np.ndarray, frequencies: np.ndarray) -> None:
 
 @compiled
 def _earliest(keys: np.ndarray, ends: np.ndarray, spans: np.ndarray, exponentials: np.ndarray) -> np.ndarray:
+    """Return [documents, hashes]: the earliest time that any feature draws, for the weighted and the plain hashes."""
     times = np.full((len(ends), _HASHES + _PLAIN_HASHES), np.inf, np.float32)
     for i in range(len(ends)):
-        own = times[i]
+        earliest = times[i]
         for key in keys[ends[i - 1] if i else 0 : ends[i]]:
             if key:
                 span = spans[scatter(key) % _BUCKETS]
                 draws = exponentials[scatter(key) >> 11 :]
                 for j in range(_HASHES):
-                    own[j] = min(own[j], span * draws[j])
+                    earliest[j] = min(earliest[j], span * draws[j])
                 for j in range(_HASHES, _HASHES + _PLAIN_HASHES):
-                    own[j] = min(own[j], draws[j])
+                    earliest[j] = min(earliest[j], draws[j])
     return times
 
 
 def fingerprint(text: str) -> bytes:
-    """Equal for texts that differ only in case or spacing."""
+    """Return a digest that is equal for texts that differ only in case or spacing."""
     return blake2b("".join(text.casefold().split()).encode(), digest_size=10).digest()

@@ -1,4 +1,4 @@
-"""Tokens to hashed n-grams, weighted for a linear model.
+"""Turns tokens into hashed n-grams, weighted for a linear model.
 
 An n-gram's weight in a document is (1 + log count) * scale, and a document's weights have unit length.
 The scale favours n-grams that are rare (IDF) and that lean to some label (the naive-Bayes log ratio).
@@ -21,7 +21,7 @@ from .tokens import Tokens
 
 ABSENT = 0  # The key of an n-gram that would run past the end of its document. It hashes to 0.
 _SMOOTHING = 4.0
-_SHARES = np.append(0, (1 + np.log(np.arange(1, 4096))) / np.arange(1, 4096))  # Of 1 + log count.
+_SHARES = np.append(0, (1 + np.log(np.arange(1, 4096))) / np.arange(1, 4096))  # (1 + log count) / count.
 LONGEST_WORD = 30  # Subwords come from this many of a token's first characters.
 # The hash of own tokens' n-grams is a polynomial, which fits a graph's signed 64 bits at every step.
 HASH_FACTOR = 3_635_633
@@ -30,7 +30,7 @@ _EVERY_TOKEN = np.zeros(0, bool)
 
 
 class Weighting(NamedTuple):
-    """scale = IDF ** idf_power * log ratio ** ratio_power * length_discount ** n"""
+    """The settings of an n-gram's scale: IDF ** idf_power * log ratio ** ratio_power * length_discount ** n."""
 
     idf_power: float
     ratio_power: float
@@ -38,7 +38,7 @@ class Weighting(NamedTuple):
 
 
 def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged]:
-    """[units, size] The keys of the n-grams that start at each unit, and the units' tokens within their documents.
+    """Return the [units, size] keys of the n-grams that start at each unit, and each unit's token in its document.
 
     A unit is a "word", a "char", a "syllable", or a "subword", which makes no longer n-grams.
     """
@@ -63,12 +63,15 @@ def ngram_keys(tokens: Tokens, unit: str, size: int) -> tuple[np.ndarray, Ragged
 
 
 def weigh_ngrams(rows: np.ndarray, scales: np.ndarray, documents: Segments, share: float) -> np.ndarray:
-    """[units, size] Each occurrence's part of its n-gram's weight. A document's squared weights add up to `share`."""
+    """Return each occurrence's part of its n-gram's weight, as [units, size].
+
+    A document's squared weights add up to `share`.
+    """
     return _weigh(rows.astype(np.int32, copy=False), scales, documents.lengths, share)
 
 
 class Counted:
-    """Each document's distinct n-grams of one unit, and how often it has them."""
+    """The distinct n-grams of one unit in each document, and how often the document has them."""
 
     def __init__(self, batches: Sequence[Tokens], unit: str, size: int) -> None:
         self.keys = []
@@ -83,15 +86,15 @@ class Counted:
             self._distinct.append(np.add.reduceat(first, units.starts * keys.shape[1], dtype=np.int64))
 
     def matrix(self, lookup: Lookup) -> scipy.sparse.csr_array:
-        """[documents, rows] of 1 + log count."""
+        """Return a [documents, rows] matrix of 1 + log count."""
         rows = np.concatenate([lookup(keys).astype(np.int32) for keys in self.keys])
         ends = np.append(0, np.concatenate(self._distinct).cumsum()).astype(np.int32)
         return scipy.sparse.csr_array((np.concatenate(self._counts), rows, ends), (len(ends) - 1, len(lookup)))
 
 
 def choose_ngrams(counted: Sequence[Counted], most: int) -> np.ndarray:
-    """The keys of up to `most` n-grams: those in the most documents."""
-    present = [keys for one in counted for keys in one.keys]
+    """Return the keys of up to `most` n-grams: those in the most documents, with a discount for longer ones."""
+    present = [keys for unit_counts in counted for keys in unit_counts.keys]
     keys, frequencies = count_keys(present, least=2)
     if len(keys) < most:  # There is room for the words and pairs that one document alone has.
         keys, frequencies = count_keys(present)
@@ -108,11 +111,17 @@ def ngram_scales(
     weighting: Weighting,
     copies: np.ndarray | None = None,
 ) -> np.ndarray:
-    """[1 + keys] Row 0, for unknown n-grams, counts for nothing. Nor does one that these documents lack."""
+    """Return each n-gram's scale, as [1 + keys].
+
+    The scale is 0 in row 0, which is for unknown n-grams, and for an n-gram that these documents lack.
+    """
     columns = np.column_stack([np.ones(len(targets), np.float32), np.nan_to_num(targets)])
     if copies is not None:
         columns = columns * copies[:, None]
-    presences = (scipy.sparse.csr_array((np.ones_like(m.data), m.indices, m.indptr), m.shape) for m in matrices)
+    presences = (
+        scipy.sparse.csr_array((np.ones_like(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+        for matrix in matrices
+    )
     counts: Any = sum(presence.T @ columns for presence in presences)[1:]  # type: ignore[index]
     rarity = 1 + np.log((1 + columns[:, 0].sum()) / (1 + counts[:, 0]))
     scales = rarity**weighting.idf_power * _log_ratio(counts[:, 1:]) ** weighting.ratio_power * (counts[:, 0] > 0)
@@ -122,7 +131,7 @@ def ngram_scales(
 def unit_vectors(
     matrices: Sequence[scipy.sparse.csr_array], shares: Iterable[float], scales: np.ndarray
 ) -> scipy.sparse.csr_array:
-    """[documents, rows] of weights. Each kind of unit has its share of a document's squared length."""
+    """Return the weights [documents, rows]. Each kind of unit has its share of a document's squared length."""
     parts = []
     for matrix, share in zip(matrices, shares):
         part = scipy.sparse.csr_array(
@@ -135,7 +144,7 @@ def unit_vectors(
 
 
 def tfidf(batches: Sequence[Tokens], most: int) -> scipy.sparse.csr_array:
-    """[documents, up to `most` words and pairs], at unit length."""
+    """Return each document's TF-IDF vector at unit length, over up to `most` words and pairs of words."""
     counted = Counted(batches, "word", 2)
     keys = choose_ngrams([counted], most)
     matrix = counted.matrix(Lookup(keys, spare=1))
@@ -146,7 +155,7 @@ def tfidf(batches: Sequence[Tokens], most: int) -> scipy.sparse.csr_array:
 
 
 def _log_ratio(counts: np.ndarray) -> np.ndarray:
-    """The root mean square, over labels, of the log ratio of an n-gram's rate in and outside the label."""
+    """Return 0.1 + the root mean square, over labels, of the log ratio of an n-gram's rate in and outside the label."""
     prior = (counts.sum(0) + 1) / (counts.sum() + counts.shape[1] + 1)
     inside = counts / prior + _SMOOTHING
     outside = (counts.sum(1, keepdims=True) - counts) / (1 - prior) + _SMOOTHING
@@ -155,7 +164,7 @@ def _log_ratio(counts: np.ndarray) -> np.ndarray:
 
 @compiled
 def _mix(mixed: Any, unit: Any, polynomial: bool) -> Any:
-    """The hash of an n-gram, from that of the one before its last unit."""
+    """Return the hash of an n-gram, from its last unit and the hash of the units before that."""
     if polynomial:
         return (mixed * np.uint64(HASH_FACTOR) + np.uint64(unit) + np.uint64(1)) & np.uint64(HASH_MASK)
     mixed = (mixed + np.uint64(unit) + np.uint64(1)) * np.uint64(0xD6E8FEB86659FD93)
@@ -166,7 +175,10 @@ def _mix(mixed: Any, unit: Any, polynomial: bool) -> Any:
 def _ngrams(
     units: np.ndarray, tokens: np.ndarray, wanted: np.ndarray, documents: np.ndarray, size: int, polynomial: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The keys, the units' tokens, and each document's units. A key's two lowest bits hold its length, up to 3."""
+    """Return the n-grams' keys, each unit's token, and each document's number of units.
+
+    A key's two lowest bits hold the n-gram's length, up to 3.
+    """
     kept = np.empty(len(units), np.uint64)
     owners = np.empty(len(units), np.int32)
     keys = np.zeros((len(units), size), np.uint64)
@@ -196,7 +208,10 @@ def _ngrams(
 def _subwords(
     codes: np.ndarray, bounds: np.ndarray, longest: int, wanted: np.ndarray, documents: np.ndarray, polynomial: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`_ngrams`, for every run of 3 to 5 characters within a word that has a space at each end. Length bits are 0."""
+    """Return what `_ngrams` does, for every run of 3 to 5 characters in a word that has a space at each end.
+
+    The two bits of a key that hold a length are 0.
+    """
     room = 3 * np.minimum(bounds[:, 1] - bounds[:, 0], longest).sum()
     keys = np.empty((room, 1), np.uint64)
     owners = np.empty(room, np.int32)
@@ -222,13 +237,13 @@ def _subwords(
 
 @compiled
 def _repeats(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How often each key stands in its own document, and whether this is its first place there."""
+    """Return how often each key stands in its own document, and whether this is its first place there."""
     repeats = np.empty(len(keys), np.int32)
     first = np.empty(len(keys), np.bool_)
     start = 0
     for count in counts:
-        found, indexes = distinct(keys[start : start + count])
-        tally = np.zeros(len(found), np.int32)
+        distinct_keys, indexes = distinct(keys[start : start + count])
+        tally = np.zeros(len(distinct_keys), np.int32)
         for i in range(count):
             first[start + i] = tally[indexes[i]] == 0
             tally[indexes[i]] += 1
@@ -260,7 +275,7 @@ def _weigh(table: np.ndarray, scales: np.ndarray, units: np.ndarray, share: floa
 
 @compiled
 def _tallies(rows: np.ndarray) -> np.ndarray:
-    """How often each stands among them, with no branches to mispredict.
+    """Return how often each entry's value occurs in `rows`, with no branches to mispredict.
 
     The last row to fall in a slot of a small hash table is counted there. The few others wait for another round.
     """
@@ -282,9 +297,9 @@ def _tallies(rows: np.ndarray) -> np.ndarray:
             counts[slots[i]] += owners[slots[i]] == rows[waiting[i]]
         still = np.uint64(0)
         for i in range(count):
-            own = waiting[i]
-            tallies[own] = counts[slots[i]]
-            waiting[still] = own
-            still += np.uint64(owners[slots[i]] != rows[own])
+            place = waiting[i]
+            tallies[place] = counts[slots[i]]
+            waiting[still] = place
+            still += np.uint64(owners[slots[i]] != rows[place])
         count = int(np.int64(still))
     return tallies

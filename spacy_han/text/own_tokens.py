@@ -42,17 +42,17 @@ _LAST = np.uint32(BEYOND)
 
 
 class OwnTokens(Tokens):
-    """Of one or more non-empty texts."""
+    """The classifier's own tokens of one or more non-empty texts."""
 
     from_text = True
     folds = True
-    """Whether every Unicode form of a text is read alike."""
+    """True if every Unicode form of a text is read alike."""
 
     def __init__(self, codes: np.ndarray, lengths: np.ndarray, is_ascii: bool = False) -> None:
-        """`codes` are the texts' code points, end to end."""
+        """Cut texts into tokens. `codes` are the texts' code points, end to end."""
         self._given_lengths = lengths
         self._origins = None
-        """[codes] Each one's place among those given, if folding has moved any."""
+        """[codes] Each code point's place among those given, or None if folding was skipped."""
         if self.folds and not is_ascii:
             codes, lengths, self._origins = _fold(codes, lengths, *folding())
         self._as_written: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
@@ -84,9 +84,9 @@ class OwnTokens(Tokens):
 
     @classmethod
     def keys_of(cls, words: Sequence[str]) -> list[int | None]:
-        found = cls.of_texts([word or " " for word in words])
-        keys = found.lower[found.documents.starts].tolist()
-        counts = found.documents.lengths.tolist()
+        tokens = cls.of_texts([word or " " for word in words])
+        keys = tokens.lower[tokens.documents.starts].tolist()
+        counts = tokens.documents.lengths.tolist()
         return [key if count == 1 else None for key, count in zip(keys, counts)]
 
     @property
@@ -98,7 +98,7 @@ class OwnTokens(Tokens):
         return codes, _scan(codes, lengths, KINDS, TO_LOWER, False)[1], origins
 
     def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Composed again, as encoders and files of vectors have them."""
+        """Return the texts of these tokens, composed again, as encoders and files of vectors have them."""
         codes, bounds, _ = self._written
         text = decode(codes)
         words = [text[start:end] for start, end in bounds[tokens].tolist()]
@@ -108,12 +108,12 @@ class OwnTokens(Tokens):
 
     @property
     def spans(self) -> np.ndarray:
-        """[tokens, 2] Where each starts and ends among the code points that were given."""
+        """Return the [tokens, 2] start and end of each token among the code points that were given."""
         _, bounds, origins = self._written
         return bounds if origins is None else origins[bounds - [0, 1]] + [0, 1]
 
     def spans_in_texts(self) -> np.ndarray:
-        """`spans`, counted from the start of each one's own text."""
+        """Return `spans`, counted from the start of each token's own text."""
         lengths = self._given_lengths
         return (
             self.spans if len(lengths) == 1 else self.spans - (lengths.cumsum() - lengths)[self.documents.owners, None]
@@ -124,7 +124,7 @@ class OwnTokens(Tokens):
         return np.zeros(len(self), bool)
 
     def characters(self, tokens: np.ndarray | slice = slice(None), longest: int | None = None) -> Ragged:
-        """The code points of these tokens."""
+        """Return the code points of these tokens, at most `longest` of each."""
         starts, ends = self.bounds[tokens].T
         lengths = ends - starts
         segments = Segments(lengths if longest is None else np.minimum(lengths, longest))
@@ -135,14 +135,18 @@ class OwnTokens(Tokens):
 
     def to_doc_tokens(self, values: np.ndarray, docs: Sequence[Doc]) -> list[np.ndarray]:
         pairs = zip(self.documents.split(values), self.documents.split(self.spans_in_texts()))
-        return [share_out(own, spans, doc.to_array(IDX)) for (own, spans), doc in zip(pairs, docs)]
+        return [share_out(doc_values, spans, doc.to_array(IDX)) for (doc_values, spans), doc in zip(pairs, docs)]
 
 
 class FirstRuleOwnTokens(OwnTokens):
+    """Own tokens for a model that was saved with the first version of the rules for sentences and capitals."""
+
     text_rules = 1
 
 
 class UnfoldedTokens(FirstRuleOwnTokens):
+    """Own tokens by the first version of the rules, for a model that does not fold Unicode forms."""
+
     folds = False
 
 
@@ -177,7 +181,7 @@ def _fold_capitals(codes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, 
 def _fold(
     codes: np.ndarray, lengths: np.ndarray, form_starts: np.ndarray, form_lengths: np.ndarray, forms: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The folded code points, each text's number of them, and where each came from."""
+    """Return the folded code points, each text's number of them, and the place that each came from."""
     room = len(lengths) + len(codes)
     for code in codes:
         if code >= 0xA0:
@@ -185,7 +189,7 @@ def _fold(
     folded = np.empty(room, np.uint32)
     origins = np.empty(room, np.uint32)
     counts = np.empty(len(lengths), np.int64)
-    one = np.uint64(1)  # An index that cannot be negative is not checked for that.
+    step = np.uint64(1)  # An index that cannot be negative is not checked for that.
     n = np.uint64(0)
     end = np.uint64(0)
     for text, length in enumerate(lengths):
@@ -196,24 +200,24 @@ def _fold(
             folded[n] = codes[i]
             origins[n] = i
             if codes[i] < 0xA0:
-                n += one
+                n += step
                 continue
             entry = min(codes[i], FOLDED_BELOW)
             for j in range(form_lengths[entry]):
                 folded[n] = forms[form_starts[entry] + j] if form_starts[entry] else codes[i]
                 origins[n] = i
-                n += one
+                n += step
         if n == first:
             folded[n] = 0x20
             origins[n] = start
-            n += one
+            n += step
         counts[text] = n - first
     return folded[:n], counts, origins[:n]
 
 
 @compiled
 def _break_length(codes: np.ndarray, i: int, end: int) -> int:
-    """Of one of `LINE_BREAKS` at `i`, or 0."""
+    """Return the length of the tag of `LINE_BREAKS` that the `<` at `i` opens, or 0 if it opens none."""
     if i + 3 >= end or codes[i + 1] | 0x20 != 0x62 or codes[i + 2] | 0x20 != 0x72:
         return 0
     j = i + 3 + (codes[i + 3] == 0x20)
@@ -235,10 +239,13 @@ def _is_no_stop(code: int, key_before: int, following: int, following_kind: int)
 def _scan(
     codes: np.ndarray, lengths: np.ndarray, kinds: np.ndarray, to_lower: np.ndarray, second_rule: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each token's key, its bounds, whether a space follows, 1 if it starts a sentence or else -1; each text's tokens.
+    """Cut texts into tokens and sentences.
 
-    A sentence ends at a blank line, or at a stop and up to two closing marks, but not within 6.5 or example.com.
-    The second rule also passes over the stops that `stops.py` lists.
+    Return each token's key, its bounds, whether a space follows it, and 1 if it starts a sentence or else -1. The last
+    array has each text's number of tokens.
+
+    A sentence ends at a blank line, or at a stop and up to two closing marks, but not within 6.5 or example.com. The
+    second rule also passes over the stops that `stops.py` lists.
     """
     keys = np.empty(len(codes), np.uint64)
     bounds = np.empty((len(codes), 2), np.int64)
@@ -322,7 +329,7 @@ def _lower_case(codes: np.ndarray, to_lower: np.ndarray) -> np.ndarray:
 
 
 def share_out(values: np.ndarray, spans: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Each span's value goes to the tokens that start at `offsets`, by the characters that they have of it."""
+    """Share each span's value among the tokens that start at `offsets`, by how many of its characters each has."""
     ends = np.append(offsets[1:].astype(np.int64), spans[-1, 1])
     return _share(values.astype(float), spans.astype(np.int64), ends)
 

@@ -1,4 +1,4 @@
-"""The installed pypinyin's and OpenCC's dictionaries, as the tables of a `Script`. They change between releases."""
+"""Makes the tables of a `Script` from pypinyin's and OpenCC's installed dictionaries, which change between releases."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ def _converter() -> OpenCC:
 
 @cache
 def _folded() -> np.ndarray:
-    """Each code point's plain form: look-alike radicals become characters, full-width Ａ becomes a."""
+    """Return each code point's plain form: look-alike radicals become characters, and full-width Ａ becomes a."""
     table = np.arange(_CODE_POINTS, dtype=np.uint32)
     for code in (*range(0x3400), *range(0xF900, 0x10000), *range(0x2F800, 0x2FA20)):
         plain = unicodedata.normalize("NFKC", chr(code)).lower()
@@ -44,18 +44,18 @@ def _folded() -> np.ndarray:
 
 
 def simplify(text: str) -> str:
-    """Plain, simplified script, with exactly one character for each of `text`'s."""
+    """Return the text in plain, simplified script, with exactly one character for each of its own."""
     folded = decode(_folded()[encode(text)])
     simplified = _converter().convert(folded)
     return simplified if len(simplified) == len(folded) else folded
 
 
 def plain_table() -> dict[str, np.ndarray]:
-    """`simplify` of each character alone, where that changes it."""
+    """Return the code points that `simplify` changes when they stand alone, and what it makes of each."""
     han = np.concatenate([np.arange(0x3400, 0xA000), np.arange(0x20000, 0x31400)])
     converted = _converter().convert("\n".join(decode(han))).split("\n")
     simple = np.arange(_CODE_POINTS, dtype=np.uint32)
-    simple[han] = [ord(one) if len(one) == 1 else code for one, code in zip(converted, han.tolist())]
+    simple[han] = [ord(form) if len(form) == 1 else code for form, code in zip(converted, han.tolist())]
     plain = simple[_folded()]
     changed = np.flatnonzero(plain != np.arange(_CODE_POINTS))
     return {"changed": changed.astype(np.int32), "plain": plain[changed].astype(np.int32)}
@@ -63,14 +63,16 @@ def plain_table() -> dict[str, np.ndarray]:
 
 @cache
 def _spellings(tones: bool) -> dict[str, str]:
-    """Of each of pypinyin's marked readings."""
+    """Map each of pypinyin's readings with tone marks to its plain spelling, with the tone as a digit if `tones`."""
     usual = (readings.partition(",")[0] for readings in PINYIN_DICT.values())
     marked = {*usual, *(options[0] for phrase in PHRASES_DICT.values() for options in phrase)}
-    return {one: to_tone3(one, neutral_tone_with_five=True) if tones else to_normal(one) for one in marked}
+    return {
+        reading: to_tone3(reading, neutral_tone_with_five=True) if tones else to_normal(reading) for reading in marked
+    }
 
 
 def syllable_names(tones: bool) -> list[str]:
-    """By number. 0 is for a character with no reading."""
+    """Return the syllables' spellings by number. Number 0 is for a character with no reading."""
     return ["", *sorted(set(_spellings(tones).values()))]
 
 
@@ -80,7 +82,7 @@ def _numbers(readings: Iterable[str], tones: bool) -> np.ndarray:
 
 
 def reading_table(tones: bool) -> dict[str, np.ndarray]:
-    """Each character's usual syllable. A model knows a syllable by the hash of its spelling."""
+    """Return the table of each character's usual syllable. A model knows a syllable by the hash of its spelling."""
     return {
         "keys": np.array(list(map(hash_string, syllable_names(tones))), np.uint64),
         "characters": np.array(list(PINYIN_DICT), np.int32),
@@ -89,9 +91,9 @@ def reading_table(tones: bool) -> dict[str, np.ndarray]:
 
 
 def phrase_table(tones: bool) -> dict[str, np.ndarray]:
-    """The phrases, one to a line, and the syllable of each of their characters."""
-    phrases = {phrase: own for phrase, own in PHRASES_DICT.items() if 1 < len(phrase) == len(own)}
+    """Return the table of phrases, one to a line, and the syllable of each of their characters."""
+    phrases = {phrase: readings for phrase, readings in PHRASES_DICT.items() if 1 < len(phrase) == len(readings)}
     return {
         "text": np.frombuffer("\n".join(phrases).encode(), np.uint8).copy(),
-        "numbers": _numbers((options[0] for own in phrases.values() for options in own), tones),
+        "numbers": _numbers((options[0] for readings in phrases.values() for options in readings), tones),
     }

@@ -20,16 +20,18 @@ _PREFIX = "script "
 
 class Readings(NamedTuple):
     keys: np.ndarray
-    """[syllables] Number 0 is for a character with no reading."""
+    """[syllables] Each syllable's key, by its number. Number 0 is for a character with no reading."""
     usual: np.ndarray
-    """[code points] A syllable's number."""
+    """[code points] The number of each character's usual syllable."""
 
 
 class Script:
+    """The tables that simplify Chinese characters and give their syllables."""
+
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray]) -> "Script":
-        own = cls(arrays)
-        return own if own.arrays else INSTALLED
+        script = cls(arrays)
+        return script if script.arrays else INSTALLED
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.arrays = {name: array for name, array in arrays.items() if name.startswith(_PREFIX)}
@@ -38,7 +40,7 @@ class Script:
         self._phrases = cache(self._read_phrases)
 
     def named_table(self, kind: str, *tones: bool) -> dict[str, np.ndarray]:
-        """Under the names that a model's file has."""
+        """Return one table's arrays, under their names in a model's file. A table that is lacking is built first."""
         prefix = f"{_PREFIX}{kind}{' with tones' * any(tones)}: "
         if not any(name.startswith(prefix) for name in self.arrays):
             from . import pinyin  # pypinyin takes a third of a second to import.
@@ -52,14 +54,14 @@ class Script:
 
     @cached_property
     def plain(self) -> np.ndarray:
-        """[code points] Each one in plain, simplified script."""
+        """Return a table of each code point's form in plain, simplified script."""
         table = self._table("plain")
         plain = np.arange(CODE_POINTS, dtype=np.uint32)
         plain[table["changed"]] = table["plain"]
         return plain
 
     def simplify(self, text: str) -> str:
-        """With exactly one character for each of `text`'s."""
+        """Return the text in plain, simplified script, with exactly one character for each of its own."""
         if self.is_saved:
             return decode(self.plain[encode(text)])
         from .pinyin import simplify  # OpenCC itself also goes by a few phrases.
@@ -73,18 +75,22 @@ class Script:
         return Readings(table["keys"], usual)
 
     def _read_phrases(self, tones: bool) -> tuple[dict[str, int], np.ndarray, Lookup, list[list[int]]]:
-        """Where each phrase's syllables start, the syllables, the phrases' first pairs, and those phrases' lengths."""
+        """Return the tables with which `in_context` finds phrases.
+
+        They are where each phrase's syllables start, the syllables, a lookup of the phrases' first two characters, and
+        the lengths of the phrases that start with each such pair, longest first.
+        """
         table = self._table("phrase", tones)
         phrases = table["text"].tobytes().decode().split("\n")
         lengths = defaultdict(set)
         for phrase in phrases:
             lengths[ord(phrase[0]) * CODE_POINTS + ord(phrase[1])].add(len(phrase))
         starts = dict(zip(phrases, accumulate(map(len, phrases), initial=0)))
-        longest_first = [[], *(sorted(found, reverse=True) for found in lengths.values())]
+        longest_first = [[], *(sorted(pair_lengths, reverse=True) for pair_lengths in lengths.values())]
         return starts, table["numbers"], Lookup(np.array(list(lengths)), spare=1), longest_first
 
     def in_context(self, simplified: str, tones: bool) -> np.ndarray:
-        """[characters] Syllables' numbers, by the longest phrase from left to right, as pypinyin reads.
+        """Return the number of each character's syllable, by the longest phrase from left to right, as pypinyin reads.
 
         Arrays give each character its usual reading, and Python visits only the places where a phrase can start.
         """
@@ -108,17 +114,17 @@ INSTALLED = Script({})
 
 
 def tables_to_keep(tones: Collection[bool], phrases: bool) -> dict[str, np.ndarray]:
-    """For a new model that reads characters, and syllables with each of `tones`."""
+    """Return the tables to save with a new model that reads characters, and syllables with each of `tones`."""
     kept = INSTALLED.named_table("plain")
-    for one in tones:
-        kept |= INSTALLED.named_table("reading", one)
+    for with_tones in tones:
+        kept |= INSTALLED.named_table("reading", with_tones)
         if phrases:
-            kept |= INSTALLED.named_table("phrase", one)
+            kept |= INSTALLED.named_table("phrase", with_tones)
     return kept
 
 
 def syllables(text: str, tones: bool = False) -> list[str]:
-    """One for each character of `text`, or "" where it has none."""
+    """Return the syllable of each character of `text`, or "" for a character that has none."""
     from .pinyin import syllable_names
 
     names = syllable_names(tones)

@@ -44,7 +44,7 @@ _MAX_KNOWN_KINDS = 100_000
 _FEW_TOKENS = 100
 
 
-# What the second rule asks of a token.
+# The traits of a token that the second sentence rule reads, one bit each.
 _NEVER_ENDS, _MAY_END, _OPENS_TAG, _OPERATOR, _PAUSE, _IS_POINT, _IS_BANG = (1 << bit for bit in range(7))
 
 
@@ -89,12 +89,12 @@ def set_boundaries(docs: Sequence[Doc], text_rules: int) -> None:
 
 @compiled
 def _filled_in(given: np.ndarray, by_rule: np.ndarray) -> np.ndarray:
-    """As spaCy has them: 1 for a start, and -1 for none."""
+    """Return the given starts, with the open ones set by the rule, as spaCy has them: 1 for a start and -1 for none."""
     return np.where(given != 0, given, 2 * by_rule - 1).astype(np.uint64)
 
 
 def rule_starts(tokens: Tokens) -> np.ndarray:
-    """[tokens] True where the rule starts a sentence."""
+    """Return a mask of the tokens at which the rule starts a sentence."""
     kinds = _kinds(tokens)
     if tokens.text_rules > 1:
         _pass_over_false_stops(kinds, tokens.spaces, tokens.documents.ends)
@@ -150,6 +150,7 @@ def _starts(kinds: np.ndarray, spaces: Any, lengths: np.ndarray) -> np.ndarray:
 
 @compiled
 def _letter(kinds: np.ndarray, spaces: np.ndarray, i: int, first: int, end: int, even_quotes: bool) -> int:
+    """Return the letter of token `i` in the sentence rule, from its kind and its neighbours."""
     kind = kinds[i]
     if kind in (_T, _B, _S, _C):
         return kind
@@ -167,8 +168,10 @@ def _letter(kinds: np.ndarray, spaces: np.ndarray, i: int, first: int, end: int,
 
 
 class SentenceRule(NamedTuple):
+    """A model's way of cutting documents into sentences."""
+
     source: str
-    """"doc" for the given boundaries, "rule" for ours, "auto" for the given ones if any, or "whole" for none."""
+    """The boundaries: "doc" for the Doc's, "rule" for ours, "auto" for the Doc's if any, or "whole" for none."""
     longest: int | None = None
 
     def split(self, tokens: Tokens) -> Ragged:
@@ -178,7 +181,7 @@ class SentenceRule(NamedTuple):
 
 
 def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) -> Ragged:
-    """Tokens in each sentence. One of more than `longest` tokens is cut into even pieces."""
+    """Return each sentence's number of tokens. A sentence of more than `longest` tokens is cut into even pieces."""
     starts = tokens.given_starts == 1 if tokens.from_text else _chosen_starts(tokens, source)
     lengths, counts = _cut(starts, tokens.documents.lengths, longest or len(starts))
     return Ragged(lengths, Segments(counts))
@@ -201,7 +204,7 @@ def _chosen_starts(tokens: Tokens, source: str) -> np.ndarray:
 
 @compiled
 def _cut(starts: np.ndarray, documents: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each sentence's tokens, and each document's sentences."""
+    """Return each sentence's number of tokens, and each document's number of sentences."""
     lengths = np.empty(len(starts), np.int64)
     counts = np.zeros(len(documents), np.int64)
     total = 0

@@ -1,4 +1,4 @@
-"""A word that a table does not list is read as its longest beginning that is listed: "refundable" as "refund"."""
+"""Reads a word that a table does not list as its longest beginning that is listed: "refundable" as "refund"."""
 
 import numpy as np
 

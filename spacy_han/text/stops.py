@@ -1,4 +1,4 @@
-"""The marks that look like the end of a sentence, and under the second sentence rule are none.
+"""The marks that look like the end of a sentence, but end none under the second sentence rule.
 
 - A point after a title or an initial, as in "Lt. Dan" and "e.g. this".
 - ! or ? in markup and code, as in `<!--`, `![Image]`, `!=` and `?page=2`.
@@ -16,9 +16,9 @@ from .character_kinds import FACTORS
 _TITLES = "mr mrs ms dr prof rev hon lt col gen sgt cpl capt cmdr maj adm gov sen rep pres st mt vs cf fig approx"
 NEVER_END = frozenset([*_TITLES.split(), *ascii_lowercase]) - {"i"}
 MAY_END = frozenset(["etc", "inc", "ltd", "corp", "co", "jr", "sr", "al", "."])
-"""A point after one of these ends a sentence, unless a small letter or a pause follows."""
+"""The words after which a point ends a sentence, unless a small letter or a pause follows."""
 OPERATORS = tuple(map(ord, "-[="))
-"""Each makes the ! or ? that it is glued to a part of markup or code."""
+"""The characters that make the ! or ? that they directly follow a part of markup or code."""
 PAUSES = tuple(map(ord, ",;:"))
 
 

@@ -1,4 +1,4 @@
-"""spaCy's tokens, with two cures: `<br />` is one token, and a run of symbols cannot stall it."""
+"""Tokenizers like spaCy's, with two cures: `<br />` is one token, and a run of symbols cannot stall them."""
 
 import re
 import zlib
@@ -60,22 +60,25 @@ def _cut(text: str) -> list[str]:
 
 
 class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
-    """A language's own rules, for all that stands between the tokens that are kept whole."""
+    """A tokenizer that keeps `<br />` and long runs of symbols whole, and cuts the rest by the language's rules."""
 
     split_emoji = False
     follows_its_file = False
-    """Whether the config leaves `split_emoji` open."""
+    """True if the config leaves `split_emoji` open, so that a saved tokenizer's file sets it."""
 
     @cached_property
     def _by_rules(self) -> Tokenizer:
-        """Made on first use: preparing the special cases takes a tenth of a second, and `predict` makes no Docs."""
+        """Return a stock tokenizer with the language's rules.
+
+        It is made on first use: preparing the special cases takes a tenth of a second, and `predict` makes no Docs.
+        """
         rules = {text: rule for text, rule in (self.rules or {}).items() if len(text.split()) < 2}  # type: ignore[attr-defined]
         matchers = {name: getattr(self, name) for name in _MATCHERS}
         return Tokenizer(self.vocab, rules, **matchers, max_cache_size=100_000)  # type: ignore[call-arg]
 
     @contextmanager
     def memory_zone(self, mem: Any = None) -> Iterator[Any]:
-        """Special cases that are prepared within a zone point at words that end with it, so they go too."""
+        """Open a memory zone. Special cases that are prepared in it point at its words, so they are dropped with it."""
         was_prepared = "_by_rules" in self.__dict__
         try:
             with super().memory_zone(mem) as memory:
@@ -94,7 +97,9 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
         if len(parts) == 1 and not _has_long_stretch(text):
             return self._by_rules(text)
         if self.split_emoji:
-            parts = [own for i, part in enumerate(parts) for own in (_EMOJI_OR_REST.findall(part) if i % 2 else [part])]
+            parts = [
+                piece for i, part in enumerate(parts) for piece in (_EMOJI_OR_REST.findall(part) if i % 2 else [part])
+            ]
         tables: list[np.ndarray] = []
         for part in parts:
             if _WHOLE.fullmatch(part):
@@ -120,7 +125,7 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
     def __reduce__(self) -> tuple:
         return EmojiTokenizer if self.split_emoji else WordTokenizer, super().__reduce__()[1]
 
-    # New rules make that tokenizer stale.
+    # New rules make `_by_rules` stale.
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__.pop("_by_rules", None)
         super().__setattr__(name, value)
@@ -130,7 +135,7 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
         super().add_special_case(string, substrings)
 
     def _load_special_cases(self, special_cases: Any) -> None:
-        """Only `_by_rules` applies them, and preparing them here too would slow every load."""
+        """Store the special cases unprepared. Only `_by_rules` applies them, and preparing them slows every load."""
         if special_cases:
             self.rules.update(sorted(special_cases.items()))  # type: ignore[attr-defined]
 
@@ -139,13 +144,13 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
 
 
 class EmojiTokenizer(WordTokenizer):
-    """Each emoji in a long run of symbols is a token, as it is in a short run."""
+    """A `WordTokenizer` for which each emoji in a long run of symbols is a token, as it is in a short run."""
 
     split_emoji = True
 
 
 class CharacterTokenizer(ZoneGuard, ChineseTokenizer):
-    """spaCy's "char" segmenter, faster."""
+    """A faster form of spaCy's "char" segmenter for Chinese."""
 
     def __call__(self, text: str) -> Doc:
         self.check_zone()
@@ -162,7 +167,7 @@ class CharacterTokenizer(ZoneGuard, ChineseTokenizer):
 
 
 class JiebaTokenizer(ZoneGuard, ChineseTokenizer):
-    """spaCy's own holds the jieba module, which cannot be pickled."""
+    """A jieba tokenizer that can be pickled. spaCy's own cannot, because it holds the jieba module."""
 
     def __init__(self, vocab: Vocab) -> None:
         require_extra("jieba", "jieba", "The jieba segmenter")
@@ -180,14 +185,19 @@ class JiebaTokenizer(ZoneGuard, ChineseTokenizer):
 
 
 def _worth_aligning(examples: Iterable[Example]) -> list[Example]:
-    """If no example's two sides differ, one of them gives the same perfect score as all, and at once."""
+    """Return the examples to score: only the first if no example's two sides differ in their tokens.
+
+    One such example gives the same perfect score as all of them, and at once.
+    """
     examples = list(examples)
-    same = all(np.array_equal(eg.predicted.to_array(ORTH), eg.reference.to_array(ORTH)) for eg in examples)
+    same = all(
+        np.array_equal(example.predicted.to_array(ORTH), example.reference.to_array(ORTH)) for example in examples
+    )
     return examples[:1] if same else examples
 
 
 def create_tokenizer_v1(segmenter: str | None = None, split_emoji: bool | None = None) -> Callable[[Language], Any]:
-    """spaCy's tokens for the pipeline's language.
+    """Build a tokenizer that gives spaCy's tokens for the pipeline's language.
 
     segmenter: For Chinese, "char" or "jieba". For Korean, Thai and Vietnamese, "own" takes the library that spaCy
         uses. None needs no library: it is "char" for Chinese, and spaces and punctuation for those three.
@@ -207,11 +217,11 @@ def create_tokenizer_v1(segmenter: str | None = None, split_emoji: bool | None =
         default = nlp.default_config["nlp"]["tokenizer"]
         if default["@tokenizers"] != "spacy.Tokenizer.v1" and segmenter is not None:
             return registry.resolve({"tokenizer": default})["tokenizer"](nlp)
-        create_own = registry.tokenizers.get("spacy.Tokenizer.v1")()
+        create_stock = registry.tokenizers.get("spacy.Tokenizer.v1")()
         # Only its patterns are wanted, and loading special cases takes a tenth of a second.
         defaults = type("Defaults", (nlp.Defaults,), {"tokenizer_exceptions": {}})
-        own = create_own(SimpleNamespace(vocab=nlp.vocab, Defaults=defaults))
-        rules = nlp.Defaults.tokenizer_exceptions, *(getattr(own, name) for name in _MATCHERS)
+        stock = create_stock(SimpleNamespace(vocab=nlp.vocab, Defaults=defaults))
+        rules = nlp.Defaults.tokenizer_exceptions, *(getattr(stock, name) for name in _MATCHERS)
         tokenizer = (WordTokenizer if split_emoji is False else EmojiTokenizer)(nlp.vocab, *rules)
         tokenizer.follows_its_file = split_emoji is None
         return tokenizer
@@ -220,12 +230,12 @@ def create_tokenizer_v1(segmenter: str | None = None, split_emoji: bool | None =
 
 
 def tokenizer_name(nlp: Language) -> str:
-    """Equal for pipelines that tokenise alike. The checksum covers rules that code has changed."""
+    """Return a name that is equal for pipelines that tokenise alike. Its checksum covers rules changed by code."""
     tokenizer: Any = nlp.tokenizer
     rules = b""
     if isinstance(tokenizer, Tokenizer):
         patterns = [getattr(getattr(tokenizer, name), "__self__", None) for name in _MATCHERS]
-        rules = repr([tokenizer.rules, *(getattr(one, "pattern", one) for one in patterns)]).encode()  # type: ignore
+        rules = repr([tokenizer.rules, *(getattr(pattern, "pattern", pattern) for pattern in patterns)]).encode()  # type: ignore
     settings = nlp.config["nlp"]["tokenizer"]
     kind = type(tokenizer).__name__.replace("Jieba", "Chinese")
     return " ".join(

@@ -19,7 +19,10 @@ _given_texts: WeakKeyDictionary[Doc, str] = WeakKeyDictionary()
 
 
 def with_text(doc: Doc, text: str) -> Doc:
-    """Notes the text that a new Doc was made from. `doc.text` would make an object of every token to spell it again."""
+    """Note the text that a new Doc was made from, and return the Doc.
+
+    `doc.text` would make an object of every token to spell the text again.
+    """
     _given_texts[doc] = text
     return doc
 
@@ -32,7 +35,7 @@ class Tokens:
     """The tokens of one or more non-empty Docs."""
 
     from_text = False
-    """Whether these are the classifier's own tokens. All features of those are ones that a graph can compute."""
+    """True for the classifier's own tokens, all of whose features a graph can compute."""
     text_rules = 2
     """The version of the rules for sentences, and in own tokens for capitals. A saved model keeps its own."""
     script: Any = None
@@ -41,7 +44,7 @@ class Tokens:
     """Each document's other columns, if it has any."""
 
     def __init__(self, tokens: Ragged, strings: StringStore) -> None:
-        """`tokens` starts with `COLUMNS`."""
+        """Wrap a table that has a row for each token, and whose columns start with `COLUMNS`."""
         table, self.documents = tokens
         self._table = table
         self.strings = strings
@@ -49,7 +52,7 @@ class Tokens:
         # spaCy's 1, 0 and -1, for yes, unknown and no. It exports -1 as 2**64 - 1.
         self.given_starts = table[:, 3].astype(np.int8)
         self.shared: dict[Any, Any] = {}
-        """Work that several branches need, done once."""
+        """The results that several branches need, kept so that each is computed once."""
         self.orths = table[:, 0]
 
     @cached_property
@@ -66,7 +69,7 @@ class Tokens:
 
     @classmethod
     def keys_of(cls, words: Sequence[str]) -> list[int | None]:
-        """What `lower` is for each word. None for one that cannot be a token."""
+        """Return the key that `lower` would hold for each word, or None for a word that cannot be a token."""
         return [hash_string(word.lower()) for word in words]
 
     def __len__(self) -> int:
@@ -74,34 +77,42 @@ class Tokens:
 
     @cached_property
     def distinct(self) -> tuple[list[int], np.ndarray]:
-        """The hashes of the distinct texts, and each token's index among them."""
+        """Return the hashes of the distinct token texts, and each token's index among them."""
         orths, indexes = distinct(self.orths.copy())
         return orths.tolist(), indexes.astype(np.int32)
 
     def texts(self, tokens: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """[tokens] of str."""
+        """Return the texts of these tokens, as an array of `str`."""
         orths, indexes = self.distinct
         return np.array(list(map(self.strings.__getitem__, orths)), dtype=object)[indexes[tokens]]
 
     def lower_case_words(self, longest: int) -> tuple[np.ndarray, np.ndarray]:
-        """Code points, and [tokens, 2] where each token's start and end among them. Only `longest` will be read."""
+        """Return lower-case code points, and the [tokens, 2] start and end of each token among them.
+
+        The caller reads only a token's first `longest` characters, so the rest may be left out.
+        """
         orths, indexes = self.distinct
         words = [self.strings[orth][:longest].lower() for orth in orths]
         places = Segments(list(map(len, words)))
         return encode("".join(words)), np.column_stack([places.starts, places.ends])[indexes]
 
     def to_doc_tokens(self, values: np.ndarray, docs: Sequence[Doc]) -> list[np.ndarray]:
-        """From one value for each of these tokens, which are of these Docs."""
+        """Turn one value for each of these tokens into an array for each of their Docs, by the Doc's own tokens."""
         return self.documents.split(values)
 
     def not_blank(self, segments: Segments) -> np.ndarray:
-        """[tokens] False for whitespace. A segment of whitespace alone keeps its first token, so none is empty."""
+        """Return a mask of the tokens that are not whitespace.
+
+        A segment of whitespace alone keeps its first token, so that none is empty.
+        """
         kept = ~self.blank
         kept[segments.starts] |= ~np.logical_or.reduceat(kept, segments.starts)
         return kept
 
 
 class FirstRuleTokens(Tokens):
+    """The tokens of Docs, for a model that was saved with the first version of the sentence rule."""
+
     text_rules = 1
 
 

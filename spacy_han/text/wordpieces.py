@@ -1,4 +1,4 @@
-"""Tokens to a transformer's word pieces, packed sentence by sentence into windows."""
+"""Turns tokens into a transformer's word pieces, packed sentence by sentence into windows."""
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -10,7 +10,10 @@ from .tokens import Tokens
 
 class WordPieces:
     def __init__(self, definition: str, window: int, prompt: str = "", most: int = 0) -> None:
-        """Of a text with more than `most` pieces, it reads that many, from the start and the end. 0 reads all."""
+        """Load a tokenizer from its JSON definition.
+
+        Of a text with more than `most` pieces, that many are read, from the start and the end. 0 reads all.
+        """
         self.head = most // 2
         self.tail = most - self.head
         self.tokenizer = Tokenizer.from_str(definition)
@@ -28,7 +31,10 @@ class WordPieces:
             raise HanError(f"The prompt {prompt!r} fills the encoder's window of {window} word pieces. Shorten it.")
 
     def __call__(self, tokens: Tokens, texts: np.ndarray, sentences: Ragged) -> dict[str, Ragged]:
-        """`texts` is what to read for each token. Each window starts with the prompt, whose pieces have owner -1."""
+        """Return the pieces' ids, the token that owns each piece, and the windows' lengths, all cut into documents.
+
+        `texts` is what to read for each token. Each window starts with the prompt, whose pieces have owner -1.
+        """
         texts = texts + np.where(tokens.spaces, " ", "").astype(object)
         documents = map(self._pack, tokens.documents.split(texts), sentences.split())
         return dict(zip(("ids", "owners", "windows"), map(Ragged.join, zip(*documents))))

@@ -16,7 +16,7 @@ _SHARED = (
 
 
 class ZoneGuard:
-    """For a tokenizer: spaCy tells it of each zone, and every text passes through it."""
+    """A mixin that guards a tokenizer: spaCy tells a tokenizer of each zone, and every text passes through it."""
 
     vocab: Vocab
     _zone: tuple[int, list[Any]] | None = None
@@ -24,15 +24,15 @@ class ZoneGuard:
 
     @contextmanager
     def memory_zone(self, mem: Any = None) -> Iterator[Any]:
-        own: tuple[int, list[Any]] = threading.get_ident(), []
-        thread, overlaps = first = self.__dict__.setdefault("_zone", own)
-        if thread != own[0]:
+        zone: tuple[int, list[Any]] = threading.get_ident(), []
+        thread, overlaps = first = self.__dict__.setdefault("_zone", zone)
+        if thread != zone[0]:
             overlaps.append(mem)  # The first thread's words may be in it.
             raise HanError(_SHARED)
         try:
             yield mem
         finally:
-            if first is own:
+            if first is zone:
                 del self.__dict__["_zone"]
                 # A zone that was just ending as this one began has ended this one too.
                 if overlaps or not self.vocab.in_memory_zone:  # type: ignore[attr-defined]

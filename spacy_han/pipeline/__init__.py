@@ -1,1 +1,1 @@
-"""All that spaCy and thinc see."""
+"""The parts that spaCy and thinc see: the model, its registered functions, and the Doc's extensions."""

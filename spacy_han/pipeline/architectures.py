@@ -24,7 +24,7 @@ Builder = Callable[..., Model]
 
 
 def _parameters(settings: type[Validated]) -> list[Parameter]:
-    """They have no types, since the class checks them and words its own errors."""
+    """Return an untyped keyword parameter for each setting. The class checks the types and words its own errors."""
     return [
         Parameter(name, Parameter.KEYWORD_ONLY, default=Parameter.empty if field.is_required() else field.default)
         for name, field in settings.model_fields.items()
@@ -33,6 +33,7 @@ def _parameters(settings: type[Validated]) -> list[Parameter]:
 
 
 def _declare(build: Builder, parameters: list[Parameter], *documented: type[Validated]) -> Builder:
+    """Give a builder the signature that spaCy reads, and the docstrings of the `documented` classes."""
     build.__signature__ = Signature(parameters, return_annotation=Model)  # type: ignore[attr-defined]
     build.__doc__ = "\n".join(cleandoc(settings.__doc__ or "") for settings in documented)
     return build
@@ -54,11 +55,13 @@ def _classifier_builder(network: type[NetworkSettings], build_default_embed: Bui
         embed = embed or build_default_embed()
         layers = [] if embed.name == "han_block" else [embed]
         embedding = Tok2VecSettings() if layers else embed.attrs["settings"]
-        others: list[Any] = [block.attrs.get("settings") for block in (ngrams, encoder) if block]
-        if not isinstance(embedding, EmbeddingSettings) or not all(isinstance(one, BranchSettings) for one in others):
+        extra_branches: list[Any] = [block.attrs.get("settings") for block in (ngrams, encoder) if block]
+        if not isinstance(embedding, EmbeddingSettings) or not all(
+            isinstance(branch, BranchSettings) for branch in extra_branches
+        ):
             raise HanError("An embedding belongs in the model's embed block, and a branch in ngrams or encoder.")
         shared = {name: values.pop(name) for name in ClassifierSettings.model_fields if name in values}
-        branches = network(embed=embedding, **values), *others
+        branches = network(embed=embedding, **values), *extra_branches
         return make_model(ClassifierSettings(branches=branches, **shared), layers)
 
     blocks = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in ("embed", "ngrams", "encoder")]

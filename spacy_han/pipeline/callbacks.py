@@ -50,7 +50,7 @@ def create_read_corpus_v1(
     tuning_epochs: float = TUNING_EPOCHS,
     evaluations: int = EVALUATIONS,
 ) -> Callable[[Language], Language]:
-    """Shows the classifiers the whole training corpus, and fills in the schedule that the config leaves open.
+    """Create a callback that shows the classifiers the whole corpus, and fills in the schedule that is left open.
 
     epochs: How long to train if the config sets neither `max_steps` nor `max_epochs`.
     min_steps: A small corpus gets more epochs, up to 40, to reach this many steps.
@@ -69,8 +69,8 @@ def create_read_corpus_v1(
         if isinstance(training["dropout"], int):  # spaCy's loop takes any other type than float for a schedule.
             training["dropout"] = float(training["dropout"])
         if _READER not in nlp.component_names:
-            most = min(small_corpus, MOST_TO_FOLD) if folds else 0
-            nlp.add_pipe(_READER, first=True, config={"small_corpus": most})
+            most_documents = min(small_corpus, MOST_TO_FOLD) if folds else 0
+            nlp.add_pipe(_READER, first=True, config={"small_corpus": most_documents})
             nlp.add_pipe(
                 _SCHEDULER, config={"settings": Duration(epochs, min_steps, tuning_epochs, evaluations)._asdict()}
             )
@@ -82,8 +82,11 @@ def create_read_corpus_v1(
 @Language.factory(_READER)
 @dataclass
 class CorpusReader:
-    """spaCy shows the examples to components, but not to callbacks. So this stands first in the pipeline until
-    it is initialised, and reads the config's corpus only if the examples come from there."""
+    """A temporary component that shows the training corpus to the classifiers.
+
+    spaCy shows the examples to components, but not to callbacks. So this stands first in the pipeline until it is
+    initialised, and reads the config's corpus only if the examples come from there.
+    """
 
     nlp: Language
     name: str
@@ -105,7 +108,10 @@ class CorpusReader:
 @Language.factory(_SCHEDULER)
 @dataclass
 class Scheduler:
-    """Stands last in the pipeline until it is initialised, by when the classifiers know which parts need steps."""
+    """A temporary component that starts any transformer's head, and fits the schedule to the corpus.
+
+    It stands last in the pipeline until it is initialised, by when the classifiers know which parts need steps.
+    """
 
     nlp: Language
     name: str
@@ -132,7 +138,7 @@ class Scheduler:
 def show_corpus(nlp: Language, corpus: AnyCorpus, small_corpus: int, earlier: Provenance | None = None) -> list[int]:
     """Add the labels, hand each classifier its `CorpusStats`, and return the documents' lengths.
 
-    `earlier` is that of a trained model, which learns on.
+    `earlier` is the provenance of a trained model whose training continues.
     """
     config = nlp.config.interpolate()
     labels, lengths = survey(nlp, corpus)
@@ -153,7 +159,10 @@ def show_corpus(nlp: Language, corpus: AnyCorpus, small_corpus: int, earlier: Pr
 
 
 def _is_training_corpus(nlp: Language, corpus: AnyCorpus, get_examples: Callable[[], Iterable[Example]]) -> bool:
-    """A trained pipeline's config still names its corpus, when someone initialises it with other examples."""
+    """Return whether the examples come from the config's corpus.
+
+    A trained pipeline's config still names its corpus when someone initialises it with other examples.
+    """
     if getattr(corpus, "path", True) is None:
         return False
     labelled = [example.reference for example in islice(get_examples(), 100) if example.reference.cats]
@@ -166,7 +175,7 @@ def _is_training_corpus(nlp: Language, corpus: AnyCorpus, get_examples: Callable
 
 
 def counted_docs(nlp: Language, corpus: AnyCorpus) -> Iterator[LabelledDoc]:
-    """The documents of `CorpusStats`, in its order."""
+    """Return the sample of documents that `CorpusStats` describes, in the same order."""
     return sample_docs(nlp, corpus, _COUNTED_TOKENS)
 
 
@@ -199,7 +208,10 @@ def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: 
 
 
 def create_drop_vectors_v1() -> Callable[[Language], Language]:
-    """Our embeddings copy the vectors that they need, so the pipeline would otherwise ship them twice."""
+    """Create a callback that drops the vocabulary's vectors, unless a model reads them as static vectors.
+
+    Our embeddings copy the vectors that they need, so the pipeline would otherwise ship them twice.
+    """
 
     def drop_vectors(nlp: Language) -> Language:
         models = thinc_models(nlp).values()

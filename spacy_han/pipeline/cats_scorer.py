@@ -15,7 +15,7 @@ from ..text.feature_cache import get_cache
 
 
 def create_scorer_v1() -> Callable[..., dict[str, Any]]:
-    """spaCy's scores for a textcat pipe, and `cats_likelihood`: exp(-dev loss), as it will be after calibration."""
+    """Create a scorer that gives spaCy's textcat scores, and `cats_likelihood`: exp(-dev loss) after calibration."""
     return score_cats
 
 
@@ -43,7 +43,10 @@ def _with_hard_labels(example: Example) -> Example:
 
 
 def _branch_logits(doc: Doc, labels: list[str], exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A Doc from another reader than ours has no cache, and then the whole model counts as one branch."""
+    """Return a Doc's [branches, labels] logits, and the branches' prior weights.
+
+    A Doc from another reader than ours has no cache, and then the whole model counts as one branch.
+    """
     cache = get_cache(doc)
     if cache is not None and cache.prediction is not None and cache.prediction[0].shape[1] == len(labels):
         return cache.prediction

@@ -1,4 +1,4 @@
-"""Selects a GPU, and says what is missing if that fails."""
+"""The choice of a GPU, with errors that say what is missing if it cannot be used."""
 
 from importlib import import_module
 
@@ -18,7 +18,7 @@ _NO_MPS = "spacy-han has no code for Apple's GPUs. It runs on the CPU: leave out
 
 
 def use_gpu(gpu_id: int) -> None:
-    """-1 stays on the CPU."""
+    """Select this GPU for spaCy and thinc. A `gpu_id` of -1 selects none."""
     if gpu_id < 0:
         return
     if torch.backends.mps.is_available():
@@ -42,7 +42,7 @@ def _explain_missing_cupy() -> str:
     try:
         for module in "cupy", "cupy.cublas", "cupyx":
             import_module(module)
-    except Exception as error:  # Which one depends on the CUDA library that is missing.
+    except Exception as error:  # The error's type depends on the CUDA library that is missing.
         if getattr(error, "name", None) != "cupy":
             problem = f"CuPy is installed, but cannot load. It says: {str(error).strip()}"
     else:
@@ -51,7 +51,7 @@ def _explain_missing_cupy() -> str:
 
 
 def _how_to_install_cupy() -> str:
-    """CuPy must use the same CUDA libraries as PyTorch, whichever version the driver supports."""
+    """Return advice on installing a CuPy with the same CUDA libraries as PyTorch, whatever the driver supports."""
     if torch.version.cuda is None:
         return (
             "This PyTorch has no CUDA support. Install a CUDA build (https://pytorch.org/get-started), and then the "

@@ -13,7 +13,7 @@ from ..text.tokens import doc_tokens
 
 
 def share_to_doc(doc: Doc, record: dict[str, Any]) -> dict[str, bytes]:
-    """The weights of the Doc's words within their sentences, those of the sentences, and where the sentences end."""
+    """Return each word's weight within its sentence, each sentence's weight, and where the sentences end, as bytes."""
     weights = np.frombuffer(record["weights"], "<f4").astype(float)
     if record["spans"] is not None:
         spans = np.frombuffer(record["spans"], "<u4").reshape(-1, 2)
@@ -21,9 +21,9 @@ def share_to_doc(doc: Doc, record: dict[str, Any]) -> dict[str, bytes]:
     source, longest, text_rules = migrations.upgrade_attention(record)["rule"]
     tokens = doc_tokens([doc], text_rules)
     tokens.given_starts = np.frombuffer(record["starts"], np.int8)
-    cut = Segments(SentenceRule(source, longest).split(tokens).values)
-    sentences = np.add.reduceat(weights, cut.starts)
-    totals = sentences[cut.owners]  # A sentence of whitespace has no weight to share out.
-    words = np.divide(weights, totals, out=1 / cut.lengths[cut.owners], where=totals > 0)
-    arrays = {"words": words.astype("<f4"), "sentences": sentences.astype("<f4"), "ends": cut.ends.astype("<u4")}
+    segments = Segments(SentenceRule(source, longest).split(tokens).values)
+    sentences = np.add.reduceat(weights, segments.starts)
+    totals = sentences[segments.owners]  # A sentence of whitespace has no weight to share out.
+    words = np.divide(weights, totals, out=1 / segments.lengths[segments.owners], where=totals > 0)
+    arrays = {"words": words.astype("<f4"), "sentences": sentences.astype("<f4"), "ends": segments.ends.astype("<u4")}
     return {name: array.tobytes() for name, array in arrays.items()}

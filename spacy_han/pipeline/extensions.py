@@ -1,7 +1,7 @@
 """Attention, decisions and evidence on the Doc: records in `user_data`, and the extensions that read them.
 
 A record holds only plain values, so it survives every way that spaCy has of saving a Doc. The first pipe to use a key
-keeps it. A later one's record lies beside that, and is found by the pipe's name.
+keeps it. A later pipe's record is stored beside the first, and is found by that pipe's name.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from spacy.tokens import Doc, Span, Token
 from .. import migrations
 from ..errors import HanError
 
-if TYPE_CHECKING:  # It imports Numba, which every spaCy process would then load.
+if TYPE_CHECKING:  # That module imports Numba, which every spaCy process would then load.
     from ..labels.space import Decision
 
 ATTENTION_FORMAT = 3
@@ -30,19 +30,19 @@ _LEVELS = ("token", "word", "sentence", "spans")
 def _store_record(doc: Doc, key: str, suffix: str, record: dict[str, Any]) -> None:
     earlier = doc.user_data.get(_PREFIX + key + suffix, record)
     pipe = record["pipe"]
-    own = key if earlier.get("pipe", pipe) == pipe else f"{key}.{pipe}"
-    doc.user_data[_PREFIX + own + suffix] = record
+    pipe_key = key if earlier.get("pipe", pipe) == pipe else f"{key}.{pipe}"
+    doc.user_data[_PREFIX + pipe_key + suffix] = record
 
 
 def _records_by_pipe(doc: Doc, field: str) -> dict[str, dict[str, Any]]:
-    """Those of one kind, which is known by one of its fields."""
+    """Return the Doc's records of one kind, by their pipes' names. The kind is known by having this `field`."""
     ours = (record for key, record in doc.user_data.items() if isinstance(key, str) and key.startswith(_PREFIX))
     return {record["pipe"]: record for record in ours if field in record and "pipe" in record}
 
 
-def _check_format(record: dict[str, Any] | None, newest: int, what: str) -> None:
+def _check_format(record: dict[str, Any] | None, newest: int, kind: str) -> None:
     if record and record["format"] > newest:
-        raise HanError(f"This Doc's {what} has format {record['format']}, from a newer spacy-han. Upgrade it.")
+        raise HanError(f"This Doc's {kind} has format {record['format']}, from a newer spacy-han. Upgrade it.")
 
 
 def store_decision(doc: Doc, key: str, pipe: str, confidence: float, decision: Decision) -> None:
@@ -51,7 +51,7 @@ def store_decision(doc: Doc, key: str, pipe: str, confidence: float, decision: D
 
 
 def _decision_record(doc: Doc, pipe: str | None) -> dict[str, Any] | None:
-    """Return that pipe's record, or with no name that of the pipe with the default key, or else of the first."""
+    """Return the decision record of `pipe`. With no name, return that under the default key, or else the first."""
     if pipe:
         record = _records_by_pipe(doc, "decision").get(pipe)
     else:
@@ -76,7 +76,10 @@ def get_decisions(doc: Doc) -> dict[str, Decision]:
 
 
 def store_attention(doc: Doc, key: str, pipe: str, weights: np.ndarray, spans: np.ndarray | None, rule: tuple) -> None:
-    """Keep the `weights` of the Doc's tokens, or of these `spans` of its text. Most are never read, so that is all."""
+    """Store the `weights` of the Doc's tokens, or of these `spans` of its text.
+
+    Most records are never read, so the weights are shared out to words and sentences only on the first read.
+    """
     record = {
         "format": ATTENTION_FORMAT,
         "pipe": pipe,
@@ -90,7 +93,7 @@ def store_attention(doc: Doc, key: str, pipe: str, weights: np.ndarray, spans: n
 
 
 def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> Any:
-    """The attention that the classifier with this `attention_key` or pipe name left on a Doc, or None.
+    """Return the attention that the classifier with this `attention_key` or pipe name left on a Doc, or None.
 
     level: "token" gives one weight a token, summing to 1. "word" gives weights that sum to 1 in each
         sentence, "sentence" the sentences' weights, and "spans" those sentences.
@@ -111,7 +114,10 @@ def get_attention(doc: Doc, key: str = "attention", *, level: str = "token") -> 
 
 
 def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The record, once tokens `start` to `end` are known to be the ones that the model read."""
+    """Return the stored word weights, sentence weights and sentence ends, or None if the Doc has no such record.
+
+    Raise unless the tokens from `start` to `end` are the ones that the model read.
+    """
     record = doc.user_data.get(f"spacy_han.{key}") or _records_by_pipe(doc, "offsets").get(key)
     if record is None:
         return None
@@ -126,7 +132,7 @@ def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndar
     return words, sentences, np.frombuffer(record["ends"], "<u4")
 
 
-def _check_tokens(doc: Doc, record: dict[str, Any], start: int, end: int, what: str) -> None:
+def _check_tokens(doc: Doc, record: dict[str, Any], start: int, end: int, kind: str) -> None:
     """Raise unless the tokens from `start` to `end` are the ones that the model read."""
     offsets = np.frombuffer(record["offsets"], "<u4")
     if len(offsets) != len(doc):
@@ -137,7 +143,7 @@ def _check_tokens(doc: Doc, record: dict[str, Any], start: int, end: int, what: 
         same = offsets[start : end + 1].tolist() == [token.idx for token in doc[start : end + 1]]
     if not same:
         raise HanError(
-            f"This Doc's tokens have changed since its {what} was computed, so the weights no longer fit. "
+            f"This Doc's tokens have changed since its {kind} was computed, so the weights no longer fit. "
             "Run the classifier again after retokenising: nlp(doc)."
         )
 
@@ -161,6 +167,7 @@ def _evidence(doc: Doc, start: int, end: int) -> np.ndarray | None:
 
 
 def _sum(doc: Doc, start: int, end: int) -> float | None:
+    """Return the total attention of the tokens from `start` to `end`, or None if the Doc has none."""
     record = _read(doc, "attention", start, end)
     if record is None:
         return None
@@ -183,7 +190,7 @@ def _attention_sents(doc: Doc) -> list[Span] | None:
 
 
 def _attention_json(doc: Doc) -> dict[str, Any] | None:
-    """Plain values, which `doc.to_json` takes. `start` and `end` count characters."""
+    """Return the attention as plain values, which `doc.to_json` takes. `start` and `end` count characters."""
     if (tokens := get_attention(doc)) is None:
         return None
     weighed = zip(get_attention(doc, level="spans"), get_attention(doc, level="sentence").tolist())

@@ -1,4 +1,4 @@
-"""Starts the head of a network over a transformer from the labels' mean vectors, once the pipeline can run."""
+"""The first weights of a head over a transformer, set from the labels' mean vectors once the pipeline can run."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,10 @@ _DOCUMENTS_FOR_EACH_LABEL = 10
 
 
 def start_head(nlp: Language, component: Component, rows: Iterable[LabelledDoc]) -> None:
-    """Start it from the first of these rows, which come in random order. Any other network is left as it is."""
+    """Start the head of a network over a transformer from the first of these rows, which come in random order.
+
+    Any other network is left as it is.
+    """
     classifier = component.classifier
     branch = classifier.branches[0]
     if not isinstance(branch, TunedBranch):
@@ -31,8 +34,8 @@ def start_head(nlp: Language, component: Component, rows: Iterable[LabelledDoc])
             break
     listened_to = [name for name, pipe in nlp.pipeline if component.name in getattr(pipe, "listening_components", ())]
     vectors = []
-    for some in minibatch(progress_bar("Encoding", "docs", sample), 32):
-        docs = [row.doc.copy() if listened_to else row.doc for row in some]
+    for batch_rows in minibatch(progress_bar("Encoding", "docs", sample), 32):
+        docs = [row.doc.copy() if listened_to else row.doc for row in batch_rows]
         for name in listened_to:
             docs = list(nlp.get_pipe(name).pipe(docs))  # type: ignore[attr-defined]
         with classifier.running(sum(map(len, docs))):

@@ -1,4 +1,4 @@
-"""Whatever a user passes as a model."""
+"""The loader of whatever a user passes as a model: a pipeline, its folder, or its installed name."""
 
 import os
 from pathlib import Path
@@ -39,6 +39,9 @@ def load_pipeline(model: ModelSource, gpu_id: int = -1) -> Language:
 
 
 def _with_vectors_on_host(nlp: Language) -> Language:
-    """spaCy can save or pickle CuPy's vectors only while the GPU is selected, which it is only during our call."""
+    """Move the pipeline's vectors to the host's memory, and return the pipeline.
+
+    spaCy can save or pickle CuPy's vectors only while the GPU is selected, which it is only during our call.
+    """
     nlp.vocab.vectors.data = to_numpy(nlp.vocab.vectors.data)
     return nlp

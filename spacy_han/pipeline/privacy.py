@@ -1,4 +1,4 @@
-"""What a pipeline leaves behind when it is saved: the words of its training texts, and the paths of its machine.
+"""Functions that keep the words of the training texts, and the machine's paths, out of a saved pipeline.
 
 spaCy saves every token that a pipeline has met, down to a customer's address. Our classifiers need none of them.
 """
@@ -20,25 +20,28 @@ _needed_strings: WeakKeyDictionary[Language, list[str]] = WeakKeyDictionary()
 
 
 def create_forget_corpus_v1() -> Callable[[Language], Language]:
-    """Saves the pipeline without the words of its corpus, and without the paths of the machine that trained it."""
+    """Create a callback that keeps the corpus's words and the training machine's paths out of the saved pipeline."""
     return forget_corpus
 
 
 def note_needed_strings(nlp: Language) -> None:
-    """Before any text is read. A component from another pipeline may need what is in the vocabulary already."""
+    """Record the strings that must be saved. Call this before any text is read.
+
+    A component from another pipeline may need what is in the vocabulary already.
+    """
     _needed_strings.setdefault(nlp, _strings_for_others(nlp))
 
 
 def _strings_for_others(nlp: Language) -> list[str]:
-    ours = {one.name for one in classifiers(nlp)} | {"han_sentencizer", "han_explainer"}
+    ours = {component.name for component in classifiers(nlp)} | {"han_sentencizer", "han_explainer"}
     return list(nlp.vocab.strings) if set(nlp.component_names) - ours else []
 
 
 def forget_corpus(nlp: Language) -> Language:
-    """A shallow copy, fit only for saving."""
+    """Return a shallow copy of the pipeline without its corpus's words or its paths. It is fit only for saving."""
     strings = nlp.vocab.strings
     needed = _needed_strings[nlp] if nlp in _needed_strings else _strings_for_others(nlp)
-    labels = (label for own in nlp.pipe_labels.values() for label in own)
+    labels = (label for pipe_labels in nlp.pipe_labels.values() for label in pipe_labels)
     vector_words = (strings[key] for key in nlp.vocab.vectors.key2row if key in strings)
     vectors = copy.copy(nlp.vocab.vectors)
     vectors.strings = StringStore([*needed, *labels, *vector_words])
@@ -51,7 +54,10 @@ def forget_corpus(nlp: Language) -> Language:
 
 
 def without_paths(config: Config) -> Config:
-    """Only training reads them. Other people's components may read theirs on loading, so those stay."""
+    """Return a copy of the config without the paths that only training reads.
+
+    Other people's components may read their paths on loading, so those stay.
+    """
     config = config.copy()
     ours = [block for block in config["components"].values() if "spacy-han." in str(block.get("model"))]
     others = str([block for block in config["components"].values() if block not in ours])
@@ -64,8 +70,9 @@ def without_paths(config: Config) -> Config:
 
 
 def _shortened(value: Any) -> Any:
+    """Return a config value with every absolute path in it cut to its last part."""
     if isinstance(value, dict):
-        return {name: _shortened(own) for name, own in value.items()}
+        return {name: _shortened(child) for name, child in value.items()}
     if isinstance(value, list):
         return list(map(_shortened, value))
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

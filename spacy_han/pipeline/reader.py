@@ -32,13 +32,13 @@ _LABELS_PER_TOKEN = 6
 
 class LabelledDoc(NamedTuple):
     doc: Doc
-    """What the model reads."""
+    """The Doc that the model reads."""
     cats: dict[str, float]
     group: int | None = None
-    """From its DocBin, if that has groups."""
+    """The row's group, if its DocBin has groups."""
     weight: float = 1.0
     emphasis: float = 1.0
-    """Our own weight for a recent row, which no report counts."""
+    """The extra weight that we give a recent row, which no report counts."""
 
 
 class Survey(NamedTuple):
@@ -62,8 +62,12 @@ class DocBinCorpus:
         return list(docbin_files(Path(self.path), self.part))
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
-        """spaCy reads the training set four times before its first step, and the dev set at each evaluation.
-        So the examples of one whole pass are kept, unless they are a folder of shards with no limit."""
+        """Yield one pass of examples.
+
+        spaCy reads the training set four times before its first step, and the dev set at each evaluation. So the
+        examples of one whole pass are kept, unless there is no limit and they are in several files or have very many
+        labels.
+        """
         tokenizer = tokenizer_name(nlp)
         if self._examples and self._examples[:2] == (nlp, tokenizer):
             kept = self._examples[2]
@@ -85,7 +89,7 @@ class DocBinCorpus:
             yield LabelledDoc(doc, entry.cats, entry.group, entry.weight, entry.emphasis)
 
     def entries(self, nlp: Language, seed: int | str | None, files: list[Path] | None = None) -> Iterator[Entry]:
-        """One pass over the non-empty documents: in file order, or shuffled by `seed`."""
+        """Return one pass over the non-empty documents: in file order, or shuffled by `seed`."""
         return islice(self._stream(nlp, seed, list(files or self.files)), self.limit or None)
 
     def _stream(self, nlp: Language, seed: int | str | None, files: list[Path]) -> Iterator[Entry]:
@@ -111,7 +115,7 @@ class DocBinCorpus:
 
 
 class Subset(DocBinCorpus):
-    """Some entries of a corpus, in memory."""
+    """A corpus made of some entries of another, held in memory."""
 
     def __init__(self, entries: list[Entry]) -> None:
         super().__init__(None)
@@ -123,7 +127,10 @@ class Subset(DocBinCorpus):
 
 
 def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
-    """The stored tokens where they are right, or else those of the pipeline's own tokenizer."""
+    """Return the Doc that the model reads.
+
+    It keeps the stored tokens if the user gave them or the same tokenizer made them, and is otherwise made again.
+    """
     if entry.tokenizer not in (GIVEN, tokenizer):
         text = doc.text
         tokens = given_tokens(doc)
@@ -135,9 +142,10 @@ def _make_input(nlp: Language, entry: Entry, doc: Doc, tokenizer: str) -> Doc:
 
 
 def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = False) -> Example:
-    """Both sides are one Doc where they can be, which halves the memory. spaCy copies it before any change.
+    """Return an entry as an `Example`.
 
-    An `Example` reads the text of every token on both sides. With `cats_only`, the reference has no tokens.
+    Both sides are one Doc where they can be, which halves the memory. spaCy copies it before any change. An `Example`
+    reads the text of every token on both sides, so with `cats_only` the reference has no tokens.
     """
     reference = entry.doc(nlp.vocab)
     doc = _make_input(nlp, entry, reference, tokenizer)
@@ -145,12 +153,14 @@ def make_example(nlp: Language, entry: Entry, tokenizer: str, cats_only: bool = 
     if cats_only:
         reference = Doc(nlp.vocab)
     cats = entry.cats
-    reference.cats = cats | {k: SoftLabel(v) for k, v in compress(cats.items(), cats.values()) if 0 < v < 1}
+    reference.cats = cats | {
+        label: SoftLabel(value) for label, value in compress(cats.items(), cats.values()) if 0 < value < 1
+    }
     return Example(doc, reference)
 
 
 def survey(nlp: Language, corpus: AnyCorpus) -> Survey:
-    """Every label and every document's length, from any reader. Ours builds no Doc for it."""
+    """Return every label and every document's length, from any reader. Our own reader builds no Doc for this."""
     documents: Iterable[tuple[int, dict[str, float]]]
     if isinstance(corpus, DocBinCorpus):
         documents = ((len(entry), entry.cats) for entry in corpus.entries(nlp, None))
@@ -165,7 +175,7 @@ def survey(nlp: Language, corpus: AnyCorpus) -> Survey:
 
 
 def real_rows(nlp: Language, corpus: AnyCorpus) -> Iterator[tuple[bytes, dict[str, float]]]:
-    """The fingerprint and the cats of each document that is not of our own making."""
+    """Yield the fingerprint and the cats of each document, except the rows that we made up."""
     if not isinstance(corpus, DocBinCorpus):
         yield from ((fingerprint(example.text), example.reference.cats) for example in corpus(nlp))
         return
@@ -181,7 +191,7 @@ def group_fingerprints(nlp: Language, corpus: AnyCorpus) -> list[bytes]:
 
 
 def holds_any(nlp: Language, corpus: AnyCorpus, docs: Iterable[Doc]) -> bool:
-    """Whether any of these reference Docs is in the corpus, with the same cats."""
+    """Return whether any of these reference Docs is in the corpus, with the same cats."""
 
     def key(orths: np.ndarray, cats: dict[str, float]) -> tuple:
         return orths.tobytes(), *((label, float(value)) for label, value in cats.items())
@@ -189,11 +199,11 @@ def holds_any(nlp: Language, corpus: AnyCorpus, docs: Iterable[Doc]) -> bool:
     wanted = {key(doc.to_array(ORTH), doc.cats) for doc in docs}
     if isinstance(corpus, DocBinCorpus):
         return any(key(entry.orths, entry.cats) in wanted for entry in corpus.entries(nlp, None))
-    return any(key(eg.reference.to_array(ORTH), eg.reference.cats) in wanted for eg in corpus(nlp))
+    return any(key(example.reference.to_array(ORTH), example.reference.cats) in wanted for example in corpus(nlp))
 
 
 def sample_docs(nlp: Language, corpus: AnyCorpus, tokens: int) -> Iterator[LabelledDoc]:
-    """From any reader, up to about `tokens` tokens. Ours draws them at random."""
+    """Yield documents from any reader, up to about `tokens` tokens. Our own reader draws them at random."""
     if isinstance(corpus, DocBinCorpus):
         rows = corpus.inputs(nlp, seed=0)
     else:
@@ -206,7 +216,10 @@ def sample_docs(nlp: Language, corpus: AnyCorpus, tokens: int) -> Iterator[Label
 
 
 def find_groups(stored: Sequence[int | None], batches: Callable[[], Iterable[Tokens]]) -> np.ndarray:
-    """[documents] The first document of each one's group: the `stored` one, or with none that of its near-copies."""
+    """Return each document's group, as the index of the group's first document.
+
+    The groups are the `stored` ones, or groups of near-copies if none is stored.
+    """
     if stored and all(group is None for group in stored):
         return near_copies(batches)
     numbers = [-1 - i if group is None else group for i, group in enumerate(stored)]  # A made-up row stands alone.
@@ -215,7 +228,7 @@ def find_groups(stored: Sequence[int | None], batches: Callable[[], Iterable[Tok
 
 
 def create_corpus_v1(path: Path | None, shuffle: bool = False, limit: int = 0) -> DocBinCorpus:
-    """Reads DocBins for training.
+    """Create a reader of DocBins for training.
 
     path: A DocBin, or a folder of them.
     shuffle: Whether each pass has a new random order.

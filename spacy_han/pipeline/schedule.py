@@ -15,7 +15,7 @@ from .components import classifiers
 Document = TypeVar("Document", bound=Sized)
 
 _NO_STEPS = -1
-"""As `max_steps`, it makes spaCy evaluate and save once, and stop. In a config that is used again, it is left open."""
+"""The `max_steps` that makes spaCy evaluate and save once, and stop. In a config used again, it counts as unset."""
 TUNING_EPOCHS = 3.0
 _MIN_TUNING_STEPS = 40
 _TUNING_BATCH = 16
@@ -27,7 +27,7 @@ _MAX_STEPS_BETWEEN_EVALUATIONS = 1500
 
 
 class Duration(NamedTuple):
-    """How long to train where the config leaves that open. `spacy-han.ReadCorpus.v1` describes each field."""
+    """The length of training where the config leaves it open. `spacy-han.ReadCorpus.v1` describes each field."""
 
     epochs: float = 3.0
     min_steps: int = 1000
@@ -41,22 +41,22 @@ class Batcher:
     max_tokens: int
 
     def __call__(self, items: Iterable[Document]) -> Iterator[list[Document]]:
-        """Up to `size` documents and `max_tokens` tokens. A longer document is a batch of its own."""
+        """Yield batches of up to `size` documents and `max_tokens` tokens. A longer document is a batch of its own."""
         batch: list[Document] = []
         tokens = 0
-        for item in items:
-            if batch and (len(batch) >= (self.size or 64) or tokens + len(item) > self.max_tokens):
+        for document in items:
+            if batch and (len(batch) >= (self.size or 64) or tokens + len(document) > self.max_tokens):
                 yield batch
                 batch = []
                 tokens = 0
-            batch.append(item)
-            tokens += len(item)
+            batch.append(document)
+            tokens += len(document)
         if batch:
             yield batch
 
 
 def create_batcher_v1(size: int | None = None, max_tokens: int = 100_000) -> Batcher:
-    """Batches that are bounded in documents and in tokens.
+    """Create a batcher whose batches are bounded in documents and in tokens.
 
     size: The most documents. None lets `spacy-han.ReadCorpus.v1` fit it to the corpus.
     max_tokens: The most tokens. A longer document is a batch of its own.
@@ -92,11 +92,11 @@ def fit_schedule(nlp: Language, lengths: Sequence[int], duration: Duration) -> N
 def create_warmup_adam_v1(
     learn_rate: float = 0.001, warmup: float = 0.1, steps: int = 0, L2: float = 0.01, grad_clip: float = 1.0
 ) -> Optimizer:
-    """AdamW with a rate that rises from 0 and then falls back to it in a straight line, as a transformer needs.
+    """Create AdamW with a rate that rises from 0 and then falls back to 0 in a straight line, as a transformer needs.
 
     learn_rate: The highest rate.
-    warmup: The share of the steps in which it rises.
-    steps: How many there are. `spacy-han.ReadCorpus.v1` sets this. With 0, the rate stays at its highest.
+    warmup: The share of the steps in which the rate rises.
+    steps: The number of steps. `spacy-han.ReadCorpus.v1` sets this. With 0, the rate stays at its highest.
     """
     rising = max(1, round(warmup * steps))
     rates = (learn_rate * min((step + 1) / rising, max(1, steps - step) / max(1, steps - rising)) for step in count())
@@ -104,13 +104,13 @@ def create_warmup_adam_v1(
 
 
 def set_decay(training: dict[str, Any], steps: int) -> None:
-    """Tell the optimiser of a `[training]` block how many steps there are, if it asks."""
+    """Tell the optimiser of a `[training]` block how many steps there are, if it is `spacy-han.WarmupAdam.v1`."""
     if training["optimizer"].get("@optimizers") == "spacy-han.WarmupAdam.v1":
         training["optimizer"]["steps"] = steps
 
 
 def choose_batch_size(documents: int, *, on_gpu: bool = False) -> int:
-    """Return a size that leaves an epoch enough steps. A GPU takes a large batch in about the time of a small one."""
+    """Return a batch size that leaves an epoch enough steps. A GPU takes a large batch about as fast as a small one."""
     size = 64 if documents >= 4000 else 32 if documents >= 1000 else 16
     while on_gpu and size < _LARGEST_GPU_BATCH and documents >= 2 * size * _FEWEST_STEPS_IN_A_GPU_EPOCH:
         size *= 2
@@ -128,7 +128,7 @@ def last_step(epochs: int, batches: int) -> int:
 def fit_steps(
     training: dict[str, Any], batches: int, epochs: float, min_steps: int, evaluations: int = EVALUATIONS
 ) -> dict[str, int]:
-    """`max_steps` and `eval_frequency` for a `[training]` block, keeping those that it sets.
+    """Return `max_steps` and `eval_frequency` for a `[training]` block, keeping those that it sets.
 
     spaCy saves only at an evaluation, so the last step is made to be one.
     """
@@ -141,8 +141,8 @@ def fit_steps(
     if not frequency:
         frequency = min(_MAX_STEPS_BETWEEN_EVALUATIONS, max(1, steps // evaluations))
         if training["max_steps"] > 0 or training["max_epochs"] > 0:
-            divisors = (n for n in range(frequency, steps + 1) if steps % n == 0)
-            frequency = next((n for n in divisors if n <= 2 * frequency), frequency)
+            divisors = (divisor for divisor in range(frequency, steps + 1) if steps % divisor == 0)
+            frequency = next((divisor for divisor in divisors if divisor <= 2 * frequency), frequency)
         else:
             steps -= steps % frequency
     return {"max_steps": steps, "eval_frequency": frequency}

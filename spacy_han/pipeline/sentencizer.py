@@ -11,7 +11,7 @@ from spacy.util import minibatch
 
 
 class Sentencizer:
-    """Sets every boundary that is still open. Those from a file or an earlier component stay."""
+    """A component that sets every sentence boundary that is still open. Those from a file or an earlier pipe stay."""
 
     nlp: Language | None = None
 
@@ -34,7 +34,7 @@ class Sentencizer:
     @property
     def _text_rules(self) -> int:
         """Return the version of the rule that the pipeline's classifiers learned with."""
-        if self.nlp is None:  # It is from a pickle that was made when there was only one.
+        if self.nlp is None:  # This component was pickled when the rule had only one version.
             return 1
         models = (getattr(pipe, "model", None) for _, pipe in self.nlp.components)
         return min(getattr(model, "text_rules", 2) for model in (None, *models))
@@ -42,7 +42,7 @@ class Sentencizer:
 
 @cache
 def _rule() -> ModuleType:
-    """spaCy imports this module in every process, and that one loads Numba."""
+    """Import the sentence rule on first use, since it loads Numba and spaCy imports this module in every process."""
     from ..text import sentences
 
     return sentences

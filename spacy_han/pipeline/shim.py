@@ -26,7 +26,7 @@ class ClassifierShim(Shim):
         self.settings = settings
         self.device = current_device()
         self.corpus: CorpusStats | None = None
-        """From `spacy-han.ReadCorpus.v1`, until initialisation takes it. spaCy itself shows a model only 10 Docs."""
+        """The statistics from `spacy-han.ReadCorpus.v1`, until initialisation. spaCy shows a model only 10 Docs."""
 
     def set_module(self, module: Classifier) -> None:
         self.settings = module.settings
@@ -35,9 +35,16 @@ class ClassifierShim(Shim):
     def setup(
         self, vocab: Vocab, corpus: CorpusStats | None, sample: Sequence[Doc] = (), layers: Sequence[Model] = ()
     ) -> Setup:
-        own = self.settings
+        settings = self.settings
         return Setup(
-            vocab, own.exclusive_classes, own.class_weights, corpus, sample, layers, self.device, own.token_type
+            vocab,
+            settings.exclusive_classes,
+            settings.class_weights,
+            corpus,
+            sample,
+            layers,
+            self.device,
+            settings.token_type,
         )
 
     @property

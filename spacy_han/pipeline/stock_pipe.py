@@ -1,4 +1,4 @@
-"""What the stock textcat pipes keep from their model, and how ours gets it all the same.
+"""Tricks that get our model the facts that spaCy's stock textcat pipes do not pass to it.
 
 A pipe of our own would need none of this, but then no stock config, scorer or recipe would know the model. Each trick
 rests on a detail of spaCy, which `tests/pipeline/test_stock_pipe.py` checks against the installed release.
@@ -22,6 +22,7 @@ _WEIGHT_KEY = "spacy_han:weight"
 
 
 def _callers(method: str) -> Iterator[Any]:
+    """Yield the `self` of each call on the stack to a method of this name, innermost first."""
     frame = currentframe()
     while frame:
         if frame.f_code.co_name == method:
@@ -30,12 +31,15 @@ def _callers(method: str) -> Iterator[Any]:
 
 
 def calling_pipe(model: Model) -> TextCategorizer | None:
-    """A model is told neither its labels nor its pipe's name, so the pipe is found among the callers."""
+    """Find the model's pipe on the call stack, since a model is told neither its labels nor its pipe's name."""
     return next((pipe for pipe in _callers("predict") if getattr(pipe, "model", None) is model), None)
 
 
 def loading_pipeline() -> Language | None:
-    """Nor is it told its pipeline, whose meta `spacy package` reads after loading it."""
+    """Return the pipeline that is being loaded from disk, from the call stack.
+
+    A model is not told its pipeline, whose meta `spacy package` reads after loading it.
+    """
     return next((nlp for nlp in _callers("from_disk") if isinstance(nlp, Language)), None)
 
 
@@ -52,7 +56,7 @@ class SoftLabel(float):
 
 
 def set_row_weight(doc: Doc, weight: float) -> None:
-    """A pipe hands its model nothing of an example but the Doc, so a row's weight has to go with that."""
+    """Store a row's weight on its Doc, which is the only part of an example that a pipe hands to its model."""
     if weight != 1:
         doc.user_data[_WEIGHT_KEY] = weight
 
@@ -62,7 +66,10 @@ def row_weights(docs: Sequence[Doc]) -> np.ndarray:
 
 
 def recover_targets(scores: np.ndarray, d_scores: np.ndarray, exclusive: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The pipe hands back only `scores - targets`, with 0 for an unknown label. Also returns what is known."""
+    """Return the targets, and a mask of the labels that are known.
+
+    The pipe hands back only `scores - targets`, with 0 for an unknown label.
+    """
     targets = (scores - d_scores).clip(0, 1)
     if exclusive:
         check_exclusive(targets)

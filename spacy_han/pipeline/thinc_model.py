@@ -49,7 +49,7 @@ class ClassifierModel(Model):
     def from_bytes(self, bytes_data: bytes) -> Model:
         nlp = loading_pipeline()
         if nlp and not any(map(is_our_requirement, nlp.meta.get("requirements", []))):
-            set_requirements(nlp)  # It was put together from others, as by `spacy assemble`.
+            set_requirements(nlp)  # The pipeline was put together from others, as by `spacy assemble`.
         try:
             return super().from_bytes(bytes_data)
         except HanError:
@@ -59,7 +59,7 @@ class ClassifierModel(Model):
 
 
 def make_block(settings: PartSettings) -> Model:
-    """A branch or an embedding, as a config block. It only carries settings: the classifier owns the weights."""
+    """Return a branch or an embedding as a config block. It only carries settings: the classifier owns the weights."""
     return Model("han_block", _refuse, attrs={"settings": settings})
 
 
@@ -135,6 +135,7 @@ def _predict(model: Model, docs: Sequence[Doc]) -> np.ndarray:
 
 
 def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
+    """Run the forward pass of a training step, and return the scores and the callback for the backward pass."""
     classifier = _classifier(model)
     scores = np.zeros((len(docs), classifier.saved_state.labels), dtype=np.float32)
     filled = [i for i, doc in enumerate(docs) if len(doc)]
@@ -175,5 +176,5 @@ def _predict_groups(
 
 
 def predict_docs(model: Model, docs: Sequence[Doc], *, solved: bool = True) -> Prediction:
-    """Of the non-empty Docs. Without `solved`, the branches that were solved get logits of 0."""
+    """Return the prediction for the non-empty Docs. Without `solved`, the branches that were solved get logits of 0."""
     return Prediction.join([prediction for _, _, prediction, _ in _predict_groups(model, docs, solved)])

@@ -39,7 +39,7 @@ def step(module: nn.Module, optimizer: Optimizer, owner: int) -> None:
         (_fused_adam if plain_adam else _thinc_rule)(group, optimizer, scale)
     for key, parameter, table in updated:
         parameter.grad = None
-        torch.autograd.graph.increment_version(parameter)  # Caches go by this, and fused kernels may not count.
+        torch.autograd.graph.increment_version(parameter)  # Caches check it, and fused kernels may not raise it.
         optimizer.nr_update[key] += 1
         if optimizer.averages is not None:
             _average(optimizer.averages, key, parameter, optimizer.nr_update[key], sparse=table is not None)
@@ -47,7 +47,10 @@ def step(module: nn.Module, optimizer: Optimizer, owner: int) -> None:
 
 @torch.no_grad()
 def pass_gradients(module: nn.Module, collect: Callable[..., Any], owner: int) -> None:
-    """`nlp.rehearse` passes a function that collects weights and gradients. thinc then updates those in place."""
+    """Hand each parameter and its gradient to `collect`, which `nlp.rehearse` passes in place of an optimiser.
+
+    thinc then updates the collected weights in place.
+    """
     for name, parameter, _, scale in _parameters(module):
         if parameter.grad is not None and scale:
             key = owner, f"{name}{tuple(parameter.shape)}"
@@ -58,13 +61,16 @@ def pass_gradients(module: nn.Module, collect: Callable[..., Any], owner: int) -
 
 def averaged_parameters(module: nn.Module, averages: dict[Any, Any], owner: int) -> list[tuple[nn.Parameter, Tensor]]:
     pairs = ((parameter, averages.get((owner, name))) for name, parameter in module.named_parameters())
-    return [(p, average) for p, average in pairs if average is not None and average.shape == p.shape]
+    return [(weights, average) for weights, average in pairs if average is not None and average.shape == weights.shape]
 
 
 def _parameters(
     module: nn.Module, prefix: str = "", scale: float = 1.0
 ) -> Iterator[tuple[str, nn.Parameter, SparseTable | None, float]]:
-    """Each parameter, with the learn-rate scale of the nearest module above it that has one."""
+    """Yield each parameter's name, the parameter, its table if it has one, and its learn-rate scale.
+
+    The scale is that of the nearest module above the parameter that has one. Frozen submodules are skipped.
+    """
     scale = getattr(module, "learn_rate_scale", scale)
     for name, parameter in module.named_parameters(recurse=False):
         yield prefix + name, parameter, module if isinstance(module, SparseTable) else None, scale
@@ -136,7 +142,10 @@ def _fused_adam(group: list[tuple[Key, Tensor]], optimizer: Optimizer, scale: fl
 
 
 def _thinc_rule(group: list[tuple[Key, Tensor]], optimizer: Optimizer, scale: float) -> None:
-    """SGD and RAdam. The shape is in the key, so that a new label gets new state."""
+    """Update the parameters by thinc's own rule, for SGD and RAdam.
+
+    The shape is in the key, so that a new label gets new state.
+    """
     for (owner, name), parameter in group:
         key = owner, f"{name}{tuple(parameter.shape)}"
         arrays: Any = torch2xp(parameter.detach()), torch2xp(parameter.grad)  # type: ignore[arg-type]
@@ -144,7 +153,7 @@ def _thinc_rule(group: list[tuple[Key, Tensor]], optimizer: Optimizer, scale: fl
 
 
 def _average(averages: dict[Key, Any], key: Key, parameter: Tensor, updates: int, sparse: bool) -> None:
-    """thinc's running average, which follows about the last tenth of training."""
+    """Update a parameter's running average as thinc does, so that it follows about the last tenth of training."""
     every = _AVERAGE_TABLES_EVERY if sparse and updates > 8 * _AVERAGE_TABLES_EVERY else 1
     if key not in averages or averages[key].shape != parameter.shape:
         averages[key] = parameter.detach().clone()

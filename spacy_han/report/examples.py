@@ -1,4 +1,4 @@
-"""A few examples that show as much as they can."""
+"""The choice of a few varied examples to show."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, zip_longest
@@ -12,7 +12,10 @@ _ALIKE = 0.55
 
 
 def spread(kinds: Iterable[Sequence[Example]], count: int, text_of: Callable[[Example], str]) -> list[Example]:
-    """The first of each kind, then the second, and so on. A near-copy of one that is taken is passed over."""
+    """Return up to `count` examples: the first of each kind, then the second, and so on.
+
+    A near-copy of an example that is already taken is passed over.
+    """
     taken: list[set[str]] = []
 
     def is_new(example: Example) -> bool:

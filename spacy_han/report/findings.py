@@ -1,4 +1,4 @@
-"""What a report's figures mean, in sentences that the terminal and the page share."""
+"""Sentences that say what a report's figures mean, shared by the terminal and the page."""
 
 from typing import Any
 
@@ -9,20 +9,22 @@ _SLICES_NAMED = 5
 
 
 def describe_alarms(metrics: Metrics) -> list[str]:
-    """What a reader must not miss. It stands first."""
+    """Return the warnings that a reader must not miss, which stand first in a report."""
     lines = []
     if breaks_promise(metrics):
-        found = metrics["abstention"]
-        low, high = found["precision_interval"]
+        abstention = metrics["abstention"]
+        low, high = abstention["precision_interval"]
         lines.append(
-            f"Broken promise: the precision is {found['precision']:.1%} ({low:.1%} to {high:.1%}), where "
-            f"{100 * found['asked_precision']:g}% was promised. Calibrate it on these rows, or train on them."
+            f"Broken promise: the precision is {abstention['precision']:.1%} ({low:.1%} to {high:.1%}), where "
+            f"{100 * abstention['asked_precision']:g}% was promised. Calibrate it on these rows, or train on them."
         )
-    if missed := [one["requirement"] for one in metrics.get("requirements", ()) if not one["met"]]:
+    if missed := [check["requirement"] for check in metrics.get("requirements", ()) if not check["met"]]:
         lines.append(f"Requirements missed: {', '.join(missed)}")
-    for name, own in ("The model", metrics), ("The other model", metrics.get("against", {})):
-        if own.get("measured_on_training_rows"):
-            lines.append(f"{name} trained on about {own['overlap']:.0%} of these texts, so its figures are too good.")
+    for name, figures in ("The model", metrics), ("The other model", metrics.get("against", {})):
+        if figures.get("measured_on_training_rows"):
+            lines.append(
+                f"{name} trained on about {figures['overlap']:.0%} of these texts, so its figures are too good."
+            )
     if metrics.get("measured_on_training_rows") and any(miss.startswith("overlap") for miss in missed):
         lines.append("Gate it on rows that it never saw. To allow these all the same, require 'overlap<=1'.")
     return lines
@@ -51,7 +53,7 @@ def describe_subject(metrics: Metrics, *, names: bool = True) -> list[str]:
 
 
 def describe_outlook(metrics: Metrics) -> list[str]:
-    """What the accuracies of rows that were held out in different ways say."""
+    """Return a line that compares the accuracy on the latest rows with that on shuffled rows or unseen groups."""
     if (later := metrics.get("later_accuracy")) is None:
         return []
     if "groups_accuracy" in metrics:
@@ -66,9 +68,9 @@ def describe_outlook(metrics: Metrics) -> list[str]:
 
 def describe_requirements(metrics: Metrics) -> list[str]:
     return [
-        f"{'Met' if one['met'] else 'Missed'}: {one['requirement']} "
-        + ("(it has no value)" if one["value"] is None else f"(it is {one['value']:.6g})")
-        for one in metrics.get("requirements", ())
+        f"{'Met' if check['met'] else 'Missed'}: {check['requirement']} "
+        + ("(it has no value)" if check["value"] is None else f"(it is {check['value']:.6g})")
+        for check in metrics.get("requirements", ())
     ]
 
 
@@ -87,10 +89,10 @@ def describe_comparison(metrics: Metrics) -> list[str]:
         return []
     other = metrics["against"]
     sides = (
-        f"{name} decides {own['coverage']:.1%} of the rows, with "
-        + ("" if own["precision"] is None else f"{own['precision']:.1%} precision and ")
-        + f"{own['wrong_decisions']:,} wrong decisions"
-        for name, own in (("This model", metrics), ("The other", other))
+        f"{name} decides {figures['coverage']:.1%} of the rows, with "
+        + ("" if figures["precision"] is None else f"{figures['precision']:.1%} precision and ")
+        + f"{figures['wrong_decisions']:,} wrong decisions"
+        for name, figures in (("This model", metrics), ("The other", other))
     )
     lines = [_describe_difference(metrics)]
     if not metrics["coverage"] == other["coverage"] == 1:
@@ -121,7 +123,7 @@ def _describe_difference(metrics: Metrics) -> str:
 
 
 def describe_gaps(metrics: Metrics) -> list[str]:
-    """The labels that the figures leave out, or that the model does."""
+    """Return lines that name the labels that no row has, that the model never saw, or that it never predicts."""
     cure = "Label more rows of each" + ", or use `metric='macro_f1'`" * (metrics["metric"] != "macro_f1")
     gaps = {
         "No row has these labels, so the figures say nothing of their recall: {}": [

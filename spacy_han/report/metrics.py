@@ -28,7 +28,7 @@ _MAIN_FIGURES = "accuracy", "accuracy_interval", "micro_f1", "macro_f1", "method
 
 
 def wilson_interval(right: float, total: float) -> list[float]:
-    """95%. Unlike the normal approximation, it holds for few documents and near 0 or 1."""
+    """Return Wilson's 95% interval. Unlike the normal approximation, it holds for few documents and near 0 or 1."""
     z = 1.959964
     centre = right + z**2 / 2
     half = z * (right * (total - right) / total + z**2 / 4) ** 0.5
@@ -36,7 +36,7 @@ def wilson_interval(right: float, total: float) -> list[float]:
 
 
 def share_interval(right: np.ndarray, design: Design, among: np.ndarray) -> list[float] | None:
-    """Of the share that is right `among` some rows."""
+    """Return the 95% interval of the share that is `right` in the rows `among`, or None if there are none."""
     if (share := design.share(right, among)) is None:
         return None
     rows = design.effective_rows(right, among)
@@ -44,26 +44,32 @@ def share_interval(right: np.ndarray, design: Design, among: np.ndarray) -> list
 
 
 class Outcomes(NamedTuple):
-    """[documents] each."""
+    """The outcome of each row's prediction and decision. Each array is [documents]."""
 
     right: np.ndarray
-    """Whether the label with the best score is, for a row that `is_exact`."""
+    """True where the prediction is right, even if the model abstains. It counts only for a row that `is_exact`."""
     is_exact: np.ndarray
+    """True for a row that is in scope, and names more than a parent."""
     decided: np.ndarray
-    """Of the rows that `can_judge` a decision."""
+    """True where the model decided, among the rows that `can_judge` a decision."""
     acted_right: np.ndarray
-    """Whether the decision is right, or would have been."""
+    """True where the decision is right, or would have been if the model had not abstained."""
     can_judge: np.ndarray
     design: Design
 
     @classmethod
-    def of(cls, space: LabelSpace, found: Decisions, truths: np.ndarray, design: Design) -> "Outcomes":
-        predicted = space.predict(found.scores)
-        acted = np.where(found.decided[:, None], found.chosen, predicted)
+    def of(cls, space: LabelSpace, decisions: Decisions, truths: np.ndarray, design: Design) -> "Outcomes":
+        predicted = space.predict(decisions.scores)
+        acted = np.where(decisions.decided[:, None], decisions.chosen, predicted)
         can_judge = ~space.are_parents(truths)
         right = space.are_right(predicted, truths)
         return cls(
-            right, space.are_exact(truths), found.decided & can_judge, space.are_right(acted, truths), can_judge, design
+            right,
+            space.are_exact(truths),
+            decisions.decided & can_judge,
+            space.are_right(acted, truths),
+            can_judge,
+            design,
         )
 
     def rows(self, chosen: np.ndarray) -> "Outcomes":
@@ -79,22 +85,25 @@ class Outcomes(NamedTuple):
 
 
 def all_metrics(
-    space: LabelSpace, found: Decisions, truths: np.ndarray, stored: Abstention | None, design: Design = PLAIN
+    space: LabelSpace, decisions: Decisions, truths: np.ndarray, stored: Abstention | None, design: Design = PLAIN
 ) -> Metrics:
-    """A row that is out of scope counts only where it is decided, and one that names a parent only at its levels."""
-    outcomes = Outcomes.of(space, found, truths, design)
+    """Return a report's figures for the scores and the decisions.
+
+    A row that is out of scope counts only where it is decided, and one that names a parent only at its levels.
+    """
+    outcomes = Outcomes.of(space, decisions, truths, design)
     is_exact = outcomes.is_exact
     weights = np.ones(len(truths)) if design.weights is None else design.weights
     is_out_of_scope = space.are_out_of_scope(truths)
     if not is_exact.any():
         raise HanError("Every row is out of scope, or names only a parent. Add rows that have the model's labels.")
-    metrics = compute_metrics(space, found.scores[is_exact], truths[is_exact], weights[is_exact])
+    metrics = compute_metrics(space, decisions.scores[is_exact], truths[is_exact], weights[is_exact])
     metrics["accuracy_interval"] = share_interval(outcomes.right, design, is_exact)
     metrics |= outcomes.decisions()
     if design.weights is not None:
         metrics["total_weight"] = design.total(is_exact)
     metrics["coverage_curve"] = coverage_curve(
-        found.confidence[outcomes.can_judge], outcomes.acted_right[outcomes.can_judge]
+        decisions.confidence[outcomes.can_judge], outcomes.acted_right[outcomes.can_judge]
     )
     if stored:
         metrics["abstention"] = {
@@ -106,10 +115,10 @@ def all_metrics(
         }
     if space.parents:
         metrics["levels"] = _levels(
-            space, Decisions(*(array[~is_out_of_scope] for array in found)), truths[~is_out_of_scope]
+            space, Decisions(*(array[~is_out_of_scope] for array in decisions)), truths[~is_out_of_scope]
         )
     if is_out_of_scope.any():
-        refused = [float(1 - found.decided[rows].mean()) for rows in (is_out_of_scope, ~is_out_of_scope)]
+        refused = [float(1 - decisions.decided[rows].mean()) for rows in (is_out_of_scope, ~is_out_of_scope)]
         metrics["out_of_scope"] = {
             "documents": int(is_out_of_scope.sum()),
             "refused": refused[0],
@@ -118,10 +127,12 @@ def all_metrics(
     return metrics
 
 
-def _levels(space: LabelSpace, found: Decisions, truths: np.ndarray) -> list[Metrics]:
-    """From the top of a tree: the accuracy of the best node, and how many rows were decided at that depth."""
-    depths = Counter(len(space.rules.path(str(one))) for one in space.to_decisions(found.chosen, found.decided) if one)
-    options = [chosen for chosen, *_ in space.options(found.scores)]
+def _levels(space: LabelSpace, decisions: Decisions, truths: np.ndarray) -> list[Metrics]:
+    """Return, for each level of a tree from the top, its best node's accuracy and how many rows were decided there."""
+    depths = Counter(
+        len(space.rules.path(str(node))) for node in space.to_decisions(decisions.chosen, decisions.decided) if node
+    )
+    options = [chosen for chosen, *_ in space.options(decisions.scores)]
     nodes_named = [truths.sum(1), *((truths @ members > 0).sum(1) for _, members in space.parents)]
     levels = []
     for depth, (chosen, named) in enumerate(zip(options[::-1], nodes_named[::-1]), 1):
@@ -133,7 +144,7 @@ def _levels(space: LabelSpace, found: Decisions, truths: np.ndarray) -> list[Met
 
 
 def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the missed label and the label wrongly chosen, of each such pair."""
+    """Return three arrays with an entry for each confusion: its row, the missed label and the wrongly chosen one."""
     missed = ~chosen & (truths == 1)
     wrong = chosen & (truths == 0)
     rows, true = np.nonzero(missed)
@@ -144,9 +155,10 @@ def confusions_of(chosen: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, n
 def compute_metrics(
     space: LabelSpace, scores: np.ndarray, truths: np.ndarray, weights: np.ndarray | None = None
 ) -> Metrics:
-    """`scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing.
+    """Return the accuracy, F1, confusions and calibration error of the scores.
 
-    Counts are sums of the documents' `weights`, rounded.
+    `scores` and `truths` are [documents, labels]. A truth of NaN is unknown, and counts for nothing. Counts are sums of
+    the documents' `weights`, rounded.
     """
     weights = np.ones(len(scores)) if weights is None else weights
     labels = list(space.names)
@@ -155,7 +167,7 @@ def compute_metrics(
     true = truths == 1
     chosen = space.predict(scores) & known
     right = space.are_right(chosen, truths)
-    hits, calls, support = (weights @ own for own in (chosen & true, chosen, true))
+    hits, calls, support = (weights @ mask for mask in (chosen & true, chosen, true))
     f1 = 2 * hits / np.maximum(_NOTHING, calls + support)
     in_play = calls + support > 0
     metrics: Metrics = {
@@ -189,9 +201,9 @@ def compute_metrics(
         )
     actual = true[true.any(1)].argmax(1)
     predicted = chosen[true.any(1)].argmax(1)
-    own = weights[true.any(1)]
+    labelled_weights = weights[true.any(1)]
     matrix = (
-        np.bincount(actual * len(labels) + predicted, own, len(labels) ** 2)
+        np.bincount(actual * len(labels) + predicted, labelled_weights, len(labels) ** 2)
         .round()
         .astype(int)
         .reshape(len(labels), -1)
@@ -199,48 +211,61 @@ def compute_metrics(
     metrics["confusion"] = {"labels": labels, "matrix": matrix.tolist()}
     if numbers := as_numbers(labels):
         errors = np.array(numbers)[predicted] - np.array(numbers)[actual]
-        metrics |= {"mae": float(np.abs(errors) @ own / own.sum()), "rmse": float(np.sqrt(errors**2 @ own / own.sum()))}
+        metrics |= {
+            "mae": float(np.abs(errors) @ labelled_weights / labelled_weights.sum()),
+            "rmse": float(np.sqrt(errors**2 @ labelled_weights / labelled_weights.sum())),
+        }
     return metrics | _calibration(scores[chosen], right, weights)
 
 
 def main_figures(metrics: Metrics) -> Metrics:
-    """Those that a pipeline's meta keeps."""
+    """Return the figures that a pipeline's meta keeps."""
     return {name: value for name, value in metrics.items() if name in _MAIN_FIGURES or name.endswith("_accuracy")}
 
 
 def write_metrics(outputs: Outputs, path: Path, metrics: Metrics) -> None:
-    """Indenting gives each cell of the confusion matrix a line, which for 5,000 labels takes gigabytes."""
+    """Write the metrics as JSON, indented unless there are many labels.
+
+    Indenting gives each cell of the confusion matrix a line, which for 5,000 labels takes gigabytes.
+    """
     outputs.write_json(path, metrics, indent=2 if len(metrics["labels"]) <= _MOST_LABELS_TO_INDENT else None)
 
 
 def _calibration(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> Metrics:
-    """Expected calibration error: the mean gap between confidence and accuracy, over bins of equal width."""
+    """Return the expected calibration error, and the bins of its reliability diagram.
+
+    The error is the mean gap between confidence and accuracy, over bins of equal width.
+    """
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    counts, sure, correct = (np.bincount(bins, own * weights, _BINS) for own in (1, confidence, right))
+    counts, sure, correct = (np.bincount(bins, values * weights, _BINS) for values in (1, confidence, right))
     return {
         "calibration_error": float(np.abs(sure - correct).sum() / max(_NOTHING, counts.sum())),
         "reliability": [
-            {"confidence": float(s / n), "accuracy": float(c / n), "count": math.ceil(n)}
-            for n, s, c in zip(counts, sure, correct)
-            if n
+            {"confidence": float(bin_sure / count), "accuracy": float(bin_correct / count), "count": math.ceil(count)}
+            for count, bin_sure, bin_correct in zip(counts, sure, correct)
+            if count
         ],
     }
 
 
 def coverage_curve(confidence: np.ndarray, right: np.ndarray) -> list[dict[str, float]]:
-    """Precision against coverage as the threshold falls."""
+    """Return points of precision against coverage, as the threshold falls."""
     _, totals, rights = precision_curve(confidence, right)
     shown = np.unique(np.searchsorted(totals, np.linspace(0, len(right), _CURVE_POINTS + 1)[1:]))
     return [{"coverage": float(totals[i] / len(right)), "precision": float(rights[i] / totals[i])} for i in shown]
 
 
 def breaks_promise(metrics: Metrics) -> bool:
-    """By more than noise."""
-    found = metrics.get("abstention")
-    return bool(found and found["precision_interval"] and found["precision_interval"][1] < found["asked_precision"])
+    """Return whether the precision is below the promised one by more than noise."""
+    abstention = metrics.get("abstention")
+    return bool(
+        abstention
+        and abstention["precision_interval"]
+        and abstention["precision_interval"][1] < abstention["asked_precision"]
+    )
 
 
 def is_worse(later: Metrics, usual: Metrics) -> bool:
-    """Whether the accuracy on later rows is lower by more than the noise in both figures."""
+    """Return whether the accuracy on later rows is lower by more than noise, or fewer training rows, can explain."""
     noise = math.hypot(*((high - low) / 2 for low, high in (later["accuracy_interval"], usual["accuracy_interval"])))
     return usual["accuracy"] - later["accuracy"] > max(noise, _COST_OF_FEWER_ROWS * (1 - usual["accuracy"]))

@@ -1,4 +1,4 @@
-"""The pages. Jinja escapes every text and label, and the pages load nothing from elsewhere."""
+"""The HTML pages of reports and explanations. Jinja escapes every text and label, and no page loads anything."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _PAIRS_SHOWN = 10
 
 
 def _short(number: float, digits: int) -> str:
-    """A long text's page is mostly these numbers, so they have no needless zeros."""
+    """Format a number with no needless zeros, since a long text's page is mostly such numbers."""
     return re.sub(r"^(-?)0\.", r"\1.", f"{round(number, digits) + 0:g}")
 
 
@@ -90,7 +90,7 @@ def _templates() -> Environment:
 def render_heatmaps(
     views: Sequence[View], drivers: dict[str, list[dict[str, Any]]] | None = None, subject: Sequence[str] = ()
 ) -> str:
-    """`subject` has lines that name the model and the data."""
+    """Return the page of explanations. `subject` has lines that name the model and the data."""
     template = _templates().get_template("explanation.html")
     return template.render(documents=list(map(_document, views)), drivers=drivers, subject=subject)
 
@@ -101,9 +101,10 @@ def render_report(
     mistakes: Sequence[View],
     unexplained: Sequence[tuple[str, str, list[str], Decision]] = (),
 ) -> str:
-    """`confusions` holds the text and origin of some examples for each true and predicted label.
+    """Return the page of a report.
 
-    An `unexplained` mistake has its text, its origin, its true labels and the model's.
+    `confusions` holds the text and origin of some examples for each true and predicted label. An `unexplained` mistake
+    has its text, its origin, its true labels and the model's.
     """
     pairs = [(*pair, confusions[pair[0], pair[1]]) for pair in metrics["confused_pairs"][:_PAIRS_SHOWN]]
     documents = list(map(_document, mistakes))
@@ -112,7 +113,7 @@ def render_report(
 
 
 def inline_frame(title: str, page: str, height: int) -> str:
-    """A page inside a notebook. The frame keeps its styles and its script apart from the notebook's."""
+    """Return a page in a frame for a notebook. The frame keeps its styles and its script apart from the notebook's."""
     return (
         f'<iframe title="{title}" sandbox="allow-scripts" srcdoc="{escape(page)}" '
         f'style="width:100%;height:{height}px;border:0;resize:vertical"></iframe>'

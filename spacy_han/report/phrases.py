@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from spacy.tokens import Doc, Span
 
-_JOINS_FROM = 0.4  # Of the phrase's strongest word.
-_SHOWN_FROM = 0.15  # Of the strongest evidence either way.
+_JOINS_FROM = 0.4  # A neighbour joins a phrase from this share of the strongest word's score.
+_SHOWN_FROM = 0.15  # A word starts a phrase from this share of the strongest evidence either way.
 _SMALLEST_SCORE = 0.01
 _LONGEST = 4  # In words.
 _CANDIDATES = 24
@@ -34,20 +34,20 @@ class ReadableWords:
         return self.doc[self.starts[first] : self.ends[last]]
 
     def _is_word(self, index: int) -> bool:
-        """Return whether there is a word at this index, as a mark, a space or a tag is not. An emoji is one."""
+        """Return whether there is a word at this index. An emoji is a word, but a mark, a space or a tag is not."""
         if not 0 <= index < len(self.starts):
             return False
         span = self._span(index, index)
         return not _SEPARATING.fullmatch(span.text) or not (span.text.isascii() or span[0].is_punct or span[0].is_space)
 
     def _stands_alone(self, index: int) -> bool:
-        """Return whether a word means something by itself, as "on" and "'s" do not."""
+        """Return whether a word means something by itself, unlike "on" or "'s"."""
         span = self._span(index, index)
         is_fragment = len(span.text) == 1 and span.text.isascii() or span.text[0] in "'’"
         return not is_fragment and not all(token.is_stop or token.is_punct for token in span)
 
     def phrases(self, token_scores: np.ndarray, most: int = 3) -> list[Phrase]:
-        """Return those that speak most for a label, strongest first. One that recurs counts by all its places."""
+        """Return the phrases that speak most for a label, strongest first. A repeated phrase ranks by its total."""
         if not len(self.doc):
             return []
         scores = np.add.reduceat(token_scores.astype(float), self.starts)

@@ -1,4 +1,4 @@
-"""What an explanation shows, in the terminal and on a page alike: a headline, and the sentences that count most."""
+"""The content of an explanation, in the terminal and on a page alike: a headline, and the key sentences."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _SMALLEST = 1e-12
 _NOTABLE_SHARE = 0.15
 _LITTLE_EVIDENCE = 0.1  # In logits.
 SHORT_TEXT = 7
-"""A text of more sentences than this gets a summary."""
+"""The most sentences that a text can have without getting a summary."""
 _SENTENCES_FOR, _SENTENCES_AGAINST = 4, 3
 _SATURATED_SHARE = 0.02
 
@@ -37,12 +37,14 @@ class LabelEvidence(NamedTuple):
 
 
 class View(NamedTuple):
+    """One text's explanation, with all that the terminal or a page needs to show it."""
+
     doc: Doc
     sentences: list[Span]
     cats: dict[str, float]
     attention: np.ndarray
     evidence: dict[str, LabelEvidence]
-    """For each label that can be chosen. The first is shown at the start."""
+    """The evidence for each label that a reader can choose to see. The first is shown at the start."""
     chosen: Sequence[str]
     """The labels that the scores speak for."""
     exclusive: bool
@@ -51,7 +53,7 @@ class View(NamedTuple):
     origin: str | None = None
     """The file and row that the text came from."""
     columns: Sequence[ColumnEvidence] = ()
-    """For the first label."""
+    """The other columns' evidence for the first label."""
 
     @property
     def label(self) -> str:
@@ -117,7 +119,7 @@ def headline(view: View) -> str:
 
 
 def _default(view: View) -> str:
-    """Say that the baseline decides."""
+    """Return a sentence that says that the baseline decides."""
     label = view.label
     if not view.exclusive and label in view.chosen:
         return f"Little here speaks against {label}, and it is the default."

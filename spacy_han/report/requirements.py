@@ -17,7 +17,7 @@ _SHARE = re.compile(r"(accuracy|precision|recall|f1|coverage|overlap|calibration
 _CHANGE_OF_SHARE = re.compile(r"against\.((precision_|coverage_)?difference|interval\.[01])")
 _COUNT = re.compile(r"(^|\.)(wrong_decisions|false_positives|false_negatives|mae|rmse|documents|rows|support)$")
 _OF_A_SLICE = re.compile(r".+\.(rows|(other_)?accuracy|accuracy_interval\.[01]|precision|coverage|wrong_decisions)")
-# A model with no threshold has none of these, and they are no misspelling.
+# A model with no threshold lacks these figures, so requiring one is a miss and not a misspelling.
 _OF_A_THRESHOLD = "threshold", "coverage", "precision", "precision_interval.0", "precision_interval.1"
 
 
@@ -55,7 +55,10 @@ class Requirement(NamedTuple):
         return value is not None and _COMPARISONS[self.comparison](round(value, 12), self.bound)
 
     def check(self, figures: dict[str, float | None], metrics: Metrics) -> Metrics:
-        """A figure that has no value is a miss, and so is one of a slice that has no rows."""
+        """Return the figure's value, and whether it meets the bound.
+
+        A figure that has no value is a miss, and so is a figure of a slice that has no rows.
+        """
         slices = (f"slices.{column}." for column in metrics.get("slices", ()))
         is_of_slice = any(
             self.figure.startswith(start) and _OF_A_SLICE.fullmatch(self.figure[len(start) :]) for start in slices
@@ -76,7 +79,10 @@ def _range_of(figure: str) -> tuple[float, float]:
 
 
 def check_requirements(requirements: Sequence[Requirement], metrics: Metrics) -> list[Metrics]:
-    """Check each one. A gate on rows that the model learned from fails, unless it has its own bound on `overlap`."""
+    """Return the result of each requirement.
+
+    A gate on rows that the model learned from fails, unless it has its own bound on `overlap`.
+    """
     if not requirements:
         return []
     if metrics["measured_on_training_rows"] and all(requirement.figure != "overlap" for requirement in requirements):

@@ -1,4 +1,4 @@
-"""Whether a difference is more than noise. Rows of one group, or with uneven weights, count as fewer rows."""
+"""Tests of whether a difference is more than noise. Rows of one group, or with uneven weights, count as fewer."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def _design_effect(values: np.ndarray, weights: np.ndarray, groups: np.ndarray) 
     """Return by how many times the groups raise the variance of a mean, allowing for their being few."""
     residuals = weights * (values - np.average(values, weights=weights))
     sums = np.bincount(np.unique(groups, return_inverse=True)[1], residuals)
-    if len(sums) < 2:  # The rows of one group can only be asked about that group.
+    if len(sums) < 2:  # With a single group, the test is about that group alone.
         return 1.0
     ratio = (sums @ sums) * len(sums) / (len(sums) - 1) / (residuals @ residuals + 1e-12)
     student = scipy.special.stdtrit
@@ -72,5 +72,5 @@ def chance_of_shortfall(right: np.ndarray, design: Design, all_right: int, all_r
 
 
 def are_findings(chances: Sequence[float]) -> list[bool]:
-    """Among many tests some look bad by luck. Benjamini and Hochberg's rule allows for that."""
+    """Return which p-values are significant by Benjamini and Hochberg's rule. Of many tests, some look bad by luck."""
     return (scipy.stats.false_discovery_control(chances) <= _FALSE_DISCOVERIES).tolist() if chances else []

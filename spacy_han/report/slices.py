@@ -25,11 +25,12 @@ _MOST_PERIODS = 24
 
 class Slices(NamedTuple):
     rows: dict[str, np.ndarray]
-    """The indexes of each one's rows."""
+    """The indexes of each slice's rows, by the slice's name."""
     are_periods: bool = False
 
 
 def cut_slices(name: str, given: Sequence[object]) -> Slices:
+    """Divide the rows into slices by their cells in the column `name`."""
     cells = list(map(plain_cell, given))
     if holds_dates(name, cells[:: len(cells) // SAMPLE_ROWS + 1]):
         return Slices(_in_order(*_periods(read_dates(name, cells))), are_periods=True)
@@ -42,14 +43,17 @@ def cut_slices(name: str, given: Sequence[object]) -> Slices:
 
 
 def _in_order(codes: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """A code of -1 is missing."""
+    """Return the rows of each slice that has any, in the order of `names`. A code of -1 marks a missing value."""
     slices = {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
     slices[_MISSING] = np.flatnonzero(codes < 0)
     return {name: rows for name, rows in slices.items() if len(rows)}
 
 
 def _periods(dates: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """The shortest that give few enough periods, with enough rows in each."""
+    """Return each date's period, and the periods' names.
+
+    The periods are the shortest that are few enough, with enough rows in each.
+    """
     known = dates[~np.isnat(dates)]
     most = np.clip(len(known) // _ROWS_PER_PERIOD, _FEWEST_PERIODS, _MOST_PERIODS)
     days = known.astype("datetime64[D]")
@@ -71,14 +75,17 @@ def _periods(dates: np.ndarray) -> tuple[np.ndarray, list[str]]:
     is_whole = [(starts == known).all() for starts, _ in units]
     units = units[max((i for i, whole in enumerate(is_whole) if whole), default=0) :]  # Months are named as months.
     starts, name = next((unit for unit in units if len(np.unique(unit[0])) <= most), units[-1])
-    periods, own = np.unique(starts, return_inverse=True)
+    periods, known_codes = np.unique(starts, return_inverse=True)
     codes = np.full(len(dates), -1)
-    codes[~np.isnat(dates)] = own
+    codes[~np.isnat(dates)] = known_codes
     return codes, [name(start) for start in periods.astype("datetime64[s]").tolist()]
 
 
 def _ranges(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """With about as many rows in each. A few different numbers, such as stars, each stand alone."""
+    """Return each number's range, and the ranges' names. Each range has about as many rows.
+
+    If there are only a few different numbers, such as stars, each stands alone.
+    """
     known = numbers[~np.isnan(numbers)]
     starts = np.unique(known)
     if len(starts) > _MOST_NUMBERS_LISTED:
@@ -90,7 +97,7 @@ def _ranges(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 
 def _categories(reader: ColumnReader, cells: Sequence[Cell]) -> dict[str, np.ndarray]:
-    """The largest first. A row with a list of tags is in the slice of each."""
+    """Return the rows of each category, the largest first. A row with a list of tags is in the slice of each."""
     rows = defaultdict(list)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for i, cell in enumerate(cells):
@@ -106,7 +113,10 @@ def _categories(reader: ColumnReader, cells: Sequence[Cell]) -> dict[str, np.nda
 
 
 def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = None) -> list[Metrics]:
-    """Those that are worse than the rest by more than noise come first, except that periods stay in order."""
+    """Return each slice's figures.
+
+    Slices that are worse than the rest by more than noise come first, except that periods stay in order.
+    """
     figures = []
     shortfalls = []
     losses = []
@@ -114,7 +124,7 @@ def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = 
     all_rows = int(outcomes.is_exact.sum())
     for value, rows in slices.rows.items():
         inside = outcomes.rows(rows)
-        if inside.design.groups is not None and np.ptp(inside.design.groups) == 0:  # It asks about that one group.
+        if inside.design.groups is not None and np.ptp(inside.design.groups) == 0:  # The test is about that group.
             inside = inside._replace(design=inside.design._replace(groups=None))
         exact = inside.rows(inside.is_exact)
         slice_figures = {
@@ -136,4 +146,4 @@ def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = 
         slice_figures["worse_than_other"] = is_finding
     if slices.are_periods:
         return figures
-    return sorted(figures, key=lambda own: own["accuracy"] if own["worse_than_rest"] else 2)
+    return sorted(figures, key=lambda measured: measured["accuracy"] if measured["worse_than_rest"] else 2)

@@ -1,4 +1,4 @@
-"""Reports and explanations as text."""
+"""Reports as text for the terminal."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -42,12 +42,12 @@ def _shortened(cell: str) -> str:
     return set_cell_size(cell, _WIDEST_CELL - 1) + "…" if cell_len(cell) > _WIDEST_CELL else cell
 
 
-def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
+def format_metrics(metrics: dict[str, Any], *, brief: bool = False) -> str:
     """Return the report as text. Any verdict on two models comes first, and the figures last, to stay on the screen.
 
     `brief` lists only the weakest of many labels, and does not name the model and the data.
     """
-    labels = m["labels"]
+    labels = metrics["labels"]
     heading = "label"
     if brief and len(labels) > _WIDEST_MATRIX:
         weakest = sorted(labels, key=lambda label: (not labels[label]["support"], labels[label]["f1"]))[:_BRIEFLY]
@@ -59,22 +59,22 @@ def format_metrics(m: dict[str, Any], *, brief: bool = False) -> str:
         for label, row in labels.items()
     ]
     parts = [format_table([heading, "precision", "recall", "F1", "support", "false +", "false -"], rows)]
-    if "confusion" in m and len(m["labels"]) <= _WIDEST_MATRIX:
-        rows = [[label, *row] for label, row in zip(labels, m["confusion"]["matrix"])]
+    if "confusion" in metrics and len(metrics["labels"]) <= _WIDEST_MATRIX:
+        rows = [[label, *row] for label, row in zip(labels, metrics["confusion"]["matrix"])]
         parts.append(format_table(["true \\ predicted", *labels], rows))
-    elif pairs := m["confused_pairs"][: _BRIEFLY if brief else None]:
+    elif pairs := metrics["confused_pairs"][: _BRIEFLY if brief else None]:
         parts.append(format_table(["true", "most often taken for", "documents"], pairs))
-    if m.get("faithfulness"):
-        rows = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in m["faithfulness"].items()]
+    if metrics.get("faithfulness"):
+        rows = [[name, *(f"{value:.3f}" for value in row.values())] for name, row in metrics["faithfulness"].items()]
         parts.append(format_table(["ranking", "comprehensiveness (high is good)", "sufficiency (low is good)"], rows))
-    parts += [_slice_table(name, rows) for name, rows in m.get("slices", {}).items()]
-    parts += _comparison(m) if "against" in m else []
-    head = [*describe_alarms(m), *describe_subject(m, names=not brief)]
-    results = [*describe_gaps(m), *describe_weak_slices(m), *_results(m), *describe_outlook(m)]
+    parts += [_slice_table(name, rows) for name, rows in metrics.get("slices", {}).items()]
+    parts += _comparison(metrics) if "against" in metrics else []
+    head = [*describe_alarms(metrics), *describe_subject(metrics, names=not brief)]
+    results = [*describe_gaps(metrics), *describe_weak_slices(metrics), *_results(metrics), *describe_outlook(metrics)]
     blocks = [
-        *map("\n".join, (describe_comparison(m), head)),
+        *map("\n".join, (describe_comparison(metrics), head)),
         *parts,
-        *map("\n".join, (results, describe_requirements(m))),
+        *map("\n".join, (results, describe_requirements(metrics))),
     ]
     return printable("\n\n".join(filter(None, blocks)))
 
@@ -94,25 +94,30 @@ def _slice_table(name: str, slices: list[Metrics]) -> str:
     return format_table(header, rows) + f"\nand {len(slices) - len(rows):,} more" * (len(slices) > len(rows))
 
 
-def _results(m: dict[str, Any]) -> list[str]:
-    low, high = m["accuracy_interval"]
-    name = "Exact match" if m["multi_label"] else "Accuracy"
-    micro_f1 = "" if math.isclose(m["micro_f1"], m["accuracy"], abs_tol=5e-5) else f"Micro F1 {m['micro_f1']:.2%}   "
+def _results(metrics: dict[str, Any]) -> list[str]:
+    low, high = metrics["accuracy_interval"]
+    name = "Exact match" if metrics["multi_label"] else "Accuracy"
+    micro_f1 = (
+        ""
+        if math.isclose(metrics["micro_f1"], metrics["accuracy"], abs_tol=5e-5)
+        else f"Micro F1 {metrics['micro_f1']:.2%}   "
+    )
     lines = [
-        f"{name} {m['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) on {m['documents']:,} documents",
-        f"{micro_f1}Macro F1 {m['macro_f1']:.2%}   Calibration error {m['calibration_error']:.3f}",
+        f"{name} {metrics['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) "
+        f"on {metrics['documents']:,} documents",
+        f"{micro_f1}Macro F1 {metrics['macro_f1']:.2%}   Calibration error {metrics['calibration_error']:.3f}",
     ]
-    if alone := dict(m.get("alone") or {}):
+    if alone := dict(metrics.get("alone") or {}):
         guess = alone.pop("commonest label")
         parts = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in alone.items())
         lines.append(f"Each part alone: {parts}. Always guessing the commonest label: {guess:.1%}")
-    if "mae" in m:
-        lines.append(f"MAE {m['mae']:.3f}   RMSE {m['rmse']:.3f}")
-    for row in m.get("levels", ()):
+    if "mae" in metrics:
+        lines.append(f"MAE {metrics['mae']:.3f}   RMSE {metrics['rmse']:.3f}")
+    for row in metrics.get("levels", ()):
         lines.append(f"Level {row['level']}: accuracy {row['accuracy']:.1%}; rows decided there: {row['decided']:,}")
-    if "abstention" in m:
-        lines.append(_abstention(m["abstention"]))
-    if outside := m.get("out_of_scope"):
+    if "abstention" in metrics:
+        lines.append(_abstention(metrics["abstention"]))
+    if outside := metrics.get("out_of_scope"):
         lines.append(
             f"Refused: {outside['refused']:.1%} of {outside['documents']:,} rows that are out of scope, "
             f"and {outside['refused_in_scope']:.1%} of those in scope"
@@ -120,22 +125,26 @@ def _results(m: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _abstention(found: dict[str, Any]) -> str:
-    asked = f"At the threshold for {100 * found['asked_precision']:g}% precision"
-    if found["precision"] is None:
+def _abstention(abstention: dict[str, Any]) -> str:
+    asked = f"At the threshold for {100 * abstention['asked_precision']:g}% precision"
+    if abstention["precision"] is None:
         return f"{asked}, the model decides nothing"
-    low, high = found["precision_interval"]
-    return f"{asked}: coverage {found['coverage']:.1%}, precision {found['precision']:.1%} ({low:.1%} to {high:.1%})"
+    low, high = abstention["precision_interval"]
+    return (
+        f"{asked}: coverage {abstention['coverage']:.1%}, "
+        f"precision {abstention['precision']:.1%} ({low:.1%} to {high:.1%})"
+    )
 
 
-def _comparison(m: dict[str, Any]) -> list[str]:
+def _comparison(metrics: dict[str, Any]) -> list[str]:
     labels = [
-        [row["label"], f"{row['f1']:.1%}", f"{row['other_f1']:.1%}", row["support"]] for row in m["against"]["labels"]
+        [row["label"], f"{row['f1']:.1%}", f"{row['other_f1']:.1%}", row["support"]]
+        for row in metrics["against"]["labels"]
     ]
     rows = [
         f"{row['origin']}: {' '.join(row['text'].split())[:100]}\n"
         f"    true: {row['true']}   this model: {row['predicted']}   the other: {row['other_predicted']}"
-        for row in m["against"]["rows"]
+        for row in metrics["against"]["rows"]
     ]
     changes = [format_table(["changed most", "F1", "other's F1", "support"], labels)] if labels else []
     return [*changes, "\n".join(["Rows on which the models differ:", *rows])] if rows else changes
@@ -144,7 +153,10 @@ def _comparison(m: dict[str, Any]) -> list[str]:
 def format_traffic(
     counts: Mapping[str, int], rows: int, trained: Mapping[str, float], coverage: Sequence[float]
 ) -> str:
-    """The predicted labels' shares, beside those in training. `coverage` is empty, or has one for each side."""
+    """Return a table of the predicted labels' shares, beside their shares in training.
+
+    `coverage` is empty, or has a figure for each of those two columns.
+    """
     shares = {label: count / rows for label, count in counts.items()}
     moved = sorted(shares, key=lambda label: -abs(shares[label] - trained.get(label, 0)))[:_SHARES_LISTED]
     lines = [
@@ -162,13 +174,14 @@ def format_traffic(
 
 
 def format_guesses(report: dict[str, Any]) -> str:
+    """Return the report of a model that learned from its labels' names, with no labelled rows."""
     ranked = sorted(report["labels"].items(), key=lambda pair: -pair[1]["share"])
     shown = 2 if len(ranked) <= _WIDEST_MATRIX // 2 else 1
     lines = [f"Each label's share of {report['documents']:,} texts, and typical ones:"]
     for label, row in ranked[:_WIDEST_MATRIX]:
         lines += [
             f"{row['share']:6.1%}  {label}",
-            *(f"          {' '.join(t.split())[:100]}" for t in row["typical"][:shown]),
+            *(f"          {' '.join(text.split())[:100]}" for text in row["typical"][:shown]),
         ]
     lines += [f"and {len(ranked) - _WIDEST_MATRIX:,} more labels"] * (len(ranked) > _WIDEST_MATRIX) + [""]
     if report["rare"]:

@@ -1,4 +1,4 @@
-"""Explanations as text."""
+"""Explanations as text for the terminal."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from ..errors import printable
 from .reasons import SHORT_TEXT, View, headline, key_sentences, shades, word_shades
 
 _LABELS_LISTED = 20
-_TOKENS_SHOWN = 60  # Of a sentence in a summary.
+_TOKENS_SHOWN = 60  # A summary cuts each sentence to this length.
 # Backgrounds from xterm's 256 colours, weak to strong.
 _BLUES = (195, 153, 117, 75)
 _ORANGES = (230, 223, 215, 208)
@@ -75,7 +75,7 @@ def format_summaries(views: Sequence[View]) -> str:
 
 
 def format_drivers(drivers: dict[str, list[dict[str, Any]]]) -> str:
-    """A line for each label, up to a screenful."""
+    """Return a line of the words that drive each label, up to a screenful."""
     lines = [f"  {label}: {', '.join(row['word'] for row in rows[:8]) or '(none)'}" for label, rows in drivers.items()]
     more = [f"  and {len(lines) - _LABELS_LISTED} more labels"] * (len(lines) > _LABELS_LISTED)
     return printable("\n".join(["Words that drive each label:", *lines[:_LABELS_LISTED], *more]))

@@ -1,1 +1,1 @@
-"""From held-out logits to a `Calibration`, and from there to a decision."""
+"""The steps from held-out logits to a `Calibration`, and from there to a decision."""

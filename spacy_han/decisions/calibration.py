@@ -1,4 +1,4 @@
-"""All that stands between the branches' logits and a decision."""
+"""The calibration, which turns the branches' logits into scores, a confidence and a decision."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,15 +19,15 @@ _ALTERNATIVES = 3
 
 
 class Shortcut(NamedTuple):
-    """When the cheap branch may decide alone, as `predict(fast=True)` lets it."""
+    """The rule for when the cheap branch may decide alone, as `predict(fast=True)` lets it."""
 
     weight: float
     bias: float
-    """These two calibrate the cheap branch's logits."""
+    """The bias that, with `weight`, calibrates the cheap branch's logits."""
     margin: float
-    """The probability of its decision, from which the other branches need not run."""
+    """The probability that the cheap branch's decision must reach for the other branches to be skipped."""
     share: float
-    """Of the held-out rows, which reach the margin."""
+    """The share of the held-out rows that reach the margin."""
 
 
 class Decisions(NamedTuple):
@@ -41,27 +41,31 @@ class Decisions(NamedTuple):
 
     @classmethod
     def none(cls, documents: int, labels: int) -> "Decisions":
-        """What an empty text gets."""
+        """Return the decisions that empty texts get: scores of 0, and nothing decided."""
         shape = documents, labels
         return cls(np.zeros(shape, np.float32), np.zeros(documents), np.zeros(documents, bool), np.zeros(shape, bool))
 
-    def put(self, rows: np.ndarray | slice | list[int], found: "Decisions") -> None:
-        for array, values in zip(self, found):
+    def put(self, rows: np.ndarray | slice | list[int], decisions: "Decisions") -> None:
+        """Overwrite these rows with `decisions`, in place."""
+        for array, values in zip(self, decisions):
             array[rows] = values
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """logits = the sum over branches of mix * the branch's logits, plus offsets"""
+    """The weights and thresholds that turn the branches' logits into decisions.
+
+    logits = the sum over branches of mix * the branch's logits, plus offsets
+    """
 
     prior: np.ndarray
-    """[branches] Each branch's share of the say, before any held-out row."""
+    """[branches] Each branch's share of the mix, before any held-out row is seen."""
     mix: np.ndarray
-    """[branches] Each branch's weight over the temperature."""
+    """[branches] Each branch's weight, divided by the temperature."""
     offsets: np.ndarray
-    """[labels] Moves each label's decision threshold to a probability of 0.5."""
+    """[labels] The shift that moves each label's decision threshold to a probability of 0.5."""
     familiarity: list[list[float]] | None = None
-    """From `fit_familiarity`."""
+    """The branches' median familiarities and their spreads, from `fit_familiarity`."""
     abstention: Abstention | None = None
     rules: Rules = Rules()
     cheap: int | None = None
@@ -70,24 +74,24 @@ class Calibration:
     columns: int | None = None
     """The branch that reads a row's other columns."""
     text_alone: "Calibration | None" = None
-    """For a text with no other columns. It has a mix and a threshold of its own."""
+    """The calibration for a text with no other columns, which has a mix and a threshold of its own."""
     kept: KeptScores | None = None
-    """Of the held-out rows that set its thresholds."""
+    """The scores of the held-out rows that set the thresholds."""
     kept_later: KeptScores | None = None
-    """Of the latest rows, which set the thresholds instead if they refute those."""
+    """The scores of the latest rows, which set the thresholds instead if they refute those from `kept`."""
 
     @property
     def without_columns(self) -> "Calibration":
         if self.columns is None:
             return self
-        own = self.text_alone or self.outdated()
+        base = self.text_alone or self.outdated()
         is_text = np.arange(len(self.mix)) != self.columns
         prior = self.prior * is_text / (self.prior @ is_text)
-        return replace(own, prior=prior, mix=own.mix * is_text, rules=self.rules, columns=None, text_alone=None)
+        return replace(base, prior=prior, mix=base.mix * is_text, rules=self.rules, columns=None, text_alone=None)
 
     @property
     def precision(self) -> float | None:
-        """The one that it promises."""
+        """Return the precision that the model promises, if any."""
         return self.abstention.precision if self.abstention else None
 
     def mixed(self, logits: np.ndarray) -> np.ndarray:
@@ -96,7 +100,7 @@ class Calibration:
     def _options(
         self, space: LabelSpace, prediction: Prediction
     ) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """The scores, and for each level from the leaves up, the labels chosen and the confidence."""
+        """Return the scores, and for each level from the leaves up, the labels chosen and the confidence."""
         scores = space.probabilities(self.mixed(prediction.logits).astype(np.float64))
         levels = [
             (chosen, confidences(probability, prediction.familiarity, self.familiarity, self.prior, among))
@@ -124,7 +128,7 @@ class Calibration:
 
     @property
     def smallest_unproven_gap(self) -> Gap:
-        """Return the gap from which its threshold proves nothing."""
+        """Return the smallest gap in a row's columns for which the threshold proves nothing."""
         if self.abstention is None:
             return Gap.ALL
         return Gap.UNUSUAL if self.abstention.covers_gaps else Gap.USUAL
@@ -132,15 +136,18 @@ class Calibration:
     def _decide(self, space: LabelSpace, prediction: Prediction) -> Decisions:
         scores, ((chosen, confidence), *parents) = self._options(space, prediction)
         threshold = self.abstention.threshold if self.abstention else 0
-        for nodes, own in parents:
-            takes_over = (confidence < threshold) & (own >= threshold)
+        for nodes, parent_confidence in parents:
+            takes_over = (confidence < threshold) & (parent_confidence >= threshold)
             chosen = np.where(takes_over[:, None], nodes, chosen)
-            confidence = np.where(takes_over, own, confidence)
+            confidence = np.where(takes_over, parent_confidence, confidence)
         decided = confidence >= threshold
         return Decisions(scores.astype(np.float32), confidence, decided, chosen & decided[:, None])
 
     def decide_cheaply(self, space: LabelSpace, prediction: Prediction) -> tuple[Decisions, np.ndarray]:
-        """From the cheap branch alone, with the probability of each decision. The others count as usual."""
+        """Return the decisions of the cheap branch alone, and the probability of each.
+
+        The other branches count as finding each text as familiar as their median.
+        """
         alone, seen = self._cheap_alone(prediction)
         return alone.decide(space, seen), next(space.options(space.probabilities(alone.mixed(seen.logits))))[1]
 
@@ -188,7 +195,7 @@ class Calibration:
         return replace(self, mix=mix, offsets=offsets, familiarity=fit_familiarity(familiarity)), fit
 
     def tempered(self, space: LabelSpace, harder: HeldOut) -> "Calibration":
-        """Fit the temperature alone to rows on which it is too sure, so that it picks the same labels."""
+        """Refit only the temperature, to rows on which the model is too sure. It still picks the same labels."""
         alone = None if self.columns is None else self.without_columns.tempered(space, self._as_text_alone(harder))
         exact = _with_one_answer(space, harder.rows(~harder.prediction.has_gap(Gap.ALL)))
         if not len(exact.targets):
@@ -202,7 +209,7 @@ class Calibration:
         )
 
     def with_thresholds(self, space: LabelSpace, held_out: HeldOut, later: HeldOut | None = None) -> "Calibration":
-        """Keep these rows' scores, and set by them the shortcut and any threshold. `later` rows check that."""
+        """Keep these rows' scores, and set the shortcut and any threshold by them. `later` rows check the result."""
         alone = None
         if self.columns is not None:
             bare_later = later and self._as_text_alone(later)
@@ -215,23 +222,23 @@ class Calibration:
         return replace(fitted, kept=fitted._keep(space, rows), kept_later=kept_later)._by_kept_scores()
 
     def with_precision(self, precision: float) -> "Calibration":
-        """Set the thresholds for another precision, from the scores that it kept."""
+        """Return a copy with thresholds for another precision, set from the kept scores."""
         alone = self.text_alone and self.text_alone.with_precision(precision)
         return replace(self.with_target(precision, NO_RULES), text_alone=alone)._by_kept_scores()
 
     def alternatives(self) -> list[Abstention]:
-        """Return a few lower precisions that its kept scores prove, each deciding more rows than the one before."""
-        found: list[Abstention] = []
+        """Return a few lower precisions that the kept scores prove, each deciding more rows than the one before."""
+        proven: list[Abstention] = []
         if not self.kept or not self.abstention:
-            return found
+            return proven
         highest = round(100 * self.abstention.supported)
         for percent in [highest, *range((highest - 1) // 5 * 5, 0, -5)] if highest else ():
             lower = replace(self, text_alone=None, shortcut=None).with_precision(percent / 100).abstention
-            if lower and lower.coverage > (found[-1].coverage if found else 0):
-                found.append(lower)
-            if len(found) == _ALTERNATIVES or lower and lower.coverage == 1:
+            if lower and lower.coverage > (proven[-1].coverage if proven else 0):
+                proven.append(lower)
+            if len(proven) == _ALTERNATIVES or lower and lower.coverage == 1:
                 break
-        return found
+        return proven
 
     def _fit_to_judge(self, space: LabelSpace, held_out: HeldOut) -> HeldOut | None:
         """Return the rows that can vouch for a decision, if any. One that names only a parent cannot."""
@@ -256,6 +263,7 @@ class Calibration:
         ).anonymous()
 
     def _by_kept_scores(self) -> "Calibration":
+        """Return a copy whose threshold and shortcut margin are set from the kept scores."""
         if (kept := self.kept) is None:
             return self
         abstention = self.abstention and kept.abstention(self.abstention.precision)
@@ -274,12 +282,15 @@ class Calibration:
         return Shortcut(float(weight), bias, NEVER, 0.0)
 
     def forgetting_scores(self) -> "Calibration":
-        """Return it without kept scores, for when those cannot vouch for a precision."""
+        """Return a copy without the kept scores, for when they cannot vouch for a precision."""
         alone = self.text_alone and self.text_alone.forgetting_scores()
         return replace(self, kept=None, kept_later=None, text_alone=alone)
 
     def with_target(self, precision: float | None, rules: Rules) -> "Calibration":
-        """What is not given stays. With a new precision, it abstains from every decision until the next fit."""
+        """Return a copy with this precision and these rules. What is not given stays as it is.
+
+        With a new precision, the model abstains from every decision until the next fit.
+        """
         abstention = self.abstention if precision is None else Abstention(float(precision))
         alone = self.text_alone and self.text_alone.with_target(precision, rules)
         return replace(self, abstention=abstention, rules=rules.with_defaults(self.rules), text_alone=alone)
@@ -289,9 +300,13 @@ class Calibration:
         return replace(self.outdated(), offsets=np.pad(self.offsets, (0, count)), text_alone=alone)
 
     def outdated(self) -> "Calibration":
-        """For a model that has changed since. A promise stays, so it abstains until the next fit."""
+        """Return the calibration for a model that has changed since it was fitted: no shortcut, and no kept scores.
+
+        A promised precision stays, so the model then abstains until the next fit.
+        """
         return replace(self.with_target(self.precision, NO_RULES), shortcut=None).forgetting_scores()
 
 
 def _with_one_answer(space: LabelSpace, held_out: HeldOut) -> HeldOut:
+    """Return the rows that are in scope, name more than a parent, and have no label that the model lacks."""
     return held_out.rows(space.are_exact(held_out.targets) & (held_out.targets[:, 0] != LACKING))

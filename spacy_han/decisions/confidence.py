@@ -1,4 +1,4 @@
-"""How sure a model is, and the threshold above which it is precise enough.
+"""A model's confidence in a decision, and the threshold above which its decisions are precise enough.
 
 The confidence is the probability of the decision, moved in log odds by how familiar each branch finds the text:
 by the share of its words that are known, or the cosine to the nearest training text. Familiarity is standardised:
@@ -20,7 +20,7 @@ NEVER = 2.0
 """A threshold that no confidence reaches."""
 _SMALLEST_SPREAD = 0.1
 # Among many fine labels, a text of an unknown one looks like a near miss, and familiarity tells them apart best.
-LOG_ODDS_PER_SPREAD = 0.45  # Times the log of the number of labels.
+LOG_ODDS_PER_SPREAD = 0.45  # This is multiplied by the log of the number of labels.
 FOREIGN_FROM, FOREIGN_LOG_ODDS_PER_SPREAD = 3.0, 2.0
 LOG_ODDS_RANGE = -30.0, 12.0
 _STEPS = 50  # Thresholds that are tried, for each level of a tree.
@@ -35,15 +35,15 @@ class Abstention(NamedTuple):
     rows: int = 0
     coverage: float = 0.0
     rows_needed: int | None = None
-    """With no threshold: about how many rows like these would give one, if any number would."""
+    """A rough count of rows like these that would give a threshold, if there is none and any number would."""
     supported: float = 0.0
-    """With no threshold: the highest precision that has one."""
+    """The highest precision that has a threshold, if `precision` has none."""
     covers_gaps: bool = True
-    """Whether the held-out rows that lacked some of their columns kept the precision too."""
+    """True if the held-out rows that lacked some of their columns kept the precision too."""
 
 
 def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:
-    """Each branch's median over held-out texts, and its spread: the distance from there to the lowest tenth."""
+    """Return each branch's median over held-out texts, and its spread: the distance down to the 10th percentile."""
     low, median = np.quantile(familiarity, [0.1, 0.5], axis=0)
     return [median.tolist(), np.maximum(median - low, _SMALLEST_SPREAD).tolist()]
 
@@ -51,7 +51,10 @@ def fit_familiarity(familiarity: np.ndarray) -> list[list[float]]:
 def confidences(
     probability: np.ndarray, familiarity: np.ndarray, usual: list[list[float]] | None, trust: np.ndarray, labels: int
 ) -> np.ndarray:
-    """`usual` is from `fit_familiarity`, or None. `trust` is each branch's share of the say."""
+    """Return each decision's confidence: its probability, moved in log odds by the text's familiarity.
+
+    `usual` is from `fit_familiarity`, or None to move nothing. `trust` is each branch's share of the mix.
+    """
     if usual is None:
         return probability
     medians, spreads = np.array(usual)
@@ -76,19 +79,22 @@ def _shifted(
 
 
 def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct threshold from the highest down, how many documents reach it, and how many of those are right."""
+    """Return each distinct threshold from the highest down, how many documents reach it, and how many are right."""
     order = np.argsort(-confidence, kind="stable")
     last = np.flatnonzero(np.diff(confidence[order], append=-1))
     return confidence[order][last], last + 1, right[order].cumsum()[last]
 
 
 def lower_bound(right: Any, total: Any, risk: float = 1 - BOUND) -> np.ndarray:
-    """Clopper and Pearson's."""
+    """Return Clopper and Pearson's one-sided lower bound on the share that is right."""
     return np.where(right > 0, scipy.special.betaincinv(np.maximum(right, 1e-9), total - right + 1, risk), 0)
 
 
 def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float, design: Design = PLAIN) -> Abstention:
-    """The lowest threshold that keeps `precision`. For a tree, both arrays are [levels, documents], deepest first."""
+    """Return the lowest threshold that keeps `precision`, or `NEVER` with what would be needed to get one.
+
+    For a tree, both arrays are [levels, documents], deepest first.
+    """
     confidence = np.atleast_2d(confidence)
     right = np.atleast_2d(right)
     rows = confidence.shape[1]
@@ -104,11 +110,12 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
     rights = evidence * np.array(list(map(design.share, answers, decided)))
 
     def last_passing(wanted: float) -> int | None:
-        """Fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021) with several starts.
+        """Return the index of the lowest threshold that is proven to keep the `wanted` precision, or None.
 
-        Each start has a share of the risk. A test that passes hands its share down, and one that fails loses it. The
-        starts must not depend on `right`. So the last is where the confidences say that a test has most power, and
-        the others are higher up, in case the confidences are too bold.
+        This is fixed-sequence testing (Learn then Test, Angelopoulos et al. 2021) with several starts. Each start has a
+        share of the risk. A test that passes hands its share down, and one that fails loses it. The starts must not
+        depend on `right`. So the last is where the confidences say that a test has most power, and the others are
+        higher up, in case the confidences are too bold.
         """
         expected = np.minimum(claimed, 1 - (1 - wanted) / 4).sum(1)
         enough = totals >= min(rows, 2 * np.log(1 - BOUND) / np.log(wanted))
@@ -131,10 +138,14 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         return Abstention(precision, threshold, rows, design.total(decided[i]) / design.total(np.ones(rows, bool)))
     worthwhile = totals >= rows / 10
     factors = (
-        f for f in 1.1 ** np.arange(4, 75) if (lower_bound(f * rights, f * evidence)[worthwhile] >= precision).any()
+        growth
+        for growth in 1.1 ** np.arange(4, 75)
+        if (lower_bound(growth * rights, growth * evidence)[worthwhile] >= precision).any()
     )
     needed = next((int(np.ceil(factor * rows)) for factor in factors), None)
     # This is a search of all thresholds, so they share the risk. Asking for the result must then succeed.
     bound = min(lower_bound(rights, evidence, (1 - BOUND) / len(totals)).max(), precision)
     lower = (percent / 100 for percent in range(int(100 * bound), 0, -1))
-    return Abstention(precision, NEVER, rows, 0.0, needed, next((p for p in lower if last_passing(p) is not None), 0.0))
+    return Abstention(
+        precision, NEVER, rows, 0.0, needed, next((target for target in lower if last_passing(target) is not None), 0.0)
+    )

@@ -11,13 +11,13 @@ _SMALL_GROUP = 20
 
 
 def number_groups(keys: Sequence[Hashable | None]) -> np.ndarray:
-    """[rows] The first row of each one's group. A row with no key stands alone."""
+    """Return each row's group, as the index of the first row with its key. A row with no key stands alone."""
     firsts: dict[Hashable, int] = {}
     return np.array([i if key in (None, "") else firsts.setdefault(key, i) for i, key in enumerate(keys)], np.int64)
 
 
 def join_groups(near_copies: np.ndarray, keys: Sequence[Hashable | None]) -> np.ndarray:
-    """Groups that share a near-copy become one.
+    """Return each row's group by its key, after merging the groups that share a near-copy.
 
     A stock text such as "Thanks!" can chain most groups together. The shared texts then stand apart instead.
     """
@@ -44,13 +44,13 @@ def in_dominant_group(groups: np.ndarray) -> np.ndarray:
 
 
 def uneven(weights: Iterable[float]) -> np.ndarray | None:
-    """None where all are equal."""
+    """Return the weights as an array, or None if they are all equal."""
     array = np.fromiter(weights, float)
     return array if len(array) and array.min() < array.max() else None
 
 
 class Design(NamedTuple):
-    """How rows differ from a plain random sample. Each part is [rows], or None."""
+    """The groups and weights that make rows differ from a plain random sample. Each is [rows], or None."""
 
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -70,7 +70,7 @@ class Design(NamedTuple):
         return self.total(right & among) / self.total(among) if among.any() else None
 
     def effective_rows(self, right: np.ndarray, among: np.ndarray) -> float:
-        """How many independent rows would say as much about the share that is `right`, `among` some of them.
+        """Return how many independent rows would say as much about the share that is `right` in the rows `among`.
 
         Uneven weights count by Kish's formula, and groups by their design effect (Korn and Graubard 1998). That is at
         least what the correlation within all groups implies, since rows that are all right show no spread.
@@ -78,27 +78,28 @@ class Design(NamedTuple):
         if self.weights is None and self.groups is None or not among.any():
             return float(among.sum())
         weights = np.ones(len(right)) if self.weights is None else self.weights
-        own = weights[among] / weights[among].sum()
-        independent = own @ own  # Each is a variance over that of one row.
+        row_shares = weights[among] / weights[among].sum()
+        independent = row_shares @ row_shares  # Every variance here is relative to that of one row.
         if self.groups is None:
             return float(1 / independent)
-        sizes, hits = _counts(right[among], self.groups[among], own)
+        sizes, hits = _counts(right[among], self.groups[among], row_shares)
         correlation = _correlation(*_counts(right, self.groups, np.ones(len(right))))
         variance = independent + correlation * (sizes @ sizes - independent)
         if 1e-9 < (share := hits.sum()) < 1 - 1e-9 and len(sizes) > 1:
             spread = ((hits - share * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
             variance = max(variance, spread / (share * (1 - share)))
         student = scipy.special.stdtrit
-        return float((student(len(own), 0.95) / student(max(1, len(sizes) - 1), 0.95)) ** 2 / variance)
+        return float((student(len(row_shares), 0.95) / student(max(1, len(sizes) - 1), 0.95)) ** 2 / variance)
 
 
 def _counts(right: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each group's total weight, and the weight of its rows that are right."""
     _, codes = np.unique(groups, return_inverse=True)
     return np.bincount(codes, weights), np.bincount(codes, right * weights)
 
 
 def _correlation(sizes: np.ndarray, hits: np.ndarray) -> float:
-    """Between two rows of one group, over all such pairs."""
+    """Return the correlation in being right between two rows of one group, over all such pairs."""
     share = hits.sum() / sizes.sum()
     pairs = sizes @ (sizes - 1)
     if not pairs or not 0 < share < 1:

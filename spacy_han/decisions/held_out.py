@@ -1,4 +1,4 @@
-"""What a model says of rows that it did not learn from."""
+"""A model's predictions for rows that it did not learn from."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -9,30 +9,30 @@ import numpy as np
 from .groups import Design
 
 SMALL_CORPUS = 3000
-"""Up to this many documents, each can get a held-out score at little cost."""
+"""The most documents for which each can get a held-out score at little cost."""
 MOST_TO_FOLD = 10_000
-"""Up to this many, the cost is worth paying where decisions need many held-out rows."""
+"""The most documents for which held-out scores of all are worth their cost, where decisions need many."""
 _LARGEST_RATIO = 3.0  # A label that has nearly gone has too few rows left to stand for its old share.
 
 
 class Gap(IntEnum):
-    """How much a row lacks of the other columns that a model reads. A value that it has never seen is lacking too."""
+    """The extent to which a row lacks the other columns that a model reads. A value never seen counts as lacking."""
 
     NONE = 0
     USUAL = 1
-    """As much as many training rows lacked."""
+    """The row lacks only as much as many training rows did."""
     UNUSUAL = 2
     ALL = 3
-    """The row is read as a text alone."""
+    """The row lacks every column, and is read as a text alone."""
 
 
 class Prediction(NamedTuple):
-    """What one branch says of some documents, or with a second axis, what all branches say."""
+    """One branch's outputs for some documents, or with a second axis, the outputs of all branches."""
 
     logits: np.ndarray
     familiarity: np.ndarray
     gaps: np.ndarray | None = None
-    """[documents] Each one's `Gap`, or None for a model that reads only the text."""
+    """[documents] Each document's `Gap`, or None for a model that reads only the text."""
 
     @classmethod
     def join(cls, parts: Sequence["Prediction"]) -> "Prediction":
@@ -44,7 +44,7 @@ class Prediction(NamedTuple):
         return Prediction._make(array if array is None else array[chosen] for array in self)
 
     def plus(self, other: "Prediction") -> "Prediction":
-        """Return it with the branches of `other`, which read the same documents."""
+        """Return this prediction with the branches of `other` added, which read the same documents."""
         return self._replace(logits=self.logits + other.logits, familiarity=self.familiarity + other.familiarity)
 
     def has_gap(self, gap: Gap) -> np.ndarray:
@@ -56,23 +56,25 @@ class HeldOut(NamedTuple):
 
     prediction: Prediction
     targets: np.ndarray
-    """[documents, labels] NaN where a label is unknown."""
+    """[documents, labels] The true labels, with NaN where a label is unknown."""
     groups: np.ndarray | None = None
     """[documents] A number that near-copies share."""
     by_column: bool = False
-    """Whether the groups are also those of a column, such as the customer."""
+    """True if the groups are also those of a column, such as the customer."""
     weights: np.ndarray | None = None
-    """[documents] The user's. None is all 1."""
+    """[documents] The user's row weights, or None if all are 1."""
     emphasis: np.ndarray | None = None
-    """[documents] Ours, for recent rows. Calibration counts it, and no report does."""
+    """[documents] The extra weight that we give recent rows. Calibration counts it, and no report does."""
 
     def rows(self, chosen: np.ndarray) -> "HeldOut":
-        groups, weights, emphasis = (a if a is None else a[chosen] for a in (self.groups, self.weights, self.emphasis))
+        groups, weights, emphasis = (
+            array if array is None else array[chosen] for array in (self.groups, self.weights, self.emphasis)
+        )
         return HeldOut(self.prediction.rows(chosen), self.targets[chosen], groups, self.by_column, weights, emphasis)
 
     @property
     def design(self) -> Design:
-        """Return how a report counts the rows."""
+        """Return the groups and weights by which a report counts the rows."""
         return Design(self.groups if self.by_column else None, self.weights)
 
     @property
@@ -87,7 +89,7 @@ class HeldOut(NamedTuple):
 
 
 def lacks_most_labels(counts: Sequence[int]) -> bool:
-    """Whether rows, of which each label has `counts`, are of only a part of the model's task.
+    """Return whether some rows cover only a part of the model's task, given each label's count among them.
 
     A fair sample of many labels misses some too. It is known by its many labels that have a single row.
     """
@@ -96,16 +98,16 @@ def lacks_most_labels(counts: Sequence[int]) -> bool:
 
 
 class Trial(NamedTuple):
-    """What another model, trained like the one at hand, said of rows that it did not learn from."""
+    """The predictions of another model, trained like the one at hand, for rows that it did not learn from."""
 
     held_out: HeldOut
     mix: np.ndarray | None
-    """[branches] Its own, if a dev set gave it one."""
+    """[branches] The trial model's own mix, if a dev set gave it one."""
     label_shares: np.ndarray | None = None
-    """[labels] Among the rows that it learned from."""
+    """[labels] Each label's share of the rows that the trial model learned from."""
 
     def as_of(self, mix: np.ndarray) -> HeldOut:
-        """With logits on the scale of a model that has this mix."""
+        """Return the held-out rows, with their logits on the scale of a model that has this mix."""
         if self.mix is None:
             return self.held_out
         prediction = self.held_out.prediction

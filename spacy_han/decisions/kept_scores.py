@@ -1,6 +1,6 @@
-"""What a model keeps of its held-out rows, so that it can set its thresholds again for another precision.
+"""The scores that a model keeps of its held-out rows, so that it can set its thresholds for another precision.
 
-It is how sure and how right each decision was. It has no text and no label, and its rows are in order of confidence.
+They say how sure and how right each decision was. They hold no text and no label, and are in order of confidence.
 """
 
 from collections.abc import Mapping
@@ -16,10 +16,10 @@ _WHOLE, _CHEAP = range(2)
 
 
 def choose_margin(sure: np.ndarray, *shares: tuple[np.ndarray, np.ndarray, float]) -> float | None:
-    """The lowest margin at which each of `shares` is still bounded above its target, by fixed-sequence testing.
+    """Return the lowest margin at which every share's lower bound meets its target, by fixed-sequence testing.
 
-    A share is its [documents, 2] counts above and below the line with the whole model, the same with the cheap
-    branch alone, and the target.
+    Each of `shares` has the [documents, 2] numerators and denominators with the whole model, the same with the cheap
+    branch alone, and the target. Return None if no margin passes.
     """
     order = np.argsort(-sure, kind="stable")
     holds = np.ones(len(sure), bool)
@@ -31,23 +31,28 @@ def choose_margin(sure: np.ndarray, *shares: tuple[np.ndarray, np.ndarray, float
 
 
 class KeptScores(NamedTuple):
+    """The confidence and outcome of each held-out row's decision.
+
+    The deciders are the whole model, and then any cheap branch alone. The deepest level of a tree is first.
+    """
+
     confidence: np.ndarray
-    """[deciders, levels, rows] Of the whole model, and then of any cheap branch alone. The deepest level is first."""
+    """[deciders, levels, rows] The confidence of each decision."""
     right: np.ndarray
-    """[deciders, levels, rows]"""
+    """[deciders, levels, rows] True where the decision is right."""
     agrees: np.ndarray
-    """[levels, rows] Whether the first decider and the last choose the same."""
+    """[levels, rows] True where the first decider and the last choose the same."""
     probability: np.ndarray
-    """[rows] Of the last decider's decision."""
+    """[rows] The probability of the last decider's decision."""
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
     emphasis: np.ndarray | None = None
-    """These three are [rows], as in `HeldOut`."""
+    """[rows] The emphasis on recent rows. It, `groups` and `weights` are as in `HeldOut`."""
     has_gap: np.ndarray | None = None
-    """[rows] Whether it lacks some of the columns that the model reads."""
+    """[rows] True where a row lacks some of the columns that the model reads."""
 
     def anonymous(self) -> "KeptScores":
-        """Return it with nothing left of the rows' order, their groups' numbers or their weights' unit."""
+        """Return a copy with nothing left of the rows' order, their groups' numbers or their weights' unit."""
         order = np.argsort(-self.confidence[_WHOLE, 0], kind="stable")
         ordered = KeptScores._make(part if part is None else part[..., order] for part in self)
         groups = None if ordered.groups is None else number_groups(ordered.groups.tolist())
@@ -70,15 +75,16 @@ class KeptScores(NamedTuple):
         return decided, levels, decided & self.right[decider, levels, np.arange(len(levels))]
 
     def abstention(self, precision: float) -> Abstention:
+        """Return the threshold that keeps `precision` on these rows, and the coverage that it gives."""
         design = Design(self.groups, self.weights)
-        found = choose_threshold(
+        abstention = choose_threshold(
             self.confidence[_WHOLE], self.right[_WHOLE], precision, design.weighted_by(self.emphasis)
         )
-        decided, _, right = self._decisions(_WHOLE, found.threshold)
+        decided, _, right = self._decisions(_WHOLE, abstention.threshold)
         if self.has_gap is not None and (design.share(right, decided & self.has_gap) or 0) < precision:
-            found = found._replace(covers_gaps=False)
+            abstention = abstention._replace(covers_gaps=False)
             decided &= ~self.has_gap
-        return found._replace(coverage=design.share(decided, np.ones_like(decided)) or 0.0)
+        return abstention._replace(coverage=design.share(decided, np.ones_like(decided)) or 0.0)
 
     def refutes(self, abstention: Abstention) -> bool:
         """Return whether these rows miss the promised precision at that threshold, by more than noise."""

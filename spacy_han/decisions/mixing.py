@@ -1,4 +1,4 @@
-"""Fits the temperature, the branches' weights and multi-label thresholds to held-out logits."""
+"""Functions that fit the temperature, the branches' weights and multi-label thresholds to held-out logits."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,14 +17,14 @@ _THRESHOLDS = np.linspace(-3, 3, 61)
 _MACRO_THRESHOLDS = np.linspace(-4, 2, 31)
 
 Weights = np.ndarray | float
-"""[documents, 1]"""
+"""[documents, 1] Each document's weight, or one number for all."""
 
 
 class Fit(NamedTuple):
     mix: np.ndarray
     offsets: np.ndarray
     loss: float
-    """Cross-entropy a document, after calibration. Every way of training keeps the model where it is lowest."""
+    """The mean cross-entropy after calibration. Every way of training keeps the model where it is lowest."""
     score: float
     measure: str
 
@@ -112,7 +112,7 @@ def fit_weights(
     bias: float | np.ndarray = 0,
     rows: np.ndarray | None = None,
 ) -> tuple[np.ndarray, Any, float]:
-    """Logistic regression on `scores` [documents, parts, labels]. Returns the weights, a bias and the mean loss.
+    """Fit a logistic regression to `scores` [documents, parts, labels]. Return the weights, a bias and the mean loss.
 
     A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
     `rows` are the documents' weights. The bias is one number, or one for each label if `bias` is given so.
@@ -144,32 +144,35 @@ def fit_weights(
 
 
 def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray, weights: Weights) -> np.ndarray:
-    """[2, thresholds, labels] Hits and calls. They are soft, so that no single example places a threshold."""
+    """Return the [2, thresholds, labels] hits and calls. They are soft, so no single example places a threshold."""
     decisions = (scipy.special.expit(4 * (logits - threshold)) * weights for threshold in thresholds)
-    return np.stack([[(own * truths).sum(0), own.sum(0)] for own in decisions], 1)
+    return np.stack([[(calls * truths).sum(0), calls.sum(0)] for calls in decisions], 1)
 
 
 def fit_thresholds(logits: np.ndarray, truths: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
-    """For each label, the logit that serves micro F1 best, shrunk toward the one that serves all labels."""
+    """Return each label's logit threshold that serves micro F1 best, shrunk toward the best one for all labels."""
     hits, calls = _soft_counts(logits, truths, _THRESHOLDS, weights)
     nearness = 1e-4 * np.abs(_THRESHOLDS)  # Ties go to a probability of one half.
     micro_f1 = 2 * hits.sum(1) / (calls.sum(1) + (truths * weights).sum() + 1e-9)
     best = np.argmax(micro_f1 - nearness)
     # A further call raises micro F1 if its chance of being right is above half of that F1.
-    own = _THRESHOLDS[np.argmax(2 * hits - micro_f1[best] * calls - nearness[:, None], axis=0)]
+    label_thresholds = _THRESHOLDS[np.argmax(2 * hits - micro_f1[best] * calls - nearness[:, None], axis=0)]
     trust = truths.sum(0) / (truths.sum(0) + _TRUSTED_EXAMPLES)
-    return trust * own + (1 - trust) * _THRESHOLDS[best]
+    return trust * label_thresholds + (1 - trust) * _THRESHOLDS[best]
 
 
 def fit_macro_thresholds(logits: np.ndarray, truths: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
-    """For each label, the logit with the best F1. A rare label has too few rows, so its probabilities count too."""
+    """Return each label's logit threshold with the best F1.
+
+    A rare label has too few rows, so the model's probabilities count as well as the truths.
+    """
     expected = (truths + scipy.special.expit(logits)) / 2
     hits, calls = _soft_counts(logits, expected, _MACRO_THRESHOLDS, weights)
     return _MACRO_THRESHOLDS[(hits / (calls + (expected * weights).sum(0) + 1e-9)).argmax(0)]
 
 
 def fit_priors(logits: np.ndarray, targets: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
-    """Offsets that take as much of the labels' frequencies out of exclusive logits as serves macro F1 best."""
+    """Return offsets that take as much of the labels' frequencies out of exclusive logits as serves macro F1 best."""
     expected = (targets + np.exp(scipy.special.log_softmax(logits, axis=1))) / 2
     totals = (expected * weights).sum(0)
     rarity = -np.log(totals + 1)

@@ -1,4 +1,4 @@
-"""Which rows are held out together. Every dev set, test set and fold comes from here."""
+"""The choice of which rows are held out together. Every dev set, test set and fold comes from here."""
 
 import random
 from collections import Counter, defaultdict
@@ -11,9 +11,10 @@ _LARGE_GROUP = 10
 
 
 class Splitter:
-    """Rows with one key are a group, which is never parted. Each part gets its share of each label.
+    """A stratified splitter that never divides a group: the rows with one key.
 
-    A group counts under its rarest label. Groups go in the order of their keys, so the order of a file does not matter.
+    Each part gets its share of each label, and a group counts under its rarest label. Groups go in the order of their
+    keys, so the order of a file does not matter.
     """
 
     def __init__(self, keys: Sequence[Any], labels: Sequence[Sequence[Any]]) -> None:
@@ -21,7 +22,7 @@ class Splitter:
         groups = defaultdict(list)
         for row, key in enumerate(keys):
             groups[key].append(row)
-        frequency = Counter(label for own in labels for label in own)
+        frequency = Counter(label for row_labels in labels for label in row_labels)
         strata = defaultdict(list)
         for key in sorted(groups):
             names = (label for row in groups[key] for label in labels[row])
@@ -31,12 +32,12 @@ class Splitter:
 
     @classmethod
     def of_texts(cls, fingerprints: Sequence[bytes], groups: np.ndarray, labels: Sequence[Sequence[str]]) -> "Splitter":
-        """A group's key is its lowest fingerprint."""
+        """Return a splitter in which each group's key is its lowest fingerprint."""
         lowest = dict(sorted(zip(groups.tolist(), fingerprints), reverse=True))
         return cls([lowest[group] for group in groups.tolist()], labels)
 
     def hold_out(self, shares: Mapping[str, float], seed: int | None) -> list[str]:
-        """Each row's part: a key of `shares`, or "train".
+        """Return each row's part: a key of `shares`, or "train".
 
         With no seed, the groups with the lowest keys are held out, so more rows change the parts of few others.
         """
@@ -59,7 +60,7 @@ class Splitter:
         return parts
 
     def folds(self, count: int) -> list[np.ndarray]:
-        """Masks of the rows to leave out in turn. Groups are dealt out, large ones first, to the smallest fold."""
+        """Return masks of the rows to leave out in turn. Groups are dealt out, largest first, to the smallest fold."""
         groups = sorted((group for stratum in self._strata for group in stratum), key=len, reverse=True)
         masks = np.zeros((min(count, len(groups)), self.size), bool)
         sizes = [0] * len(masks)
@@ -71,9 +72,10 @@ class Splitter:
 
 
 def latest_rows(dates: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
-    """A mask of about that share of the rows. A group is as old as its first row, and no moment is parted.
+    """Return a mask of the latest rows, about `share` of those with a date.
 
-    A group with no date is never among them.
+    A group is as old as its first row, and groups that start at one moment stay together. A group with no date is never
+    among the latest.
     """
     seconds = np.where(np.isnat(dates), np.inf, dates.astype(np.int64))
     _, codes = np.unique(groups, return_inverse=True)

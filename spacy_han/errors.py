@@ -22,7 +22,7 @@ log.addFilter(lambda record: _logging.get())
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """For a step that is a detail of the call that runs it."""
+    """Silence the package's log, for a step that is only a detail of the call that runs it."""
     token = _logging.set(False)
     try:
         yield
@@ -31,11 +31,11 @@ def quietly() -> Iterator[None]:
 
 
 class HanError(ValueError):
-    """Bad input. The message says where it is, and how to cure it."""
+    """An error in the user's input. Its message says where the fault is, and how to cure it."""
 
 
 class DamagedFile(HanError):
-    """From code that is given a file's bytes, and so cannot name it."""
+    """An error raised by code that is given only a damaged file's bytes, and so cannot name the file."""
 
 
 class HanWarning(UserWarning):
@@ -43,7 +43,7 @@ class HanWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Attributed to the first caller outside this package."""
+    """Issue a `HanWarning`, attributed to the first caller outside this package."""
     frame = currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("spacy_han", "contextlib"):
@@ -72,5 +72,5 @@ def require_gensim(purpose: str) -> None:
 
 
 def printable(text: str) -> str:
-    """A user's text must not drive the terminal."""
+    """Replace control characters other than tab and newline, so that a user's text cannot drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

@@ -1,6 +1,6 @@
-"""Upgrades what earlier releases stored, as it is loaded. No other module knows of old formats.
+"""Upgrades of what earlier releases stored, applied as it is loaded. No other module knows of old formats.
 
-Each function takes and returns plain values, so that every part of the package can import this one.
+Each function takes and returns plain values, so that every part of the package can import this module.
 """
 
 import json
@@ -35,12 +35,12 @@ def upgrade_model(version: int, facts: Values) -> Values:
 
 
 def _upgrade_column(column: Values) -> Values:
-    """15% was read as 15."""
+    """Mark an old column as reading 1% as 1, since its model learned with 15% read as 15."""
     return column | {"reading": [*column["reading"], 1.0]}
 
 
 def _upgrade_first_model(facts: Values) -> Values:
-    # These were off unless the config said otherwise.
+    # These switches were off unless the config said otherwise.
     facts = facts | {"switches": {"own_tokens": False, "skip_whitespace": False, "fold_unicode": False}}
     if "encoder" in facts:
         facts.setdefault("prompt", "")
@@ -55,12 +55,12 @@ def upgrade_tokenizer(stored: Values) -> Values:
 
 
 def schema_of_model(facts: Values, meta: Values, labels: Sequence[str]) -> Values | None:
-    """Before 0.3, the pipeline's meta held the flags that its data was read with."""
+    """Return how a model's data was read. Before 0.3, the flags for that were in the pipeline's meta."""
     if "schema" in facts:
         return facts["schema"]
     schema = _schema_of_flags({"text_column": meta.get("text_columns")} | meta.get("reading", {}))
     is_from_first_release = "reading" not in meta and not facts.keys() & {"familiarity", "ngram_units"}
-    if is_from_first_release and all(map(str.isdigit, labels)):  # It ignored a file's own class names.
+    if is_from_first_release and all(map(str.isdigit, labels)):  # That release ignored a file's class names.
         schema["label_names"] = {label: label for label in labels}
     return schema
 
@@ -77,17 +77,18 @@ def _schema_of_flags(flags: Values) -> Values:
 
 
 def upgrade_docbin(first_flags: Values) -> None:
+    """Replace the old reading flags of a DocBin's first document with a schema, in place."""
     if "reading" in first_flags:
         first_flags["schema"] = _schema_of_flags(first_flags.pop("reading"))
 
 
 def upgrade_attention(record: Values) -> Values:
-    """Format 2 knew only the first sentence rule."""
+    """Add the sentence rule's version to a record of format 2 or older, which knew only the first rule."""
     return record if record["format"] > 2 else record | {"rule": (*record["rule"], 1)}
 
 
 def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
-    """Format 1 has the scores of the chosen labels in place of their names."""
+    """Add the decision to a record of format 1, which has the chosen labels' scores in place of their names."""
     if record["format"] > 1:
         return record
     chosen = record.get("chosen")
@@ -102,26 +103,26 @@ def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
 def upgrade_graph(metadata: Values, run: Callable[[list[str]], Values]) -> Values:
     if metadata["format"] < 2:
         metadata = _describe_first_graph(run) | metadata
-    if metadata["format"] < 3:  # It did not list the values that it knows.
+    if metadata["format"] < 3:  # These formats did not list each column's known values.
         columns = [{"name": name, "reading": list(reading.values())} for name, reading in metadata["columns"].items()]
         metadata = metadata | {"column_encodings": list(map(_upgrade_column, columns))}
     return metadata
 
 
 def _describe_first_graph(run: Callable[[list[str]], Values]) -> Values:
-    """Format 1 says nothing of itself, so its outputs must."""
-    found = run(["a", "Some words. 一些字。"])
-    is_multi_label = bool(abs(found["scores"].sum(1) - 1).max() > 1e-5)
+    """Infer the metadata of a format 1 graph, which stores none, from its outputs for two sample texts."""
+    outputs = run(["a", "Some words. 一些字。"])
+    is_multi_label = bool(abs(outputs["scores"].sum(1) - 1).max() > 1e-5)
     unknown = dict.fromkeys(["abstention", "trained", "schema"])
     rule = {"multi_label": is_multi_label, "label_threshold": 0.5}
-    return unknown | {"labels": found["labels"].tolist(), "rule": rule, "columns": {}, "seen_texts": []}
+    return unknown | {"labels": outputs["labels"].tolist(), "rule": rule, "columns": {}, "seen_texts": []}
 
 
 # A run's folder
 
 
 def plan_of_run(folder: Path, config: Values) -> Values:
-    """Before 0.4 a run had no plan, and its kind showed in its config and in which files it had."""
+    """Infer the plan of a run from before 0.4, which stored none, from its config and from which files it has."""
     corpus = folder / "corpus"
     paths = config["paths"]
     callback = config["initialize"]["before_init"] or {}
@@ -141,14 +142,14 @@ def plan_of_run(folder: Path, config: Values) -> Values:
 
 
 def upgrade_plan(plan: Values) -> Values:
-    """Before 0.5, a plan listed its trials, and one of them was on shuffled rows."""
+    """Upgrade a plan from before 0.5, which listed its trials, including one on shuffled rows."""
     if "saves_last_step_only" in plan:
         return plan
     return plan | {"tests_later_rows": "later" in plan.get("trials", ()), "saves_last_step_only": plan["is_brief"]}
 
 
 def upgrade_trial(arrays: Values, no_columns: int) -> Values:
-    """Before 0.5, a familiarity of NaN marked a row with no columns."""
+    """Add the gaps to a trial from before 0.5, in which a familiarity of NaN marked a row with no columns."""
     if "gaps" in arrays or not np.isnan(arrays["familiarity"]).any():
         return arrays
     gaps = np.isnan(arrays["familiarity"]).any(1) * no_columns
@@ -169,13 +170,16 @@ def answer_files(folder: Path) -> list[Path]:
 
 
 def answers_in(file: Path) -> list[tuple[str, Values, float]]:
-    """Return each text of such a file, its scores, and the seconds that they took."""
+    """Return each text in one of the `answer_files`, its scores, and the seconds that they took."""
     batch = _read_json(file)
     return [(row["text"], row["cats"], batch["seconds"] / len(batch["rows"])) for row in batch["rows"]]
 
 
 def upgrade_answers(version: int, database: "Connection") -> None:
-    """In format 2, a pipeline's digest depended on our classes and formats, and an unusable reply was quoted."""
+    """Upgrade a format 2 store of answers: mark its teachers as unclaimed, and erase quoted unusable replies.
+
+    In that format, a pipeline's digest depended on our classes and formats, so it may no longer match.
+    """
     if version == 2:
         database.executescript(
             """
@@ -200,7 +204,7 @@ def upgrade_estimator(state: Values) -> Values:
 
 
 def upgrade_settings(state: Values) -> Values:
-    """0.1 had a field for each branch, and the embedding beside the network."""
+    """Upgrade settings pickled by 0.1, which had a field for each branch, and the embedding beside the network."""
     if "network" not in state:
         return state
     network, embed, ngrams = (state.pop(name) for name in ("network", "embed", "ngrams"))
@@ -246,6 +250,8 @@ _RENAMED_CLASSES = {"Notes": "FeatureCache", "Settings": "ClassifierSettings"}
 
 
 class _MovedModules(MetaPathFinder, Loader):
+    """An import hook that serves the modules of earlier releases, so that their pickles still load."""
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, _, rest = name.partition(".")
         is_moved = package == __package__ and rest in _MOVED_MODULES

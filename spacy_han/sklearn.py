@@ -43,8 +43,9 @@ _PARAMETERS = [
 
 
 class HanClassifier(ClassifierMixin, BaseEstimator):
-    """Takes raw texts or a DataFrame of text columns, and labels of any type, lists of them or a 0/1 matrix.
+    """A text classifier with scikit-learn's interface.
 
+    It takes raw texts or a DataFrame of text columns, and labels of any type, lists of them or a 0/1 matrix.
     The parameters are those of `spacy_han.train`.
 
     precision: With it, `predict` gives a tree's parent, or the `out_of_scope` label, where the model is unsure.
@@ -101,8 +102,8 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, Integral | None):
             seed = check_random_state(seed).randint(2**31)
         rows = [
-            Row(0, {"text": text, "label": own}, columns=cells, weight=weight)
-            for text, own, cells, weight in zip(texts, cats, features, weights.tolist())
+            Row(0, {"text": text, "label": row_cats}, columns=cells, weight=weight)
+            for text, row_cats, cells, weight in zip(texts, cats, features, weights.tolist())
         ]
         self.nlp_ = train(rows, seed=seed, multi_label=multi_label, **keywords)
         self.classes_ = classes
@@ -111,7 +112,7 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _part(self, X: Any) -> tuple[Any, list[dict[str, Any] | None]]:
-        """The texts, and each row's feature columns."""
+        """Split `X` into its texts and each row's feature columns."""
         if not (names := list(as_names(self.feature_column))):
             return X, [None] * (len(X) if isinstance(X, Sized) and not scipy.sparse.issparse(X) else 0)
         if lacking := [name for name in names if name not in getattr(X, "columns", ())]:
@@ -120,6 +121,7 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         return X[[name for name in X.columns if name not in names]], [dict(zip(names, row)) for row in cells]
 
     def _rows(self, X: Any) -> list[dict[str, Any]]:
+        """Return the pipeline's prediction for each row of `X`."""
         check_is_fitted(self)
         X, features = self._part(X)
         if self._columns and (given := _text_columns(X)):
@@ -130,7 +132,10 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         return predict(self.nlp_, rows, progress=self.progress)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[texts, classes] in the order of `classes_`. An empty text gets even odds, or no label of several."""
+        """Return the [texts, classes] probabilities, in the order of `classes_`.
+
+        An empty text gets even odds, or 0 for every label if the model is multi-label.
+        """
         scores = np.array([[row["cats"].get(name, 0.0) for name in self._names] for row in self._rows(X)])
         if self._multi_label:
             return scores
@@ -139,7 +144,10 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: getattr(self, "_multi_label", False))
     def decision_function(self, X: Any) -> np.ndarray:
-        """Log odds. Without it, scikit-learn's scorers take two labels for the two sides of one."""
+        """Return a multi-label model's log odds.
+
+        Without this method, scikit-learn's scorers take two labels for the two sides of one binary label.
+        """
         return logit(self.predict_proba(X).clip(1e-7, 1 - 1e-7))
 
     def predict(self, X: Any) -> Any:
@@ -156,10 +164,14 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         return np.array([classes.get(name, name) for name in names], dtype=object)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. With several labels, all of a text's must be right."""
+        """Return the accuracy. With several labels, a text counts as right only if all of its labels are."""
         if not self._takes_lists:
             return super().score(X, y, sample_weight)
-        return float(np.average([set(a) == set(b) for a, b in zip(self.predict(X), y)], weights=sample_weight))
+        return float(
+            np.average(
+                [set(predicted) == set(true) for predicted, true in zip(self.predict(X), y)], weights=sample_weight
+            )
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -186,7 +198,10 @@ def _texts(X: Any) -> list[Any]:
 
 
 def _are_lists(y: Any) -> bool:
-    """Of labels. Lists of one length are a matrix if they hold 0 and 1, and one column if that length is 1."""
+    """Return whether `y` holds a list of labels for each row.
+
+    Lists that all have one length are instead a matrix if they hold only 0 and 1, or a column if that length is 1.
+    """
     if scipy.sparse.issparse(y) or getattr(y, "ndim", 1) != 1:
         return False
     if not all(isinstance(row, list | tuple | set | np.ndarray) for row in y):
@@ -196,7 +211,7 @@ def _are_lists(y: Any) -> bool:
 
 
 def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, sorted if they can be, and each row's index among them."""
+    """Return the classes, sorted if they can be, and each row's index among them."""
     if y.dtype != object:
         if y.dtype.kind == "f":
             check_classification_targets(y)
@@ -212,7 +227,10 @@ def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _label_names(classes: Any) -> list[str]:
-    """The pipeline's labels. Training would merge such classes as "US" and "us", so they get their numbers too."""
+    """Return the pipeline's label for each class.
+
+    Training would merge such classes as "US" and "us", so their labels also get the classes' indexes.
+    """
     names = [spelling(str(label)) for label in classes]
     counts = Counter(map(label_key, names))
     return [name if name and counts[label_key(name)] == 1 else f"{name} #{i}".strip() for i, name in enumerate(names)]

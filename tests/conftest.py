@@ -5,8 +5,10 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import CLUES, FILLER, MODELS, QUICK, SAMPLES, build, han
+from helpers import CLUES, FILLER, FOLDED, MODELS, QUICK, SAMPLES, build, han, make_rows
 from hypothesis import settings
+
+import spacy_han
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -56,6 +58,16 @@ def multi_tickets(tmp_path_factory):
         75,
     )
     return out
+
+
+@pytest.fixture(scope="session")
+def careful(tmp_path_factory):
+    """The folder of a model that promises 80% precision."""
+    out = tmp_path_factory.mktemp("careful")
+    spacy_han.train(
+        [(text, label) for text, (label,) in make_rows("en", 200)], out=out, precision=0.8, overrides=FOLDED
+    )
+    return out / "model-best"
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ def test_a_matrix_of_labels_and_pickling():
 @pytest.mark.slow
 def test_model_selection():
     pipeline = make_pipeline(FunctionTransformer(np.char.lower), make())
-    assert cross_val_score(pipeline, np.array(TEXTS), LABELS, cv=2, scoring="roc_auc").min() > 0.9
+    assert cross_val_score(pipeline, np.array(TEXTS), LABELS, cv=2, n_jobs=2, scoring="roc_auc").min() > 0.9
     search = GridSearchCV(clone(make()), {"class_weights": [False, True]}, cv=2, refit=False).fit(TEXTS, LABELS)
     assert search.best_score_ > 0.9
 

@@ -88,7 +88,9 @@ def test_each_kind_of_encoder(kind, small):
     *_, last = TransformerGraph(model, small).layers(*inputs)
     (found,) = session_of(graph, inputs, [last]).run(None, {"ids": ids.numpy(), "real": real.numpy()})
     expected = model(input_ids=ids, attention_mask=real).last_hidden_state.detach().numpy()
-    assert np.abs(found[real] - expected[real]).mean() < (0.08 if small else 1e-5)
+    errors = np.abs(found[real] - expected[real])
+    assert errors.mean() < (0.08 if small else 1e-5)
+    assert errors.max() < (0.5 if small else 1e-4)  # The states have a spread of 1.
 
 
 @pytest.fixture(scope="module")

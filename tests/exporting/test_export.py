@@ -191,3 +191,14 @@ def test_a_graph_that_differs_is_not_kept(tickets, tmp_path, monkeypatch):
 def test_what_cannot_be_exported_is_named(name, words, trained, tmp_path):
     with pytest.raises(HanError, match=words):
         spacy_han.export(FIXTURES / name if name else trained("han-cnn"), tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize("other", ["override_cats", "textcat_multilabel"])
+def test_export_refuses_to_leave_out_what_changes_the_scores(other, careful, tmp_path):
+    nlp = spacy.load(careful)
+    nlp.add_pipe("entity_ruler")
+    spacy_han.export(nlp, tmp_path / "a.onnx")
+    nlp.add_pipe(other)
+    with pytest.raises(HanError, match=f"leave out '{other}'.*`component='textcat'`"):
+        spacy_han.export(nlp, tmp_path / "b.onnx")
+    spacy_han.export(nlp, tmp_path / "b.onnx", component="textcat")

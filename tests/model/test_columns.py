@@ -152,11 +152,12 @@ def test_a_weight_of_3_acts_like_three_copies_in_every_branch(folds, tiny_encode
     ]
     rows = [row | {"text": f"{row['text']} {i}"} for row in rows for i in range(40)]
     settings = FOLDED | {"initialize.before_init.folds": folds, "training.max_steps": 150, "training.dropout": 0}
+    settings["training.eval_frequency"] = 150  # Otherwise a model from before the network has learned can be the best.
     keywords = {"feature_column": "plan", "weight_column": "n", "encoder": tiny_encoder}
     nlp = spacy_han.train(rows, overrides=settings, **keywords)
     classifier = find_classifier(nlp).classifier
     logits = classifier.predict(classifier.read_texts(["a superb film 7"], columns=[{"plan": "Pro"}]))[0].logits[0]
-    assert (logits[1:, 0] - logits[1:, 1] > 0.3).all()  # The network, which is first, may stop before it learns.
+    assert (logits[:, 0] - logits[:, 1] > 0.3).all()
     assert spacy_han.predict(nlp, rows[:1])[0]["cats"]["a"] == pytest.approx(0.75, abs=0.1)
     assert nlp.meta["performance"]["accuracy"] == pytest.approx(0.75, abs=0.1)
 

@@ -22,28 +22,66 @@ PAGES = [ROOT / "README.md", *(ROOT / name for name in re.findall(r"\((docs/.*?)
 BUILDERS = [entry for entry in distribution("spacy-han").entry_points if entry.name.startswith("spacy-han.")]
 
 
+NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?"
+# The tests give these pages a random encoder, so their commands print the same lines about other numbers and texts.
+WITH_ENCODERS = {"few-labels.md", "distilling.md", "choosing.md"}
+
+
+def run_commands(code):
+    printed = ""
+    for line in re.findall(r"^[^#\n].*", code, re.M):
+        command, _, target = line.partition(" > ")
+        program, *arguments = shlex.split(command, comments=True)
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert program == "spacy" and result.exit_code == 0, result.output
+        if target:
+            Path(target).write_text(result.stdout, "utf-8")
+        printed += result.stdout
+    return printed
+
+
+def is_same_line(shown, printed, exact):
+    """Counts must be equal. Other numbers may differ in their last places, as they do between processors."""
+    if re.sub(NUMBER, "#", shown).split() != re.sub(NUMBER, "#", printed).split():
+        return False
+    pairs = zip(re.findall(NUMBER, shown), re.findall(NUMBER, printed), strict=True)
+    return not exact or all(
+        a == b or re.search("[.e]", a) and float(a) == pytest.approx(float(b), rel=0.03, abs=0.03) for a, b in pairs
+    )
+
+
+def assert_shows(page, shown, printed):
+    remaining = iter(printed.splitlines())
+    for line in shown.splitlines():
+        is_exact = page.name not in WITH_ENCODERS
+        if line.strip(".") and (is_exact or not line.startswith(" ")):
+            assert any(is_same_line(line, other, is_exact) for other in remaining), f"{page.name}: {line}\n{printed}"
+
+
 def run_examples(page):
+    """Run a page's blocks, and check each block of text that directly follows commands against their output."""
     names, count = {}, 0
-    for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+    blocks = r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    for language, code, shown in re.findall(blocks, page.read_text("utf-8"), re.S | re.M):
         count += 1
         if language == "python":
             exec(code, names)
-        for line in re.findall(r"^[^#\n].*", code, re.M) if language == "sh" else []:
-            command, _, target = line.partition(" > ")
-            program, *arguments = shlex.split(command, comments=True)
-            result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-            assert program == "spacy" and result.exit_code == 0, result.output
-            if target:
-                Path(target).write_text(result.stdout, "utf-8")
+        else:
+            assert_shows(page, shown, run_commands(code))
     return count
+
+
+def test_a_wrong_output_on_a_page_is_noticed():
+    assert_shows(PAGES[0], "...\nAccuracy 65.83% on 240 rows", "Read 240 rows\nAccuracy 65.42% on 240 rows")
+    for printed in "Accuracy 60.00% on 240 rows", "Accuracy 65.83% on 241 rows", "Recall 65.83% on 240 rows":
+        with pytest.raises(AssertionError):
+            assert_shows(PAGES[0], "Accuracy 65.83% on 240 rows", printed)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::spacy_han.errors.HanWarning")
 def test_the_examples_run(tiny_encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        encoder, "default_encoders", lambda lang: [str(tiny_encoder)]
-    )  # The real ones would take minutes.
+    monkeypatch.setattr(encoder, "default_encoders", lambda lang: [str(tiny_encoder)])  # The real ones are slow.
     monkeypatch.setattr(schedule, "_MAX_EPOCHS", 5)  # The samples are easy, and the pages train many times.
     monkeypatch.chdir(tmp_path)
     (tmp_path / "assets").symlink_to(ROOT / "assets")

@@ -8,13 +8,11 @@ import threading
 import time
 from contextlib import suppress
 from email.utils import formatdate
-from functools import partial, partialmethod
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
-import openai
 import pandas as pd
 import pytest
 from helpers import han, make_rows
@@ -256,9 +254,9 @@ def test_several_labels_and_rows_that_have_one_already():
 
 
 @pytest.mark.slow
-def test_a_real_server(tmp_path, request, monkeypatch):
+def test_a_real_server(tmp_path, request):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port, name = free.getsockname()[1], "HuggingFaceTB/SmolLM2-135M-Instruct"
+        port, name = free.getsockname()[1], "HuggingFaceTB/SmolLM2-360M-Instruct"
     program = [Path(sys.executable).with_name("transformers"), "serve", name, "--host", "127.0.0.1"]
     program += ["--port", str(port), "--dtype", "float32"]
     server = subprocess.Popen(program, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -267,20 +265,11 @@ def test_a_real_server(tmp_path, request, monkeypatch):
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             break
         time.sleep(0.5)
-    # So small a model cannot follow the real instructions, but it can name a capital.
-    monkeypatch.setattr(llm, "_INSTRUCTIONS", "Answer the question with one word.")
-    create = openai.resources.chat.Completions.create
-    monkeypatch.setattr(openai.resources.chat.Completions, "create", partialmethod(create, max_tokens=24))
-    monkeypatch.setattr(llm, "read_reply", partial(read_first_label, llm.read_reply))
-    (tmp_path / "texts.txt").write_text("What is the capital of France?\nWhat is the capital of Italy?")
-    (tmp_path / "labels.csv").write_text("label\nParis\nRome")
+    (tmp_path / "texts.txt").write_text("I love it. It is wonderful.\nI hate it. It is terrible.")
+    (tmp_path / "labels.csv").write_text("label\npositive\nnegative")
     flags = "--llm", name, "--base-url", f"http://127.0.0.1:{port}/v1", "--label-descriptions", tmp_path / "labels.csv"
     output = han("label", tmp_path / "texts.txt", tmp_path / "out.csv", *flags)
-    assert list(pd.read_csv(tmp_path / "out.csv").label) == ["Paris", "Rome"] and "Tokens used" in output
-
-
-def read_first_label(read_reply, content, labels, multi_label, is_cut):
-    return read_reply(next((label for label in labels if label in content), content), labels, multi_label)
+    assert list(pd.read_csv(tmp_path / "out.csv").label) == ["positive", "negative"] and "Tokens used" in output
 
 
 def test_a_reply_that_quotes_its_text_is_not_kept(server):

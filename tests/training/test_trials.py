@@ -206,4 +206,6 @@ def test_recent_rows_count_for_more_where_the_labels_have_changed(caplog):
     assert "Recent rows" in caplog.text
     even = spacy_han.train(rows, overrides=FOLDED, date_column="none")
     later = dated(400, drifts=False, months=[10], seed=1)
-    assert spacy_han.evaluate(nlp, later).accuracy > spacy_han.evaluate(even, later).accuracy + 0.05
+    accuracy = spacy_han.evaluate(nlp, later).accuracy
+    assert accuracy > 0.8
+    assert accuracy > spacy_han.evaluate(even, later).accuracy + 0.05

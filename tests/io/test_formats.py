@@ -9,7 +9,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from helpers import INPUTS, SAMPLES
+from helpers import INPUTS, SAMPLES, han
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -220,3 +220,9 @@ BAD = {
 def test_bad_files_name_the_place_and_the_cure(name, write):
     with pytest.raises(HanError, match=f"{name}.*{BAD[name][1]}"):
         read(write(name, BAD[name][0]))
+
+
+def test_an_error_cell_is_no_label(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\none,a\ntwo,b\nthree,#N/A\n")
+    output = han("convert", tmp_path / "a.csv", tmp_path, "--dev", 0, "--test", 0)
+    assert "no label: 1 (row 4)" in output and "2 labels" in output

@@ -1,1 +1,1 @@
-"""Files and frames to records, by a `Schema`, and back."""
+"""Readers that turn files and DataFrames into records by a `Schema`, and writers of the results."""

@@ -1,4 +1,4 @@
-"""Arrow tables and Parquet files, with the class names that Hugging Face stores in their schema."""
+"""Readers of Arrow tables and Parquet files, with the class names that Hugging Face stores in their schema."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ def read_parquet(path: Path) -> Table:
 
 
 def is_saved_dataset(path: Path) -> bool:
-    """From Hugging Face's `save_to_disk`."""
+    """Return whether `path` is a folder that Hugging Face's `save_to_disk` wrote."""
     return (path / "state.json").is_file() and any(path.glob("data-*.arrow"))
 
 
@@ -47,15 +47,17 @@ def read_saved_dataset(path: Path) -> Table:
 
 
 def arrow_table(schema: Any, batches: Iterable[Any], first: int = 0) -> Table:
+    """Return Arrow's record batches as a table whose rows are numbered from `first`."""
     names = unique_names(schema.names)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     cells = (row for batch in batches for row in zip(*map(_values, batch.columns)))
     rows = (Row(number, dict(zip(names, row))) for number, row in enumerate(cells, first))
-    class_names = {column: own for column, feature in features.items() if (own := _class_names(feature))}
+    class_names = {column: classes for column, feature in features.items() if (classes := _class_names(feature))}
     return Table(names, rows, class_names=class_names, arrow_schema=schema)
 
 
 def _values(column: Any) -> list[Any]:
+    """Return a column's cells as Python values, or as Arrow scalars where Python's types cannot hold them."""
     import pyarrow as pa
 
     # Python's own times stop at microseconds, and at the year 9999.

@@ -1,6 +1,6 @@
-"""What the cells of a table's other columns mean: numbers, flags, categories or lists of tags.
+"""The meaning of cells that are neither text nor labels: numbers, flags, categories or lists of tags.
 
-A `ColumnReader` is fitted on a whole column. Features, weights, slices, Docs and the exported graph all read by one.
+A `ColumnReader` is fitted on a whole column. Features, weights, slices, Docs and the exported graph all use one.
 """
 
 import math
@@ -25,7 +25,7 @@ Cell = str | float | bool | list[str] | None
 Columns = Mapping[str, Cell]
 
 USER_DATA_KEY: Any = "._.", "columns", None, None
-"""Where spaCy keeps `doc._.columns`."""
+"""The key of `doc.user_data` under which spaCy keeps `doc._.columns`."""
 FLAGS = {
     **dict.fromkeys(["true", "yes", "y", "t", "1", "on", "是"], "true"),
     **dict.fromkeys(["false", "no", "n", "f", "0", "off", "否"], "false"),
@@ -60,6 +60,7 @@ def plain_cell(cell: Any) -> Cell:
 
 
 def _ticks(unit: str) -> int:
+    """Return how many of Arrow's time `unit` make one second."""
     return 1000 ** ["s", "ms", "us", "ns"].index(unit)
 
 
@@ -73,7 +74,7 @@ def columns_of_doc(doc: Doc) -> Columns | None:
 
 
 def cells_by_name(row: Columns, names: Sequence[str]) -> Columns:
-    """Return a row's cells under these names, in whatever case and spacing it has them. It may lack some."""
+    """Return a row's cells under these names, whatever their case and spacing in the row. Some may be absent."""
     if all(name in row for name in names):
         return row
     return {name: row[given] for name, given in match_columns(list(row), names).items()}
@@ -84,16 +85,18 @@ def is_missing(cell: object) -> bool:
 
 
 def value_key(value: str) -> str:
-    """Return what the spellings of one category share, after a spreadsheet or pandas has had them too."""
+    """Return a key that all spellings of one category share, even those that a spreadsheet or pandas has changed."""
     key = unicodedata.normalize("NFKC", value).casefold().replace("ı", "i").replace("i\u0307", "i")
     return key.lstrip("0") or "0" if key.isdigit() else key.removesuffix(" 00:00:00")
 
 
 class ColumnReader(NamedTuple):
+    """A reader of one column's cells, which knows the column's kind and how it is written."""
+
     kind: str
-    """"numbers", "flags", "categories" or "tags"."""
+    """The kind of column: "numbers", "flags", "categories" or "tags"."""
     mark: str = ""
-    """The decimal mark of numbers, or what stands between tags."""
+    """The decimal mark of numbers, or the separator between tags."""
     percent: float = 0.01
     """The number that 1% is read as."""
 
@@ -112,7 +115,7 @@ class ColumnReader(NamedTuple):
 
     @classmethod
     def of_numbers(cls, cells: Collection[object]) -> "ColumnReader":
-        """Return the reader of a column that is known to hold numbers, given its different cells."""
+        """Return the reader of a column that is known to hold numbers, given its distinct cells."""
         mark = find_decimal_mark(cells).mark
         bare = (number.value(mark) for number in map(parse_number, cells) if not number.is_percent)
         sizes = [abs(value) for value in bare if abs(value) > 0]
@@ -120,7 +123,7 @@ class ColumnReader(NamedTuple):
         return cls("numbers", mark, 1.0 if are_points else 0.01)
 
     def number(self, cell: Cell) -> float:
-        """Return NaN for a cell that is no number."""
+        """Return a cell's value as a number, or NaN if it is not one."""
         written = parse_number(cell)
         return written.value(self.mark) * (self.percent if written.is_percent else 1)
 
@@ -151,6 +154,7 @@ def warn_of_ambiguity(name: str, reader: ColumnReader, cells: Collection[Cell]) 
 
 
 def _listed(text: str) -> list[Any] | None:
+    """Return the items of a text that is written as a list, or else None."""
     with suppress(ValueError):
         return list_items(text)
     return None
@@ -171,7 +175,7 @@ def _are_amounts(name: str, cells: Sequence[Cell], texts: Sequence[str]) -> bool
 
 
 def _is_named_like_codes(name: str) -> bool:
-    """`order_no` names a code, and `no_of_orders` and `lines_of_code` name counts."""
+    """Return whether a column's name suggests codes, as `order_no` does. `no_of_orders` and `lines_of_code` do not."""
     if re.search("编号|邮编", name):
         return True
     words = words_of_name(name)
@@ -182,7 +186,7 @@ def _is_named_like_codes(name: str) -> bool:
 
 
 def _find_tag_mark(texts: Collection[str]) -> str | None:
-    """Return what stands between the tags of a column with these different cells, if it holds tags."""
+    """Return the separator between a column's tags, given its distinct cells, or None if it holds no tags."""
     if texts and sum(_listed(text) is not None for text in texts) >= _READABLE_SHARE * len(texts):
         return "|"
     for mark in _TAG_MARKS:
@@ -190,7 +194,7 @@ def _find_tag_mark(texts: Collection[str]) -> str | None:
         firsts = {parts[0] for parts in lists}
         others = {part for parts in lists for part in parts[1:]}
         is_usual = sum(len(parts) > 1 for parts in lists) >= _SHARE_WITH_SEVERAL_TAGS * len(lists)
-        # A comma also parts a town from its country, but then each keeps its own place.
+        # A comma also separates a town from its country, but then no value appears both first and later.
         if others and (len(firsts | others) < len(texts) or is_usual and (mark not in ",，" or firsts & others)):
             return mark
         if mark not in ",，" and others.intersection(texts):

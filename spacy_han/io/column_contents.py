@@ -1,4 +1,4 @@
-"""What a column is likely to hold, going by its cells."""
+"""Guesses at what a column holds, made from its cells."""
 
 import re
 from numbers import Number
@@ -10,10 +10,11 @@ from .tables import Row, Table
 _WORD = re.compile(r"[\u4e00-\u9fff]|(?<!\S)[^\W\d_]{2,}\b(?![-_./:]\w)")
 _DATE = re.compile(r"^(?=.{,40}$).*(\d:\d\d|\d[-/.]\d\d?[-/.]\d)")
 _MOST_CLASSES = 300
-"""Among the first rows of a column that is likely to hold labels."""
+"""The most distinct values that a likely label column has in its first rows."""
 
 
 def count_words(cells: list[Any]) -> int:
+    """Count the words in a sample of the cells, leaving out lists and objects. Each Chinese character counts as one."""
     texts = (cell[:500] for cell in cells[:100] if isinstance(cell, str) and not cell.startswith(("[", "{")))
     return sum(len(_WORD.findall(text)) for text in texts)
 
@@ -34,13 +35,13 @@ def holds_numbers(cells: list[Any]) -> bool:
 
 
 def advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
-    """The options that would read the table, if its header is really its first row of data."""
+    """Return a sentence with the options that would read the table if its header is really data, or else ""."""
     columns = {i: [name, *(spelling(row.fields[name]) for row in sample)] for i, name in enumerate(table.columns, 1)}
     if any(
         holds_numbers(cells[1:]) and cells[0][0].isalpha() and not cells[0].startswith("column ")
         for cells in columns.values()
     ):
-        return ""  # A word above numbers is a name.
+        return ""  # A word above numbers is a column's name, so the header is real.
     columns = {i: cells for i, cells in columns.items() if not all(map(_DATE.search, cells))}
     words = {i: count_words(cells) for i, cells in columns.items()}
     if not any(words.values()):
@@ -53,7 +54,10 @@ def advice_without_header(table: Table, sample: list[Row], labelled: bool) -> st
         return i == longest or seldom_repeats(cells) and (is_title or words[i] > 2 * len(cells[:100]))
 
     def unlike_labels(i: int) -> tuple[bool, bool, bool, int]:
-        """Labels repeat, but vary unless the file is sorted by them. They tend to stand first or last."""
+        """Return a sort key that is lowest for the likeliest label column.
+
+        Labels repeat, but vary unless the file is sorted by them. They tend to stand first or last.
+        """
         values = len(set(columns[i]))
         return values > min(0.9 * len(columns[i]), _MOST_CLASSES), values == 1, i not in (1, len(table.columns)), values
 

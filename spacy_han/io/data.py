@@ -1,4 +1,4 @@
-"""Whatever a user passes as data: paths, a DataFrame or a list."""
+"""The reader of whatever a user passes as data: paths, a DataFrame or a list."""
 
 import glob
 import heapq
@@ -26,7 +26,7 @@ from .text_files import NOT_TEXT, check_packed
 
 
 class Data:
-    """Iterating reads the records again, in order.
+    """A user's data as a stream of records. Each iteration reads them again, in order.
 
     `known` is the schema of related data, such as a model's own.
     `part` is "train", "dev" or "test". It picks that part of a folder that has parts, and all of anything else.
@@ -69,32 +69,32 @@ class Data:
 
     def _open_files(self, files: dict[Path, str | None], options: ReadOptions) -> list[Source]:
         sources = []
-        for path, own_part in files.items():
+        for path, file_part in files.items():
             check_packed(path)
-            own_options = _options_for(path, options) if self.labelled and len(files) > 1 else options
+            file_options = _options_for(path, options) if self.labelled and len(files) > 1 else options
             try:
-                sources.append(self._open_file(path, own_part, own_options))
+                sources.append(self._open_file(path, file_part, file_options))
             except NoRows as error:  # One of several files may well be empty.
-                empty = error
+                no_rows = error
         if not sources:
-            raise empty
+            raise no_rows
         return sources
 
-    def _open_file(self, path: Path, own_part: str | None, options: ReadOptions) -> Source:
-        """As the file stands, or laid out as the known schema's file was."""
+    def _open_file(self, path: Path, file_part: str | None, options: ReadOptions) -> Source:
+        """Open a file as it stands, or as if it were laid out like the known schema's file."""
 
         def source(options: ReadOptions) -> Source:
-            read = partial(_read, path, own_part, self.part, self.labelled)
+            read = partial(_read, path, file_part, self.part, self.labelled)
             return Source(str(path), read, options, self._known, labelled=self.labelled, part=self.part)
 
         if not self._known:
             return source(options)
-        # Without these, another reading might pass for right.
+        # The known layout is tried first here, since a reading without these settings could succeed and be wrong.
         if self._known.sheet or self._known.separator or self._known.quote:
             with suppress(HanError):
-                found = source(self._known.as_options(options))
-                if found.table.has_header or len(found.table.columns) > 1:
-                    return found
+                as_known = source(self._known.as_options(options))
+                if as_known.table.has_header or len(as_known.table.columns) > 1:
+                    return as_known
         try:
             return source(options)
         except HanError:
@@ -106,13 +106,16 @@ class Data:
         return chain.from_iterable(self.sources)
 
     def weigh_by(self, column: str, *, must: bool) -> None:
-        """Unless it `must` have that column, a source that lacks it has rows that each count once."""
+        """Take each row's weight from `column`.
+
+        A source that lacks the column is an error with `must`. Otherwise its rows stay unweighted.
+        """
         for source in self.sources:
-            own = source.column(column) if must else column_named(source.table.columns, column, by_position=False)
-            source.schema = source.schema._replace(weight=own)
+            match = source.column(column) if must else column_named(source.table.columns, column, by_position=False)
+            source.schema = source.schema._replace(weight=match)
 
     def finish_pass(self, rows: int) -> None:
-        """Warns of the rows that a pass over labelled data left out, and refuses data of which it kept none."""
+        """Warn of the rows that a pass over labelled data left out, and raise an error if it kept none."""
         notes = [note for source in self.sources for note in source.notes()]
         if not rows:
             kind = f"{self.part} row" if self.part else "row"
@@ -122,12 +125,18 @@ class Data:
 
 
 def read_unlabelled(data: object, options: ReadOptions | None, known: Schema | None) -> Data:
-    """Beside labelled data it gets no `options`, since it need not have the same columns."""
+    """Open unlabelled texts to train on.
+
+    Beside labelled data, pass None as `options`, since the texts need not have the same columns.
+    """
     return Data(data, options or ReadOptions(), known, labelled=False, part="train", role="unlabelled")
 
 
 def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
-    """A file from `suggest` has a layout of its own, whatever the options say of the files beside it."""
+    """Return the options for one of several labelled files.
+
+    A file from `suggest` has a layout of its own, whatever the options say of the files beside it.
+    """
     if not (options.text_column or options.label_column or options.no_header or options.encoding):
         return options
     plain = replace(
@@ -142,20 +151,20 @@ def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
     return options
 
 
-def _read(path: Path, own: str | None, part: str | None, labelled: bool, options: ReadOptions) -> Table:
+def _read(path: Path, file_part: str | None, part: str | None, labelled: bool, options: ReadOptions) -> Table:
     table = read_table(path, options, part, labelled=labelled)
-    return table._replace(rows=(row._replace(part=own) for row in table.rows)) if own else table
+    return table._replace(rows=(row._replace(part=file_part) for row in table.rows)) if file_part else table
 
 
 def looks_like_paths(data: Any) -> bool:
     endings = (*TABLE_SUFFIXES, ".txt", ".gz", ".zip", ".spacy")
     return bool(isinstance(data, list | tuple) and data) and all(
-        isinstance(one, str) and one.endswith(endings) for one in data
+        isinstance(item, str) and item.endswith(endings) for item in data
     )
 
 
 def plain_texts(data: object) -> list[str] | None:
-    """`data`, if it is a list of texts about which a reader would have nothing to say."""
+    """Return `data` if it is a list of texts that would cause no warning or error when read, or else None."""
     if type(data) is not list or not all(type(text) is str for text in data) or looks_like_paths(data):
         return None
     are_sound = all(len(text) <= MAX_CHARACTERS and (text.isascii() or not NOT_TEXT.search(text)) for text in data)
@@ -163,9 +172,9 @@ def plain_texts(data: object) -> list[str] | None:
 
 
 def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:
-    """The files and folders that `data` names, if any, and the part that each is.
+    """Return the files and folders that `data` names, if any, each with its part, such as "train".
 
-    Where no labels are needed, a list of strings is texts.
+    Where no labels are needed, a list of strings is taken for texts.
     """
     if isinstance(data, str | os.PathLike):
         data = [Path(data)]
@@ -177,7 +186,7 @@ def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:
 
 
 def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
-    """A pattern stands for its matches, and a folder of tables for those tables."""
+    """Return the paths that `path` stands for, each with its part: a pattern's matches, or a folder's tables."""
     if not os.path.exists(path):
         if matches := sorted(map(Path, glob.glob(str(path)))):
             return dict.fromkeys(matches)
@@ -186,11 +195,11 @@ def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
             cure += f" If it is a text, give a list of {'(text, label) pairs' if labelled else 'texts'}."
         raise HanError(f"{str(path)[:200]} does not exist. {cure}")
     if (path / "dataset_dict.json").is_file():
-        return {one: PART_NAMES[one.name] for one in sorted(path.iterdir()) if one.name in PART_NAMES} or {path: None}
+        return {sub: PART_NAMES[sub.name] for sub in sorted(path.iterdir()) if sub.name in PART_NAMES} or {path: None}
     if not (tables := tables_in(path) if path.is_dir() and not is_saved_dataset(path) else []):
         return {path: None}
     if any(child.is_dir() for child in path.glob("[!._]*")):
-        if labelled:  # A folder for each label.
+        if labelled:  # Each subfolder is taken to hold one label's texts.
             return {path: None}
         raise HanError(f"{path} holds both tables and folders. Give a pattern such as '{path}/*{tables[0].suffix}'.")
     parts = {table: PART_NAMES.get(re.split(r"[-_.]", table.name.lower())[0]) for table in tables}
@@ -202,7 +211,10 @@ def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
 
 
 def sample(records: Iterable[Record], count: int) -> list[Record]:
-    """A seeded choice in the data's order, since files are often sorted by label."""
+    """Return a seeded random sample, in the data's order.
+
+    The first rows would not do, since files are often sorted by label.
+    """
     rng = random.Random(0)
     chosen = heapq.nsmallest(count, enumerate(records), key=lambda _: rng.random())
     return [record for _, record in sorted(chosen, key=lambda pair: pair[0])]

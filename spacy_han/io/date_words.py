@@ -1,4 +1,4 @@
-"""Puts the words of a column's dates into the English that dateutil reads. Babel has each language's months."""
+"""Translation of the words in a column's dates into the English that dateutil reads, with Babel's month names."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -30,8 +30,10 @@ def in_english(texts: Sequence[str]) -> list[str]:
 
     def translate(text: str) -> str:
         # The Spanish for Tuesday and for March are both "mar", and the day of the week comes first.
-        last = max((word.start() for word in _WORD.finditer(text) if _key(word[0]) in months), default=-1)
-        return _WORD.sub(lambda word: months[_key(word[0])] if word.start() == last else _unless_filler(word[0]), text)
+        month_at = max((word.start() for word in _WORD.finditer(text) if _key(word[0]) in months), default=-1)
+        return _WORD.sub(
+            lambda word: months[_key(word[0])] if word.start() == month_at else _unless_filler(word[0]), text
+        )
 
     return [translate(text) if any(_key(word) in months for word in _WORD.findall(text)) else text for text in texts]
 
@@ -58,7 +60,7 @@ def _is_foreign(word: str) -> bool:
 
 
 def _unless_filler(word: str) -> str:
-    """Keep AM, PM and a zone. Any other word is a day of the week, or one such as "de" or "Uhr"."""
+    """Keep AM, PM or UTC, and blank any other word, which is a day of the week or a filler such as "de" or "Uhr"."""
     return word if _ENGLISH.ampm(word) is not None or _ENGLISH.utczone(word) else " "
 
 

@@ -1,4 +1,4 @@
-"""A column of dates, as people save them."""
+"""Recognition and parsing of a column of dates, in the forms in which people save them."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .date_words import in_english
 from .schema import words_of_name
 
 _DATE_WORDS = {"date", "datetime", "time", "timestamp", "ts", "day", "created", "updated", "at", "datum", "fecha"}
-# A name says when a row came if it has one of the first words, or is made of the second alone.
+# A column's name says when a row arrived if it matches `_ARRIVAL`, or is made only of `_PLAIN_WORDS`.
 _ARRIVAL = re.compile(
     r"creat|receiv|submi|\bopened|\bposted|publish|\bsent\b|\breported|recorded|arriv|erstell|eingang|"
     r"创建|創建|提交|发布|發[布佈]|发表|接收|作成|投稿|작성|등록|접수"
@@ -25,7 +25,7 @@ _ROW_WORDS = (
     "日期 时间 時間 日期时间 评论时间 评论日期 日付 日時 날짜 일시"
 )
 _PLAIN_WORDS = _DATE_WORDS - {"updated"} | set(_ROW_WORDS.split())
-# These name something else than the row, or a later step.
+# A name with one of these words dates something other than the row, or a later step.
 _OTHER_SUBJECT = re.compile(r"account|user|customer|member|profile|author|export|import|file|last|due|\bby\b|账|用户")
 _THREE_NUMBERS = re.compile(r"(?:[A-Za-z]+,? )?(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d?)(?!\d)")
 _HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d/\d\d?/\d\d|\d[ /-][^\W\d]{2,10}\.?[ /-]\d\d|\d{8}T")
@@ -33,10 +33,10 @@ _NUMBER = re.compile(r"\d+(\.\d+)?")
 _LONGEST = 70
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _READABLE_SHARE = 0.8
-_YEARS_TOO_MANY = 20  # No table spans so many where the other order would have it span a few.
+_YEARS_TOO_MANY = 20  # A table is unlikely to span this many years, if another order gives it fewer.
 
 Order = Literal["day", "month", "year"]
-"""What comes first in a date of three numbers, such as 03/04/25."""
+"""The field that comes first in a date of three numbers, such as 03/04/25."""
 
 
 class UnclearDates(HanError):
@@ -58,12 +58,15 @@ def names_arrival(name: str) -> bool:
 
 
 def holds_dates(name: str, cells: Sequence[object]) -> bool:
-    """Judged from a sample. A bare number, or what might be a version, needs the column's name to speak for it."""
+    """Return whether a column holds dates, judging from a sample.
+
+    A bare number, or what might be a version, counts as a date only if the column is named like dates.
+    """
     filled = in_english([text for cell in cells if (text := spelling(cell))][:200])
     if not is_named_like_dates(name):
         plausible = [text for text in filled if _HAS_YEAR.search(text) and not _NUMBER.fullmatch(text)]
     else:
-        filled = plausible = [text for text in filled if re.search("[1-9]", text)]  # Not "unknown".
+        filled = plausible = [text for text in filled if re.search("[1-9]", text)]  # This drops "unknown".
     readable = sum(_read(text, "month") is not None for text in plausible)
     return readable >= _READABLE_SHARE * len(filled) > 0
 
@@ -71,15 +74,15 @@ def holds_dates(name: str, cells: Sequence[object]) -> bool:
 def read_dates(name: str, cells: Sequence[object]) -> np.ndarray:
     """Return each cell's time in UTC, or NaT for a cell that is no date."""
     texts = list(map(spelling, cells))
-    different = list(dict.fromkeys(texts))
-    english = in_english(different)
+    distinct = list(dict.fromkeys(texts))
+    english = in_english(distinct)
     order = _find_order(name, english)
-    dates = {text: _read(translated, order) for text, translated in zip(different, english)}
+    dates = {text: _read(translated, order) for text, translated in zip(distinct, english)}
     return np.array([dates[text] for text in texts], "datetime64[s]")
 
 
 def _find_order(name: str, texts: Sequence[str]) -> Order:
-    """Settle the order by the whole column. Nobody who writes dots puts the month first."""
+    """Return which field comes first, judging by the whole column. Dates with dots default to the day first."""
     matches = list(filter(None, map(_THREE_NUMBERS.match, texts)))
     cure = "Save them with the year first, as in 2025-03-04."
     if matches and all(len(match[4]) <= 2 and int(match[3]) <= 12 and 1 <= int(match[4]) <= 31 for match in matches):
@@ -111,7 +114,10 @@ def _read(text: str, order: Order) -> datetime | None:
 
 
 def _from_number(text: str) -> datetime | None:
-    """Each form has a range of its own, for the years 1980 to 2100."""
+    """Read a number as a year, a spreadsheet's day count, a compact date such as 20250304, or a Unix time.
+
+    Each form has a range of its own for the years 1980 to 2100, which tells them apart.
+    """
     number = float(text)
     if 1980 <= number <= 2100 and text.isdigit():
         return datetime(int(text), 1, 1)
@@ -126,7 +132,7 @@ def _from_number(text: str) -> datetime | None:
 
 
 def _from_text(text: str, order: Order) -> datetime | None:
-    if re.match(r"\d{4}-\d\d-\d\d([T ]\d\d[\d:.]*(Z|[+-][\d:]+)?)?$", text):  # This is fifty times as fast.
+    if re.match(r"\d{4}-\d\d-\d\d([T ]\d\d[\d:.]*(Z|[+-][\d:]+)?)?$", text):  # 50 times dateutil's speed.
         return datetime.fromisoformat(text)
     numbers = _THREE_NUMBERS.match(text)
     # A last number of one digit is a day. In any other order, the cell is more likely a version.

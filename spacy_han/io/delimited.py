@@ -1,4 +1,4 @@
-"""CSV, TSV and plain lines."""
+"""The reader of CSV, TSV and files with one text on each line."""
 
 import csv
 import re
@@ -28,16 +28,16 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     head = list(islice(read_lines(path, encoding, newline=""), SAMPLE_ROWS))
     declared = _DECLARED.fullmatch(head[0]) if head else None
     head = head[bool(declared) :]
-    own = options.separator or declared and declared[1]
-    delimiter = own or max(_DELIMITERS, key=lambda one: _fit(head, one, options))
+    stated = options.separator or declared and declared[1]
+    delimiter = stated or max(_DELIMITERS, key=lambda candidate: _fit(head, candidate, options))
     cells = _sample(head, delimiter, options)
-    if suffix(path) not in (".csv", ".tsv") and not (own or labelled or _is_table(cells, delimiter, options)):
+    if suffix(path) not in (".csv", ".tsv") and not (stated or labelled or _is_table(cells, delimiter, options)):
         lines = enumerate(read_lines(path, encoding), 1)
         return Table(["text"], (Row(number, {"text": line.rstrip("\n")}) for number, line in lines))
-    at = find_header(cells, options) if cells else 0
+    header_index = find_header(cells, options) if cells else 0
     # A space after a delimiter is no part of a cell, if the header has them or one comes before a quote.
-    plain = cells[at] if cells else []
-    spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:] if cell)
+    header = cells[header_index] if cells else []
+    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
     quote = options.quote or '"'
     opening = re.compile(" +{0}[^{0}]*{0}?".format(re.escape(quote)))
     spaced |= delimiter != "\t" and any(opening.fullmatch(cell) for row in cells for cell in row[1:])
@@ -48,14 +48,14 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     if backslashes:
         dialect["escapechar"] = "\\"
     rows: Any = islice(_rows(path, encoding, dialect), bool(declared), None)
-    is_named = not labelled and bool(text_names(plain, options))  # Then nothing is gained by doubting it.
+    is_named = not labelled and bool(text_names(header, options))  # Then the first row is surely a header.
     names = None
     if delimiter not in _QUOTED and not options.no_header and not is_named:
         first = list(islice(rows, SAMPLE_ROWS))
-        cells = [row for _, row in first][at if known_names(plain, options) > 1 else 0 :]
+        cells = [row for _, row in first][header_index if known_names(header, options) > 1 else 0 :]
         rows = chain(first, rows)
         names = _guess_names(cells, options) if usual_width(cells) == 2 else None
-    advice = "" if own else f" It was read with {delimiter!r} between columns; `separator=` names another."
+    advice = "" if stated else f" It was read with {delimiter!r} between columns; `separator=` names another."
     table = to_table(path, rows, options, names)._replace(advice=advice, backslashes=backslashes)
     if not options.quote and _has_single_quotes(cells):
         remark = f'Texts in {path} keep the single quotes around them. To drop those, use `quote="\'"`.'
@@ -69,7 +69,7 @@ def _has_single_quotes(cells: list[list[str]]) -> bool:
 
 
 def _uses_backslashes(path: Path, encoding: str, dialect: dict[str, Any]) -> bool:
-    """Spark and R put one before a quote within a text, where others write the quote twice."""
+    """Return whether a file escapes a quote within a text by a backslash, as Spark and R do, and not by doubling it."""
 
     def fits(**escaping: str) -> bool:
         try:
@@ -85,9 +85,12 @@ def _uses_backslashes(path: Path, encoding: str, dialect: dict[str, Any]) -> boo
 
 
 def parse_csv(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
-    """`csv.reader` with our limit on a cell. That limit is the whole process's, so it is put back after each row."""
-    if dialect.get("escapechar"):  # It would drop the backslash of C:\temp, which not every writer doubles.
-        lines = (_BACKSLASH.sub(lambda found: found[0] if found[1] else r"\\", line) for line in lines)
+    """Yield rows as `csv.reader` does, with our limit on a cell's size.
+
+    That limit applies to the whole process, so the old one is put back after each row.
+    """
+    if dialect.get("escapechar"):  # `csv` would drop the backslash of C:\temp, which not every writer doubles.
+        lines = (_BACKSLASH.sub(lambda match: match[0] if match[1] else r"\\", line) for line in lines)
     reader = csv.reader(lines, **dialect)
     while True:
         limit = csv.field_size_limit(MAX_LINE)
@@ -104,12 +107,13 @@ def _sample(head: list[str], delimiter: str, options: ReadOptions) -> list[list[
     if len(delimiter) > 1:
         return [line.rstrip("\r\n").split(delimiter) for line in head]
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # Reading in earnest names the row.
+    with suppress(csv.Error):  # The full read reports the error, with its row.
         rows.extend(parse_csv(head, delimiter=delimiter, quotechar=options.quote or '"'))
     return rows
 
 
 def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bool, bool, float]:
+    """Return a sort key that is highest for the delimiter that best fits the first lines."""
     cells = _sample(head, delimiter, options)
     if not any(map(count_filled, cells)):
         return 0, False, False, 0
@@ -127,7 +131,10 @@ def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bo
 
 
 def _is_table(cells: list[list[str]], delimiter: str, options: ReadOptions) -> bool:
-    """A text file is a text a line, unless it has tabs or a first line that names a text column."""
+    """Return whether a text file is a table, and not one text on each line.
+
+    It is a table if it has tabs, if its first line names a text column, or if the options call for columns.
+    """
     widths = {len(row) for row in cells if row}
     if options.text_column or delimiter == "\t" and usual_width(cells) > 1:
         return True
@@ -138,22 +145,26 @@ def _is_table(cells: list[list[str]], delimiter: str, options: ReadOptions) -> b
 
 
 def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | None:
-    """For two tab-separated columns. Labels repeat and are short. None if the first row is a header."""
+    """Return which of two columns is "text" and which is "label", or None if the first row is a header.
+
+    The columns are usually separated by tabs. Labels are known by repeating and being short.
+    """
     columns = list(zip(*(row[:2] for row in cells if len(row) > 1)))
-    label = min((0, 1), key=lambda i: (len(set(columns[i])), sum(map(len, columns[i]))))
-    labels = columns[label]
-    texts = columns[1 - label]
+    label_index = min((0, 1), key=lambda i: (len(set(columns[i])), sum(map(len, columns[i]))))
+    labels = columns[label_index]
+    texts = columns[1 - label_index]
     words = len(texts[0].split())
-    usual = statistics.median(len(text) for text in texts)
-    is_short = len(texts[0]) < 25 and (words == 1 or words < 4 and usual > 2 * len(texts[0]))
-    # A label such as "question" looks like a name, but returns in its column beside another text.
-    returns = any(one == labels[0] and text != texts[0] for one, text in zip(labels, texts))
-    if text_names(texts[:1], options) or (is_short or known_names(cells[0], options)) and not returns:
+    median_length = statistics.median(len(text) for text in texts)
+    is_short = len(texts[0]) < 25 and (words == 1 or words < 4 and median_length > 2 * len(texts[0]))
+    # A label such as "question" looks like a name, but recurs in its column beside another text.
+    recurs = any(cell == labels[0] and text != texts[0] for cell, text in zip(labels, texts))
+    if text_names(texts[:1], options) or (is_short or known_names(cells[0], options)) and not recurs:
         return None
-    return ["label", "text"] if label == 0 else ["text", "label"]
+    return ["label", "text"] if label_index == 0 else ["text", "label"]
 
 
 def _rows(path: Path, encoding: str, dialect: dict[str, Any]) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's number and cells. Raise an error that names the row for a broken quote or an overlong cell."""
     delimiter = dialect["delimiter"]
     quote = dialect["quotechar"]
     if len(delimiter) > 1 or delimiter not in _QUOTED and _one_row_a_line(read_lines(path, encoding), delimiter, quote):

@@ -1,6 +1,6 @@
-"""DocBins, written fast and read without building a Doc until it is needed.
+"""A fast writer of DocBins, and a reader that builds no Doc until it is needed.
 
-Ours are spaCy's own format, with flags that spaCy ignores. Each Doc has `spacy_han`, the format number, and
+Our DocBins are in spaCy's format, with flags that spaCy ignores. Each Doc has `spacy_han`, the format number, and
 `tokenizer`, which names what made the tokens. It can have `group`, a number for the Docs that are held out together,
 a `weight`, and its text's `fingerprint`, which is empty for a made-up text.
 The first Doc's flags also have the `schema` that its file was read by.
@@ -34,21 +34,23 @@ GIVEN = "given"
 
 
 class Writer(DocBin):
-    """Keeps tokens, sentences and cats. `DocBin.add` reads nine strings from every token, and is slower
-    than tokenising."""
+    """A DocBin that keeps only tokens, sentences, cats, spans and user data.
+
+    `DocBin.add` reads nine strings from every token, and is slower than tokenising.
+    """
 
     def __init__(self, schema: dict[str, Any], labels: list[str] | None = None) -> None:
-        """With `labels`, it writes format 2."""
+        """Start an empty DocBin, in format 2 if `labels` are given."""
         super().__init__(attrs=[NORM, SENT_START])  # type: ignore[list-item]
         self.schema = schema
         self.labels = labels
         self._packer = srsly.msgpack.Packer(use_bin_type=True)
 
-    def append(self, doc: Doc, own_flags: dict[str, Any]) -> None:
+    def append(self, doc: Doc, extra_flags: dict[str, Any]) -> None:
         table = doc.to_array([*self.attrs, SPACY])
         self.tokens.append(table[:, :-1].copy())
         self.spaces.append(table[:, -1:].astype(bool))
-        flags = {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, **own_flags}
+        flags = {"has_unknown_spaces": False, "spacy_han": 2 if self.labels else 1, **extra_flags}
         cats = doc.cats
         if self.labels and len(cats) == len(self.labels):
             flags["sparse"] = True
@@ -74,12 +76,12 @@ def holds_docbins(path: Path) -> bool:
 
 
 def docbin_files(path: Path, part: str | None = None) -> dict[Path, str | None]:
-    """The files that serve as `part`, and the part that each is by its name, as in corpus/dev.spacy."""
+    """Return the DocBin files that serve as `part`, each with the part that its name gives, as in corpus/dev.spacy."""
     files = sorted(file for file in path.rglob("*.spacy") if file.is_file()) if path.is_dir() else [path]
     if not path.exists() or not files:
         raise HanError(f"There is no DocBin at {path}. `spacy han convert` makes one from your data.")
     parts = {file: PART_NAMES.get(Path(*file.relative_to(path).parts[:1]).stem) for file in files}
-    if chosen := {file: own for file, own in parts.items() if in_part(own, part)}:
+    if chosen := {file: file_part for file, file_part in parts.items() if in_part(file_part, part)}:
         return chosen
     raise HanError(f"{path} has no {part} part. Give one of its files, such as {files[0]}.")
 
@@ -99,7 +101,7 @@ def load_docbin(path: Path) -> DocBin:
 
 
 def is_multi_label(path: Path) -> bool:
-    """Whether any Doc under `path` has cats that do not add up to 1."""
+    """Return whether any Doc under `path` has cats that do not add up to 1."""
     return any(not is_distribution(cats) for file in docbin_files(path) for cats in load_docbin(file).cats)
 
 
@@ -145,16 +147,17 @@ class Entry:
 
     @property
     def emphasis(self) -> float:
+        """Return our own weight for a recent row, which no report counts."""
         return self.docbin.flags[self.index].get("emphasis", 1.0)
 
     @property
     def group_fingerprint(self) -> bytes | None:
-        """Return the digest of its cell in the column of groups, which is the same in every file."""
+        """Return the digest of the document's cell in the group column, which is the same in every file."""
         return self.docbin.flags[self.index].get("group_fingerprint")
 
     @property
     def columns(self) -> dict[str, Any] | None:
-        """`doc._.columns`"""
+        """Return the document's `doc._.columns`, or None if it has none."""
         stored = self.docbin.user_data[self.index] if self.index < len(self.docbin.user_data) else None
         if not stored:
             return None

@@ -1,4 +1,4 @@
-"""Every input format, read as a table."""
+"""The choice of a reader for each input format, and the readers of folders, fastText files and Tang's format."""
 
 import csv
 import re
@@ -31,7 +31,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".ss", *_SPREADSHEETS, *_PARQUET, *_JSON)
 
 
 def read_table(path: Path, options: ReadOptions, part: str | None = None, *, labelled: bool = False) -> Table:
-    """Files of another part than `part` need not be read."""
+    """Read a file or folder of any format as a table. Files of a part other than `part` may be left unread."""
     if holds_docbins(path):
         return _read_docbins(path, part)
     if is_saved_dataset(path):
@@ -61,7 +61,7 @@ def _read_if_fasttext(path: Path, options: ReadOptions) -> Table | None:
         return None
     head = [line for _, line in islice(_numbered_lines(path, options), SAMPLE_ROWS)]
     marked = [line for line in head if "__label__" in line and _FASTTEXT_LABEL.search(line)]
-    # A line with no label says that none applies, and most lines can be such.
+    # A line with no label says that none applies, and most lines may have none.
     if not any(line.startswith("__label__") for line in marked) and len(marked) <= len(head) / 3:
         return None
     if head[0] not in marked and known_names(re.split("[,;|\t]", head[0].strip()), ReadOptions()) == 2:
@@ -94,7 +94,7 @@ def _fasttext(path: Path, options: ReadOptions, has_commas: bool) -> Iterator[Ro
 
 
 def _tang(path: Path, options: ReadOptions) -> Iterator[Row]:
-    """Tang et al. 2015: tokenised text, with <sssss> between sentences."""
+    """Yield the rows of a file in the format of Tang et al. 2015: tokenised text, with <sssss> between sentences."""
     for number, line in _numbered_lines(path, options):
         fields = line.split("\t\t", 3)
         if len(fields) != 4:
@@ -111,29 +111,37 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
 
 
 def tables_in(folder: Path, pattern: str = "*") -> list[Path]:
-    """Without the notes that Spark and Hugging Face keep beside them, such as _SUCCESS."""
-    found = (path for path in _visible(folder, pattern) if not path.name.startswith(("_", "dataset_info")))
-    files = (path for path in found if path.is_file() and path.suffix.lower() != ".zip")
+    """Return a folder's table files, without the notes that Spark and Hugging Face keep there, such as _SUCCESS."""
+    candidates = (path for path in _visible(folder, pattern) if not path.name.startswith(("_", "dataset_info")))
+    files = (path for path in candidates if path.is_file() and path.suffix.lower() != ".zip")
     return [path for path in files if suffix(path) in TABLE_SUFFIXES or is_spark_part(path)]
 
 
 def _partitions(path: Path, options: ReadOptions, labelled: bool) -> Iterator[Row]:
-    """Spark's `partitionBy` moves a column's value into a folder's name, as in label=billing."""
+    """Yield the rows of a partitioned folder, with the columns that its subfolders' names hold.
+
+    Spark's `partitionBy` moves a column's value into a folder's name, as in label=billing.
+    """
     for file in tables_in(path, "**/*"):
         pairs = (folder.partition("=") for folder in file.relative_to(path).parts[:-1])
-        own = {name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, _, value in pairs}
+        folder_fields = {
+            name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, _, value in pairs
+        }
         for row in read_table(file, options, labelled=labelled).rows:
-            yield Row(Path(f"{file.relative_to(path)}, row {row.place}"), row.fields | own)
+            yield Row(Path(f"{file.relative_to(path)}, row {row.place}"), row.fields | folder_fields)
 
 
 def _read_folder(path: Path, options: ReadOptions) -> Table:
-    """A folder for each label, perhaps within train/ and test/ as in aclImdb; or just files of text."""
+    """Read a folder of text files, one row each.
+
+    The files may stand in a subfolder for each label, and those may be within train/ and test/, as in aclImdb.
+    """
     children = [child for child in _visible(path, "*") if child.is_dir()]
-    is_split = any(child.name.lower() == "train" and any(p.is_dir() for p in child.iterdir()) for child in children)
+    is_split = any(child.name.lower() == "train" and any(sub.is_dir() for sub in child.iterdir()) for child in children)
     parts = {child: PART_NAMES.get(child.name.lower()) for child in children}
     roots: dict[Path, str | None] = {child: part for child, part in parts.items() if part} if is_split else {path: None}
     # aclImdb keeps its unlabelled reviews in unsup/, and notes in loose files beside the labels' folders.
-    labels = {root: [one for one in _visible(root, "*") if one.is_dir() and one.name != "unsup"] for root in roots}
+    labels = {root: [sub for sub in _visible(root, "*") if sub.is_dir() and sub.name != "unsup"] for root in roots}
 
     def rows() -> Iterator[Row]:
         for root, folders in labels.items():
@@ -145,9 +153,11 @@ def _read_folder(path: Path, options: ReadOptions) -> Table:
 
     read = {*roots, *chain(*labels.values())}
     parents = [path] * is_split + [root for root, folders in labels.items() if folders]
-    others = [one.relative_to(path).as_posix() for top in parents for one in _visible(top, "*") if one not in read]
-    remark = f"Skipped in {path}, in no label's folder: {list_labels(others)}"
-    return table_of(rows())._replace(remarks=[remark] if others else [])
+    skipped = [
+        entry.relative_to(path).as_posix() for top in parents for entry in _visible(top, "*") if entry not in read
+    ]
+    remark = f"Skipped in {path}, in no label's folder: {list_labels(skipped)}"
+    return table_of(rows())._replace(remarks=[remark] if skipped else [])
 
 
 def _read_docbins(path: Path, part: str | None) -> Table:
@@ -162,7 +172,7 @@ def _read_docbins(path: Path, part: str | None) -> Table:
 
     def rows() -> Iterator[Row]:
         for number, (entry, doc, file_part) in enumerate(chain(first, entries), 1):
-            # A row with an empty cell in the column of groups has only its number.
+            # A row with an empty cell in the column of groups has no digest, so its group's number stands in.
             group = (
                 entry.group_fingerprint or f"{entry.group:8}".encode()
                 if group_column and entry.group is not None

@@ -1,4 +1,4 @@
-"""Data that is already in Python, read as a table. pandas, Polars and datasets are never imported here."""
+"""Readers of data that is already in Python. pandas, Polars and datasets are never imported here."""
 
 import pickle
 import sys
@@ -20,12 +20,12 @@ from .tables import PART_NAMES, SAMPLE_ROWS, Row, Table, given_tokens, locate, p
 
 
 def is_a(value: Any, library: str, name: str) -> bool:
-    """`isinstance`, for a library that may not be installed."""
+    """Return whether `value` is an instance of a library's class, without importing a library that may be absent."""
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
 def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
-    """A name for messages, and a function that starts a pass over the rows. Rows are counted from 0."""
+    """Return the data's name for messages, and a function that starts a pass over its rows, which count from 0."""
     if is_a(data, "pandas", "DataFrame"):
         return f"the {role}DataFrame", lambda: _pandas(data)
     if is_a(data, "polars", "DataFrame"):
@@ -38,7 +38,7 @@ def open_values(data: Any, role: str) -> tuple[str, Callable[[], Table]]:
         return f"the {role}DatasetDict", lambda: _dataset_parts(data)
     name = f"the {role}{type(data).__name__}"
     if is_a(data, "pandas", "Series"):
-        return name, lambda: table_of(r._replace(place=i) for i, r in zip(data.index, _items(name, data)))
+        return name, lambda: table_of(row._replace(place=i) for i, row in zip(data.index, _items(name, data)))
     if isinstance(data, Mapping):
         if not all(map(_is_column, data.values())) or len(set(map(len, data.values()))) != 1:
             raise HanError("A dict must hold columns: lists of one length. For a single row, put the dict in a list.")
@@ -59,20 +59,20 @@ def _is_column(value: Any) -> bool:
 
 
 def rows_by_label(data: Mapping[Any, Any], options: ReadOptions) -> Any:
-    """(text, label) pairs, if this is a dict from each label to its texts rather than one of columns."""
+    """Return (text, label) pairs if `data` maps each label to its texts. Return a dict of columns unchanged."""
     lists = list(data.values())
-    if options.text_column or options.label_column or not all(_is_column(own) for own in lists):
+    if options.text_column or options.label_column or not all(_is_column(cells) for cells in lists):
         return data
-    if not lists or not all(isinstance(text, str) for own in lists for text in own):
+    if not lists or not all(isinstance(text, str) for cells in lists for text in cells):
         return data
     if len(set(map(len, lists))) == 1:  # A column of labels has a known name, or repeats itself.
         is_named = text_names(list(data), options) and label_names(list(data), options)
-        if is_named or any(2 * len(set(own)) <= len(own) for own in lists):
+        if is_named or any(2 * len(set(cells)) <= len(cells) for cells in lists):
             return data
         warn("The dict's keys are read as labels, each with its texts. If they are columns, give `text_column=`.")
     elif "text" in data:
         return data
-    return [(text, label) for label, own in data.items() for text in own]
+    return [(text, label) for label, texts in data.items() for text in texts]
 
 
 def _numbered(rows: Iterable[dict[str, Any]]) -> Iterator[Row]:
@@ -80,7 +80,7 @@ def _numbered(rows: Iterable[dict[str, Any]]) -> Iterator[Row]:
 
 
 def _plain(value: Any) -> Any:
-    """A library's own values, as a file would give them."""
+    """Return a NumPy or pandas value as a plain Python one, and an Example as its reference Doc."""
     if type(value) is str:
         return value
     if isinstance(value, Example):
@@ -92,7 +92,7 @@ def _plain(value: Any) -> Any:
 
 
 def _pandas(frame: Any) -> Table:
-    """A row goes by its label in the index."""
+    """Return a DataFrame as a table in which each row's place is its label in the index."""
     names = unique_names(frame.columns)
     rows = frame.itertuples(name=None)
     return Table(names, (Row(_plain(index), dict(zip(names, map(_plain, cells)))) for index, *cells in rows))
@@ -103,7 +103,7 @@ def _dataset(dataset: Any) -> Table:
 
 
 def _dataset_parts(datasets: Any) -> Table:
-    tables = {PART_NAMES[name]: open_values(own, "")[1]() for name, own in datasets.items() if name in PART_NAMES}
+    tables = {PART_NAMES[name]: open_values(split, "")[1]() for name, split in datasets.items() if name in PART_NAMES}
     if not tables:
         raise HanError(f"The DatasetDict has no train, validation or test part. Give one of its own: {list(datasets)}.")
     rows = (row._replace(part=part) for part, table in tables.items() for row in table.rows)
@@ -130,7 +130,7 @@ def _items(name: str, items: Iterable[Any]) -> Iterator[Row]:
 
 
 class _Spool:
-    """A generator can be read only once, so its rows wait in a nameless file."""
+    """A nameless temporary file that keeps a generator's rows, since a generator can be read only once."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self.file = TemporaryFile()  # noqa: SIM115  It lives as long as this object.

@@ -1,4 +1,4 @@
-"""From rows of cells, in a text file or a spreadsheet, to a table with named columns."""
+"""Conversion of rows of cells, from a text file or a spreadsheet, into a table with named columns."""
 
 import re
 from collections import Counter
@@ -28,18 +28,22 @@ def usual_width(sample: Sequence[Cells]) -> int:
 
 
 def known_names(cells: Cells, options: ReadOptions) -> int:
-    """How many of a text column and a label column this row would name."""
-    short = [cell if len(str(cell)) < 100 and not str(cell).isdigit() else "" for cell in cells]  # Not positions.
+    """Count 1 if this row names a text column, and 1 if it names a label column, and return the sum."""
+    # A number in the options is a column's position, so it must not match a cell.
+    short = [cell if len(str(cell)) < 100 and not str(cell).isdigit() else "" for cell in cells]
     return bool(text_names(short, options)) + bool(label_names(short, options))
 
 
 def _header_width(cells: Cells) -> int:
-    """pandas leaves the cell above its index empty."""
+    """Count a header's filled cells, and also the empty one that pandas leaves above its index."""
     return count_filled(cells) + (count_filled(cells[:1]) < count_filled(cells[1:2]))
 
 
 def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
-    """The first row, unless it is a title: narrower than the header, or above a row with better names."""
+    """Return the index of the header row.
+
+    That is the first row, unless it is a title: narrower than the header, or above a row with better names.
+    """
     filled = [i for i, cells in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(cells)]
 
     def can_head(i: int) -> bool:
@@ -63,40 +67,47 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
 
 
 def unique_names(header: Iterable[Any]) -> list[str]:
+    """Return a header's names, with "column 3" for an empty one and "name (2)" for a repeated one."""
     given = [str(name) or f"column {i}" for i, name in enumerate(header, 1)]
     names: dict[str, None] = {}
     for name in given:
         numbered = (f"{name} ({number})" for number in range(2, 2 * len(given) + 2))
-        names[name if name not in names else next(n for n in numbered if n not in names and n not in given)] = None
+        names[name if name not in names else next(new for new in numbered if new not in names and new not in given)] = (
+            None
+        )
     return list(names)
 
 
 def _survey_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[list[str], int] | None:
-    """The names and the number of header rows, if they are a survey tool's.
+    """Return the column names and the number of header rows if the header is a survey tool's, or else None.
 
-    Qualtrics has codes, then questions, and in CSV then ImportIds. SurveyMonkey has questions, then their options.
-    A column goes by its first name, unless the user asks for the second.
+    Qualtrics has codes, then questions, and in CSV then ImportIds. SurveyMonkey has questions, then their options. A
+    column goes by its first name, unless the user asks for the second.
     """
     first, second, third = ([str(cell).strip() for cell in cells] for cells in [*sample[:3], [], []][:3])
     pairs = list(zip_longest(first, second, fillvalue=""))
     import_ids = [any(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in row) for row in (second, third)]
-    is_qualtrics = any(plain(a) == plain(b) in ("responseid", "startdate", "recordeddate") for a, b in pairs)
-    is_monkey = any(second) and any(plain(a) == "respondentid" and not b for a, b in pairs)
+    is_qualtrics = any(
+        plain(top) == plain(under) in ("responseid", "startdate", "recordeddate") for top, under in pairs
+    )
+    is_monkey = any(second) and any(plain(top) == "respondentid" and not under for top, under in pairs)
     if not (any(import_ids) or is_qualtrics or is_monkey):
         return None
     wanted = set(map(plain, options.text_column + options.label_column))
-    return [b if not a or plain(b) in wanted and plain(a) not in wanted else a for a, b in pairs], 2 + import_ids[1]
+    return [
+        under if not top or plain(under) in wanted and plain(top) not in wanted else top for top, under in pairs
+    ], 2 + import_ids[1]
 
 
 def to_table(
     path: Path, rows: Iterator[tuple[int, Cells]], options: ReadOptions, names: list[str] | None = None
 ) -> Table:
-    """`rows` are numbered. With `names`, the file has no header."""
+    """Find the header among numbered rows of cells, and return the table. With `names`, the file has no header."""
     sample = list(islice(rows, SAMPLE_ROWS))
     cells = [row for _, row in sample]
     if not any(map(count_filled, cells)):
         return Table([], iter([]))
-    at = find_header(cells, options)
+    header_index = find_header(cells, options)
     # An unnamed column at the end counts only if it holds something.
     width = max(i + 1 for row in cells for i, cell in enumerate(row) if str(cell).strip())
     above: list[int] = []
@@ -107,9 +118,9 @@ def to_table(
         header = survey[0][:width]
         body = sample[survey[1] :]
     else:
-        header = [str(cell).strip() for cell in cells[at]][:width]
-        body = sample[at + 1 :]
-        above = [number for number, row in sample[:at] if count_filled(row)]
+        header = [str(cell).strip() for cell in cells[header_index]][:width]
+        body = sample[header_index + 1 :]
+        above = [number for number, row in sample[:header_index] if count_filled(row)]
     columns = unique_names(header)
 
     def named() -> Iterator[Row]:
@@ -128,11 +139,14 @@ def to_table(
 
 
 def check_unnamed_columns(source: str, table: Table, sample: Sequence[Row], used: Sequence[str]) -> None:
-    """A comma with no quotes around it pushes the rest of a text into such a column."""
-    own = {column_named(table.columns, name) for name in used}
-    for position, name in enumerate(table.columns[1:], 2):  # The first is an index.
+    """Warn of an unnamed column that is filled but not read, or raise an error if text has spilt into it.
+
+    A comma with no quotes around it pushes the rest of a text into such a column.
+    """
+    used_columns = {column_named(table.columns, name) for name in used}
+    for position, name in enumerate(table.columns[1:], 2):  # An unnamed first column is an index.
         is_unnamed = table.has_header and name == f"column {position}" or re.fullmatch(r"Unnamed: \d+", name)
-        if not is_unnamed or name in own:
+        if not is_unnamed or name in used_columns:
             continue
         filled = [row for row in sample if spelling(row.fields.get(name))]
         if cut := [row.place for row in filled if any(map(_goes_on, islice(row.fields.values(), 1, position)))]:
@@ -149,5 +163,5 @@ def check_unnamed_columns(source: str, table: Table, sample: Sequence[Row], used
 
 
 def _goes_on(cell: object) -> bool:
-    """Whether it starts as the words after a comma do."""
+    """Return whether a cell starts with a space and a letter, as the words after a comma do."""
     return isinstance(cell, str) and bool(re.match(r" [^\W\d]", cell))

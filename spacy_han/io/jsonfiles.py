@@ -1,4 +1,4 @@
-"""JSON Lines, which streams, and JSON, which is read whole."""
+"""The reader of JSON Lines, which is streamed, and of JSON, which is read whole."""
 
 import json
 import re
@@ -73,14 +73,14 @@ def parse_json(path: Path, first_line: int, text: str) -> Any:
 def _is_too_deep(item: Any) -> bool:
     level = [item]
     for _ in range(_MAX_DEPTH):
-        children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
         if not (level := [child for child in children if isinstance(child, dict | list)]):
             return False
     return True
 
 
 def _objects(data: Any, options: ReadOptions) -> list[Any]:
-    """A list of objects: bare, under one key, or column by column as pandas writes it."""
+    """Return the rows of a JSON file: a bare list, a list under one key, a single object, or a table from pandas."""
     if not isinstance(data, dict):
         return data if isinstance(data, list) else [data]
     strings = [key for key, value in data.items() if isinstance(value, str)]

@@ -1,4 +1,7 @@
-"""What labelling tools export, and our own outputs. Each is known by its columns, and becomes a plain table."""
+"""Readers of labelling tools' exports and of our own outputs.
+
+Each format is known by its columns, and becomes a plain table.
+"""
 
 import json
 import re
@@ -25,7 +28,10 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def read_export(source: str, table: Table, sample: list[Row], options: ReadOptions, *, labelled: bool) -> Table:
-    """Without `labelled`, every row stays as it is, and only gains any column that was nested."""
+    """Return a known tool's export as a plain table, and any other table unchanged.
+
+    Without `labelled`, every row stays as it is, and only gains any column that was nested.
+    """
     wanted = tuple(column_named(table.columns, name) or name for name in options.label_column)
     options = replace(options, label_column=wanted)
     tools = {
@@ -48,7 +54,7 @@ def read_export(source: str, table: Table, sample: list[Row], options: ReadOptio
 
 
 class _UnclearQuestion(Exception):
-    pass
+    """The error raised when several columns of an export could hold the label. Its argument lists them."""
 
 
 def _is_label_studio(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
@@ -57,7 +63,10 @@ def _is_label_studio(names: list[str], sample: list[Row], options: ReadOptions) 
 
 
 def _read_label_studio(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """Label Studio's JSON has a task a row, with its annotations inside. JSON-MIN and CSV have an annotation a row."""
+    """Read a Label Studio export as one row for each annotation.
+
+    Its JSON has one task in each row, with the annotations inside. JSON-MIN and CSV have one annotation in each.
+    """
     if column_named(table.columns, "annotation_id"):
         texts = text_names(table.columns, options)
         others = [name for name in table.columns if plain(name) not in _BOOKKEEPING and name not in texts]
@@ -67,8 +76,8 @@ def _read_label_studio(table: Table, options: ReadOptions, labelled: bool) -> Ta
             raise _UnclearQuestion(likely[:10])
         label = likely[0] if len(likely) == 1 else None
         rows = (_annotation(row, options) for row in table.rows)
-        found = table._replace(rows=rows, label=label, rivals=others, one_row_an_answer=True, blank_is_none=True)
-        return _with_tree(found, options) if labelled else table
+        annotated = table._replace(rows=rows, label=label, rivals=others, one_row_an_answer=True, blank_is_none=True)
+        return _with_tree(annotated, options) if labelled else table
     if not labelled:
         return table_of(row._replace(fields=_data(row) | row.fields) for row in table.rows)
     questions: dict[str, None] = {}
@@ -83,6 +92,7 @@ class _Path(str):
 
 
 def _with_tree(table: Table, options: ReadOptions) -> Table:
+    """Return the table with a level separator if any of its labels is a choice in a taxonomy."""
     rows = list(table.rows)
     wanted = options.label_column or [table.label]
     cells = (cell for row in rows for name, cell in row.fields.items() if name in wanted and isinstance(cell, list))
@@ -101,37 +111,43 @@ def _data(task: Row) -> dict[str, Any]:
 
 
 def _annotations(table: Table, questions: dict[str, None], options: ReadOptions) -> Iterator[Row]:
-    """A task's ground truth, if it has one, stands for all its annotations."""
+    """Yield a row for each annotation, and add the names of its questions to `questions`.
+
+    A task's ground truth, if it has one, stands for all its annotations.
+    """
     for task in table.rows:
         made = task.fields.get("annotations") or task.fields.get("completions") or []
         kept = [
-            one for one in made if isinstance(one, dict) and not one.get("was_cancelled") and not one.get("skipped")
+            annotation
+            for annotation in made
+            if isinstance(annotation, dict) and not annotation.get("was_cancelled") and not annotation.get("skipped")
         ]
         fields = {"id": task.fields.get("id")} | _data(task)
         if not kept:
             yield task._replace(fields=fields, skipped="cancelled in Label Studio" if made else "no label")
-        for annotation in [one for one in kept if one.get("ground_truth")] or kept:
-            results = [one for one in annotation.get("result") or [] if isinstance(one, dict)]
-            found = {
-                str(one.get("from_name")): _value(one["value"], options)
-                for one in results
-                if _is_class(one.get("value"))
+        for annotation in [truth for truth in kept if truth.get("ground_truth")] or kept:
+            results = [result for result in annotation.get("result") or [] if isinstance(result, dict)]
+            choices = {
+                str(result.get("from_name")): _value(result["value"], options)
+                for result in results
+                if _is_class(result.get("value"))
             }
-            questions.update(dict.fromkeys(found))
+            questions.update(dict.fromkeys(choices))
             yield task._replace(
-                fields=fields | found, skipped=None if found or options.multi_label else _NOTHING_CHOSEN
+                fields=fields | choices, skipped=None if choices or options.multi_label else _NOTHING_CHOSEN
             )
 
 
 def _is_class(value: Any) -> bool:
-    """Not a span, nor a choice about one."""
+    """Return whether a Label Studio value labels the whole text, and is neither a span nor a choice about one."""
     return isinstance(value, dict) and "start" not in value and bool(value.keys() & {"choices", "taxonomy", "rating"})
 
 
 def _value(cell: Any, options: ReadOptions) -> Any:
+    """Return the choices, taxonomy paths or rating that a Label Studio cell holds. Return any other cell unchanged."""
     if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
         with suppress(ValueError, RecursionError):
-            return found if (found := _value(parsed := json.loads(cell), options)) is not parsed else cell
+            return answer if (answer := _value(parsed := json.loads(cell), options)) is not parsed else cell
     value = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
     if not _is_class(value):
         return cell
@@ -148,10 +164,10 @@ def _is_argilla(names: list[str], sample: list[Row], options: ReadOptions) -> bo
 
 
 def _read_argilla(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """Argilla exports a record a row, with each question's responses.
+    """Read an Argilla export, which has one record in each row with each question's responses.
 
-    Version 2 nests them in JSON, with no status, or has a column QUESTION.responses.
-    Version 1 has QUESTION, beside its suggestions.
+    Version 2 nests the responses in JSON, with no status, or has a column QUESTION.responses.
+    Version 1 has the column QUESTION, beside its suggestions.
     """
     if not labelled:
         return table_of(row._replace(fields=_texts(row) | row.fields) for row in table.rows)
@@ -161,15 +177,17 @@ def _read_argilla(table: Table, options: ReadOptions, labelled: bool) -> Table:
     def rows() -> Iterator[Row]:
         for row in table.rows:
             responses = _responses(row.fields)
-            # A completed record has a submitted response. If it has only one, that is it.
+            # A completed record has a submitted response. If it has only one response, that one was submitted.
             most = max(map(len, responses.values()), default=0)
             if isinstance(row.fields.get("responses"), dict) and most > (row.fields.get("status") == "completed"):
                 doubtful.append(row.place)
-            fields = _texts(row) or {k: v for k, v in row.fields.items() if "." not in k and k not in responses}
+            fields = _texts(row) or {
+                name: cell for name, cell in row.fields.items() if "." not in name and name not in responses
+            }
             questions.update(dict.fromkeys(responses))
             for i in range(max([1, *map(len, responses.values())])):
-                own = {question: values[i] for question, values in responses.items() if i < len(values)}
-                yield row._replace(fields=fields | own, skipped=None if own else "no submitted response")
+                answer = {question: values[i] for question, values in responses.items() if i < len(values)}
+                yield row._replace(fields=fields | answer, skipped=None if answer else "no submitted response")
 
     answers = list(rows())
     if doubtful:
@@ -188,17 +206,19 @@ def _texts(row: Row) -> dict[str, Any]:
 
 
 def _responses(fields: dict[str, Any]) -> dict[str, list[Any]]:
-    """Without drafts and discarded ones. Suggestions are a model's guesses, and do not count."""
-    found = {}
+    """Return each question's responses, without drafts, discarded ones, or suggestions, which are a model's guesses."""
+    by_question = {}
     beside = {name: given for name, given in fields.items() if f"{name}-suggestion-metadata" in fields}
     for question, given in (fields["responses"] if isinstance(fields.get("responses"), dict) else beside).items():
-        found[question] = [(one.get("value"), one.get("status")) for one in given or []]
+        by_question[question] = [(response.get("value"), response.get("status")) for response in given or []]
     for name, values in fields.items():
         if name.endswith(".responses") and values:
-            found[name.removesuffix(".responses")] = list(
+            by_question[name.removesuffix(".responses")] = list(
                 zip(values, fields.get(f"{name}.status") or [None] * len(values))
             )
-    return {name: [value for value, status in own if status in (None, "submitted")] for name, own in found.items()}
+    return {
+        name: [value for value, status in pairs if status in (None, "submitted")] for name, pairs in by_question.items()
+    }
 
 
 def _is_prodigy(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
@@ -213,7 +233,7 @@ def _is_single(config: object) -> bool:
 
 
 def _read_prodigy(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """Prodigy exports one row for each answer: to a choice among labels, or to one `label` with accept or reject."""
+    """Read a Prodigy export, in which each row is a choice among labels, or accepts or rejects one `label`."""
 
     def rows() -> Iterator[Row]:
         for row in table.rows:
@@ -237,14 +257,14 @@ def _is_doccano(names: list[str], sample: list[Row], options: ReadOptions) -> bo
     label = column_named(names, "label")
     if not label or not column_named(names, "id") or options.label_column not in ((), (label,)):
         return False
-    if "Comments" in names:  # Always a list, even in CSV.
+    if "Comments" in names:  # doccano always writes this as a list, even in CSV.
         return all(re.fullmatch(r"\[.*\]", str(row.fields.get("Comments")), re.DOTALL) for row in sample)
-    # Before it had comments, it called the text "data". Anyone's own JSON can have an id and a list of labels.
+    # Before doccano had comments, it called the text "data". An id and a list of labels alone could be anyone's JSON.
     return "data" in names and all(isinstance(row.fields.get(label), list) for row in sample)
 
 
 def _read_doccano(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """doccano exports every row, labelled or not. Its CSV joins labels with #."""
+    """Read a doccano export, which has every row, labelled or not. Its CSV joins labels with #."""
     label = column_named(table.columns, "label") or "label"
 
     def rows() -> Iterator[Row]:
@@ -270,7 +290,10 @@ def _is_zero_shot(names: list[str], sample: list[Row], options: ReadOptions) -> 
 
 
 def _read_zero_shot(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """That pipeline of transformers lists every candidate in `labels`, so only `scores` tells which apply."""
+    """Read the output of the zero-shot pipeline of transformers.
+
+    It lists every candidate in `labels`, so only `scores` tells which apply.
+    """
 
     def with_scores(row: Row) -> Row:
         scores = _zero_shot_scores(row)
@@ -290,7 +313,7 @@ def _zero_shot_scores(row: Row) -> Any:
 
 
 def inert(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """Return the text with a leading apostrophe if a spreadsheet would otherwise run it as a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
@@ -299,7 +322,7 @@ def _is_own_output(names: list[str], sample: list[Row], options: ReadOptions) ->
 
 
 def _read_own_output(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """The files that `predict`, `audit` and `suggest` write, when they come back as labelled data."""
+    """Read a file that `predict`, `audit` or `suggest` wrote, when it comes back as labelled data."""
 
     def rows() -> Iterator[Row]:
         for row in table.rows:
@@ -311,13 +334,18 @@ def _read_own_output(table: Table, options: ReadOptions, labelled: bool) -> Tabl
 
 
 def _as_written(cell: Any) -> Any:
+    """Return a cell without the apostrophe that `inert` added."""
     return cell[1:] if isinstance(cell, str) and cell != cell[1:] and inert(cell[1:]) == cell else cell
 
 
 def _whole_distribution(fields: dict[str, Any]) -> dict[str, Any]:
-    """`top=` leaves part of an exclusive model's scores, which would pass for multi-label ones."""
+    """Return `cats` rescaled to add up to 1 if `top=` has cut an exclusive model's scores, or else an empty dict.
+
+    The remaining scores would otherwise pass for multi-label ones.
+    """
     cats = fields.get("cats")
-    with suppress(ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):  # The label reader names it.
+    # The label reader reports a malformed cell later.
+    with suppress(ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         scores = json.loads(cats) if isinstance(cats, str) else cats
         scores = {label: value for label, value in scores.items() if value is not None}  # type: ignore[union-attr]
         if fields.get("predicted") in scores and (total := sum(scores.values())) < 0.99:

@@ -11,9 +11,9 @@ _PATHS_SHOWN = 12
 
 
 def with_nested_columns(table: Table, sample: Sequence[Row], wanted: Iterable[str]) -> Table:
-    """Each wanted path that some row has becomes a column."""
-    if known := list(islice(_paths("", sample[0].fields if sample else {}), _PATHS_SHOWN)):
-        table = table._replace(advice=f"{table.advice} Name a nested value by its path: {', '.join(known)}.")
+    """Return the table with a new column for each wanted path that some row of the sample has."""
+    if examples := list(islice(_paths("", sample[0].fields if sample else {}), _PATHS_SHOWN)):
+        table = table._replace(advice=f"{table.advice} Name a nested value by its path: {', '.join(examples)}.")
     dotted = {name: name.split(".") for name in wanted if "." in name}
     paths = {
         name: keys
@@ -30,7 +30,7 @@ def with_nested_columns(table: Table, sample: Sequence[Row], wanted: Iterable[st
 
 
 def _follow(value: Any, keys: Sequence[str]) -> Any:
-    """In a list, a number picks one item, and any other key applies to each."""
+    """Return the value at a path of keys, or None. In a list, a number picks one item, and other keys apply to each."""
     if not keys:
         return value
     key, *rest = keys
@@ -40,12 +40,12 @@ def _follow(value: Any, keys: Sequence[str]) -> Any:
         return None
     if key.isdecimal():
         return _follow(value[int(key)], rest) if int(key) < len(value) else None
-    found = [own for item in value if (own := _follow(item, keys)) is not None]
-    return found if found or not value else None
+    reached = [nested for item in value if (nested := _follow(item, keys)) is not None]
+    return reached if reached or not value else None
 
 
 def _paths(start: str, fields: dict[str, Any]) -> Iterator[str]:
-    """Of the nested strings."""
+    """Yield the quoted path of each string within a nested object."""
     for key, value in fields.items():
         if isinstance(value, dict):
             yield from _paths(f"{start}{key}.", value)

@@ -1,4 +1,4 @@
-"""Amounts and durations, as people save them. Babel checks the digits against each convention."""
+"""Parsing of amounts and durations, as people save them. Babel checks the digits against each convention."""
 
 import math
 import re
@@ -12,7 +12,7 @@ _LOCALES = {".": ("en_US", "en_IN"), ",": ("de_DE",)}
 _OTHER_MARK = {".": ",", ",": "."}
 _LARGEST = 1e30
 _LONGEST = 60
-# So many different cells such as 3.301, beside whole numbers and no other decimals, show that the mark groups digits.
+# This many distinct cells such as 3.301, beside whole numbers and no other decimals, show that the mark groups digits.
 _ENOUGH_TO_SETTLE = 8
 
 _PARTS = re.compile(r"(?P<before>\D*?)(?P<digits>[.,]?\d[\d.,]*?(?:[eE][-+]?\d\d?)?)(?P<after>\D*)")
@@ -23,10 +23,10 @@ _SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 class Written(NamedTuple):
-    """What a cell says if it is a number."""
+    """The possible readings of a cell as a number."""
 
     by_mark: dict[str, float]
-    """Its value under each decimal mark that fits it. The dict is empty for a cell that is no number."""
+    """The cell's value under each decimal mark that fits it. The dict is empty for a cell that is not a number."""
     is_percent: bool = False
 
     @property
@@ -34,7 +34,7 @@ class Written(NamedTuple):
         return len(set(self.by_mark.values())) > 1
 
     def value(self, mark: str) -> float:
-        """Return its value, with `mark` as the decimal one if both fit, or NaN if it has none."""
+        """Return the cell's value, with `mark` as the decimal mark if both fit, or NaN if it is not a number."""
         return self.by_mark.get(mark, self.by_mark.get(_OTHER_MARK[mark], math.nan))
 
 
@@ -69,7 +69,7 @@ def _parse_text(cell: str) -> Written:
 
 
 def _parse_digits(digits: str, mark: str) -> float:
-    """Return NaN unless the digits are grouped as some convention with this decimal mark groups them."""
+    """Return the digits' value, or NaN unless some convention with this decimal mark groups them so."""
     from babel.numbers import parse_decimal
 
     for locale in _LOCALES[mark]:
@@ -96,7 +96,7 @@ def _is_currency(unit: str) -> bool:
 
 
 def _seconds(text: str) -> float | None:
-    """Return the length of a duration such as 04:07:13, 1h30m or PT4H. As in a spreadsheet, 4:07 starts with hours."""
+    """Return the seconds in a duration such as 04:07:13, 1h30m or PT4H. As in a spreadsheet, 4:07 starts with hours."""
     sign = -1 if text.startswith("-") else 1
     text = text.removeprefix("-")
     if clock := _CLOCK.fullmatch(text):
@@ -112,11 +112,11 @@ def _seconds(text: str) -> float | None:
 class DecimalMark(NamedTuple):
     mark: str
     is_shown: bool
-    """Whether the column's cells prove it. Otherwise it is only the likelier one."""
+    """True if the column's cells prove the mark. Otherwise it is only the likelier one."""
 
 
 def find_decimal_mark(cells: Collection[object]) -> DecimalMark:
-    """Return the decimal mark of a column, given its different cells."""
+    """Return the decimal mark of a column, given its distinct cells."""
     numbers = {cell: parse_number(cell) for cell in cells if isinstance(cell, str)}
     proofs = {mark: sum(list(number.by_mark) == [mark] for number in numbers.values()) for mark in _LOCALES}
     if any(proofs.values()):

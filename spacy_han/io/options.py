@@ -1,4 +1,4 @@
-"""What the user, or the task, says about how to read data."""
+"""The options for reading data, which come from the user or from the task."""
 
 from dataclasses import dataclass, field
 
@@ -17,14 +17,14 @@ class ReadOptions:
     feature_column: tuple[str, ...] = ()
     weight_column: str | None = None
     other_columns: tuple[str, ...] = ()
-    """Any others that the user has named, such as that of the dates."""
+    """Any other columns that the user has named, such as the date column."""
     multi_label: bool = False
-    """Whether the task is known to be multi-label."""
+    """True if the task is known to be multi-label."""
     level_separator: str | None = None
-    """Of labels that are known to form a tree."""
+    """The separator between the levels of labels that are known to form a tree."""
     backslashes: bool | None = None
-    """Whether a CSV has a backslash before a quote within a text, once a first pass has settled that."""
+    """True if a CSV has a backslash before a quote within a text. None until a first pass has settled that."""
     may_be_empty: bool = False
-    """Whether a header with no rows is data."""
+    """True if a table with a header and no rows is accepted."""
     other_encoding: str | None = None
-    """That of related data. It applies only to a file that is not UTF-8, which it would garble without an error."""
+    """The encoding of related data. It is not applied to a UTF-8 file, which it would garble without an error."""

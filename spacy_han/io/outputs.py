@@ -24,7 +24,7 @@ _locks: ContextVar[ExitStack | None] = ContextVar("locks", default=None)
 
 @contextmanager
 def holding_claims() -> Iterator[None]:
-    """Keep each output that is claimed within the block locked until it ends."""
+    """Keep each output that is claimed within the block locked until the block ends."""
     with ExitStack() as locks:
         token = _locks.set(locks)
         try:
@@ -34,7 +34,7 @@ def holding_claims() -> Iterator[None]:
 
 
 class Outputs:
-    """What one call of a command writes."""
+    """The files and folders that one call of a command writes."""
 
     def __init__(self, command: str, *, force: bool) -> None:
         self.command = command
@@ -44,12 +44,13 @@ class Outputs:
         self._last_seen: dict[Path, object] = {}
 
     def protect(self, inputs: Iterable[Path]) -> None:
-        """Not even `force` replaces these."""
+        """Mark these inputs as paths that no output may replace, even with `force`."""
         self._taken.update(path.resolve() for path in inputs)
 
     def claim(self, path: Path, *, folder: bool = False, precious: str = "") -> None:
-        """Raises unless `path` may be replaced. Call it before the work, so that a refusal wastes none.
+        """Reserve `path`, or raise an error if it may not be replaced.
 
+        Call this before the work, so that a refusal wastes none.
         `precious` says why even the command's own output needs `force`.
         """
         if any(taken.is_relative_to(path.resolve()) for taken in self._taken):
@@ -78,6 +79,7 @@ class Outputs:
             self._locked.add(path.resolve())
 
     def _obstacle(self, path: Path) -> str | None:
+        """Return why `path` may not be replaced without `force`, or None if it may."""
         if not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
             return "is read-only"
         try:
@@ -90,7 +92,7 @@ class Outputs:
 
     @contextmanager
     def writing(self, path: Path, *, folder: bool = False) -> Iterator[Path]:
-        """Yields a draft, which takes the place of the claimed `path` only if the block succeeds."""
+        """Yield a draft, which takes the place of the claimed `path` only if the block succeeds."""
         self._lock(path)
         with replacing(path, folder=folder) as draft:
             yield draft
@@ -110,12 +112,12 @@ class Outputs:
         self.write_text(path, json.dumps(data, indent=indent, ensure_ascii=False))
 
     def remove(self, path: Path) -> None:
-        """For a claimed path that this call turns out not to write."""
+        """Delete a claimed path that this call turns out not to write, and its receipt."""
         remove(path)
         remove(_receipt(path))
 
     def remove_if_ours(self, path: Path) -> None:
-        """For what an earlier call may have left, and this one does not need the name of."""
+        """Delete an unclaimed path, but only if an earlier call of this command wrote it and it is unchanged."""
         if path.exists() and not self._obstacle(path):
             self.remove(path)
 
@@ -126,7 +128,7 @@ def _receipt(path: Path) -> Path:
 
 
 def _stamp(path: Path) -> list[tuple[int, int, int]]:
-    """Return what changes when any file of `path` is saved. It is empty if there is none."""
+    """Return the inode, size and time of each file of `path`, to detect a save. The list is empty if there is none."""
     files = [file for file in (path, *sorted(path.rglob("*"))) if file.exists() and not file.is_dir()]
     return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
 

@@ -1,4 +1,4 @@
-"""A table as a stream of texts and their labels."""
+"""Conversion of a table into a stream of texts and their labels."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ from .text_files import NOT_TEXT
 MAX_CHARACTERS = 1_000_000
 """spaCy's own limit on a text."""
 COLUMN_JOINER = "\n\n"
-"""A blank line between columns makes a title its own sentence."""
+"""The blank line that joins text columns, so that a title is a sentence of its own."""
 
 Batched = TypeVar("Batched", bound=Any)
 
@@ -36,17 +36,19 @@ class NoRows(HanError):
 
 
 class Record(NamedTuple):
+    """One row of a source, with its text, labels, feature columns and weight read out."""
+
     source: "Source"
     position: int
-    """Among the source's rows, from 0."""
+    """The row's position among the source's rows, from 0."""
     row: Row
     text: str
-    """As the cell has it, or empty if that is blank."""
+    """The text as the cell has it, or empty if the cell is blank."""
     labels: Labels
     is_complete: bool
-    """Whether the row's form says that the labels that it leaves out are false, as a list of names does."""
+    """True if the row's form says that the labels that it leaves out are false, as a list of names does."""
     columns: Columns = {}
-    """Those that a model reads besides the text."""
+    """The columns that a model reads besides the text."""
     weight: float = 1.0
 
     @property
@@ -55,24 +57,27 @@ class Record(NamedTuple):
 
     @property
     def group(self) -> bytes | None:
-        """Return the digest of its customer, say, if the model was trained with a column of such groups."""
+        """Return the digest of the row's group, such as its customer, if the model was trained with a group column."""
         column = self.source.schema.group
         return group_digest(self.row.fields.get(column)) if column else self.row.group
 
     @property
     def as_written(self) -> str:
-        """Its text, even if that is only whitespace."""
+        """Return the row's text, even if that is only whitespace."""
         cell = self.text or self.row.fields.get(self.source.schema.text[0])
         return cell if isinstance(cell, str) and (self.text or cell.isspace()) else ""
 
     @property
     def complete(self) -> bool:
-        """Whether the labels that the row leaves out are false, rather than unknown. It needs a whole pass first."""
+        """Return whether the labels that the row leaves out are false, rather than unknown.
+
+        The answer is right only after a whole pass over the source.
+        """
         return self.is_complete or not self.source.has_zeros
 
 
 def group_digest(cell: object) -> bytes | None:
-    """Return what the spellings of one group share, or None for an empty cell."""
+    """Return a digest that all spellings of one group share, or None for an empty cell."""
     return fingerprint(text) if (text := spelling(cell)) else None
 
 
@@ -87,7 +92,7 @@ def make_doc(nlp: Language, text: str, tokens: GivenTokens | None = None, column
 
 
 class Source:
-    """One file or DataFrame. With `labelled`, rows without a text or a label are left out and noted."""
+    """The records of one file or DataFrame. With `labelled`, rows without a text or a label are left out and noted."""
 
     def __init__(
         self,
@@ -124,7 +129,7 @@ class Source:
         self.labels = self._label_reader(sample)
         self.skipped: dict[str, list[Place]] = defaultdict(list)
         self.has_zeros = False
-        """Known after a pass. With no 0 anywhere, a label that a row leaves out can only mean no."""
+        """True once a pass has seen a false label. If there is none, a label that a row leaves out must be false."""
         self._number_columns: dict[str, _NumberColumn] = {}
         self._unread: Iterator[Row] | None = self.table.rows
 
@@ -137,7 +142,7 @@ class Source:
         return self._with_sample(table)
 
     def _named_columns(self, schema: Schema | None) -> list[str]:
-        """By the user, or by that schema."""
+        """Return the columns that the user or `schema` names."""
         options = self.options
         schema = schema or Schema(())
         names: list[str | None] = [*options.text_column, *options.feature_column, *schema.text, *schema.features]
@@ -195,8 +200,8 @@ class Source:
             return 1.0 if row.weight is None else row.weight
         cell = plain_cell(row.fields.get(self.schema.weight))
         if not (weight := self._number_column(self.schema.weight).reader.number(cell)) >= 0:
-            found = f"is {spelling(cell)[:40]!r}" if spelling(cell) else "is missing"
-            raise ValueError(f"the weight in {self.schema.weight!r} {found}. Give a number from 0 up")
+            problem = f"is {spelling(cell)[:40]!r}" if spelling(cell) else "is missing"
+            raise ValueError(f"the weight in {self.schema.weight!r} {problem}. Give a number from 0 up")
         return weight
 
     def _columns(self, row: Row, names: Sequence[str]) -> Columns:
@@ -204,7 +209,7 @@ class Source:
         return {name: self._respelt(name, plain_cell(cells.get(name))) for name in names}
 
     def _respelt(self, name: str, cell: Cell) -> Cell:
-        """Make a cell such as 1,375 mean, to any model, what the rest of its column here shows that it means."""
+        """Respell a cell such as 1,375, so that any model reads it with the decimal mark that its column here shows."""
         if not isinstance(cell, str) or not parse_number(cell).is_ambiguous:
             return cell
         reader, shows_mark = self._number_column(name)
@@ -215,15 +220,15 @@ class Source:
         if name not in self._number_columns:
             rows = self._open()[0].rows
             cells = (plain_cell(row.fields.get(name, _cells(row).get(name))) for row in rows)
-            different = {cell for cell in cells if not isinstance(cell, list)}
-            reader = ColumnReader.of_numbers(different)
-            self._number_columns[name] = _NumberColumn(reader, find_decimal_mark(different).is_shown)
+            distinct = {cell for cell in cells if not isinstance(cell, list)}
+            reader = ColumnReader.of_numbers(distinct)
+            self._number_columns[name] = _NumberColumn(reader, find_decimal_mark(distinct).is_shown)
             if name == self.schema.weight:
-                warn_of_ambiguity(name, reader, different)
+                warn_of_ambiguity(name, reader, distinct)
         return self._number_columns[name]
 
     def _reason_to_skip(self, row: Row, text: str) -> str | None:
-        """Empty for an empty row, which is not worth a word."""
+        """Return why a row is left out, or None to keep it. An empty row gets "", since it needs no warning."""
         if not text:
             return "no text" if any(map(spelling, row.fields.values())) else ""
         if self.table.has_header and all(spelling(cell).lstrip("\ufeff") == name for name, cell in row.fields.items()):
@@ -231,21 +236,22 @@ class Source:
         return row.skipped
 
     def _merged(self, records: Iterator[Record]) -> Iterator[Record]:
+        """Yield one record for each text, whose labels are voted from all its answers. A tied text is left out."""
         answers = defaultdict(list)
         for record in records:
             answers[record.text].append(record)
         for first, *others in answers.values():
             if (
-                found := vote([(one.labels, one.is_complete) for one in (first, *others)])
+                voted := vote([(answer.labels, answer.is_complete) for answer in (first, *others)])
                 if others
                 else (first.labels, first.is_complete)
             ):
-                yield first._replace(labels=found[0], is_complete=found[1])
+                yield first._replace(labels=voted[0], is_complete=voted[1])
             else:
                 self.skipped["the answers are tied"].append(first.row.place)
 
     def reader_for(self, known: Schema | None, features: Sequence[str]) -> Callable[[Record], Record]:
-        """Gives a record the text, the columns and the group that another model reads."""
+        """Return a function that gives a record the text, the columns and the group that another model reads."""
         options = replace(self.options, feature_column=tuple(features))
         schema = settle_schema(self.name, self.table, self._sample, options, known, labelled=False)
         groups = known and known.group and column_named(self.table.columns, known.group, by_position=False)
@@ -259,9 +265,9 @@ class Source:
         return reread
 
     def column(self, name: str) -> str:
-        """Its own spelling of a name that the user gave."""
-        if found := column_named(self.table.columns, name):
-            return found
+        """Return this source's spelling of a column name that the user gave, or raise an error."""
+        if column := column_named(self.table.columns, name):
+            return column
         raise HanError(f"No single column of {self.name} is named {name!r}. {list_columns(self.table.columns)}")
 
     def second_items(self) -> list[Any]:
@@ -269,19 +275,19 @@ class Source:
         return [row.fields["label"] for row in self._sample if row.is_pair]
 
     def other_columns(self) -> dict[str, list[Any]]:
-        """The first cells of those that hold neither the text nor the labels."""
+        """Return the first cells of each column that holds neither the text nor the labels."""
         names = (name for name in self.table.columns if name not in (*self.schema.text, *self.schema.labels))
         return {name: [row.fields.get(name) for row in self._sample] for name in names}
 
     def notes(self) -> list[str]:
-        """One line for each kind of row that the last pass left out."""
+        """Return one line for each kind of row that the last pass left out."""
         return [f"Skipped in {self.name}, {kind}: {list_places(places)}" for kind, places in self.skipped.items()]
 
 
 class _NumberColumn(NamedTuple):
     reader: ColumnReader
     shows_mark: bool
-    """Whether its cells prove which mark is the decimal one."""
+    """True if the column's cells prove which mark is the decimal one."""
 
 
 def _cells(row: Row) -> Mapping[str, Any]:
@@ -306,7 +312,7 @@ def _text(row: Row, columns: Sequence[str]) -> str:
 
 
 def in_batches(records: Iterable[Batched]) -> Iterator[list[Batched]]:
-    """Bounded in characters, so that long texts do not pile up in memory."""
+    """Yield batches that are bounded in characters, so that long texts do not pile up in memory."""
     batch: list[Batched] = []
     characters = 0
     for record in records:
@@ -321,11 +327,11 @@ def in_batches(records: Iterable[Batched]) -> Iterator[list[Batched]]:
 
 
 def as_row(record: Record, labels: Labels) -> Row:
-    """For a corpus of its own."""
+    """Return a record as a row with these labels, from which a new corpus can be read."""
     return Row(record.row.place, {"text": record.text, "label": labels}, columns=record.columns, weight=record.weight)
 
 
 def as_rows(records: Iterable[Record], labels: Iterable[str]) -> Iterator[Row]:
-    """Each names those of `labels` that are false too. One that it leaves out is unknown."""
-    none = dict.fromkeys(labels, 0.0)
-    return (as_row(record, (none if record.complete else {}) | record.labels) for record in records)
+    """Return the records as rows that also name those of `labels` that are false. A label left out is unknown."""
+    zeros = dict.fromkeys(labels, 0.0)
+    return (as_row(record, (zeros if record.complete else {}) | record.labels) for record in records)

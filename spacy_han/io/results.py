@@ -17,9 +17,11 @@ Result = tuple[Record, Fields]
 
 
 class Results:
-    """`sample` has a typical value for each of our columns, from which a file takes their types.
+    """The delivery of a user's rows with our columns added, to a file or to the caller.
 
-    An input column with one of our names, or a `reserved` one, is kept under another. The one named by `fills`
+    `sample` has a typical value for each of our columns, from which a file takes their types.
+
+    An input column with one of our names, or a `reserved` one, is kept under another name. The column named by `fills`
     is filled in where it stands.
     """
 
@@ -47,17 +49,17 @@ class Results:
         if (
             isinstance(self.writer, Parquet)
             and first is not None
-            and all(one is not None and one == first for one in others)
+            and all(schema is not None and schema == first for schema in others)
         ):
             self.writer.keep_types(first, self._renamed(first.names))
 
     def survey(self, records: Sequence[Record]) -> None:
-        """Every row that will be delivered has to pass through here first."""
+        """Show the writer these records. Every row that will be delivered must pass through here first."""
         if self.writer:
             self.writer.survey([self._own_fields(record) for record in records])
 
     def deliver(self, batches: Iterable[Iterable[Result]]) -> Any:
-        """Writes the output if there is one, and otherwise returns the rows."""
+        """Write the output if there is one, and otherwise return the rows."""
         given: Any = self.data.given
         if self.output and self.writer:
             return self._write(self.output, self.writer, batches)
@@ -81,9 +83,9 @@ class Results:
 
         def rows(batch: Iterable[Result]) -> list[Fields]:
             nonlocal count
-            made = list(map(self._row, batch))
-            count += len(made)
-            return made
+            batch_rows = list(map(self._row, batch))
+            count += len(batch_rows)
+            return batch_rows
 
         header = self.data.sources[0].table.columns  # A table may have no rows.
         writer.survey([dict.fromkeys(map(self._renamed(header).get, header, header)), self.sample])
@@ -105,6 +107,8 @@ class Results:
         return {renamed.get(name, name): value for name, value in record.row.fields.items()}
 
     def _renamed(self, names: Collection[Any]) -> dict[str, str]:
+        """Return a new name, such as `input_label`, for each input column whose name one of ours takes."""
+
         def free(name: str) -> str:
             return free(f"input_{name}") if name in self.sample or name in names else name
 

@@ -1,4 +1,4 @@
-"""How one source is read. It is settled once, shown, and stored with the model."""
+"""The schema, which says how one source is read. It is settled once, shown, and stored with the model."""
 
 import re
 import unicodedata
@@ -37,24 +37,28 @@ class NoLabelColumn(HanError):
 
 
 class Schema(NamedTuple):
-    """A model stores the one of its training data, and reads other data by it wherever that fits."""
+    """The columns and settings by which a source is read.
+
+    A model stores the schema of its training data, and reads other data by it wherever that fits.
+    """
 
     text: Sequence[str]
     labels: Sequence[str] = ()
-    """Empty when labels are not needed."""
+    """The label columns. There are none when labels are not needed."""
     layout: Layout | None = None
-    """What several label columns are to each other."""
+    """The way in which several label columns relate to each other."""
     level_separator: str | None = None
     label_separator: str | None = None
     label_names: Mapping[str, str] = {}
     encoding: str | None = None
     sheet: str | None = None
     separator: str | None = None
-    """Between columns, if the user had to name it."""
+    """The separator between columns, if the user had to name it."""
     no_header: bool = False
     date: str | None = None
+    """The date column by which rows were held out."""
     group: str | None = None
-    """These two are the columns by which rows were held out."""
+    """The group column by which rows were held out."""
     features: Sequence[str] = ()
     weight: str | None = None
     quote: str | None = None
@@ -70,7 +74,7 @@ class Schema(NamedTuple):
         return join_cells(self.layout, {name: fields.get(name) for name in self.labels}, self.level_separator)
 
     def as_options(self, given: ReadOptions) -> ReadOptions:
-        """For a file that is laid out as this schema's was."""
+        """Return options for a file that is laid out as this schema's was. Those that are `given` take priority."""
         return replace(
             given,
             text_column=given.text_column or tuple(self.text),
@@ -84,16 +88,17 @@ class Schema(NamedTuple):
 
 @lru_cache(maxsize=4096, typed=True)
 def plain(name: Any) -> str:
-    """A column's name without case, spacing, or the number that tells its twins apart."""
+    """Return a column's name without case, spacing, punctuation, or the number that tells its twins apart."""
     return re.sub(r" \(\d+\)$|[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def words_of_name(name: str) -> list[str]:
-    """Those of `createdAt`, `created_at` and `Created at` are the same."""
+    """Return a name's words in lower case, which are the same for `createdAt`, `created_at` and `Created at`."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def _tier(names: Sequence[Any], tiers: Sequence[str]) -> list[Any]:
+    """Return the names that are in the first tier that has any of them."""
     matches = ([name for name in names if plain(name) in tier.split()] for tier in tiers)
     return next(filter(None, matches), [])
 
@@ -127,13 +132,13 @@ def _symbols(name: str) -> set[str]:
 
 
 def match_columns(names: list[str], wanted: Sequence[str], by_position: bool = False) -> dict[str, str]:
-    """Return the column for each of the `wanted` names that has one. No column serves a name beside its own."""
+    """Return the column for each of the `wanted` names that has one. A column that is wanted serves no other name."""
     matches = {name: column_named(names, name, by_position) for name in wanted}
     return {name: column for name, column in matches.items() if column and (column == name or column not in wanted)}
 
 
 def _twins(names: list[str], name: str) -> list[str]:
-    """Columns that have one name in the file."""
+    """Return the columns that have this name in the file: `name`, `name (2)` and so on."""
     return [other for other in names if re.fullmatch(rf"{re.escape(name)}( \(\d+\))?", other)]
 
 
@@ -148,9 +153,9 @@ def list_columns(names: Sequence[str]) -> str:
 def settle_schema(
     source: str, table: Table, sample: list[Row], options: ReadOptions, known: Schema | None, *, labelled: bool
 ) -> Schema:
-    """The columns that the user names, or else those of the `known` schema, or else a guess.
+    """Return a source's schema, with the columns that the user names, or else those of `known`, or else a guess.
 
-    A guess that passes over a rival is a warning.
+    A guess that passes over a rival column gives a warning.
     """
     known = known or Schema(())
     columns = _Columns(source, table, sample, labelled)
@@ -181,6 +186,8 @@ def settle_schema(
 
 
 class _Columns:
+    """A table's columns and their first cells, from which the text, labels and features are chosen."""
+
     def __init__(self, source: str, table: Table, sample: list[Row], labelled: bool) -> None:
         self.source = source
         self.table = table
@@ -216,7 +223,11 @@ class _Columns:
         return text
 
     def _is_no_text(self, name: str) -> bool:
-        """A few texts to score may all happen to be numbers, so for those it takes a better column."""
+        """Return whether a column holds only numbers, and so cannot be the text.
+
+        A few texts to score may all happen to be numbers. So in unlabelled data, a column is ruled out only if it is
+        not named "text" and another column has words.
+        """
         if not self.labelled and name == "text" or not holds_numbers(self.cells[name]):
             return False
         return self.labelled or any(map(count_words, self.cells.values()))
@@ -240,7 +251,7 @@ class _Columns:
         return labels
 
     def choose_features(self, wanted: Sequence[str], taken: Sequence[str]) -> list[str]:
-        """Rows that carry their own give those, unless others are wanted."""
+        """Return the `wanted` feature columns, or else those that the rows carry themselves, as Docs do."""
         carried = list(dict.fromkeys(name for row in self.sample for name in row.columns or ()))
         names = match_columns(carried or self.names, wanted, by_position=True)
         if lacking := [name for name in wanted if name not in names]:
@@ -269,23 +280,24 @@ class _Columns:
         return layout
 
     def _present(self, wanted: Sequence[str], by_position: bool = True) -> list[str]:
-        return [name for one in wanted if (name := column_named(self.names, one, by_position))]
+        return [column for name in wanted if (column := column_named(self.names, name, by_position))]
 
-    def given(self, what: str, wanted: Sequence[str]) -> list[str]:
-        for one in wanted:
-            if not self._present([one]):
+    def given(self, role: str, wanted: Sequence[str]) -> list[str]:
+        """Return the columns that the user named for a role such as "text", or raise an error if one is absent."""
+        for name in wanted:
+            if not self._present([name]):
                 raise HanError(
-                    f"No single column of {self.source} is named {one!r}. {self.listing} "
-                    f"Use `{what}_column=`.{self.table.advice}"
+                    f"No single column of {self.source} is named {name!r}. {self.listing} "
+                    f"Use `{role}_column=`.{self.table.advice}"
                 )
         return self._present(wanted)
 
     def _known_text(self, known: Sequence[str], by_position: bool) -> list[str]:
-        """All of them or none. A table of bare texts is taken to have them joined."""
+        """Return all the known schema's text columns, or none. A table of bare texts is taken to have them joined."""
         if self.names == ["text", "label"]:  # Pairs get these names, whatever they hold.
             return []
         present = self._present(known, by_position)
-        missing = [one for one in known if not self._present([one], by_position)]
+        missing = [name for name in known if not self._present([name], by_position)]
         if present and missing and self.names not in (present[:1], ["text", "cats"]):
             problem = f"The model reads {_quoted(known)}, but {self.source} lacks {_quoted(missing)}. {self.listing}"
             if present != ["text"]:
@@ -293,29 +305,33 @@ class _Columns:
             warn(f"{problem} If 'text' holds them all, say so with `text_column='text'`.")
         return [] if missing else present
 
-    def _unclear(self, what: str, usual: list[str]) -> HanError:
-        kind = NoLabelColumn if what == "label" and not usual else HanError
+    def _unclear(self, role: str, usual: list[str]) -> HanError:
+        kind = NoLabelColumn if role == "label" and not usual else HanError
         has_names = _tier(self.names, [*TEXT_NAMES, *LABEL_NAMES]) and max(map(len, self.names)) < 20
         advice = "" if usual else self.table.advice
         if self.table.has_header and not (usual or has_names):
             advice = advice_without_header(self.table, self.sample, self.labelled) + advice
         candidates = f"It could be any of {_quoted(usual)}." if usual else self.listing
         return kind(
-            f"It is unclear which column of {self.source} holds the {what}. {candidates} Use `{what}_column=`.{advice}"
+            f"It is unclear which column of {self.source} holds the {role}. {candidates} Use `{role}_column=`.{advice}"
         )
 
 
 def is_found_unasked(label_column: str) -> bool:
+    """Return whether a label column has a name that is recognised without `label_column=`."""
     return bool(_tier([label_column], LABEL_NAMES))
 
 
 def _usual_labels(names: list[str]) -> list[str]:
-    """`cats` beside other labels is what is left of a model's output, once a person has corrected it."""
-    found = _tier(names, LABEL_NAMES)
-    if found == ["cats"]:
-        return _tier(names, LABEL_NAMES[1:]) or found
+    """Return the columns that are named like labels.
+
+    Other labels win over `cats`, which is then what is left of a model's output once a person has corrected it.
+    """
+    best = _tier(names, LABEL_NAMES)
+    if best == ["cats"]:
+        return _tier(names, LABEL_NAMES[1:]) or best
     numbered = [name for name in names if _tier([plain(name).rstrip("0123456789")], LABEL_NAMES[1:3])]
-    return found or (numbered if len(numbered) > 1 else [])
+    return best or (numbered if len(numbered) > 1 else [])
 
 
 def _rival_labels(names: list[str], chosen: list[str], flags: list[str]) -> list[str]:
@@ -328,7 +344,10 @@ def _rival_labels(names: list[str], chosen: list[str], flags: list[str]) -> list
 
 
 def _could_be_text(name: str, cells: list[Any], chosen: list[Any]) -> bool:
-    """By its name, or because it holds more words than the chosen column does, and seldom the same ones."""
+    """Return whether a column could be the text in place of the chosen one.
+
+    It could by its name, or because it holds more words than the chosen column and its cells seldom repeat.
+    """
     if not count_words(cells) or cells == chosen:
         return False
     return bool(_tier([name], TEXT_NAMES)) or count_words(cells) > count_words(chosen) and seldom_repeats(cells)

@@ -1,4 +1,4 @@
-"""Workbooks, which are read whole."""
+"""The reader of workbooks, which are read whole."""
 
 import io
 import posixpath
@@ -41,7 +41,9 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
     except (CalamineError, zipfile.BadZipFile, EOFError) as error:
         raise HanError(f"{path} cannot be opened as a spreadsheet. Save it again as xlsx. ({error})") from error
     known = {
-        n: known_names(rows[find_header(rows[:SAMPLE_ROWS], options)], options) for n, rows in sheets.items() if rows
+        name: known_names(rows[find_header(rows[:SAMPLE_ROWS], options)], options)
+        for name, rows in sheets.items()
+        if rows
     }
     best = [name for name in known if known[name] == max(known.values())]
     if sheets and not best:
@@ -54,8 +56,11 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
     # The empty columns at the left are a margin.
     margin = min(next((i for i, cell in enumerate(row) if cell != ""), len(row)) for row in rows)
     # A spreadsheet keeps every number as a float, and an id of 7 should not come out as 7.0.
-    whole = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row[margin:]] for row in rows)
-    table = to_table(path, enumerate(whole, 1), options)
+    tidied = (
+        [int(value) if isinstance(value, float) and value.is_integer() else value for value in row[margin:]]
+        for row in rows
+    )
+    table = to_table(path, enumerate(tidied, 1), options)
     if others := [name for name in known if name != best[0]]:
         remark = f"The sheet {best[0]!r} of {path} is read, and not {others}. Choose with `sheet=`."
         table = table._replace(remarks=[*table.remarks, remark])
@@ -77,24 +82,29 @@ def _read_cells(path: Path, sheet: Any) -> list[list[Any]]:
 
 
 def _error_cells(content: io.BytesIO, sheet: str) -> Iterator[tuple[int, int, ErrorCell]]:
-    """Each one's row and column from 0. calamine reads them as empty."""
+    """Yield the row and column (from 0) and the value of each error cell in an xlsx. calamine reads them as empty."""
     if not zipfile.is_zipfile(content):
         return
     with zipfile.ZipFile(content) as archive:
         if not {_WORKBOOK, _RELATIONS} <= set(archive.namelist()):
             return
         entry = next(
-            one for one in fromstring(archive.read(_WORKBOOK)).iterfind(".//{*}sheet") if one.get("name") == sheet
+            tag for tag in fromstring(archive.read(_WORKBOOK)).iterfind(".//{*}sheet") if tag.get("name") == sheet
         )
         relation = next(value for name, value in entry.items() if name.endswith("}id"))
-        target = next(one.attrib["Target"] for one in fromstring(archive.read(_RELATIONS)) if one.get("Id") == relation)
+        target = next(
+            link.attrib["Target"] for link in fromstring(archive.read(_RELATIONS)) if link.get("Id") == relation
+        )
         for chunk in _whole_tags(archive.open(posixpath.join("/xl", target).lstrip("/")), end=b"row>"):
             for letters, row, value in _XLSX_ERROR.findall(chunk) if b't="e"' in chunk else ():
                 yield int(row) - 1, _column_number(letters) - 1, ErrorCell(value.decode())
 
 
 def _check_size(path: Path, content: io.BytesIO) -> None:
-    """The reader fills the whole rectangle up to the farthest cell, so that is found first."""
+    """Raise an error if a workbook unpacks to too much, or a sheet reaches too far.
+
+    calamine fills the whole rectangle up to the farthest cell, so that cell is found first.
+    """
     if not zipfile.is_zipfile(content):  # The old .xls has at most 17 million cells.
         return
     with zipfile.ZipFile(content) as archive:
@@ -114,7 +124,7 @@ def _check_size(path: Path, content: io.BytesIO) -> None:
 
 
 def _whole_tags(file: IO[bytes], end: bytes = b">") -> Iterator[bytes]:
-    """Stretches of the file that stop after `end`."""
+    """Yield stretches of the file that each stop after `end`, so that no tag is cut in two."""
     rest = b""
     for chunk in iter(partial(file.read, 1 << 22), b""):
         whole, last, rest = (rest[-(1 << 20) :] + chunk).rpartition(end)
@@ -126,7 +136,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def _xlsx_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
-    """The farthest row and column of each stretch of the file."""
+    """Yield the farthest row and column in each stretch of the file."""
     for chunk in _whole_tags(file):
         if cells := _XLSX_CELL.findall(chunk):
             letters = max({column for column, _ in cells}, key=lambda column: (len(column), column))
@@ -134,9 +144,10 @@ def _xlsx_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
 
 
 def _ods_cells(file: IO[bytes]) -> Iterator[tuple[int, int]]:
+    """Yield the row and column of each filled cell, or of the last in a run of repeated cells."""
     row = column = 0
     for kind, attributes in (tag for chunk in _whole_tags(file) for tag in _ODS_TAG.findall(chunk)):
-        repeats = int(found[1]) if (found := re.search(rb'-repeated="(\d{1,12})', attributes)) else 1
+        repeats = int(match[1]) if (match := re.search(rb'-repeated="(\d{1,12})', attributes)) else 1
         if kind.endswith(b"cell"):
             column += repeats
             if b"value-type" in attributes:

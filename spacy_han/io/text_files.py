@@ -1,4 +1,4 @@
-"""Opening files, which can be gzipped or alone in a zip, within limits on what they expand to."""
+"""Readers of files that can be gzipped or alone in a zip, with limits on what they expand to."""
 
 import gzip
 import io
@@ -17,7 +17,7 @@ from .options import ReadOptions
 
 NOT_TEXT = re.compile("[\ud800-\udfff]")
 MAX_LINE = 32_000_000
-"""Characters in a line or a cell."""
+"""The most characters that a line or a cell may have."""
 # Text packs to about a tenth of its size. A file past both of these limits is built to exhaust memory.
 _MAX_EXPANSION = 200
 _ALWAYS_FINE = 128 << 20
@@ -45,7 +45,7 @@ def is_gzipped(path: Path) -> bool:
 
 
 def suffix(path: Path) -> str:
-    """Of the file inside, if it is packed."""
+    """Return a file's suffix in lower case, or that of the file inside if it is packed."""
     if path.suffix.lower() == ".zip" and path.is_file():
         with _damage_named(path), zipfile.ZipFile(path) as archive:
             return Path(_only_member(path, archive)).suffix.lower()
@@ -62,6 +62,7 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
 
 @contextmanager
 def _damage_named(path: Path) -> Iterator[None]:
+    """Turn an error from a damaged gzip or zip into one that names the file."""
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, NotImplementedError) as error:
@@ -88,7 +89,7 @@ def check_expansion(path: Path, expanded: int, packed: int) -> None:
 
 
 def check_packed(path: Path) -> None:
-    """One quick pass, before any row is read."""
+    """Raise an error if a gzip or zip expands too far. This takes one quick pass, before any row is read."""
     if path.is_file() and path.suffix.lower() in (".gz", ".zip"):
         with open_binary(path) as file:
             raw = getattr(file, "fileobj", None)
@@ -99,6 +100,7 @@ def check_packed(path: Path) -> None:
 
 
 def encoding_of(path: Path, options: ReadOptions) -> str:
+    """Return the encoding that the user named, or else UTF-8, or that of related data if the file is not UTF-8."""
     if options.encoding or not options.other_encoding:
         return options.encoding or "utf-8"
     try:
@@ -111,7 +113,7 @@ def encoding_of(path: Path, options: ReadOptions) -> str:
 def read_lines(
     path: Path, encoding: str, *, newline: str | None = None, longest: int | None = MAX_LINE
 ) -> Iterator[str]:
-    """Without a byte-order mark. `newline` is as for `open`."""
+    """Yield a text file's lines, without a byte-order mark. `newline` is as for `open`."""
     cure = "Name its encoding with `encoding=`, such as gb18030, utf-16 or cp1252, or save it as UTF-8."
     try:
         with open_binary(path) as raw:

@@ -1,4 +1,4 @@
-"""Files of word vectors, as word2vec and GloVe write them."""
+"""Readers of word vectors, as word2vec, GloVe and fastText write them."""
 
 import io
 import re
@@ -20,7 +20,10 @@ _FASTTEXT_SIGNATURE = (793712314).to_bytes(4, "little")
 
 
 def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
-    """A line with the count and the width; then each word, a space, and its 32-bit floats."""
+    """Return the words and vectors of a binary word2vec file, or of a fastText model.
+
+    word2vec writes a line with the count and the width; then each word, a space, and its 32-bit floats.
+    """
     with open_binary(path) as file:
         if file.read(4) == _FASTTEXT_SIGNATURE:
             return _read_fasttext(path)
@@ -29,19 +32,19 @@ def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         data = file.read()
     count, width = map(int, header.groups()) if header else (0, 0)
     rows: dict[str, np.ndarray] = {}
-    end = found = 0
-    while 0 <= (space := data.find(b" ", end)) < len(data) - 4 * width and found < count:
+    end = words_read = 0
+    while 0 <= (space := data.find(b" ", end)) < len(data) - 4 * width and words_read < count:
         word = data[end:space].lstrip(b"\n").decode("utf-8", "replace")
         rows.setdefault(word, np.frombuffer(data, "<f4", width, space + 1))
         end = space + 1 + 4 * width
-        found = found + 1
-    if not rows or found < count or data[end:].strip():
+        words_read = words_read + 1
+    if not rows or words_read < count or data[end:].strip():
         raise HanError(f"{path} is not a whole word2vec binary file. Fetch it again.")
     return list(rows), np.stack(list(rows.values()))
 
 
 def _read_fasttext(path: Path) -> tuple[list[str], np.ndarray]:
-    """Each word's vector, with its subwords' added in."""
+    """Return a fastText model's words and vectors. Each word's vector includes those of its subwords."""
     require_gensim(f"Reading fastText's {path.name}")
     from gensim.models.fasttext import load_facebook_vectors
 
@@ -57,7 +60,10 @@ def _read_fasttext(path: Path) -> tuple[list[str], np.ndarray]:
 
 @contextmanager
 def _unpacked(path: Path) -> Iterator[Path]:
-    """Given a .gz, gensim takes the packed bytes for the vectors, with no error."""
+    """Yield the path of a temporary unpacked copy of a packed file, or else `path` itself.
+
+    Given a .gz, gensim takes the packed bytes for the vectors, with no error.
+    """
     if path.suffix.lower() not in (".gz", ".zip"):
         yield path
         return
@@ -70,7 +76,7 @@ def _unpacked(path: Path) -> Iterator[Path]:
 
 
 def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
-    """word2vec's text format or GloVe's, whose words can hold spaces."""
+    """Return the words and vectors of a file in word2vec's text format or in GloVe's, whose words can hold spaces."""
     rows: dict[str, np.ndarray] = {}
     width, count, promised, line = 0, 0, None, ""
     for number, line in enumerate(_lines(path), 1):
@@ -107,7 +113,7 @@ def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    """word2vec cuts a long word after so many bytes, which can be within a character."""
+    """Yield a file's lines with bad bytes replaced, since word2vec can cut a long word within a character."""
     with open_binary(path) as file:
         yield from iter(partial(io.TextIOWrapper(file, "utf-8-sig", "replace").readline, MAX_LINE), "")
 

@@ -1,4 +1,4 @@
-"""Rows of predictions as JSON Lines, CSV or Parquet. Each format looks over the input's rows first."""
+"""Writers of predictions as JSON Lines, CSV or Parquet. Each looks over the input's rows before it writes."""
 
 import csv
 import gzip
@@ -71,9 +71,9 @@ class Parquet:
         """The input's own Arrow types, which columns keep for as long as their values fit."""
         self.metadata: dict[bytes, bytes] = {}
         self.schemas: Fields = {}
-        """For each column; None where its values have no one type, and are written as text."""
+        """Each column's Arrow schema, or None where its values have no one type and are written as text."""
         self._huge: set[str] = set()
-        """Columns with whole numbers that a float cannot hold."""
+        """The columns with whole numbers that a float cannot hold."""
 
     def keep_types(self, schema: Any, renamed: dict[str, str]) -> None:
         self.given = {renamed.get(field.name, field.name): field.type for field in schema}
@@ -94,7 +94,9 @@ class Parquet:
                 # Arrow would quietly make a date of a time, if the column starts with a date.
                 if known is not None and all(map(_is_kept, values, table[0])):
                     self.schemas[name] = pa.unify_schemas([known, table.schema], promote_options="permissive")
-                    self._huge |= {name} if any(type(one) is int and abs(one) > 2**53 for one in values) else set()
+                    self._huge |= (
+                        {name} if any(type(value) is int and abs(value) > 2**53 for value in values) else set()
+                    )
                     continue
             except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
                 pass
@@ -105,18 +107,18 @@ class Parquet:
         import pyarrow.parquet
 
         # Parquet cannot store an object that has no fields.
-        textual = {name for name, own in self.schemas.items() if own is None or "struct<>" in str(own)}
+        textual = {name for name, surveyed in self.schemas.items() if surveyed is None or "struct<>" in str(surveyed)}
         textual |= {name for name in self._huge - textual if pa.types.is_floating(self.schemas[name][0].type)}
         textual -= set(self.given)
         types = {
-            name: pa.string() if name in textual else self.given[name] if name in self.given else own[0].type
-            for name, own in self.schemas.items()
+            name: pa.string() if name in textual else self.given[name] if name in self.given else surveyed[0].type
+            for name, surveyed in self.schemas.items()
         }
         schema = pa.schema(zip(map(_valid_text, types), types.values()), self.metadata)
 
         def column(name: str, rows: list[Fields]) -> list[Any]:
             values = [row.get(name) for row in rows]
-            return [one if one is None else _valid_text(one) for one in values] if name in textual else values
+            return [value if value is None else _valid_text(value) for value in values] if name in textual else values
 
         with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
             for batch in batches:
@@ -126,6 +128,7 @@ class Parquet:
 
 
 def _is_kept(value: Any, stored: Any) -> bool:
+    """Return whether a value comes back unchanged from the Arrow scalar that stores it."""
     if is_a(value, "pyarrow", "Scalar"):
         return value == stored
     return (back := stored.as_py()) == value or back != back and value != value

@@ -172,7 +172,7 @@ def _exchange(first: Path, second: Path) -> None:
 
 
 def _exchange_by_renames(first: Path, second: Path) -> None:
-    aside = second.with_name(f"{second.name}.previous")
+    aside = second.with_name(f".{second.name}.previous")
     remove(aside)
     os.replace(second, aside)
     os.replace(first, second)

@@ -139,7 +139,7 @@ def _varied(answers: Answers, records: Callable[[], Iterable[Record]], n: int) -
 
     Texts with a kept answer come first, since they cost nothing. The rest are the most central text of each cluster.
     """
-    kept = list(dict.fromkeys(record.text for record in records() if answers.store.get(record.text)))[:n]
+    kept = list(dict.fromkeys(record.text for record in records() if answers.has_reply(record)))[:n]
     texts = [record.text for record in sample(answers.unanswered(records()), _CANDIDATES_PER_ROW * n)]
     wanted = n - len(kept)
     if not wanted or len(texts) <= wanted:

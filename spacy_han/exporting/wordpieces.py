@@ -15,8 +15,7 @@ from unicodedata import ucd_3_2_0
 import numpy as np
 
 from ..text.character_kinds import BEYOND, Folding
-from ..text.script import CODE_POINTS
-from ..text.tokens import encode
+from ..text.tokens import CODE_POINTS, encode
 from ..text.wordpieces import WordPieces
 from .graph import Turn, Value
 from .runs import Block, Runs, follow

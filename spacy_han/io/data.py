@@ -137,7 +137,8 @@ def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
 
     A file from `suggest` has a layout of its own, whatever the options say of the files beside it.
     """
-    if not (options.text_column or options.label_column or options.no_header or options.encoding):
+    layout = options.no_header, options.encoding, options.separator, options.quote
+    if not (options.text_column or options.label_column or any(layout)):
         return options
     plain = replace(
         options, encoding=None, other_encoding=options.encoding, no_header=False, separator=None, quote=None

@@ -17,7 +17,7 @@ from .jsonfiles import parse_json
 from .options import ReadOptions
 from .schema import label_names, plain, text_names
 from .tables import Table
-from .text_files import read_lines, suffix
+from .text_files import check_packed, read_lines, suffix
 
 _CODE = re.compile(r"(label|class|category|cat|topic)( [a-z]|\W*\d[\W\d]*)", re.IGNORECASE)
 
@@ -55,6 +55,8 @@ def _rows(data: Any, options: ReadOptions) -> Iterator[tuple[Any, Any]]:
 
 def _tables(data: Any, options: ReadOptions) -> list[tuple[str, Table]]:
     if paths := find_files(data, labelled=True):
+        for path in paths:
+            check_packed(path)
         return [(str(path), read_table(path, options, labelled=True)) for path in paths]
     name, read = open_values(data, "")
     return [(name, read())]
@@ -95,6 +97,7 @@ def _has_an_object_a_line(text: str) -> bool:
 def _read_names(path: Path, options: ReadOptions) -> Any:
     if not path.is_file():
         raise HanError(f"{path} does not exist. Check `label_names=`.")
+    check_packed(path)
     if suffix(path) == ".json" and not _has_an_object_a_line(text := "".join(read_lines(path, "utf-8"))):
         value = parse_json(path, 1, text)
         if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):

@@ -24,6 +24,7 @@ def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
 
     word2vec writes a line with the count and the width; then each word, a space, and its 32-bit floats.
     """
+    check_packed(path)
     with open_binary(path) as file:
         if file.read(4) == _FASTTEXT_SIGNATURE:
             return _read_fasttext(path)
@@ -67,7 +68,6 @@ def _unpacked(path: Path) -> Iterator[Path]:
     if path.suffix.lower() not in (".gz", ".zip"):
         yield path
         return
-    check_packed(path)
     with TemporaryDirectory() as folder:
         plain = Path(folder, "vectors.bin")
         with naming_failure(plain), open_binary(path) as packed, plain.open("wb") as file:

@@ -1,5 +1,7 @@
 """A pretrained encoder as the embedding: a token's vector is the mean of its word pieces' states."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -30,11 +32,12 @@ class TransformerEmbedding(nn.Module):
     def forward(self, pieces: np.ndarray, owners: np.ndarray, windows: Segments, tokens: int, mode: Mode) -> Tensor:
         """Return [tokens, width], from `pieces` that are cut into `windows`. `owners` gives each piece's token, or -1.
 
-        The encoder's own dropout stays off. It gained nothing, and switching it would change state that threads share.
+        In a step with any dropout, the encoder's own dropout is on too.
         """
         device = self.encoder.device
         tune = mode.learn and self.learn_rate_scale > 0
-        encode = partial(self._encode, half=mode.learn and self.learns_in_bfloat16 and has_bfloat16())
+        half = mode.learn and self.learns_in_bfloat16 and has_bfloat16()
+        encode = partial(self._encode, half=half, drop=tune and mode.dropout > 0)
         if windows.total > PIECES_TO_KEEP:
             encode = partial(without_keeping, encode)
         sums = torch.zeros(tokens + 1, self.width, device=device)  # The last row takes the special pieces.
@@ -51,6 +54,15 @@ class TransformerEmbedding(nn.Module):
         counts = np.bincount(owners, minlength=tokens + 1).clip(1).astype(np.float32)
         return sums.div_(to_device(counts, device)[:, None])[:-1]
 
-    def _encode(self, ids: Tensor, mask: Tensor, half: bool) -> Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+    def _encode(self, ids: Tensor, mask: Tensor, half: bool, drop: bool) -> Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=half), _dropping(self.encoder) if drop else nullcontext():
             return self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state.flatten(0, 1).float()
+
+
+@contextmanager
+def _dropping(encoder: nn.Module) -> Iterator[None]:
+    encoder.train()
+    try:
+        yield
+    finally:
+        encoder.eval()

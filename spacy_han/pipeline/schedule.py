@@ -97,6 +97,8 @@ def create_warmup_adam_v1(
     learn_rate: The highest rate.
     warmup: The share of the steps in which the rate rises.
     steps: The number of steps. `spacy-han.ReadCorpus.v1` sets this. With 0, the rate stays at its highest.
+    L2: The weight decay.
+    grad_clip: The greatest length of each tensor's gradient.
     """
     rising = max(1, round(warmup * steps))
     rates = (learn_rate * min((step + 1) / rising, max(1, steps - step) / max(1, steps - rising)) for step in count())

@@ -62,7 +62,9 @@ def describe_outlook(metrics: Metrics) -> list[str]:
         usual = f"shuffled rows {metrics['shuffled_accuracy']:.1%}"
     meaning = f"time does no harm that shows beyond noise, so expect about {metrics['accuracy']:.0%}"
     if metrics["method"] == "later rows":
-        meaning = "the data changes over time, so expect the lower figure, and train again often"
+        is_lower = later <= metrics.get("groups_accuracy", metrics.get("shuffled_accuracy"))
+        figure = "lower" if is_lower else "first"
+        meaning = f"the data changes over time, so expect the {figure} figure, and train again often"
     return [f"The latest rows score {later:.1%}, and {usual}: {meaning}."]
 
 

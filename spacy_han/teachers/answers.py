@@ -34,10 +34,13 @@ class Answers:
         """Return all that the teacher sees of a record, as one string."""
         return f"{record.text}\0{sorted(record.columns.items())}" if self.teacher.features else record.text
 
+    def has_reply(self, record: Record) -> bool:
+        return self.store.get(self._asked(record)) is not None
+
     def unanswered(self, records: Iterable[Record]) -> Iterator[Record]:
         seen = set()
         for record in records:
-            if (key := text_key(self._asked(record))) not in seen and self.store.get(self._asked(record)) is None:
+            if (key := text_key(self._asked(record))) not in seen and not self.has_reply(record):
                 seen.add(key)
                 yield record
 

@@ -176,7 +176,8 @@ class ChatServer:
         try:
             response = self._client.chat.completions.create(model=self._model, messages=messages, **parameters)
             if error := getattr(response, "error", None):  # A gateway can learn of one after it has sent its status.
-                raise _Failure(error["code"] if error.get("code") in (401, 402, 403, 429) else 200, str(error))
+                code = error.get("code") if isinstance(error, dict) else None
+                raise _Failure(code if code in (401, 402, 403, 429) else 200, str(error))
             choice = response.choices[0]
             if choice.finish_reason == "error":
                 raise _Failure(200, str(getattr(choice, "error", None) or "finish_reason is error"))

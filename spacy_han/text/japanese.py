@@ -6,6 +6,7 @@ import threading
 from spacy.lang import ja
 from spacy.tokens import Doc
 
+from .tokens import check_text
 from .zones import ZoneGuard
 
 # Sudachi takes 49,149 bytes, and 65,535 once it has normalised them, which can turn one character into 33 bytes.
@@ -18,6 +19,7 @@ class JapaneseTokenizer(ZoneGuard, ja.JapaneseTokenizer):
         from sudachipy.errors import SudachiError
 
         self.check_zone()
+        check_text(text)
         tokenize = super().__call__
         with _one_at_a_time:
             try:

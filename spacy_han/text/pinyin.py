@@ -10,9 +10,8 @@ from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_normal, to_tone3
 from spacy.strings import hash_string  # type: ignore[attr-defined]
 
-from .tokens import decode, encode
+from .tokens import CODE_POINTS, decode, encode
 
-_CODE_POINTS = 0x110000
 # Radicals that NFKC leaves alone, each with its Equivalent_Unified_Ideograph in Unicode 14.
 _RADICALS = (
     "⺁厂 ⺂乛 ⺃乚 ⺄乙 ⺅亻 ⺆冂 ⺇𠘨 ⺈刀 ⺉刂 ⺊卜 ⺋㔾 ⺌小 ⺍小 ⺎兀 ⺏尣 ⺐尢 ⺑𡯂 ⺒巳 ⺓幺 ⺔彑 "
@@ -32,7 +31,7 @@ def _converter() -> OpenCC:
 @cache
 def _folded() -> np.ndarray:
     """Return each code point's plain form: look-alike radicals become characters, and full-width Ａ becomes a."""
-    table = np.arange(_CODE_POINTS, dtype=np.uint32)
+    table = np.arange(CODE_POINTS, dtype=np.uint32)
     for code in (*range(0x3400), *range(0xF900, 0x10000), *range(0x2F800, 0x2FA20)):
         plain = unicodedata.normalize("NFKC", chr(code)).lower()
         if len(plain) == 1:
@@ -54,10 +53,10 @@ def plain_table() -> dict[str, np.ndarray]:
     """Return the code points that `simplify` changes when they stand alone, and what it makes of each."""
     han = np.concatenate([np.arange(0x3400, 0xA000), np.arange(0x20000, 0x31400)])
     converted = _converter().convert("\n".join(decode(han))).split("\n")
-    simple = np.arange(_CODE_POINTS, dtype=np.uint32)
+    simple = np.arange(CODE_POINTS, dtype=np.uint32)
     simple[han] = [ord(form) if len(form) == 1 else code for form, code in zip(converted, han.tolist())]
     plain = simple[_folded()]
-    changed = np.flatnonzero(plain != np.arange(_CODE_POINTS))
+    changed = np.flatnonzero(plain != np.arange(CODE_POINTS))
     return {"changed": changed.astype(np.int32), "plain": plain[changed].astype(np.int32)}
 
 

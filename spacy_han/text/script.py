@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._util.hashing import Lookup
-from .tokens import decode, encode
+from .tokens import CODE_POINTS, decode, encode
 
-CODE_POINTS = 0x110000
 _PREFIX = "script "
 
 

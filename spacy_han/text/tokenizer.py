@@ -22,7 +22,7 @@ from spacy.vocab import Vocab
 
 from .. import migrations
 from ..errors import HanError, require_extra
-from .tokens import with_text
+from .tokens import check_text, with_text
 from .zones import ZoneGuard
 
 _MATCHERS = "prefix_search", "suffix_search", "infix_finditer", "token_match", "url_match"
@@ -36,16 +36,6 @@ _AFTER_LONGEST = re.compile(rf"(\S{{{_LONGEST}}})(?=\S)")
 _EMOJI = "\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
 _EMOJI_OR_REST = re.compile(f"[{_EMOJI}]|[^{_EMOJI}]+")
 _CHARACTER = re.compile(rf"(\s+|<{_BR}|.)( ?)", re.DOTALL)
-
-
-def _check_text(text: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise HanError(
-            f"Character {error.start:,} of the text is half of a surrogate pair, as when an emoji is cut in two. "
-            "Remove it."
-        ) from None
 
 
 def _has_long_stretch(text: str) -> bool:
@@ -89,7 +79,7 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
 
     def __call__(self, text: str) -> Doc:
         self.check_zone()
-        _check_text(text)
+        check_text(text)
         return with_text(self._split(text), text)
 
     def _split(self, text: str) -> Doc:
@@ -154,7 +144,7 @@ class CharacterTokenizer(ZoneGuard, ChineseTokenizer):
 
     def __call__(self, text: str) -> Doc:
         self.check_zone()
-        _check_text(text)
+        check_text(text)
         pairs = _CHARACTER.findall(text)
         doc = Doc(self.vocab, words=[word for word, _ in pairs], spaces=[bool(space) for _, space in pairs])
         return with_text(doc, text)
@@ -178,6 +168,7 @@ class JiebaTokenizer(ZoneGuard, ChineseTokenizer):
 
     def __call__(self, text: str) -> Doc:
         self.check_zone()
+        check_text(text)
         return super().__call__(text)
 
     def __reduce__(self) -> tuple:

@@ -12,6 +12,9 @@ from spacy.tokens import Doc
 
 from .._util.hashing import distinct
 from .._util.ragged import Ragged, Segments
+from ..errors import HanError
+
+CODE_POINTS = 0x110000
 
 COLUMNS = [ORTH, LOWER, SPACY, SENT_START, IS_SPACE]
 
@@ -123,6 +126,17 @@ def doc_tokens(docs: Sequence[Doc], text_rules: int | None) -> Tokens:
 
 def encode(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+
+
+def check_text(text: str) -> None:
+    """Raise a `HanError` if the text cannot be written as UTF-8, where spaCy would raise a bare encoding error."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise HanError(
+            f"Character {error.start:,} of the text is half of a surrogate pair, as when an emoji is cut in two. "
+            "Remove it."
+        ) from None
 
 
 def decode(codes: np.ndarray) -> str:

@@ -237,14 +237,14 @@ def test_a_folder_is_replaced_whole_or_not_at_all(by_renames, tmp_path, monkeypa
 
 
 def test_a_kill_between_two_renames_leaves_the_old_folder_aside(tmp_path, monkeypatch):
-    for name in "new", "model":
+    for name in "new", "model", "model.previous":  # The last is a user's own backup.
         (tmp_path / name).mkdir()
         (tmp_path / name / name).touch()
     replace = os.replace
     monkeypatch.setattr(os, "replace", lambda a, b: interrupt() if a.name == "new" else replace(a, b))
     with pytest.raises(KeyboardInterrupt):
         files._exchange_by_renames(tmp_path / "new", tmp_path / "model")
-    assert (tmp_path / "model.previous" / "model").exists()
+    assert (tmp_path / ".model.previous" / "model").exists() and (tmp_path / "model.previous").exists()
 
 
 def wait_for(process, text):

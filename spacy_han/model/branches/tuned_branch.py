@@ -4,8 +4,10 @@ At its first step, a document's vector is the mean of the encoder's token vector
 each label's mean vector. So no gradient from a random layer reaches the encoder.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from .pretrained_branch import PretrainedBranch, PretrainedState
 
 _HIDDEN = 32
 _PRIOR_WEIGHT = 12.0
+_NAME_WEIGHT = 3.0  # Logits for a cosine of 1 to a label's name. It helps the labels that have few rows.
 
 
 class TunedBranch(PretrainedBranch):
@@ -42,6 +45,17 @@ class TunedBranch(PretrainedBranch):
         branch = cls(settings, saved_state, embedding)
         branch.network.start_as_mean()  # type: ignore[operator]
         return branch
+
+    def leave_out(self, documents: np.ndarray) -> None:
+        super().leave_out(documents)
+        if self._start_rows is not None and self._start_rows[2]:
+            # The encoder learns exclusive labels' base rates itself. Starting from them too starves the rare labels.
+            torch.nn.init.zeros_(self.bias)
+
+    def set_names(self, labels: Sequence[int], vectors: Tensor) -> None:
+        """Add the cosine to each of these labels' names to its score. `vectors` is [labels, 1, width]."""
+        self.head.names[labels] = vectors[:, -1]
+        self.head.weights[1] = _NAME_WEIGHT
 
     def predict(self, features: Features, batch: Batch) -> Predicted | None:
         return None  # The encoder takes nearly all the time, so arrays would gain nothing.

@@ -42,15 +42,12 @@ class Recurrence(torch.autograd.Function):
     ) -> Tensor:
         states, gates = kernels.forward(gates_in, rows, w_hh, bias, segments, keep=True)
         ctx.save_for_backward(gates, gates_in, w_hh, rows, states)  # A checkpoint can then drop the gates too.
-        ctx.has_run_backward = False
         ctx.segments, ctx.kernels = segments, kernels
         return states
 
     @staticmethod
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        if ctx.has_run_backward:  # That pass wrote its gradients over the gates.
-            raise RuntimeError("The fused recurrence allows one backward pass for each forward pass.")
-        ctx.has_run_backward = True
+        _refuse_second_backward(ctx)
         d_gates, gates_in, w_hh, rows, states = ctx.saved_tensors
         ctx.kernels.backward(d_states.contiguous(), states, d_gates, w_hh, ctx.segments)
         return *_gradients(ctx, d_gates, gates_in, w_hh, rows, states), None, None, None
@@ -83,6 +80,7 @@ class Resumed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_states: Tensor, d_last: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        _refuse_second_backward(ctx)
         (d_gates, gates_in, w_hh, rows, states, state), direction = ctx.saved_tensors, ctx.direction
         d_state = ctx.kernels.resume_backward(d_states.contiguous(), states, d_gates, w_hh, direction, state, d_last)
         first_step = d_gates[-1 if direction else 0, direction, : w_hh.shape[1]].outer(state[0])
@@ -90,6 +88,12 @@ class Resumed(torch.autograd.Function):
         if d_weights is not None:
             d_weights[direction] += first_step
         return d_input, d_weights, d_bias, d_probe, d_state, None, None, None
+
+
+def _refuse_second_backward(ctx: Any) -> None:
+    if getattr(ctx, "has_run_backward", False):  # That pass wrote its gradients over the gates.
+        raise RuntimeError("The fused recurrence allows one backward pass for each forward pass.")
+    ctx.has_run_backward = True
 
 
 def _gradients(

@@ -17,7 +17,7 @@ from spacy_han._util.ragged import Ragged, Segments
 from spacy_han.nn.bilstm import BiLSTMAttention
 from spacy_han.nn.embeddings import WordEmbedding
 from spacy_han.nn.han import HAN
-from spacy_han.nn.kernels.threads import sharing
+from spacy_han.nn.kernels.threads import using_threads
 from spacy_han.nn.mode import Mode
 from spacy_han.nn.precision import full_precision
 from spacy_han.text.characters import read_characters
@@ -117,7 +117,7 @@ def running(model: nn.Module, batch: dict[str, Any]) -> Iterator[None]:
         yield
         return
     precision = full_precision() if batch["grid"].is_cuda else nullcontext()
-    with sharing(len(batch["ids"]), pytorch=False), precision, kernels(model.choice):
+    with using_threads(len(batch["ids"]), pytorch=False), precision, kernels(model.choice):
         yield
 
 

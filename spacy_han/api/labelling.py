@@ -99,10 +99,10 @@ def label(
             if names is None:
                 return record.row.fields.get(column) if classes or has_label(record) else None
             values = [cells.get(label_key(name), name) for name in names]
-            return values[0] if answers.names_one else values
+            return values[0] if answers.gives_one_label else values
 
         typical = 0 if classes else ""
-        results.sample[column] = typical if answers.names_one else [typical]
+        results.sample[column] = typical if answers.gives_one_label else [typical]
         delivered = results.deliver(
             [(record, {column: cell(record)}) for record in batch] for batch in in_batches(records)
         )

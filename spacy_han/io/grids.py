@@ -50,11 +50,14 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
         above = [sample[j] for j in filled if j < i]
         if all(_header_width(cells) < _header_width(sample[i]) for cells in above):
             return True
-        names = known_names(sample[i], options)
-        is_parted = not count_filled(sample[i - 1])
+        # A title can be as wide as the header, as "Report, March" is above "text, label". That takes three signs:
+        # each known column name is one, and so are an empty row above and the best name for a column of text.
+        follows_empty_row = not count_filled(sample[i - 1])
         earlier = [cell for cells in above for cell in cells if len(str(cell)) < 100]
-        is_better = not set(text_names([*earlier, *sample[i]], options)) & set(earlier)
-        return names + is_parted + is_better > 2 and count_filled(sample[i]) > 1
+        best_text_names = text_names([*earlier, *sample[i]], options)
+        has_best_text_name = set(best_text_names).isdisjoint(earlier)
+        signs = known_names(sample[i], options) + follows_empty_row + has_best_text_name
+        return signs >= 3 and count_filled(sample[i]) > 1
 
     width = usual_width(sample)
     candidates = list(filter(can_head, filled))

@@ -348,6 +348,7 @@ def _whole_distribution(fields: dict[str, Any]) -> dict[str, Any]:
     with suppress(ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         scores = json.loads(cats) if isinstance(cats, str) else cats
         scores = {label: value for label, value in scores.items() if value is not None}  # type: ignore[union-attr]
-        if fields.get("predicted") in scores and (total := sum(scores.values())) < 0.99:
+        is_exclusive = fields.get("predicted") in scores  # A multi-label model writes a list there.
+        if is_exclusive and (total := sum(scores.values())) < 0.99:
             return {"cats": {label: value / total for label, value in scores.items()}}
     return {}

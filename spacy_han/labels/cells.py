@@ -48,14 +48,17 @@ class LabelReader:
         self.are_objects = any(isinstance(cell, str) and _OBJECT.fullmatch(cell.strip()) for cell in sample)
         lists = [items for cell in sample if (items := self._try_items(cell))]
         values = [item for cell_items in lists for item in cell_items]
+        # [0, 1, 0] and [0.2, 0.8] are vectors with a value for each label, if all the lists are as long.
         is_vector = len({len(cell_items) for cell_items in lists}) == 1 and len(lists[0]) > 1
         is_vector &= all(
             as_probability(value) is not None and spelling(value).lower() not in ("yes", "no") for value in values
         )
         is_binary = is_vector and None not in map(as_flag, values)
+        # But [0, 0.5] and [0.5, 1] are ranges, each of which is one label's name.
         brackets = {cell.strip() for cell in sample if isinstance(cell, str) and _LIST.fullmatch(cell.strip())}
         self.are_ranges = not (is_binary or separator or self._are_codes(values)) and _are_ranges(brackets)
         self.are_flags = is_vector and not self.are_ranges
+        """Whether each cell is a vector of flags or probabilities, with one for each label."""
 
     def __call__(self, cell: object) -> tuple[Labels, bool] | None:
         """Return a cell's labels and whether all others are false rather than unknown, or None if it is unlabelled."""

@@ -158,6 +158,7 @@ class LabelSpace:
         A chosen parent is right if the true leaf is under it.
         """
         if self.parents:
+            # A chosen parent is marked as all of its leaves. A row that is out of scope has negative truths.
             return (chosen >= truths).all(1) & (truths[:, 0] >= 0)
         return ((chosen == truths) | np.isnan(truths)).all(1)
 

@@ -16,7 +16,7 @@ from .._util.ragged import Ragged
 from ..decisions.calibration import Calibration
 from ..decisions.held_out import Gap, Prediction
 from ..io.cells import Columns, columns_of_doc
-from ..nn.kernels.threads import sharing
+from ..nn.kernels.threads import using_threads
 from ..nn.losses import balanced_weights
 from ..nn.mode import Mode
 from ..nn.precision import full_precision
@@ -198,7 +198,7 @@ class Classifier(nn.Module):
     def running(self, tokens: int) -> Iterator[None]:
         """Set the threads and the precision for a pass, forward or backward, over this many tokens."""
         with (
-            sharing(tokens, pytorch=self._has_transformer),
+            using_threads(tokens, pytorch=self._has_transformer),
             full_precision() if self.label_counts.is_cuda else nullcontext(),
         ):
             yield
@@ -237,6 +237,7 @@ class Classifier(nn.Module):
 
         def read(uncached_docs: Sequence[Doc]) -> list[Features]:
             batch = self._read(uncached_docs, branches)
+            # The cache holds only ragged arrays, so the texts' lengths travel as one with no columns.
             lengths = Ragged(np.empty((batch.documents.total, 0)), batch.documents)
             return [{"lengths": lengths}, *batch.features.values()]
 

@@ -48,7 +48,8 @@ class Start(NamedTuple):
 
 def choose_start(settings: CommonNetworkSettings, circumstances: Circumstances) -> Start:
     """Choose the pretrained network wherever it fits and is known to gain. If the config insists, it need only fit."""
-    if settings.pretrained is False or settings.pretrained is None and settings.embed.unit is None:
+    has_table = settings.embed.unit is not None  # A transformer or a tok2vec layer cannot take a pretrained table.
+    if settings.pretrained is False or settings.pretrained is None and not has_table:
         return Start(None)
     path = Path(settings.pretrained) if isinstance(settings.pretrained, str) else shipped_network(circumstances.lang)
     if path is None:

@@ -75,22 +75,24 @@ class Problem(NamedTuple):
 
     def _fit(self, penalty: float, guess: np.ndarray | None) -> tuple[LinearModel, np.ndarray, np.ndarray]:
         """Return the fitted model, its bias, and the solver's solution, which a later fit can take as its `guess`."""
-        used = np.flatnonzero(self._are_telling())
+        used = np.flatnonzero(self._informative_features())
         means = self.copies @ self.features / self.copies.sum()
-        telling = self.features[:, used]
-        fixed = LinearModel(self.start, means)(self.features)
+        features = self.features[:, used]
+        start_logits = LinearModel(self.start, means)(self.features)
         rates = (self.copies @ np.nan_to_num(self.targets) + 0.5) / (self.copies.sum() + 1)
         # Each step is scaled by the curvature, so that rare and common values are found as fast.
-        scales = (np.append(self.copies @ telling.power(2), self.copies.sum()) / 8 + penalty)[:, None] ** -0.5
+        scales = (np.append(self.copies @ features.power(2), self.copies.sum()) / 8 + penalty)[:, None] ** -0.5
         base = np.log(rates if self.exclusive else rates / (1 - rates))
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            """Return the penalised loss and its gradient, for changes to the starting weights and to the base rates."""
             changes = flat.reshape(len(scales), -1) * scales
-            loss, errors = self._loss(fixed + LinearModel(changes[:-1], means[used])(telling) + base + changes[-1])
-            gradient = telling.T @ errors - np.outer(means[used], errors.sum(0)) + penalty * changes[:-1]
-            return loss + penalty / 2 * (changes[:-1] ** 2).sum(), (
-                np.vstack([gradient, errors.sum(0)]) * scales
-            ).ravel()
+            weight_changes, bias_changes = changes[:-1], changes[-1]
+            added_logits = LinearModel(weight_changes, means[used])(features)
+            loss, errors = self._loss(start_logits + added_logits + base + bias_changes)
+            weight_gradient = features.T @ errors - np.outer(means[used], errors.sum(0)) + penalty * weight_changes
+            gradient = np.vstack([weight_gradient, errors.sum(0)]) * scales
+            return loss + penalty / 2 * (weight_changes**2).sum(), gradient.ravel()
 
         initial = np.zeros(scales.size * len(base)) if guess is None else (guess / scales).ravel()
         options = {"maxiter": _MOST_STEPS, "ftol": 1e-5}
@@ -100,7 +102,7 @@ class Problem(NamedTuple):
         weights[used] += changes[:-1]
         return LinearModel(weights, means), base + changes[-1], changes
 
-    def _are_telling(self) -> np.ndarray:
+    def _informative_features(self) -> np.ndarray:
         """Return a [features] mask of the columns that a chi-squared test can tell from noise.
 
         The other columns would only blur the logits.

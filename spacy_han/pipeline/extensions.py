@@ -123,7 +123,7 @@ def _read(doc: Doc, key: str, start: int, end: int) -> tuple[np.ndarray, np.ndar
         return None
     _check_format(record, ATTENTION_FORMAT, "attention")
     _check_tokens(doc, record, start, end, "attention")
-    if "words" not in record:
+    if "words" not in record:  # It has the weights of the model's own tokens. The first read maps them to the Doc's.
         from .doc_attention import share_to_doc  # spaCy imports this module in every process, and that loads Numba.
 
         record.update(share_to_doc(doc, record))

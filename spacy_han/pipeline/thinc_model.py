@@ -168,6 +168,10 @@ def _learn(model: Model, docs: Sequence[Doc]) -> tuple[np.ndarray, Callable]:
 def _predict_groups(
     model: Model, docs: Sequence[Doc], solved: bool
 ) -> Iterator[tuple[list[int], Batch, Prediction, Attention | None]]:
+    """Predict for groups of Docs that fit the device's memory, and yield each group's indexes with its results.
+
+    Without `solved`, only the branches that learn by gradient steps run, and not those that were fitted exactly.
+    """
     classifier = _classifier(model)
     branches = classifier.branches if solved else classifier.unsolved
     for group in split_docs(docs, model.shims[0].device):  # type: ignore[attr-defined]

@@ -224,6 +224,5 @@ class Scorer(RunsPipeline, OwnScorer):
         name, space = self.component.name, self.space
         stored = [get_decision(doc, name) for doc in docs]
         confidence = np.array([get_confidence(doc, name) for doc in docs])
-        return Decisions(
-            scores, confidence, np.array([decision is not None for decision in stored]), space.to_chosen(stored)
-        )
+        decided = np.array([decision is not None for decision in stored])  # None is an abstention.
+        return Decisions(scores, confidence, decided, space.to_chosen(stored))

@@ -26,7 +26,7 @@ class Answers:
         self.store = store
         self.labels: dict[str, None] = {}
         self._forms: Counter[str] = Counter()
-        self._sizes: set[int] = set()
+        self._labels_per_answer: set[int] = set()
         self._failed: dict[bytes, str] = {}
         self._seconds = 0.0
 
@@ -79,7 +79,7 @@ class Answers:
         for answer, seconds in filter(None, map(self._kept, records())):
             self.labels |= dict.fromkeys(answer)
             self._forms[_form(answer)] += 1
-            self._sizes.add(len(answer))
+            self._labels_per_answer.add(len(answer))
             self._seconds += seconds
 
     def _kept(self, record: Record) -> tuple[Any, float] | None:
@@ -87,16 +87,17 @@ class Answers:
         return None if stored is None or isinstance(stored[0], str) else stored
 
     @property
-    def names_one(self) -> bool:
+    def gives_one_label(self) -> bool:
         """Return whether the answers so far are those of a teacher that gives each text one label."""
-        is_top_k = len(self._sizes) == 1 and max(self._sizes) < len(self.labels)
-        if self._forms["under one"] and not is_top_k:
+        # Scores that add up to less than 1 mean multi-label ones, unless the teacher gives only its top k labels.
+        is_top_k = len(self._labels_per_answer) == 1 and max(self._labels_per_answer) < len(self.labels)
+        if self._forms["sum below 1"] and not is_top_k:
             return False
         return not self._forms["several"] and self._forms["none"] <= _MOST_BLANKS * self._forms.total()
 
     @property
     def exclusive(self) -> bool:
-        return len(self.labels) > 1 and self.names_one
+        return len(self.labels) > 1 and self.gives_one_label
 
     @property
     def texts_per_second(self) -> float:
@@ -112,7 +113,7 @@ class Answers:
             return answer
         if _form(answer) == "none":
             return "a score of 0 for every label"
-        if len(answer) < len(self.labels) and (len(answer) == 1 or _form(answer) == "under one"):
+        if len(answer) < len(self.labels) and (len(answer) == 1 or _form(answer) == "sum below 1"):
             rest = (1 - sum(answer.values())) / (len(self.labels) - len(answer))  # What the top labels leave.
             return dict.fromkeys(self.labels, rest) | answer
         return answer
@@ -121,7 +122,7 @@ class Answers:
         """Return the labels that the teacher chose for a record, or None if it gave no usable answer."""
         if isinstance(cats := self.cats(record), str):
             return None
-        if self.names_one:
+        if self.gives_one_label:
             return [max(cats, key=cats.__getitem__)]
         return [label for label, score in cats.items() if score >= self.teacher.threshold]
 
@@ -142,11 +143,11 @@ class Answers:
 
 
 def _form(answer: Labels | list[str]) -> str:
-    """Return how many labels an answer gives: "none", "one", "several", or "under one" for scores that sum to less."""
+    """Return how many labels an answer gives: "none", "one", "several", or for such scores "sum below 1"."""
     if isinstance(answer, list):
         return "several"
     if not any(answer.values()):
         return "none"
     if len(answer) == 1 or is_distribution(answer):
         return "one"
-    return "under one" if sum(answer.values()) < 1 else "several"
+    return "sum below 1" if sum(answer.values()) < 1 else "several"

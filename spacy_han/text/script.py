@@ -53,7 +53,7 @@ class Script:
 
     @cached_property
     def plain(self) -> np.ndarray:
-        """Return a table of each code point's form in plain, simplified script."""
+        """Return a table of what each code point is read as: 車 as the simplified 车, and full-width Ａ as A."""
         table = self._table("plain")
         plain = np.arange(CODE_POINTS, dtype=np.uint32)
         plain[table["changed"]] = table["plain"]

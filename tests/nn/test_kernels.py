@@ -85,7 +85,7 @@ def test_any_number_of_threads(count, request, monkeypatch):
     before = torch.get_num_threads()
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(count)
-    with threads.sharing(10_000, pytorch=False):
+    with threads.using_threads(10_000, pytorch=False):
         assert threads.count() == count
         check_recurrence("gru", 10, list(range(1, 61)))
 

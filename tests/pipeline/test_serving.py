@@ -136,7 +136,7 @@ def four_threads(request, monkeypatch):
     [(50, False, (1, 1)), (50, True, (1, 1)), (5000, False, (1, 3)), (5000, True, (3, 1))],
 )
 def test_a_small_batch_takes_one_thread_and_a_large_one_the_quota(four_threads, positions, pytorch, expected):
-    with threads.sharing(positions, pytorch=pytorch), ThreadPoolExecutor(1) as pool:
+    with threads.using_threads(positions, pytorch=pytorch), ThreadPoolExecutor(1) as pool:
         assert (torch.get_num_threads(), threads.count()) == expected
         assert pool.submit(torch.get_num_threads).result() == 4
     assert torch.get_num_threads() == 4

@@ -36,6 +36,11 @@ class NetworkSettings(CommonNetworkSettings):
         return (PretrainedBranch if self.embed.unit else TunedBranch)(self, saved_state, embedding)
 
     def create(self, setup: Setup, saved_state: SavedState) -> NetworkBranch:
+        """Return a new branch, started in the first of three ways that fits.
+
+        Over a transformer, it starts as the mean of the token vectors. Otherwise it takes the pretrained network's
+        weights, or else random ones.
+        """
         corpus = setup.corpus
         if corpus and self._can_start_as_mean(setup):
             return TunedBranch.start(self, setup, saved_state)

@@ -87,8 +87,11 @@ class Words(Embedding):
         self.min_count = settings.min_count
         state = saved_state.get(TableState)
         self.width = state.width
+        # The pretrained network's own table lists stems, and it learned to read an unlisted word by its stem.
         self.reads_stems = state.with_network
-        scale = _WITH_NETWORK_RATE_SCALE if state.with_network else _PRETRAINED_RATE_SCALE if state.pretrained else 1.0
+        scale = _PRETRAINED_RATE_SCALE if state.pretrained else 1.0
+        if state.with_network:
+            scale = _WITH_NETWORK_RATE_SCALE
         self.module = WordEmbedding(
             len(self.lookup),
             self.width,

@@ -40,8 +40,8 @@ def _cpus() -> int:
 
 
 @contextmanager
-def sharing(positions: int, *, pytorch: bool) -> Iterator[None]:
-    """Give the threads to the kernels for a pass over this many positions, or use one thread if the pass is small.
+def using_threads(positions: int, *, pytorch: bool) -> Iterator[None]:
+    """Give the threads to the kernels for a pass over this many tokens, or use one thread if the pass is small.
 
     With `pytorch`, PyTorch's own threads work instead, as a transformer's large operations deserve.
     """

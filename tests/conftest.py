@@ -9,6 +9,7 @@ from helpers import CLUES, FILLER, FOLDED, MODELS, QUICK, SAMPLES, build, han, m
 from hypothesis import settings
 
 import spacy_han
+from spacy_han.training import loop
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -68,6 +69,20 @@ def careful(tmp_path_factory):
         [(text, label) for text, (label,) in make_rows("en", 200)], out=out, precision=0.8, overrides=FOLDED
     )
     return out / "model-best"
+
+
+@pytest.fixture
+def evaluations(monkeypatch):
+    """A list that gains (step, whether the model was saved) at each evaluation of a training run."""
+    evaluate, steps = loop._Keeper.evaluate, []
+
+    def recording(keeper, progress, epoch):
+        fit = evaluate(keeper, progress, epoch)
+        steps.append((progress.steps - 1, progress.best_steps == progress.steps))
+        return fit
+
+    monkeypatch.setattr(loop._Keeper, "evaluate", recording)
+    return steps
 
 
 @pytest.fixture(scope="session")

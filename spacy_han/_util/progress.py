@@ -74,7 +74,8 @@ class _Lines(_Bar):
         if elapsed - self._last_line >= _SECONDS_BETWEEN_LINES and left >= _WORTH_A_LINE:
             self._last_line = elapsed
             done = f"{self.n / self.total:.0%} of {self.total:,}{self.unit}"
-            print(f"{self.desc}: {done}, about {rough_duration(left)} left", file=sys.stderr, flush=True)
+            note = f" ({self.postfix})" if self.postfix else ""
+            print(f"{self.desc}: {done}, about {rough_duration(left)} left{note}", file=sys.stderr, flush=True)
         return False
 
 

@@ -61,8 +61,8 @@ class TransformerEmbedding(nn.Module):
 
 @contextmanager
 def _dropping(encoder: nn.Module) -> Iterator[None]:
-    encoder.train()
+    nn.Module.train(encoder, True)  # The encoder's own `train` may swap its kernels too.
     try:
         yield
     finally:
-        encoder.eval()
+        nn.Module.train(encoder, False)

@@ -13,6 +13,7 @@ from .phrases import Phrase, ReadableWords
 _SMALLEST = 1e-12
 _NOTABLE_SHARE = 0.15
 _LITTLE_EVIDENCE = 0.1  # In logits.
+_STRONG_SENTENCE = 2.0  # In logits.
 SHORT_TEXT = 7
 """The most sentences that a text can have without getting a summary."""
 _SENTENCES_FOR, _SENTENCES_AGAINST = 4, 3
@@ -106,7 +107,12 @@ def headline(view: View) -> str:
         verdict = f"This is only {sure} likely to be {label}"
     toward_verdict = 1 if is_chosen else -1
     with_verdict, against_verdict = (pros, cons) if is_chosen else (cons, pros)
-    if toward_verdict * (logit - baseline) < _LITTLE_EVIDENCE and (is_chosen or baseline < 0):
+    is_default = toward_verdict * (logit - baseline) < _LITTLE_EVIDENCE and (is_chosen or baseline < 0)
+    by_sentence = view.by_sentence(scores)
+    is_torn = min(by_sentence.max(), -by_sentence.min()) > _STRONG_SENTENCE
+    if is_default and is_chosen and is_torn and pros and cons:
+        reasons = f". The text speaks both ways, and {label} is the default. For it: {pros}. Against it: {cons}."
+    elif is_default:
         reasons = f". {_default(view)}" + (against_verdict and f" Against that: {against_verdict}.")
     else:
         reasons = (

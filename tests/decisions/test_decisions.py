@@ -18,7 +18,6 @@ from spacy.tokens import DocBin
 from spacy_han import HanError, audit, evaluate, predict, suggest, train
 from spacy_han.decisions.calibration import Calibration
 from spacy_han.decisions.confidence import NEVER, choose_threshold
-from spacy_han.report.phrases import summarise
 from spacy_han.report.significance import paired_difference
 
 TICKETS = SAMPLES / "tickets.csv"
@@ -134,17 +133,6 @@ def test_evaluate_against_another_model(tickets, tmp_path):
 def test_top_keeps_the_best_labels(tickets):
     (row,) = predict(tickets / "model-best", ["The parcel is late."], top=2)
     assert list(row["cats"])[0] == "delivery" and len(row["cats"]) == 2 and 0 < row["confidence"] <= 1
-
-
-def test_the_summary_is_one_plain_sentence():
-    doc, scores = spacy.blank("en")("Very late parcel, but a refund."), np.array([0.5, 1, 0.9, 2, 0, 0.01, -0.6, 0])
-    assert (
-        summarise(doc, "a", {"a": 0.9, "b": 0.1}, scores)
-        == "This is a (90% sure), because of “Very late parcel”, despite “refund”."
-    )
-    assert summarise(doc, "b", {"a": 0.9, "b": 0.1}, -scores).startswith(
-        "This is only 10% likely to be b, because of “Very"
-    )
 
 
 @pytest.mark.parametrize("folds", [3, 0])

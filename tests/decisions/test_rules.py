@@ -143,5 +143,5 @@ def test_many_labels_fit_a_screen_and_those_never_predicted_are_named(tmp_path):
     rows = [(f"word{i % 150} and {i}", f"label {i % 150}") for i in range(450)] + [("and", "rare")]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / "a.csv", index=False)
     lines = han("train", tmp_path / "a.csv", tmp_path / "out", *QUICK[:-2], "--training.max_steps", 2).splitlines()
-    assert len(lines) < 50 and "ccuracy" in "".join(lines[-4:])
+    assert len(lines) < 50 and any(line.startswith("Accuracy") for line in lines[-7:])
     assert any("ever predicted" in line and "rare" in line for line in lines)

@@ -54,7 +54,7 @@ def tokenizer(request):
     graph = Graph()
     utf8 = Value(graph, "utf8", np.uint8)
     lengths = Value(graph, "lengths", np.int64)
-    text = TextGraph(any_characters(utf8, Runs.of_lengths(lengths), folds=True), INSTALLED)
+    text = TextGraph(any_characters(utf8, Runs.of_lengths(lengths), folds=True), INSTALLED, OwnTokens.text_rules)
     found = word_pieces(pieces, text, lower_case=False, composes=True)
     outputs = found.values, windows_of(pieces, found, text)[0].lengths
     return pieces, session_of(graph, {utf8: ["bytes"], lengths: ["texts"]}, outputs)

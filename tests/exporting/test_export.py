@@ -193,6 +193,12 @@ def test_what_cannot_be_exported_is_named(name, words, trained, tmp_path):
         spacy_han.export(FIXTURES / name if name else trained("han-cnn"), tmp_path / "a.onnx")
 
 
+@spacy.Language.component("override_cats")
+def override_cats(doc):
+    doc.cats.update({"pos": 1.0} if "refund" in doc.text else {})
+    return doc
+
+
 @pytest.mark.parametrize("other", ["override_cats", "textcat_multilabel"])
 def test_export_refuses_to_leave_out_what_changes_the_scores(other, careful, tmp_path):
     nlp = spacy.load(careful)

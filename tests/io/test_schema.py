@@ -17,7 +17,7 @@ from spacy_han.api.options import read_options
 from spacy_han.errors import HanError, HanWarning
 from spacy_han.io.data import Data
 from spacy_han.labels.spelling import true_labels
-from spacy_han.training.corpus_checks import check_english
+from spacy_han.training.language import _check_english
 
 TABLES = INPUTS / "tables"
 THREE = ["billing", "delivery", "technical"]
@@ -108,9 +108,9 @@ def test_dicts_and_datasets(tmp_path):
 
 def test_german_text_gets_a_hint():
     with pytest.warns(HanWarning, match="lang='de'"):
-        check_english([record.text for record in read(TABLES / "german.csv")])
+        _check_english([record.text for record in read(TABLES / "german.csv")])
     with warnings.catch_warnings(action="error"):
-        check_english([record.text for record in read(SAMPLES / "tickets.csv")])
+        _check_english([record.text for record in read(SAMPLES / "tickets.csv")])
 
 
 def test_a_models_columns_bind():

@@ -198,7 +198,7 @@ def test_going_on_adds_a_label_and_keeps_the_old_ones(few):
         from_=few / "model-best",
         overrides={"training.max_steps": 10},
     )
-    logits, _ = predict_docs(nlp.get_pipe("textcat").model, [nlp.make_doc("my friend with")])
+    logits = predict_docs(nlp.get_pipe("textcat").model, [nlp.make_doc("my friend with")]).logits
     assert nlp.get_pipe("textcat").labels[logits[0, 2].argmax()] == "new" and accuracy(alone(nlp)) > 0.85
 
 

@@ -152,7 +152,8 @@ def test_plain_training_warms_up_and_decays(tiny_encoder, tmp_path):
 
 
 def test_one_encoder_feeds_entities_and_a_classifier_that_starts_fair(tiny_encoder, tmp_path):
-    transformer = {"components.transformer.model.name": str(tiny_encoder), "training.max_steps": 4}
+    transformer = {"components.transformer.model.name": str(tiny_encoder), "training.max_steps": 20}
+    transformer["training.optimizer.learn_rate"] = 0.001
     spans = {f"components.transformer.model.get_spans.{name}": 12 for name in ("window", "stride")}
     blank = spacy.blank("en")
     docs = [example.reference for example in make_examples(blank, make_rows("en", 60))]
@@ -164,7 +165,7 @@ def test_one_encoder_feeds_entities_and_a_classifier_that_starts_fair(tiny_encod
     assert nlp.get_pipe("transformer").listening_components == ["ner", "textcat"] and accuracy(nlp) > 0.7
     spacy_train(nlp, tmp_path)
     loaded = spacy.load(tmp_path / "model-best")
-    assert accuracy(loaded) > 0.8 and loaded.get_pipe("ner").labels == ("WHO",)
+    assert accuracy(loaded) > 0.9 and loaded.get_pipe("ner").labels == ("WHO",)
     why = explain(loaded, "a superb film")
     assert why.baseline_logit + why.token_scores.sum() == pytest.approx(why.logit, abs=1e-3)
 

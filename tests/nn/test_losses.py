@@ -60,7 +60,7 @@ def test_every_branch_learns_soft_labels(way, folds, wanted, tmp_path):
     if way == "spacy train":
         spacy_train(tmp_path / "config.cfg", tmp_path)
     nlp = spacy.load(tmp_path / "model-best")
-    logits, _ = predict_docs(nlp.pipeline[-1][1].model, list(map(nlp.make_doc, texts)))
+    logits = predict_docs(nlp.pipeline[-1][1].model, list(map(nlp.make_doc, texts))).logits
     for branch in torch.from_numpy(logits).unbind(1):
         np.testing.assert_allclose(probabilities(branch, exclusive), wanted, atol=0.06)
     np.testing.assert_allclose([list(nlp(text).cats.values()) for text in texts], wanted, atol=0.06)

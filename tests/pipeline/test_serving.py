@@ -100,7 +100,7 @@ def test_the_manuals_server_with_eight_clients(tickets, monkeypatch):
     uvicorn = pytest.importorskip("uvicorn")
     manual, app = (ROOT / "docs" / "serving.md").read_text("utf-8"), {}
     source = re.search(r"```py\n(.*?)```", manual, re.S)[1]
-    exec(source.replace("out/model-best", (tickets / "model-best").as_posix()), app)
+    exec(source.replace("tickets/model-best", (tickets / "model-best").as_posix()), app)
     words, server = len(app["nlp"].vocab.strings), uvicorn.Server(uvicorn.Config(app["app"], log_level="error"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/classify"

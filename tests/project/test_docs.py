@@ -7,6 +7,7 @@ import re
 import shlex
 from importlib.metadata import distribution
 from importlib.util import resolve_name
+from itertools import starmap
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ PAGES = [ROOT / "README.md", *(ROOT / name for name in re.findall(r"\((docs/.*?)
 BUILDERS = [entry for entry in distribution("spacy-han").entry_points if entry.name.startswith("spacy-han.")]
 
 
-NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?"
+NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?%?"
 # The tests give these pages a random encoder, so their commands print the same lines about other numbers and texts.
 WITH_ENCODERS = {"few-labels.md", "distilling.md", "choosing.md"}
 
@@ -40,14 +41,18 @@ def run_commands(code):
     return printed
 
 
-def is_same_line(shown, printed, exact):
+def is_same_number(shown, printed):
     """Counts must be equal. Other numbers may differ in their last places, as they do between processors."""
+    if shown == printed or not re.search("[.e%]", shown):
+        return shown == printed
+    return float(shown.rstrip("%")) == pytest.approx(float(printed.rstrip("%")), rel=0.03, abs=0.03)
+
+
+def is_same_line(shown, printed, exact):
     if re.sub(NUMBER, "#", shown).split() != re.sub(NUMBER, "#", printed).split():
         return False
     pairs = zip(re.findall(NUMBER, shown), re.findall(NUMBER, printed), strict=True)
-    return not exact or all(
-        a == b or re.search("[.e]", a) and float(a) == pytest.approx(float(b), rel=0.03, abs=0.03) for a, b in pairs
-    )
+    return not exact or all(starmap(is_same_number, pairs))
 
 
 def assert_shows(page, shown, printed):

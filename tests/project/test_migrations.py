@@ -199,11 +199,11 @@ def test_docbins():
     assert examples[0].reference.cats == {"1": 0, "6": 0, "10": 1}
 
 
-def test_checkpoints(tmp_path, monkeypatch):
+def test_checkpoints(tmp_path, monkeypatch, evaluations):
     shutil.copytree(FIXTURES / "v1" / "run", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    output = han("train", "unused.csv", ".", "--resume")
-    assert "step      8" in output and "step      4" not in output
+    han("train", "unused.csv", ".", "--resume")
+    assert evaluations[0][0] == 8
 
 
 def test_newer_formats_are_refused(monkeypatch):

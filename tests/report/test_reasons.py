@@ -60,3 +60,22 @@ def test_the_headline_follows_what_decided():
 
 def test_one_strong_word_does_not_pale_a_long_text():
     assert np.median(shades(np.append(np.linspace(0, 1, 500), 100))) > 0.4
+
+
+def test_the_headline_is_one_plain_sentence():
+    doc = ENGLISH("Very late parcel, but a refund.")
+    scores = np.array([0.5, 1, 0.9, 2, 0, 0.01, -0.6, 0])
+
+    def about(label, sign):
+        evidence = {label: LabelEvidence(sign * scores, 0.0, sign * scores.sum())}
+        return headline(View(doc, [doc[:]], {"a": 0.9, "b": 0.1}, np.zeros(8), evidence, ["a"], True))
+
+    assert about("a", 1) == "This is a (90% sure), because of “Very late parcel”, despite “refund”."
+    assert about("b", -1).startswith("This is only 10% likely to be b, because of “Very")
+
+
+def test_strong_sentences_that_cancel_are_not_called_little_evidence():
+    doc = ENGLISH("Sunny. Furious.")
+    evidence = {"calm": LabelEvidence(np.array([5, 0, -5.1, 0]), 0.3, 0.2)}
+    torn = View(doc, [doc[:2], doc[2:]], {"calm": 0.55, "angry": 0.45}, np.zeros(4), evidence, ["calm"], True)
+    assert headline(torn).endswith("both ways, and calm is the default. For it: “Sunny”. Against it: “Furious”.")

@@ -49,7 +49,9 @@ def test_a_model_says_what_it_learned_from(model):
     assert trained["rows"] == 480 and sum(trained["label_shares"].values()) == pytest.approx(1)
     report = spacy_han.evaluate(model, SAMPLES / "tickets-test.csv")
     for shown in str(report), report.to_html():
-        assert all(part in shown for part in (str(model), trained["data_digest"], "tickets-test.csv"))
+        assert all(part in shown for part in (str(model), "480 rows", "tickets-test.csv"))
+    assert trained["data_digest"] in report.to_html() and trained["data_digest"] not in str(report)
+    assert report.to_dict()["model"]["trained"]["data_digest"] == trained["data_digest"]
 
 
 def test_the_digest_follows_the_rows_and_their_labels_but_not_their_order():

@@ -29,7 +29,7 @@ TICKETS = SAMPLES / "tickets.csv"
 def test_every_row_is_trained_on_and_scored(tmp_path):
     output = han("train", TICKETS, tmp_path, *QUICK_FOLDED)
     metrics = srsly.read_json(tmp_path / "dev-metrics.json")
-    assert "By cross-validation" in output and "--config few is likely" in output
+    assert "By cross-validation" in output and "--config few" not in output  # It is right on every row.
     assert len(DocBin().from_disk(tmp_path / "corpus" / "train.spacy")) == metrics["documents"] == 90
     assert spacy.load(tmp_path / "model-best").meta["performance"]["method"] == metrics["method"] == "cross-validation"
     assert "On the dev set" in han("train", TICKETS, tmp_path, *QUICK_FOLDED, "--dev", 0.2, "--force")

@@ -1,7 +1,6 @@
 """The update loop, the choice of the best model, and initialisation from a config."""
 
 import math
-import re
 import shutil
 
 import pytest
@@ -21,7 +20,7 @@ TICKETS = SAMPLES / "tickets.csv"
 WITH_DEV = [*QUICK, "--dev", 0.1]
 
 
-def test_the_lowest_dev_loss_is_kept_and_patience_counts_from_it(tmp_path, monkeypatch):
+def test_the_lowest_dev_loss_is_kept_and_patience_counts_from_it(tmp_path, monkeypatch, evaluations):
     losses, weights = iter([5, 3, 4, 2, 2, 6, 7, 1]), []
 
     def scripted(component, *rows):
@@ -30,9 +29,8 @@ def test_the_lowest_dev_loss_is_kept_and_patience_counts_from_it(tmp_path, monke
         return fit._replace(loss=next(losses))
 
     monkeypatch.setattr(loop, "calibrate", scripted)
-    output = han("train", TICKETS, tmp_path, *WITH_DEV, "--training.eval_frequency", 2, "--training.patience", 6)
-    steps = re.findall(r"^step +(\d+).*?(saved)?$", output, re.M)
-    assert [int(step) for step, saved in steps if saved] == [2, 4, 8] and steps[-1][0] == "14"
+    han("train", TICKETS, tmp_path, *WITH_DEV, "--training.eval_frequency", 2, "--training.patience", 6)
+    assert [step for step, saved in evaluations if saved] == [2, 4, 8] and evaluations[-1][0] == 14
     torch.testing.assert_close(weights_of(spacy.load(tmp_path / "model-best")), weights[3], atol=0, rtol=0)
 
 

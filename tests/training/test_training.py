@@ -3,10 +3,10 @@
 import csv
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
+import time
 from itertools import islice
 
 import numpy as np
@@ -64,9 +64,10 @@ def test_multi_label_data_picks_its_pipe(multi_tickets):
 
 def test_plain_spacy_train_reruns_the_config_and_calibrate_follows(tickets, tmp_path):
     spacy_train(tickets / "config.cfg", tmp_path, overrides={"initialize.before_init.folds": 2})
-    assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() == pytest.approx([0.2, 0.8])
+    mix = module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist()
+    assert mix == pytest.approx([0.2, 0.8], abs=0.1) and mix != pytest.approx([0.2, 0.8])  # Nine rows say little.
     assert "accuracy" in han("calibrate", tmp_path / "model-best", SAMPLES / "tickets-test.csv")
-    assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() != pytest.approx([0.2, 0.8])
+    assert module_of(spacy.load(tmp_path / "model-best")).calibration.mix.tolist() != pytest.approx(mix)
 
 
 def test_calibrating_on_a_table_matches_its_docbin(multi_tickets, tmp_path):
@@ -171,7 +172,7 @@ def stop_after(count, batches):
 
 
 @pytest.mark.parametrize("kind", ["plain", "sharded", "tok2vec"])
-def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch):
+def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch, evaluations):
     if kind == "sharded":
         monkeypatch.setattr(convert, "_MAX_TOKENS_PER_FILE", 2000)
         monkeypatch.setattr(convert, "_TOKENS_PER_SHARD", 800)
@@ -187,8 +188,8 @@ def test_resuming_gives_the_model_of_an_unbroken_run(kind, tmp_path, monkeypatch
         patch.setattr(loop, "stream_batches", lambda *given: stop_after(17, stream_batches(*given)))
         assert "Interrupted" in han("train", TICKETS, tmp_path / "broken", *flags, fails=True)
     (tmp_path / "broken").rename(tmp_path / "moved")
-    output = han("train", TICKETS, tmp_path / "moved", "--resume")
-    assert "Resuming" in output and "step     21" in output and "step     14" not in output
+    evaluations.clear()
+    assert "Resuming" in han("train", TICKETS, tmp_path / "moved", "--resume") and evaluations[0][0] == 21
     for weights in best_weights, last_weights:
         torch.testing.assert_close(weights(tmp_path / "moved"), weights(tmp_path / "whole"), atol=0, rtol=0)
     if kind == "sharded":
@@ -247,23 +248,34 @@ def test_a_kill_between_two_renames_leaves_the_old_folder_aside(tmp_path, monkey
     assert (tmp_path / ".model.previous" / "model").exists() and (tmp_path / "model.previous").exists()
 
 
-def wait_for(process, text):
-    assert any(text in line for line in process.stdout)
+def wait_for_step(process, folder, step):
+    """Wait until the checkpoint has that step. A run that never gets there is killed, so that no test hangs."""
+    checkpoint, deadline = folder / "checkpoint.safetensors", time.monotonic() + 120
+    while process.poll() is None and time.monotonic() < deadline:
+        if checkpoint.exists():
+            with checkpoint.open("rb") as file:  # One open file, since the run keeps replacing it.
+                header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            if json.loads(header["__metadata__"]["spacy_han"])[1]["steps"] > step:
+                return
+        time.sleep(0.05)
+    process.terminate()
+    pytest.fail(f"The run did not reach step {step}.")
 
 
 ENDLESS = [*QUICK, "--dev", 0.1, "--training.max_steps", 100_000, "--training.eval_frequency", 1]
 
 
 @pytest.mark.slow
-def test_a_kill_leaves_a_model_and_a_checkpoint(tmp_path):
+def test_a_kill_leaves_a_model_and_a_checkpoint(tmp_path, evaluations):
     command = [*SPACY, "han", "train", TICKETS, tmp_path, *ENDLESS]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        wait_for(process, "step      3")
+        wait_for_step(process, tmp_path, 3)
         process.kill()
     assert len(spacy.load(tmp_path / "model-best")("a").cats) == 3
     config = (tmp_path / "config.cfg").read_text()
     (tmp_path / "config.cfg").write_text(config.replace("max_steps = 100000", "max_steps = 20"))
-    steps = list(map(int, re.findall(r"^step +(\d+)", han("train", TICKETS, tmp_path, "--resume"), re.M)))
+    han("train", TICKETS, tmp_path, "--resume")
+    steps = [step for step, _ in evaluations]
     assert steps[0] >= 4 and steps == list(range(steps[0], max(20, steps[0]) + 1))
 
 
@@ -294,7 +306,7 @@ def test_two_ranks_make_the_update_of_one(tmp_path):
 @pytest.mark.slow
 def test_when_a_rank_dies_the_rest_stop(tmp_path):
     with torchrun(tmp_path, *ENDLESS) as process:
-        wait_for(process, "step      2")
+        wait_for_step(process, tmp_path, 2)
         ranks = psutil.Process(process.pid).children()
         ranks[-1].kill()
         output = process.communicate(timeout=90)[0]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import spacy
+import srsly
 from helpers import FAST, FOLDED, QUICK_FOLDED, han, interrupt, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,7 +80,8 @@ def test_a_resumed_run_keeps_its_later_rows(tmp_path, monkeypatch):
         patch.setattr(run.run_loop.__module__ + ".take_steps", interrupt)
         han("train", tmp_path / "a.csv", tmp_path / "out", *QUICK_FOLDED, "--dev", 0.2, fails=True)
     output = han("train", tmp_path / "out", "--resume")
-    assert "The latest rows score" in output and "a.csv" in output
+    assert "The latest rows score" in output
+    assert srsly.read_json(tmp_path / "out" / "dev-metrics.json")["data"].endswith("a.csv")
 
 
 @pytest.mark.parametrize(
@@ -202,9 +204,9 @@ def test_recent_rows_count_for_more_where_the_labels_have_changed(caplog):
     rows = dated(800, drifts=False)
     rows = [row | {"label": "ba"["ab".index(row["label"])]} if row["date"] < date(2024, 6, 15) else row for row in rows]
     with caplog.at_level(logging.INFO, "spacy_han"):
-        nlp = spacy_han.train(rows, overrides=FOLDED)
+        nlp = spacy_han.train(rows)
     assert "Recent rows" in caplog.text
-    even = spacy_han.train(rows, overrides=FOLDED, date_column="none")
+    even = spacy_han.train(rows, date_column="none")
     later = dated(400, drifts=False, months=[10], seed=1)
     accuracy = spacy_han.evaluate(nlp, later).accuracy
     assert accuracy > 0.8

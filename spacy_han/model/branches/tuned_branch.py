@@ -54,6 +54,8 @@ class TunedBranch(PretrainedBranch):
 
     def set_names(self, labels: Sequence[int], vectors: Tensor) -> None:
         """Add the cosine to each of these labels' names to its score. `vectors` is [labels, 1, width]."""
+        if len(labels) > 1 and torch.allclose(vectors, vectors[:1], atol=1e-4):
+            return  # The encoder cannot read the names, and their cosines would be rounding noise.
         self.head.names[labels] = vectors[:, -1]
         self.head.weights[1] = _NAME_WEIGHT
 

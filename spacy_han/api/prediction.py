@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from itertools import starmap
+from itertools import repeat, starmap
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -192,15 +192,17 @@ def _columns(
     """Return the columns to add to each row. `filled` marks the rows that have a text."""
     space = scorer.space
     predicted = space.to_decisions(space.predict(decisions.scores), filled)
-    rounded = decisions.scores.astype(float).round(7).tolist()
+    rounded = decisions.scores.astype(float).round(7)
     columns: dict[str, Sequence[Any]] = {
         "predicted": predicted if space.exclusive else [labels or [] for labels in predicted]
     }
     if top:
         best = np.argsort(-decisions.scores, kind="stable")[:, :top].tolist()
-        columns["cats"] = [{space.names[i]: row[i] for i in kept} for row, kept in zip(rounded, best)]
+        columns["cats"] = [{space.names[i]: row[i] for i in kept} for row, kept in zip(rounded.tolist(), best)]
     else:
-        columns["cats"] = [dict(zip(space.names, row)) for row in rounded]
+        # One flat list, since a list for each row would soon set off Python's slowest garbage collection.
+        scores = iter(rounded.ravel().tolist())
+        columns["cats"] = [dict(zip(space.names, scores)) for _ in filled]
     if "decision" in wanted:
         columns["decision"] = space.to_decisions(decisions.chosen, decisions.decided & filled)
     if "confidence" in wanted:
@@ -208,4 +210,4 @@ def _columns(
     if "expected" in wanted:
         means = (decisions.scores @ space.numbers).round(5).tolist()
         columns["expected"] = [mean if has_text else None for mean, has_text in zip(means, filled)]
-    return [dict(zip(columns, cells)) for cells in zip(*columns.values())]
+    return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values()))))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -166,10 +166,11 @@ def looks_like_paths(data: Any) -> bool:
 
 def plain_texts(data: object) -> list[str] | None:
     """Return `data` if it is a list of texts that would cause no warning or error when read, or else None."""
-    if type(data) is not list or not all(type(text) is str for text in data) or looks_like_paths(data):
+    if type(data) is not list or set(map(type, data)) != {str} or looks_like_paths(data):
         return None
-    are_sound = all(len(text) <= MAX_CHARACTERS and (text.isascii() or not NOT_TEXT.search(text)) for text in data)
-    return data if are_sound else None
+    if max(map(len, data)) > MAX_CHARACTERS or any(map(NOT_TEXT.search, filterfalse(str.isascii, data))):
+        return None
+    return data
 
 
 def find_files(data: Any, *, labelled: bool) -> dict[Path, str | None]:

@@ -201,11 +201,12 @@ class Scorer(RunsPipeline, OwnScorer):
 
     def _predict(self, texts: Sequence[Text], branches: list[Branch]) -> Prediction:
         classifier = self.classifier
-        sizes = [(-(-len(text) // (4 if text.isascii() else 2)), 0) for text, _, _ in texts]  # Rough token counts.
+        strings = [row.text for row in texts]
+        columns = [row.columns for row in texts]
+        sizes = [len(text) // (4 if text.isascii() else 2) + 1 for text in strings]  # Rough token counts.
         parts = []
         for group in split_by_size(sizes, classifier.device):
-            strings, _, columns = zip(*texts[group[0] : group[-1] + 1])
-            batch = classifier.read_texts(strings, branches, columns)
+            batch = classifier.read_texts(strings[group], branches, columns[group])
             parts.append(classifier.predict(batch)[0])
         return Prediction.join(parts)
 

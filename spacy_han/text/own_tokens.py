@@ -70,9 +70,7 @@ class OwnTokens(Tokens):
 
     @classmethod
     def of_texts(cls, texts: Sequence[str]) -> "OwnTokens":
-        return cls(
-            encode("".join(texts)), np.array([len(text) for text in texts], np.int64), all(map(str.isascii, texts))
-        )
+        return cls(encode("".join(texts)), np.fromiter(map(len, texts), np.int64), all(map(str.isascii, texts)))
 
     @classmethod
     def in_batches(cls, texts: Sequence[str]) -> list["OwnTokens"]:

@@ -22,9 +22,13 @@ def recipes(data: Path, work: Path, task: str) -> dict[str, Callable]:
     rows = rows_of(data, task, "train")
     train = partial(spacy_han.train, rows, lang=lang_of(task))
     models = {"default": train, "few": partial(train, config="few"), "han-trf": partial(train, config="han-trf")}
-    if task != "banking77":
+    if task not in ("banking77", "tweet_emotion"):
         return models
     pool = rows_of(data, task, "pool")
+    if task == "tweet_emotion":
+        return models | {
+            f"{name}-all": partial(spacy_han.train, rows + pool, **recipe.keywords) for name, recipe in models.items()
+        }
     texts = [row["text"] for row in pool]
     labels = sorted({row["label"] for row in pool})
     return models | {

@@ -15,7 +15,7 @@ def split_docs(docs: Sequence[Doc], device: torch.device) -> Iterator[list[int]]
     if len(docs) == 1:
         return iter([[0]] if len(docs[0]) else [])
     filled = [i for i, doc in enumerate(docs) if len(doc)]
-    # One token can hold a million characters, and some models read them.
+    # One token can hold a million characters, and some models read them. So six characters count as a token.
     sizes = (max(len(docs[i]), (docs[i][-1].idx + len(docs[i][-1])) // 6) for i in filled)
     return (filled[group] for group in split_by_size(sizes, device))
 

@@ -74,6 +74,7 @@ class ClassifierSettings(Validated):
     def switches(self) -> dict[str, int]:
         """Return the settings that change how a text is read. A model saves them, for configs that omit them."""
         switches = {name: value for part in (self, *self.branches) for name, value in part if name in _SWITCHES}
+        # A switch that is still None is on.
         return {name: value is not False for name, value in switches.items()} | {"text_rules": self.text_rules or 2}
 
     def with_switches(self, saved: dict[str, Any]) -> "ClassifierSettings":
@@ -100,6 +101,7 @@ class ClassifierSettings(Validated):
         if setup.corpus:
             saved_state.states.update(schema=setup.corpus.schema, words=setup.corpus.common_words())
             setup.corpus.provenance.store(saved_state)
+        # A model that reads characters keeps its tables of script and pinyin, since the installed ones can change.
         if tones := [part_tones for part in self.parts() if (part_tones := part.syllable_tones()) is not None]:
             saved_state.arrays |= tables_to_keep(set().union(*tones), phrases=not self.token_type.from_text)
         classifier = Classifier(self, saved_state, [branch.create(setup, saved_state) for branch in self.branches])
@@ -165,6 +167,7 @@ class Classifier(nn.Module):
             old,
             prior=np.append(old.prior, _PRIOR_OF_COLUMNS),
             mix=np.append(old.mix, np.float32(_PRIOR_OF_COLUMNS)),
+            # The two lists are the branches' medians and spreads. The columns' familiarity is always 0.
             familiarity=old.familiarity and [[*old.familiarity[0], 0.0], [*old.familiarity[1], 1.0]],
             cheap=None,
             columns=len(self.branches) - 1,
@@ -237,7 +240,7 @@ class Classifier(nn.Module):
 
         def read(uncached_docs: Sequence[Doc]) -> list[Features]:
             batch = self._read(uncached_docs, branches)
-            # The cache holds only ragged arrays, so the texts' lengths travel as one with no columns.
+            # The cache holds only ragged arrays. So the texts' lengths travel as the segments of an array of width 0.
             lengths = Ragged(np.empty((batch.documents.total, 0)), batch.documents)
             return [{"lengths": lengths}, *batch.features.values()]
 
@@ -313,12 +316,16 @@ class Classifier(nn.Module):
         """Return the mix [documents or 1, branches] and the offsets. A text with no columns gets a separate pair."""
         usual = self.calibration
         alone = usual.without_columns
+        # A model that reads no columns has None for `gaps`, which gives one row of False for all documents.
         is_bare = np.reshape(outputs.gaps == Gap.ALL, (-1, 1))
         mix = to_device(np.where(is_bare, alone.mix, usual.mix), outputs.logits.device)
         return mix, to_device(np.where(is_bare, alone.offsets, usual.offsets), outputs.logits.device)
 
     def loss(self, logits: Tensor, targets: Tensor, known: Tensor, row_weights: np.ndarray) -> Tensor:
-        """Return the sum of the unsolved branches' losses. Each has its own, so that none learns to lean on another."""
+        """Return the sum of the unsolved branches' losses. Each has its own, so that none learns to lean on another.
+
+        `logits` is [documents, branches, labels]. `known` [documents, labels] is 0 where a target is unknown, else 1.
+        """
         weights = known
         if self.settings.class_weights:
             self.label_counts += torch.stack([((1 - targets) * known).sum(0), (targets * known).sum(0)])

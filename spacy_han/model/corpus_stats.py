@@ -43,7 +43,10 @@ class CorpusStats:
 
     @cached_property
     def copies(self) -> np.ndarray:
-        """Return how many rows each document counts as. Weights in other units, such as shares or money, are scaled."""
+        """Return how many rows each document counts as.
+
+        This is its weight. Weights such as shares or sums of money are scaled to put their median in `_USUAL_COPIES`.
+        """
         if self.weights is None:
             return np.ones(len(self.targets), np.float32)
         median = np.median(self.weights)
@@ -63,6 +66,7 @@ class CorpusStats:
         documents = Segments(np.concatenate([tokens.documents.lengths for tokens in batches]))
         is_real = ~self.is_made_up[documents.owners]
         keys, words = distinct(np.concatenate([tokens.lower for tokens in batches])[is_real])
+        # Each pair of a word and a group is packed into one number, so that a group counts once for each word.
         pairs, _ = distinct(words * len(documents) + self.groups[documents.owners][is_real])
         is_common = np.bincount(pairs // len(documents), minlength=len(keys)) >= FEWEST_GROUPS
         wanted = set(keys[is_common].tolist())

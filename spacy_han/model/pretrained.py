@@ -124,6 +124,7 @@ def download(name: str) -> Encoder:
 
 
 def _find_usage(name: str, model: Any, longest: int) -> Usage:
+    """Return an encoder's usage. A default encoder is known by its weights, even as a copy in a folder."""
     weights = model.get_input_embeddings().weight[1000:1004].detach().half().cpu().numpy()
     known = _KNOWN_USAGE.get(blake2b(weights.tobytes(), digest_size=8).hexdigest())
     if known and (name in _REVISIONS or Path(name).is_dir() and not Path(name, "modules.json").exists()):
@@ -146,6 +147,7 @@ def _read_usage(name: str, longest: int, usual_prompt: str) -> Usage:
     modules = _read_json(name, "modules.json")
     folder = next((module["path"] for module in modules if module["type"].endswith("Pooling")), None)
     pooling = _read_json(name, f"{folder}/config.json") if folder else {}
+    # A config names its pooling as {"pooling_mode": "mean"}, or by flags: {"pooling_mode_mean_tokens": true}.
     switched_on = (key[len("pooling_mode_") :] for key, on in pooling.items() if key.startswith("pooling_mode_") and on)
     named = pooling.get("pooling_mode") or [_POOLINGS.get(key, key) for key in switched_on] or "mean"
     modes = [named] if isinstance(named, str) else named
@@ -199,12 +201,13 @@ def _fetch(name: str, file: str) -> Path | None:
 @torch.no_grad()
 def takes_weighted_mask(model: Any, window: int) -> bool:
     """Return whether adding a mask to the attention scores changes nothing else, as in most models like BERT."""
+    # Any text will do, so the ids 5, 6 and 7 repeat until they nearly fill the window.
     ids = torch.arange(max(3, window - 2))[None] % 3 + 5
     try:
         with _quiet():
-            plain = model.eval()(input_ids=ids).last_hidden_state
+            unmasked = model.eval()(input_ids=ids).last_hidden_state
             mask = weighted_mask(model.config, torch.ones(ids.shape))
-            return torch.allclose(plain, model(input_ids=ids, attention_mask=mask).last_hidden_state, atol=1e-3)
+            return torch.allclose(unmasked, model(input_ids=ids, attention_mask=mask).last_hidden_state, atol=1e-3)
     except (RuntimeError, ValueError, TypeError, IndexError, AttributeError, AssertionError):
         return False
 

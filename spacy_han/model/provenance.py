@@ -51,7 +51,9 @@ class Learned(NamedTuple):
 def text_forms(text: str) -> bytes:
     """Return the hashes of a text as it is, and of what it was before it was forwarded, headed or signed.
 
-    A form that is no different, or empty, has the hash 0.
+    The five hashes have 8 bytes each. The last four are of the text without leading markers such as "Fwd:", "[urgent]"
+    or ">", without its first line, without its last line, and without its last sentence. Any of those that is no
+    different, or empty, has the hash 0.
     """
     text = text.strip()
     head, tail = text[:-200], text[-200:]
@@ -66,6 +68,7 @@ class SeenTexts(NamedTuple):
 
     @classmethod
     def of(cls, hashes: np.ndarray) -> "SeenTexts":
+        # The size is rounded up to whole bytes, and is at least one, since the filter is saved as packed bits.
         bits = np.zeros(8 * -(-_BITS_PER_TEXT * len(np.unique(hashes)) // 8) or 8, bool)
         bits[hashes % np.uint64(len(bits))] = True
         return cls(bits)
@@ -74,7 +77,7 @@ class SeenTexts(NamedTuple):
         return self.bits[hashes % np.uint64(len(self.bits))]
 
     def overlap(self, hashes: np.ndarray) -> Overlap:
-        """Estimate the share of the distinct `hashes` that the filter holds."""
+        """Estimate the share of the distinct `hashes` that the filter holds, allowing for those that pass by chance."""
         hashes = np.unique(hashes)
         chance = self.bits.mean()
         error = np.sqrt(chance / (1 - chance) / len(hashes))
@@ -112,12 +115,16 @@ class Provenance(NamedTuple):
                 overlap = seen.overlap(form_hashes[has_form])
                 if overlap.is_real:
                     is_learned |= has_form & seen.passes(form_hashes)
+                # The uncut text and the model's own filter always give an estimate. Any other pair must beat noise.
                 if overlap.is_real or form == age == 0:
                     share += overlap.share * len(np.unique(form_hashes[has_form])) / texts
         return Learned(float(np.clip(share, 0, 1)), is_learned)
 
     def may_know_groups(self, column: str, digests: Sequence[bytes | None]) -> np.ndarray:
-        """Return, for the digest of each cell of a column of groups, whether the model may have learned that group."""
+        """Return, for the digest of each cell of a column of groups, whether the model may have learned that group.
+
+        A row with no digest is in no group. If the model recorded another column or none, it may know any group.
+        """
         is_in_group = np.array(list(map(bool, digests)))
         if column != self.group_column:
             return is_in_group

@@ -36,6 +36,7 @@ class SavedState:
         """Add and return up to `most` new keys for a lookup, commonest first. Each occurs at least `least` times."""
         lookup = self.lookup(name)
         keys, _ = count_keys(batches, least)
+        # A key that the lookup does not list falls in one of its first `spare` rows.
         keys = keys[lookup(keys) < lookup.spare][: max(0, most)]
         self.arrays[name] = np.concatenate([lookup.keys, keys])
         return keys

@@ -66,6 +66,7 @@ def choose_start(settings: CommonNetworkSettings, circumstances: Circumstances) 
 
 
 def _from_scratch(settings: CommonNetworkSettings, reason: str) -> Start:
+    """Return a start from scratch for this reason, or raise if the config insists on pretrained weights."""
     if settings.pretrained:
         raise HanError(f"The network cannot start from pretrained weights: {reason}. Change that, or `pretrained`.")
     return Start(None, reason)
@@ -90,5 +91,6 @@ def _known_share(network: PretrainedNetwork, sample: OwnTokens) -> float:
     else:
         keys = sample.lower
         codes = sample.codes[sample.bounds[:, 0]]
+    # A word is judged by its first character. A key that the table does not list gets row 0.
     is_letter = np.array([chr(code).isalpha() for code in codes.tolist()])
     return float((Lookup(network.keys[network.unit], spare=1)(keys[is_letter]) > 0).mean()) if is_letter.any() else 1.0

@@ -24,6 +24,7 @@ def annotate_decisions(component: Component, docs: Sequence[Doc], prediction: Pr
         for doc, confidence, decision in zip(docs, calibrated.confidence.tolist(), decisions):
             is_blank = all(token.is_space for token in doc)
             store_decision(doc, key or "attention", component.name, confidence, None if is_blank else decision)
+    # Docs from the training reader keep each branch's logits, from which `cats_scorer.py` fits a mix.
     for doc, logits in zip(docs, prediction.logits):
         if (cache := get_cache(doc)) is not None:
             cache.prediction = logits, calibration.prior

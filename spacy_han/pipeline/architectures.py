@@ -53,6 +53,7 @@ def _classifier_builder(network: type[NetworkSettings], build_default_embed: Bui
         embed: Model | None = None, ngrams: Model | None = None, encoder: Model | None = None, **values: Any
     ) -> Model:
         embed = embed or build_default_embed()
+        # One of our embeddings is a "han_block", which holds only settings. Any other model runs as a tok2vec layer.
         layers = [] if embed.name == "han_block" else [embed]
         embedding = Tok2VecSettings() if layers else embed.attrs["settings"]
         extra_branches: list[Any] = [block.attrs.get("settings") for block in (ngrams, encoder) if block]

@@ -163,6 +163,7 @@ def _is_training_corpus(nlp: Language, corpus: AnyCorpus, get_examples: Callable
 
     A trained pipeline's config still names its corpus when someone initialises it with other examples.
     """
+    # A reader whose path is unset has no corpus. One with no `path` at all may still have one.
     if getattr(corpus, "path", True) is None:
         return False
     labelled = [example.reference for example in islice(get_examples(), 100) if example.reference.cats]
@@ -192,6 +193,7 @@ def count_corpus(nlp: Language, corpus: AnyCorpus, component: Component, small: 
         weights += [row.weight * row.emphasis for row in rows]
         columns += [columns_of_doc(row.doc) for row in rows]
     schema = next(corpus.entries(nlp, None)).schema if isinstance(corpus, DocBinCorpus) else None
+    # Where a corpus has groups, only a row that we made up lacks one.
     is_made_up = np.array([group is None for group in groups]) & any(group is not None for group in groups)
     grouping = partial(find_groups, groups, lambda: batches)
     return CorpusStats(

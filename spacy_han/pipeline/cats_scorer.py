@@ -34,6 +34,10 @@ def score_cats(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
 
 
 def _with_hard_labels(example: Example) -> Example:
+    """Return the example with cats of 0 or 1, which spaCy's scorer needs.
+
+    A label is true from 0.5 up. If none reaches that, the highest is true: 0.4, 0.35 and 0.25 become 1, 0 and 0.
+    """
     cats = example.reference.cats
     if all(float(value) in (0, 1) for value in cats.values()):
         return example

@@ -32,6 +32,7 @@ class Component(NamedTuple):
 
     @property
     def space(self) -> LabelSpace:
+        # A model that is called outside its pipe cannot know its labels' names, so they are numbered.
         names = map(str, range(self.classifier.saved_state.labels)) if self.pipe is None else self.pipe.labels
         rules = self.classifier.calibration.rules if self.shim.initialized else Rules()
         threshold = getattr(self.pipe, "cfg", {}).get("threshold")
@@ -62,6 +63,7 @@ def classifiers(nlp: Language) -> list[Component]:
     components = []
     for name, pipe in nlp.pipeline:
         if shim := get_shim(getattr(pipe, "model", None)):
+            # spaCy's `textcat_multilabel` supports missing values, and its `textcat` does not.
             multi_label = getattr(pipe, "support_missing_values", False)
             if shim.settings.exclusive_classes == multi_label:
                 kind, cure = ("textcat_multilabel", "false") if multi_label else ("textcat", "true")
@@ -93,7 +95,8 @@ def later_classifiers(nlp: Language, name: str) -> list[str]:
 def later_editors(nlp: Language, name: str) -> list[str]:
     """Return the names of the components after the pipe `name` that may change `doc.cats`, apart from classifiers.
 
-    Every component counts unless it is known to leave `doc.cats` alone.
+    Every component counts unless it is known to leave `doc.cats` alone: it declares that it assigns only other things,
+    or it is one of spaCy's and declares nothing.
     """
     editors = []
     for other, pipe in nlp.pipeline[nlp.pipe_names.index(name) + 1 :]:

@@ -15,6 +15,7 @@ from ..text.tokens import doc_tokens
 def share_to_doc(doc: Doc, record: dict[str, Any]) -> dict[str, bytes]:
     """Return each word's weight within its sentence, each sentence's weight, and where the sentences end, as bytes."""
     weights = np.frombuffer(record["weights"], "<f4").astype(float)
+    # With spans, the weights are those of the model's own tokens, whose places in the text need not be the Doc's.
     if record["spans"] is not None:
         spans = np.frombuffer(record["spans"], "<u4").reshape(-1, 2)
         weights = share_out(weights, spans, np.frombuffer(record["offsets"], "<u4"))

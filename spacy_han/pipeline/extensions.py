@@ -28,6 +28,7 @@ _LEVELS = ("token", "word", "sentence", "spans")
 
 
 def _store_record(doc: Doc, key: str, suffix: str, record: dict[str, Any]) -> None:
+    """Store a record under `key`. If another pipe's is there, add this pipe's name, as in "attention.topics"."""
     earlier = doc.user_data.get(_PREFIX + key + suffix, record)
     pipe = record["pipe"]
     pipe_key = key if earlier.get("pipe", pipe) == pipe else f"{key}.{pipe}"

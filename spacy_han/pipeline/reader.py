@@ -180,7 +180,7 @@ def real_rows(nlp: Language, corpus: AnyCorpus) -> Iterator[tuple[bytes, dict[st
         yield from ((fingerprint(example.text), example.reference.cats) for example in corpus(nlp))
         return
     for entry in corpus.entries(nlp, None):
-        if entry.fingerprint != b"":
+        if entry.fingerprint != b"":  # It is empty for a made-up row, and None if the DocBin stores none.
             yield entry.fingerprint or fingerprint(entry.doc(nlp.vocab).text), entry.cats
 
 

@@ -76,6 +76,7 @@ def fit_schedule(nlp: Language, lengths: Sequence[int], duration: Duration) -> N
     only_ours = bool(learners) and learners <= ours.keys()
     unsolved = [branch for name in learners & ours.keys() for branch in ours[name].unsolved]
     only_tunes = only_ours and all(branch.is_pretrained for branch in unsolved)
+    # Only a size of null is ours to fill in. Some batchers have no such setting.
     if given["batcher"].get("size", 0) is None:
         on_gpu = only_ours and all(classifier.device.type == "cuda" for classifier in ours.values())
         size = _TUNING_BATCH if only_tunes else choose_batch_size(len(lengths), on_gpu=on_gpu)
@@ -120,10 +121,12 @@ def choose_batch_size(documents: int, *, on_gpu: bool = False) -> int:
 
 
 def count_batches(batcher: Any, lengths: Sequence[int]) -> int:
+    """Return the number of batches in an epoch. A `range` stands in for each Doc, since only its length matters."""
     return sum(1 for _ in batcher(map(range, lengths)))
 
 
 def last_step(epochs: int, batches: int) -> int:
+    """Return the number of the last step of these epochs. spaCy counts steps from 0."""
     return epochs * batches - 1
 
 
@@ -132,7 +135,7 @@ def fit_steps(
 ) -> dict[str, int]:
     """Return `max_steps` and `eval_frequency` for a `[training]` block, keeping those that it sets.
 
-    spaCy saves only at an evaluation, so the last step is made to be one.
+    spaCy saves only at an evaluation, so the last step is made to be one where it can be. `batches` is for one epoch.
     """
     steps: Any = max(0, training["max_steps"])
     frequency = training["eval_frequency"]
@@ -142,6 +145,8 @@ def fit_steps(
         steps = max(round(epochs * batches), min(min_steps, _MAX_EPOCHS * batches), 1)
     if not frequency:
         frequency = min(_MAX_STEPS_BETWEEN_EVALUATIONS, max(1, steps // evaluations))
+        # The config's own number of steps stays, so the frequency moves to a divisor, if one is near: 1,000 steps
+        # are evaluated every 100 and not every 83. Our own number is cut to a multiple of the frequency instead.
         if training["max_steps"] > 0 or training["max_epochs"] > 0:
             divisors = (divisor for divisor in range(frequency, steps + 1) if steps % divisor == 0)
             frequency = next((divisor for divisor in divisors if divisor <= 2 * frequency), frequency)

@@ -37,6 +37,7 @@ class Sentencizer:
         if self.nlp is None:  # This component was pickled when the rule had only one version.
             return 1
         models = (getattr(pipe, "model", None) for _, pipe in self.nlp.components)
+        # Only our models have `text_rules`. The None gives the latest version to a pipeline with no components.
         return min(getattr(model, "text_rules", 2) for model in (None, *models))
 
 

@@ -23,7 +23,8 @@ _AVERAGE_TABLES_EVERY = 8
 
 @torch.no_grad()
 def step(module: nn.Module, optimizer: Optimizer, owner: int) -> None:
-    dense: dict[float, list[tuple[Key, Tensor]]] = defaultdict(list)
+    """Update each parameter that has a gradient. `owner` is the shim's id, which keys its state in the optimiser."""
+    dense: dict[float, list[tuple[Key, Tensor]]] = defaultdict(list)  # The key is the learn-rate scale.
     updated = []
     for name, parameter, table, scale in _parameters(module):
         if parameter.grad is None:
@@ -109,6 +110,7 @@ def _summed_by_row(gradient: Tensor) -> tuple[Tensor, Tensor]:
     rows = gradient._indices()[0]
     values = gradient._values()
     entries = torch.arange(len(rows), device=rows.device)
+    # One of each row's entries wins the scatter, and all of that row's values are then added to it.
     entry_of_row = rows.new_empty(len(gradient)).scatter_(0, rows, entries)
     return rows, torch.zeros_like(values).index_add_(0, entry_of_row[rows], values)
 

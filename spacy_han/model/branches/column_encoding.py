@@ -60,6 +60,7 @@ class Column:
             is_number = ~np.isnan(numbers)
             knots = earlier.knots if earlier and len(earlier) > 1 else _knots(numbers[is_number])
             return cls(name, reader, knots=knots, missing_share=float(1 - is_number.mean()))
+        # For each value's key, these hold the groups that have it, its forms as read, and its forms as written.
         owners = defaultdict(set)
         names: dict[str, Counter[str]] = defaultdict(Counter)
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
@@ -110,12 +111,13 @@ class Column:
         """Return whether a cell is empty, or holds nothing that the column knows."""
         if self.reader.kind == "numbers":
             return math.isnan(self.reader.number(cell))
-        return self.features(cell)[0] == (0,)
+        return self.features(cell)[0] == (0,)  # Place 0 is the feature that says that a cell is missing.
 
     def features(self, cell: Cell) -> SparseRow:
         return self._features(cell) if isinstance(cell, list) else self._cached_features(cell)
 
     def _features(self, cell: Any) -> SparseRow:
+        """Return a cell's features. With knots at 0, 10 and 20, the number 15 gives ((1, 2), (1.0, 0.5))."""
         if self.reader.kind != "numbers":
             places = set(map(self.place_of, self.reader.values(cell))) - {0} or {0}
             return tuple(places), (1.0,) * len(places)
@@ -132,6 +134,7 @@ def _knots(numbers: np.ndarray) -> list[float]:
     distinct = np.unique(numbers.astype(np.float32))
     if len(distinct) > _RAMPS + 1:
         shares = np.linspace(0.01, 0.99, _RAMPS + 1)
+        # If most cells are equal, say 0, most quantiles coincide. Those of the distinct numbers then serve instead.
         is_mostly_one = len(np.unique(np.quantile(numbers, shares))) <= _RAMPS // 2
         distinct = np.unique(np.quantile(distinct if is_mostly_one else numbers, shares).astype(np.float32))
     return distinct.tolist() or [0.0]
@@ -147,6 +150,7 @@ def warn_of_changed_columns(columns: Sequence[Column], rows: Sequence[Columns], 
 
 
 def _other_scale(column: Column, cells: Sequence[Cell]) -> str | None:
+    """Return a warning if the cells' numbers are far from training's in size, as 45 is from 0.45, or else None."""
     if not column.knots:
         return None
     sizes = [size for cell in cells if (size := abs(column.reader.number(cell))) > 0]
@@ -156,6 +160,7 @@ def _other_scale(column: Column, cells: Sequence[Cell]) -> str | None:
     median = float(np.median(sizes))
     # A few cells may all come from one tail, so they must be far from every knot.
     low, high = (usual.min(), usual.max()) if len(sizes) < _FEWEST_TO_COMPARE else [np.median(usual)] * 2
+    # Where training had numbers down to 0 or below, a few tiny ones are no sign of another scale.
     is_far = (
         median > _FAR_FACTOR * high
         or median < low / _FAR_FACTOR

@@ -144,9 +144,10 @@ class ColumnBranch(Branch):
 
     @cached_property
     def usual_gap(self) -> float:
-        """Return the largest share of the say that many training rows lacked."""
+        """Return the largest sum of `says`, over a row's missing columns, that was common in training."""
         if (widest := self.saved_state.get(ColumnState).widest_gap) is None:
             return 1.0
+        # A column's first feature marks a missing cell, so its mean is the share of rows that lacked the column.
         is_often_missing = self.linear.means[self.encoding.starts] >= _USUAL_GAPS
         return min(widest, float(self.says @ is_often_missing))
 
@@ -163,7 +164,10 @@ class ColumnBranch(Branch):
         return {"places": Ragged(places, segments), "values": Ragged(values, segments)}
 
     def _gaps(self, places: Ragged) -> np.ndarray:
-        """Return each document's `Gap`, from the places of its features."""
+        """Return each document's `Gap`, from the places of its features.
+
+        A column's first feature marks a missing cell. A row's missing cells count by how much they move the logits.
+        """
         rows = places.segments
         columns = self._owners[places.values]
         is_missing = places.values == np.take(self.encoding.starts, columns)
@@ -177,6 +181,7 @@ class ColumnBranch(Branch):
         places, documents = features["places"]
         weights, means = self.linear
         columns = len(self.encoding.columns)
+        # `terms` has a row for each pair of a document and a column, so that each column's logits stay apart.
         cells = documents.owners * columns + self._owners[places]
         terms = scipy.sparse.csr_array(
             (features["values"].values, (cells, places)), (len(documents) * columns, len(means))
@@ -221,6 +226,7 @@ class ColumnBranch(Branch):
             problem.start[start : start + len(earlier_weights)] = earlier_weights
         linear, logits = problem.solve(folds_of(corpus.groups[with_columns], corpus.targets[with_columns], FOLDS))
         encoding, linear = _without_unused_values(encoding, linear)
+        # This mask is [rows, columns], since each column's first feature marks a missing cell.
         is_missing = encoding.matrix(rows)[:, encoding.starts].toarray() > 0
         widest_gap = np.quantile(is_missing @ _shares_of_say(encoding, *linear), 1 - _USUAL_GAPS, method="higher")
         states = [column.state() for column in encoding.columns]
@@ -237,6 +243,10 @@ class ColumnBranch(Branch):
 
 
 def _shares_of_say(encoding: Encoding, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Return each column's share in how much the columns move the logits.
+
+    A feature counts by the size of its weights times mean * (1 - mean), the variance of a feature that is 0 or 1.
+    """
     if not encoding.columns:
         return np.zeros(0)
     spreads = np.add.reduceat(np.abs(weights).sum(1) * means * (1 - means), encoding.starts)

@@ -186,6 +186,7 @@ class EncoderBranch(Branch):
     def _fit_unlabelled(self, exclusive: bool) -> dict[Reader, Regression]:
         """Return, for each encoder, a regression to what the names say of the unlabelled texts."""
         texts = list(srsly.read_json(self.settings.unlabelled)) if self.settings.unlabelled else []
+        # A name that says nothing has a vector of zeros, and a guess needs at least two names to choose between.
         if len(texts) < _FEWEST_UNLABELLED or self.readers[0].head.names.any(1).sum() < 2:
             return {}
         vectors, guesses = self.guess(texts[: self.settings.max_centres], exclusive)  # type: ignore[arg-type]

@@ -37,11 +37,13 @@ class EncoderReader(nn.Module, Reader):
         self._bfloat16 = bfloat16
         window = min(self.usage.window, LONGEST_WINDOW)
         self.pieces = WordPieces(state["tokenizer"], window, self.usage.prompt, state.get("max_pieces", 0))
+        # This many pieces at the start of each window are left out of the pooling.
         unpooled = 0 if self.usage.pools_prompt or not self.usage.prompt else len(self.pieces.before)
         self.encoder = FrozenEncoder(transformer, self.usage.pooling, unpooled)
         self.head = KernelHead(self.encoder.shape, state["centres"], labels)
 
     def split(self, tokens: Tokens) -> Features:
+        """Return the word pieces' `ids`, the token that owns each (`owners`), and the lengths of their `windows`."""
         texts = ["\n" if _LINE_BREAK.fullmatch(text) else text for text in tokens.texts()]
         texts = list(map(str.lower, texts)) if self.usage.lower_case else texts
         return self.pieces(tokens, np.array(texts, dtype=object), sentence_lengths(tokens, "auto"))

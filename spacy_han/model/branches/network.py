@@ -61,9 +61,9 @@ class NetworkSettings(CommonNetworkSettings):
 
     def _can_start_as_mean(self, setup: Setup) -> bool:
         """Return whether this is a HAN over a transformer, with settings that let it start as a `TunedBranch`."""
-        is_open = isinstance(self, HANSettings) and self.pretrained in (None, True) and not self.own_shape()
+        settings_allow = isinstance(self, HANSettings) and self.pretrained in (None, True) and not self.own_shape()
         has_transformer = any("transformer" in node.name for layer in setup.layers for node in layer.walk())
-        return is_open and (has_transformer or isinstance(self.embed, TransformerSettings))
+        return settings_allow and (has_transformer or isinstance(self.embed, TransformerSettings))
 
     def _from_scratch(self, embedding: Embedding, labels: int) -> NetworkBranch:
         network = self.build(embedding.width, labels)

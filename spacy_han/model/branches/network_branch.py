@@ -91,6 +91,7 @@ class NetworkBranch(Branch):
             tables = predictor.first_layer.project_tables([sequences.vectors])
             lookups = [sequences.rows], sequences.segments, tokens
         rows, segments, tokens = _without_blanks(lookups, features, sentences)
+        # A sequence that is too long for the predictor is left to `forward`. The total is only a quicker first test.
         if segments.total > predictor.longest < segments.lengths.max():
             return None
         logits, *weights = predictor(prediction.TableRows(tables, rows, segments), documents)
@@ -110,6 +111,7 @@ class NetworkBranch(Branch):
         if scale != 1:
             sequences = sequences.compact()
             sequences = replace(sequences, vectors=sequences.vectors * scale)
+        # Each position's vector is multiplied by its 1, whose gradient is then input x gradient, times `scale`.
         ones = sequences.vectors.new_ones(len(sequences.rows), requires_grad=True)
         return Probe(
             inputs._replace(sequences=replace(sequences, probe=ones)),
@@ -133,6 +135,7 @@ class NetworkBranch(Branch):
 
 
 def _without_blanks(lookups: Lookups, features: Features, sentences: Segments) -> Lookups:
+    """Drop the positions of whitespace tokens. The feature "kept", if there is one, is true for each token to read."""
     rows, _, tokens = lookups
     if "kept" not in features or (kept := features["kept"].values[tokens]).all():
         return lookups

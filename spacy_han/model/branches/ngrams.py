@@ -97,6 +97,7 @@ class NGramSettings(BranchSettings):
                 {unit: share / sum(units.values()) for unit, share in units.items()}, bool(corpus and corpus.small)
             )
         )
+        # With no corpus to list n-grams from, they all share `most` rows by hash. Row 0 is for an absent one.
         if corpus is None:
             saved_state.set_lookup("ngrams", NO_KEYS, spare=1 + most)
             saved_state.arrays["ngram_scales"] = np.append(np.float32(0), np.ones(most, dtype=np.float32))
@@ -200,6 +201,7 @@ class NGramBranch(Branch):
             return False
         key_batches = (ngram_keys(tokens, unit, self.settings.size)[0] for tokens in batches for unit in self.units)
         room = 2 * self.settings.capacity(self.saved_state.labels) - len(self.lookup)
+        # A key's two lowest bits hold its n-gram's length, up to 3. Only those shorter than 3 are added.
         added = self.saved_state.add_keys(
             "ngrams", (keys[(keys != ABSENT) & (keys % 4 < 3)] for keys in key_batches), room
         )
@@ -240,9 +242,10 @@ class NGramBranch(Branch):
     ) -> Prediction:
         """Return each document's held-out prediction. The scales depend on the labels, so each fold needs its own."""
         held_out = Prediction(np.zeros_like(corpus.targets), np.zeros(len(corpus.targets)))
+        # A key's two lowest bits hold its n-gram's length, so this marks the rows of single words or characters.
         is_single = np.append(False, self.lookup.keys % 4 == 1)
         counts = matrices[0].copy()
-        counts.data = np.exp(counts.data - 1)
+        counts.data = np.exp(counts.data - 1)  # The matrix holds 1 + log count.
         lengths = np.maximum(1, counts @ is_single)
         folds = _FOLDS_OF_MUCH_TEXT if sum(map(len, corpus.batches)) > _MUCH_TEXT else _FOLDS
         for out in corpus.folds(folds if weighting else min(folds, _FOLDS // 2)):
@@ -255,13 +258,14 @@ class NGramBranch(Branch):
             vectors = unit_vectors(matrices, self.units.values(), scales)
             weights, bias = fit(vectors[~out], targets, corpus.copies[~out])
             held_out.logits[out] = LOGITS_PER_MARGIN * (vectors[out] @ weights + bias)
+            # An n-gram that the other folds lack has a scale of 0, and so counts as unknown.
             held_out.familiarity[out] = counts[out] @ (is_single & (scales > 0)) / lengths[out]
         return held_out
 
 
 def _known_share(ngrams: Ragged) -> np.ndarray:
     """Return the share of each document's words or characters that are known, which is this branch's familiarity."""
-    rows, documents = ngrams
+    rows, documents = ngrams  # Column 0 has the n-grams of length 1, and row 0 stands for an unknown one.
     return np.add.reduceat(rows[:, 0] > 0, documents.starts, dtype=np.int64) / documents.lengths
 
 

@@ -57,6 +57,7 @@ class PretrainedBranch(NetworkBranch, Reader):
         for pooling in self.network.word_pooling, self.network.sentence_pooling:
             pooling.learn_rate_scale = _ATTENTION_RATE_SCALE  # type: ignore[union-attr]
         self._start_rows: tuple[Tensor, Tensor, bool] | None = None
+        """The normalised vectors and the targets that the head starts from, and whether the labels are exclusive."""
         self.head = KernelHead((1, shape.outputs), state["centres"], saved_state.labels)
         self.head.bias = nn.Parameter(torch.zeros(saved_state.labels))
         self.modules["head"] = self.head
@@ -108,6 +109,7 @@ class PretrainedBranch(NetworkBranch, Reader):
     def predict(self, features: Features, batch: Batch) -> Predicted | None:
         if (encoded := super().predict(features, batch)) is None:
             return None
+        # The network's outputs, in `encoded.logits`, are the document vectors.
         logits, nearness = self._head_predictor.get()(encoded.logits)
         return Predicted(logits, encoded.attention, nearness)
 
@@ -117,6 +119,7 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     def encode(self, features: Features, batch: Batch) -> Tensor:
         """Return the document vectors [documents, 1, width]."""
+        # This network's outputs are document vectors, though the base class calls them logits.
         if encoded := super().predict(features, batch):
             return torch.from_numpy(encoded.logits)[:, None]
         return super().forward(self.embed(features, batch, Mode()), Mode()).logits[:, None]
@@ -126,7 +129,7 @@ class PretrainedBranch(NetworkBranch, Reader):
 
     def add_labels(self, count: int) -> None:
         self.head.add_labels(count)
-        # A regression learns a new label's base rate itself.
+        # A head that has centres is a regression, which learns a new label's base rate itself.
         extend(self.head, "bias", 0, count, self.bias.mean().item() if self.state["centres"] else NEW_LABEL_BIAS)
 
     def add_words(self, batches: Sequence[Tokens]) -> bool:

@@ -65,7 +65,7 @@ class Reader(ABC):
         self.state["unlabelled"] = len(regression.centres)
 
     def nearness(self, z: Tensor, left_out: Tensor | None = None) -> Tensor:
-        """Return the cosine to the nearest labelled text. A pile can hold texts that belong to no label."""
+        """Return the cosine to the nearest labelled text. Unlabelled centres come first, and may fit no label."""
         return self.head.nearness(z, self.state.get("unlabelled", 0), left_out)
 
 
@@ -124,7 +124,10 @@ def encode_names(readers: Sequence[Reader], labels: Sequence[str], descriptions:
 def solve_heads(
     readers: Sequence[Reader], setup: Setup, limits: Limits, unlabelled: Mapping[Reader, Regression]
 ) -> Solution:
-    """Fit each reader's regression, and then the weights of all the parts."""
+    """Fit each reader's regression, and then the weights of all the parts.
+
+    A reader's parts are, in order, its regression, its cosines to the labels' names, and any `unlabelled` regression.
+    """
     corpus = setup.corpus
     assert corpus is not None
     sample = _sample(corpus, limits, readers[0].head.mean.device)
@@ -171,6 +174,7 @@ def continue_heads(readers: Sequence[Reader], bias: Tensor, corpus: CorpusStats,
         residuals = torch.cat([torch.zeros_like(head.coefficients), sample.targets - head.regression(new_z)])
         ridge = KernelRidge(z, centres, residuals, torch.cat([sample.copies.new_ones(old), sample.copies]))
         if corpus.small:
+            # Each old centre is a group of its own, and the new rows' groups are numbered after those.
             changes = ridge.held_out(penalty, np.append(np.arange(old), old + corpus.groups))[old:]
             logits = logits + head(new_z, Mode()) + head.weights[0] * changes
         coefficients = ridge.coefficients(penalty)
@@ -187,6 +191,7 @@ def _thin_centres(reader: Reader, most: int) -> None:
     if len(centres) - unlabelled <= most:
         return
     kept = np.append(np.arange(unlabelled), np.linspace(unlabelled, len(centres) - 1, most).round().astype(int))
+    # The kept centres go first, since `KernelRidge` takes its first vectors as its centres.
     z = centres[to_device(np.append(kept, np.setdiff1d(np.arange(len(centres)), kept)), centres.device)]
     ridge = KernelRidge(z, len(kept), reader.head.regression(z))
     reader.set_regression(z[: len(kept)], ridge.coefficients(_THINNING_PENALTY))
@@ -236,7 +241,10 @@ def _weigh(scores: list[Tensor], targets: np.ndarray, exclusive: bool, copies: n
 
 
 def _choose_parts(candidates: dict[Reader, _Candidate], weigh: _Weigh) -> tuple[dict[Reader, Tensor], _Weights]:
-    """Leave out the unlabelled texts unless they lower the loss, and any reader with little weight."""
+    """Leave out the unlabelled texts unless they lower the loss, and any reader with little weight.
+
+    The unlabelled texts give the third part of a reader's scores, so the choice is between two parts and three.
+    """
     counts = range(2, next(iter(candidates.values())).scores.shape[1] + 1)
     fits = {count: weigh([candidate.scores[:, :count] for candidate in candidates.values()]) for count in counts}
     count = min(fits, key=lambda count: fits[count].loss)

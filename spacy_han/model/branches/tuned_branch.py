@@ -48,6 +48,7 @@ class TunedBranch(PretrainedBranch):
 
     def leave_out(self, documents: np.ndarray) -> None:
         super().leave_out(documents)
+        # The last of `_start_rows` is true if the labels are exclusive.
         if self._start_rows is not None and self._start_rows[2]:
             # The encoder learns exclusive labels' base rates itself. Starting from them too starves the rare labels.
             torch.nn.init.zeros_(self.bias)

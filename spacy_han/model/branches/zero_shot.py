@@ -25,6 +25,7 @@ def guess_labels(readers: Sequence[Reader], vectors: Sequence[Tensor], exclusive
     for reader, text_vectors in zip(readers, vectors):
         names = F.normalize(reader.head.names)
         name_cosines = F.normalize(text_vectors[:, -1]) @ names.T
+        # A name that says nothing has a vector of zeros. Its label gets the mean of the other names' cosines.
         named = names.any(1)
         cosines.append(_standardised(torch.where(named, name_cosines, name_cosines[:, named].mean(1, keepdim=True))))
         z = reader.head.normalise(text_vectors)
@@ -35,6 +36,7 @@ def guess_labels(readers: Sequence[Reader], vectors: Sequence[Tensor], exclusive
     scores = (scores + scores[nearest.indices].mean(1)) / 2
     if exclusive:
         return (_LOGITS_PER_SPREAD * scores).softmax(1)
+    # A text's best label always gets over 0.5, and so does any other within `_SECOND_LABEL_WITHIN` of it.
     return (2 * _LOGITS_PER_SPREAD * (scores - scores.amax(1, keepdim=True) + _SECOND_LABEL_WITHIN)).sigmoid()
 
 

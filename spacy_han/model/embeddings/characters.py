@@ -74,6 +74,7 @@ class CharPinyinSettings(EmbeddingSettings):
         seen, counts = NO_KEYS, NO_KEYS
         if setup.corpus:
             seen, counts = count_keys((read_characters(batch).codes for batch in setup.corpus.batches), self.min_count)
+        # Unlisted characters share the spare rows by hash. With no corpus to list them from, they need many.
         spare = 1 if setup.corpus else 16_000
         table = initial_table(saved_state, "characters", seen, spare, given, self.word2vec_width())
         saved_state.set_lookup("syllables", INSTALLED.readings(self.tones).keys[1:], 1)
@@ -131,6 +132,7 @@ class Characters(Embedding):
         characters, syllables = self.module.tables()
         keys, usual = Script.of(self.saved_state.arrays).readings(self.settings.tones)
         usual_rows = self.syllables(np.append(np.uint64(0), keys[1:])[usual[first_codes(self.characters.keys)]])
+        # The joined table has the unknown character with each syllable, and then each listed row with its usual one.
         character_rows = np.append(np.zeros(len(syllables), np.int64), np.arange(1, len(characters)))
         syllable_rows = np.append(np.arange(len(syllables)), usual_rows)
         return [torch.cat([characters[character_rows], syllables[syllable_rows]], 1)]
@@ -139,6 +141,7 @@ class Characters(Embedding):
         owners = batch.documents.to_flat(features["owners"])
         if self.reads_pairs:
             characters, syllables = features["ids"].values.T
+            # In the joined table from `tables`, an unknown character (row 0) goes by its syllable. Listed ones follow.
             joined = np.where(characters > 0, characters + (len(self.syllables) - 1), syllables)
             return [joined], _characters(sentences, owners), owners
         rows, segments, sources = self.module.look_up(features["ids"].values, _characters(sentences, owners))

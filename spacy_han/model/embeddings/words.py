@@ -70,6 +70,7 @@ class WordSettings(EmbeddingSettings):
         if given is not None:
             kept = (np.arange(len(given.keys)) < self.max_vectors) | np.isin(given.keys, seen)
             given = Pretrained(given.keys[kept], given.vectors[kept])
+        # Unlisted words share the spare rows by hash. With no corpus to list them from, they need many.
         spare = 1 if corpus else 2_000 if given else 20_000
         table = initial_table(saved_state, "words", seen[counts >= self.min_count], spare, given, self.word2vec_width())
         words = self.load(saved_state)

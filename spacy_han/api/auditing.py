@@ -125,6 +125,7 @@ def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> tuple[Sco
         calibration = scorer.classifier.calibration
         scores = np.zeros((len(corpus.items), len(scorer.labels)), np.float32)
         if trained.held_out:
+            # Cross-validation gives its rows in the order that seed 0 shuffles them into.
             rows = [entry.index for entry in DocBinCorpus(run.folder.parts["train"]).entries(scorer.nlp, 0)]
             scores[rows] = calibration.decide(scorer.space, trained.held_out.prediction).scores
         for fold in folds:
@@ -137,8 +138,8 @@ def _held_out_scores(request: Request, corpus: Corpus, gpu_id: int) -> tuple[Sco
 def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterator[dict[str, Any]]:
     """Yield the columns that `audit` adds to each row, and whether the suggestion differs from the row's label.
 
-    Doubt is how far the best other label is ahead of the given one. For a multi-label model, it is the largest gap
-    between a label's score and its given value.
+    Doubt is the best other label's share of its own score and the given label's: 0.6 against 0.2 gives 0.75. For a
+    multi-label model, it is the largest gap between a label's score and its given value, which is NaN if unknown.
     """
     labels = np.array(scorer.labels)
     exclusive = scorer.exclusive
@@ -157,6 +158,7 @@ def _judge(scorer: Scorer, records: list[Record], scores: np.ndarray) -> Iterato
         else:
             label = np.abs(gaps).argmax()
             doubt = abs(gaps[label])
+            # If the model would take the label away, the words to show are those against it.
             sign = np.sign(gaps[label])
         differs = bool(((chosen != given) & ~np.isnan(target)).any())
         words = []

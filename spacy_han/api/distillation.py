@@ -134,6 +134,7 @@ def distill(
         folder.outputs.write_json(folder.teacher, asked.identity.hex())
         answers = Answers(asked, store)
         encoder = encoder_of(teacher_scorer.classifier.branches) if teacher_scorer else None
+        # A teacher is cheap to ask if it is our own classifier with an encoder, and runs none of the user's code.
         is_free = encoder is not None and asked.is_known
         data.ask(answers, 0 if resumes else extra_text, is_free, recipe.seed, spaced=recipe.lang not in _UNSPACED)
         if not resumes:
@@ -271,9 +272,10 @@ def _compare(student: Scorer, rows: StudentData, answers: Answers) -> dict[str, 
         return [cats for part in parts for cats in part.cats], sum(part.seconds for part in parts)
 
     student_cats(sample(rows.to_train_on(), 256))  # The first call loads the kernels.
-    held_out, taught = zip(*(list(answers.usable(rows.held_out)) or islice(answers.usable(rows.to_train_on()), 1)))
+    # With no usable held-out answer, one training text stands in, so that there is something to measure.
+    held_out, answered = zip(*(list(answers.usable(rows.held_out)) or islice(answers.usable(rows.to_train_on()), 1)))
     cats, seconds = student_cats(list(held_out))
-    agreement = (decisions(cats) == decisions(taught)).all(1).mean()
+    agreement = (decisions(cats) == decisions(answered)).all(1).mean()
     sides: dict[str, dict[str, Any]] = {
         "teacher": {"texts_per_second": answers.texts_per_second, "megabytes": answers.teacher.size / 1e6},
         "student": {
@@ -284,6 +286,7 @@ def _compare(student: Scorer, rows: StudentData, answers: Answers) -> dict[str, 
     if rows.dev:
         targets = student.space.targets_to_judge([student.targets(record, student.labels) for record in rows.dev])
         truths = student.space.to_hard_labels(targets)
+        # An answer that is a string is the reason that the teacher gave no scores.
         teacher_cats = [{} if isinstance(answer, str) else answer for answer in map(answers.cats, rows.dev)]
         for side, side_cats in ("teacher", teacher_cats), ("student", student_cats(rows.dev)[0]):
             right = student.space.are_right(decisions(side_cats), truths)

@@ -142,6 +142,7 @@ def evaluate(
     rival_measured = None
     if rival:
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # The first pass gave these warnings.
+            # A rival that is not our own classifier has only scores, so it is measured with this model's labels.
             rival_measured = (
                 measure(rival, records) if isinstance(rival, OwnScorer) else measure(scorer, records, rival)
             )

@@ -58,6 +58,7 @@ def label(
     for batch in in_batches(records):
         results.survey(batch)
 
+    # A Hugging Face `ClassLabel` column holds codes for these names, and -1 where a row has no label.
     classes = records.sources[0].table.class_names.get(column)
 
     def has_label(record: Record) -> bool:
@@ -92,6 +93,7 @@ def label(
         unknown_places = []
 
         def cell(record: Record) -> object:
+            """Return the row's new cell. With no usable answer, a label or a code stays, and other cells get None."""
             names = answers.chosen_labels(record) if is_wanted(record) else None
             if names and cells and any(label_key(name) not in cells for name in names):
                 unknown_places.append(record.row.place)
@@ -126,6 +128,7 @@ def _choose_teacher(
         raise HanError(
             "Give `base_url=`, the server's address. There is no default, so that texts go only where you say."
         )
+    # One label is enough with `multi_label`, since the answer can then be yes or no.
     if len(descriptions) < 2 - multi_label:
         raise HanError("A language model needs the labels to choose from. Give at least two in `label_descriptions=`.")
     require_extra("openai", "llm", "`llm=`")

@@ -84,6 +84,7 @@ def predict(
         filled = [bool(row.text) and not row.text.isspace() for row in batch]
         traffic.add(decisions, filled)
         added = _columns(scorer, decisions, filled, sample, top)
+        # `scored.top_sentences` is empty unless they were asked for.
         for fields, row, sentences in zip(added, batch, scored.top_sentences):
             fields["top_sentences"] = [row.text[start:end] for _, start, end in sentences]
             fields["top_sentence_spans"] = [sentence._asdict() for sentence in sentences]
@@ -153,6 +154,7 @@ class _Traffic:
 
 
 def _why_not_fast(scorer: OwnScorer, top_sentences: int) -> str | None:
+    """Return why `fast=True` cannot skip the network, in words that follow "because", or None if it can."""
     if not isinstance(scorer, Scorer) or scorer.features:
         return "it is an exported file, or reads other columns"
     calibration = scorer.classifier.calibration
@@ -202,6 +204,7 @@ def _columns(
     else:
         # One flat list, since a list for each row would soon set off Python's slowest garbage collection.
         scores = iter(rounded.ravel().tolist())
+        # `zip` stops at the last name, so each row takes only its own scores from the iterator.
         columns["cats"] = [dict(zip(space.names, scores)) for _ in filled]
     if "decision" in wanted:
         columns["decision"] = space.to_decisions(decisions.chosen, decisions.decided & filled)
@@ -210,4 +213,5 @@ def _columns(
     if "expected" in wanted:
         means = (decisions.scores @ space.numbers).round(5).tolist()
         columns["expected"] = [mean if has_text else None for mean, has_text in zip(means, filled)]
+    # This turns {"a": [1, 2], "b": [3, 4]} into [{"a": 1, "b": 3}, {"a": 2, "b": 4}].
     return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values()))))

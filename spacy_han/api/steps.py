@@ -136,6 +136,7 @@ def make_vectors(
     outputs = Outputs("vectors", force=force)
     outputs.protect(data)
     outputs.claim(out, folder=True)
+    # `records` is None for the DocBins that `convert` wrote, whose Docs are read as they are.
     records = None if len(data) == 1 and holds_docbins(data[0]) else read_unlabelled(data, options, None)
     docs = sample_docbins(nlp, data[0]) if records is None else docs_of(nlp, records)
     if if_needed:
@@ -222,13 +223,16 @@ def _performance(scorer: Scorer, held_out: HeldOut, fit: Fit) -> dict[str, Any]:
     metrics = measure_held_out(scorer.component, held_out) | {
         "method": "unseen groups" if held_out.by_column else "dev"
     }
+    # Figures such as "later_accuracy" came from the training run's trial, and no longer hold.
     performance = {name: value for name, value in earlier.items() if not name.endswith("_accuracy")}
     performance |= main_figures(metrics)
+    # Only a model from `spacy train` has "cats_score". Such figures come from the pipe's own scorer.
     if "cats_score" not in earlier:
         return performance
     prediction, targets, *_ = held_out.rows(scorer.space.are_exact(held_out.targets))
     scores = scorer.classifier.calibration.decide(scorer.space, prediction).scores
     examples = []
+    # A negative target marks a row whose label the model lacks, and NaN marks a label that is unknown.
     for row_scores, truths in zip(scores.tolist(), scorer.space.to_hard_labels(targets).clip(0).tolist()):
         example = Example(Doc(scorer.nlp.vocab), Doc(scorer.nlp.vocab))
         example.predicted.cats = dict(zip(scorer.labels, row_scores))

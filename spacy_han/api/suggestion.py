@@ -62,8 +62,8 @@ def suggest(
     records = scorer.read(unlabelled, options, labelled=False)
     # The label column has the name and form that it had in the training data, so that one set of options reads both.
     schema = scorer.schema or Schema(())
-    is_named = not schema.no_header and not all(map(is_found_unasked, schema.labels))
-    columns = list(schema.labels) if is_named else ["label"]
+    has_unusual_name = not schema.no_header and not all(map(is_found_unasked, schema.labels))
+    columns = list(schema.labels) if has_unusual_name else ["label"]
     separator = schema.label_separator
     added = {"guess": "", **dict.fromkeys(columns)}
     results = Results(
@@ -86,6 +86,8 @@ def suggest(
 
 
 def _least_sure(scorer: Scorer, workers: Workers, records: Data, seen: set[bytes], n: int) -> Chosen:
+    """Return up to `n` varied rows from those with the smallest margins. `seen` has the keys of the texts to skip."""
+    # Each candidate is a margin, a serial number, a record and its scores. The least sure comes first.
     candidates: list[tuple[float, int, Record, np.ndarray]] = []
     order = count()  # Breaks ties.
 
@@ -123,6 +125,7 @@ def _describe_widths(scorer: Scorer, rows: int, decided: int) -> None:
     """Log the margins of error that a random sample of this size will give once it is labelled."""
 
     def width(share: float, total: int) -> str:
+        """Return half the width of the share's interval, in percentage points. It is widest at a share of 0.5."""
         low, high = wilson_interval(share * total, total)
         return f"{50 * (high - low):.1f} points"
 

@@ -181,6 +181,7 @@ def _prepare_from_labels(
     data: object, run: Run, request: Request, rules: Rules, unlabelled: object, options: ReadOptions
 ) -> Prepared:
     recipe = request.recipe
+    # With unlabelled texts, a label can be learned from its description, even if no row has it.
     labels = list(request.descriptions) if unlabelled is not None else []
     schema = None
     columns: Sequence[Column] = ()
@@ -202,6 +203,7 @@ def _prepare_from_labels(
         corpus = read_groups(corpus, request.group_column, schema)
         check_features(corpus, columns)
         # Dev rows that the user chose already stand for new rows, so dates are read only on request.
+        # The user chose them by giving `dev=0`, dev data, or data that has its own dev part.
         chose_dev = request.dev == 0 if isinstance(request.dev, Real) else any(item.part for item in corpus.items)
         if request.date_column is not None or not chose_dev:
             corpus = read_row_dates(corpus, request.date_column, schema)

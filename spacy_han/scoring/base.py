@@ -66,6 +66,7 @@ class Scored(NamedTuple):
         if labels is self.labels and decisions.scores.dtype == np.float32:  # Our own classifiers leave no gaps.
             return decisions
         column_of = {label: i for i, label in enumerate(self.labels)}
+        # A label with no column gets -1, which picks the column of zeros that is padded on at the end.
         columns = [column_of.get(label, -1) for label in labels]
         scores, chosen = (np.pad(array, [(0, 0), (0, 1)])[:, columns] for array in (decisions.scores, decisions.chosen))
         return decisions._replace(scores=np.nan_to_num(scores).astype(np.float32), chosen=chosen)

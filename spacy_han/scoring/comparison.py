@@ -43,6 +43,7 @@ def _design(this: Measured, other: Measured) -> Design:
 
 
 def _worse_labels(this: Measured, other: Measured) -> list[str]:
+    """Return the labels on which this model is wrong more often than the other, by more than chance explains."""
     labels = [label for label in this.metrics["labels"] if label_key(label) in other.labels_right]
     is_exact = this.outcomes.is_exact
     design = _design(this, other)
@@ -63,6 +64,7 @@ def _changed_labels(this: Measured, other: Measured) -> list[Metrics]:
 
 
 def _changed_rows(this: Measured, other: Measured, records: Data, scorer: OwnScorer) -> list[Metrics]:
+    """Return rows that only one model gets right, from those whose scores moved most, spread over the true labels."""
     differs = this.outcomes.right != other.outcomes.right
     shifts = np.abs(this.true_scores - other.true_scores)
     largest = sorted(np.flatnonzero(differs).tolist(), key=lambda row: -shifts[row])[:_CANDIDATES]

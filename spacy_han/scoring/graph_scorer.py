@@ -89,6 +89,7 @@ class GraphScorer(OwnScorer):
 
     @property
     def provenance(self) -> Provenance:
+        # Each entry is the bits of one filter of learned texts, packed into bytes and written in base 64.
         packed = (np.frombuffer(base64.b64decode(encoded), np.uint8) for encoded in self._facts["seen_texts"])
         return Provenance(self._facts["trained"], [SeenTexts(np.unpackbits(bits).view(bool)) for bits in packed])
 

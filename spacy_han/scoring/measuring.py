@@ -49,12 +49,17 @@ class Examples:
         self._rows = 0
 
     def add(self, space: LabelSpace, batch: list[Record], decisions: Decisions, true: np.ndarray) -> None:
+        """Keep the batch's confusions, and each label's most confident mistakes.
+
+        `true` is [documents, labels]: 1 or 0, NaN for a label that is unknown, and negative in an out-of-scope row.
+        """
         chosen = space.predict(decisions.scores)
         confused = confusions_of(chosen, true * space.are_exact(true)[:, None])
         for row, missed, taken in zip(*(places.tolist() for places in confused)):
             examples = self._confusions[space.names[missed], space.names[taken]]
             if len(examples) < _CANDIDATES:
                 examples.append(batch[row])
+        # An error's size is the score of a wrong label, or for a multi-label model also 1 minus that of a missed one.
         errors = np.where(chosen & (true <= 0), decisions.scores, 0)
         errors += 0 if space.exclusive else np.where(~chosen & (true == 1), 1 - decisions.scores, 0)
         sureness = errors.max(1) * (decisions.decided | ~space.are_out_of_scope(true))  # A refusal can be right.
@@ -62,6 +67,7 @@ class Examples:
         for row in np.flatnonzero(sureness).tolist():
             heap = self._surest[labels[row]]
             push = heapq.heappush if len(heap) < _CANDIDATES else heapq.heappushpop
+            # The negated row number breaks ties in favour of earlier rows, so records are never compared.
             push(heap, (sureness[row], -self._rows - row, batch[row]))
         self._rows += len(batch)
 
@@ -81,6 +87,7 @@ def measure(scorer: OwnScorer, records: Data, other: BaseScorer | None = None) -
     the columns of the scorer's own model, whichever model's schema read the rows.
     """
     features = (other or scorer).features
+    # A file that was read for another model gets a function that reads each record again for this one.
     readers = {
         source: source.reader_for(scorer.schema, features)
         for source in records.sources

@@ -43,6 +43,7 @@ def _score(doc: Doc, label: str) -> float:
 
 
 def _trimmed(score: float, span: Span) -> Sentence:
+    """Return a sentence's score and offsets, without the whitespace at its ends."""
     start = span.end_char - len(span.text.lstrip())
     return Sentence(round(score, 4), start, start + len(span.text.strip()))
 
@@ -53,6 +54,7 @@ class RunsPipeline:
     def __init__(self, model: ModelSource, component: str | None = None, gpu_id: int = -1) -> None:
         self.model: ModelSource = model
         self.nlp = load_pipeline(model, gpu_id)
+        # These are the labels to report, where None means all, and the later classifiers to disable.
         self._only = None
         self._rivals: list[str] = []
         if component is not None:
@@ -126,6 +128,8 @@ class Scorer(RunsPipeline, OwnScorer):
         self.exclusive = self.classifier.exclusive
         self.labels = self.component.labels
         self._rivals = later_classifiers(self.nlp, self.component.name)
+        # A classifier is final if no later pipe, apart from other classifiers, can change `doc.cats`.
+        # If it also finds its own tokens in the text, scoring needs no Docs.
         self.is_final = not later_editors(self.nlp, self.component.name)
         self.reads_text = self.is_final and self.classifier.token_type.from_text
         self._only = self.labels
@@ -193,6 +197,7 @@ class Scorer(RunsPipeline, OwnScorer):
         others = list(self.classifier.branches)
         first = self._predict(texts, [others.pop(calibration.cheap)])
         decisions, margins = calibration.decide_cheaply(self.space, first)
+        # A margin here is the probability of the cheap branch's decision.
         unsure = np.flatnonzero(margins < calibration.shortcut.margin)
         if len(unsure):
             rest = self._predict([texts[i] for i in unsure.tolist()], others)

@@ -25,6 +25,7 @@ def suggest_config(recipe: Recipe, corpus: Corpus) -> str | None:
     if recipe.base or isinstance(recipe.network.embed, TransformerSettings):
         return None
     is_chinese = recipe.lang == "zh"
+    # These are rough counts of the word pieces, or subword tokens, that a transformer would read in each row.
     pieces = [item.characters / (1 if is_chinese else _CHARACTERS_IN_A_PIECE) for item in corpus.items]
     can_tune = sum(pieces) <= _SHORT_TEXT * len(pieces) and len(pieces) >= _ROWS_A_LABEL_TO_TUNE * len(corpus.labels)
     if not recipe.has_encoder and len(pieces) <= SMALL_CORPUS:

@@ -21,6 +21,7 @@ def create_calibrate_v1() -> Callable[[Language], Language]:
 def _calibrate_and_forget(nlp: Language) -> Language:
     for component in classifiers(nlp):
         is_frozen = component.name in nlp.config["training"]["frozen_components"]
+        # Our own loop sets `will_be_calibrated`, since it calibrates the model itself.
         if not is_frozen and not component.classifier.will_be_calibrated:
             _calibrate_on_dev(nlp, component)
     return forget_corpus(nlp)

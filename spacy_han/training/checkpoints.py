@@ -46,6 +46,7 @@ def _owners(nlp: Language) -> dict[tuple[str, int], str]:
 
 
 def _name(owners: dict[tuple[str, int], str], nodes: dict[int, Model], key: tuple[int, str]) -> str:
+    """Return a name for an optimiser's key, which is the id of a node or shim and the name of its parameter."""
     # Nodes and shims are numbered apart, so an id alone does not say which it is.
     kind = "node" if key[0] in nodes and key[1] in nodes[key[0]].param_names else "shim"
     return f"{owners[kind, key[0]]}|{key[1]}"
@@ -74,6 +75,7 @@ def save_checkpoint(outputs: Outputs, path: Path, nlp: Language, optimizer: Opti
 def load_checkpoint(path: Path, nlp: Language, optimizer: Optimizer) -> Progress:
     try:
         with safe_open(path, "pt") as file:
+            # The state is the progress, and then the update counts.
             version, *state = json.loads(file.metadata()["spacy_han"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:

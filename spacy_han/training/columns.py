@@ -31,6 +31,7 @@ _UNUSED = "So the rows are held out at random, which can flatter the model."
 
 def read_groups(corpus: Corpus, given: str | int | None, known: Schema | None = None) -> Corpus:
     """Return the corpus with the groups of the `given` column, or else of the `known` schema's if the data has it."""
+    # A DocBin from `convert` names its column of groups. Its rows carry digests of the cells, as `item.group`.
     stored = next(filter(None, (source.table.group_column for source in corpus.sources)), None)
     if given is None:
         name = (corpus.schema.group if known else None) or stored
@@ -129,7 +130,10 @@ def _date_columns(corpus: Corpus) -> list[str]:
 
 
 def _promises_dates(name: str, example: str) -> bool:
-    """Return whether a column is named for dates. `handle_time` is not, and `sent` may hold a yes or a no."""
+    """Return whether a column is named for dates. `handle_time` is not.
+
+    A name such as `sent` may hold a yes or a no, so its `example` cell must also look like a date, as "31-Mar-25" does.
+    """
     if {"date", "datetime", "timestamp"}.intersection(words_of_name(name)):
         return True
     return names_arrival(name) and (is_named_like_dates(name) or bool(re.match(r".*\d\d[-/.].+[-/.]\d", example)))
@@ -168,6 +172,7 @@ def _doubt_about_dates(corpus: Corpus, dates: np.ndarray) -> str | None:
     rows = np.random.default_rng(0).permutation(rows[is_dated[rows]])
     labels = number_groups([corpus.items[row].true for row in rows[np.argsort(dates[rows], kind="stable")]])
     shares = np.bincount(labels) / len(labels)
+    # Two rows drawn at random have different labels with a chance of 1 minus the sum of the squared shares.
     changes_by_chance = (1 - shares @ shares) * len(labels)
     if np.count_nonzero(np.diff(labels)) < _LEAST_SHARE_OF_CHANGES * changes_by_chance:
         return "by its dates the labels come in blocks"
@@ -183,6 +188,7 @@ def check_features(corpus: Corpus, earlier: Sequence[Column] = ()) -> Encoding |
     rows = [corpus.load(item).columns for item in corpus.items[::step]] if corpus.schema.features else []
     if not rows:
         return None
+    # Only a column of numbers has `knots`.
     warn_of_changed_columns([column for column in earlier if column.knots], rows, corpus.name)
     with warnings.catch_warnings(action="ignore", category=HanWarning):  # Training will give these warnings.
         encoding = Encoding.fit(rows, corpus.groups[::step], earlier)
@@ -205,6 +211,7 @@ def _why_useless(column: Column, cells: Sequence[Cell]) -> str | None:
         return "it is empty. Fill it in, or leave it out of"
     if len(set(map(str, cells))) == 1:
         return f"every row has {str(filled[0] if filled else cells[0])[:40]!r}. Leave it out of"
+    # A column's length counts its features, of which the first only says "missing". One of numbers has `knots`.
     if len(column) > 1 or column.knots:
         return None
     return (

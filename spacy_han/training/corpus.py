@@ -163,6 +163,7 @@ class _CorpusReader:
             item.index = len(self.items)
             self.items.append(item)
             self.counts.update(labels.keys())
+            # One row whose values do not add up to 1, such as one with two true labels, makes the data multi-label.
             self.multi_label = self.multi_label or not is_distribution(merge_labels(labels, label_key))
         for source, count in sizes.items():
             log.info(f"Read {count:,} rows from {source.name}: {source.schema}")
@@ -178,6 +179,7 @@ class _CorpusReader:
         separator = self.main.schema.level_separator
         if separator and not self.multi_label and any(separator in label for label in self.counts):
             rules = rules.with_defaults(Rules(level_separator=separator))
+        # A label's `path` is a key that all its spellings share. A known label's spelling beats the commonest.
         known = {rules.path(label): label for label in known_labels}
         common = common_spellings(self.counts, rules.path)
         spellings = {label: known.get(rules.path(label), usual) for label, usual in common.items()}
@@ -330,11 +332,13 @@ class Corpus:
             total = sum(named.values())  # Rounded probabilities miss 1 by a little.
             named = {label: value / total for label, value in named.items()}
         elif item.source.has_zeros and not content.is_complete:
+            # This file says so when a label is false, so one that the row leaves out is unknown.
             return {label: named[label] for label in self.labels if label in named}
         return dict.fromkeys(self.labels, 0.0) | named
 
 
 def _is_other(schema: Schema, name: str, cell: object) -> bool:
+    """Return whether a cell is kept in `Content.fields`: it is not the text, a nested object or raw bytes."""
     return name not in schema.text and not isinstance(cell, dict | bytes)
 
 

@@ -18,6 +18,7 @@ _TOTAL = re.compile(r"((grand |sub ?)?totals?|sum|average|count|合计|总计|�
 _MANY_NUMBERS = 15
 _MOST_IDS = 50
 _LABELS_LISTED = 15
+# These labels look like ids and not names: "#12-3", "TK2041", a hash or UUID, or 80 characters of text.
 _ID = re.compile(r"^\W*\d[\d\W]*$|\d{4}|[\da-f-]{16}|.{80}")
 
 
@@ -42,13 +43,13 @@ def check_labels(corpus: Corpus) -> None:
             f"The labels are {len(counts):,} different numbers, so the column looks continuous. "
             "Round them into a few classes, or check `label_column=`."
         )
-    are_words = len(once) < len(counts) and not as_numbers(counts.keys() - once)
-    odd = defaultdict(list)
+    others_are_words = len(once) < len(counts) and not as_numbers(counts.keys() - once)
+    strays = defaultdict(list)
     for i, item in enumerate(items):
         for label in item.true:
-            if label in once and (kind := _kind_of_stray_row(corpus, i, label, are_words)):
-                odd[kind].append(item)
-    for kind, rows in odd.items():
+            if label in once and (kind := _kind_of_stray_row(corpus, i, label, others_are_words)):
+                strays[kind].append(item)
+    for kind, rows in strays.items():
         labels = ", ".join(dict.fromkeys(repr(label) for item in rows for label in item.true))
         places = list_places([item.place for item in rows])
         warn(f"In {rows[0].source.name}, the label {labels} looks like {kind}: {places}. If so, delete the row.")
@@ -59,6 +60,7 @@ def _check_spellings(written: dict[str, set[str]], counts: Counter[str]) -> None
         warn(f"These spellings count as one label each: {'; '.join(merged[:20])}. If they differ, rename them.")
     forms = set(counts).union(*written.values())
     for separator in "|;,#\n":
+        # "a|b" looks like a list only if "a" or "b" is a label too. A label with a line break always does.
         parts = (part for form in forms if separator in form for part in form.split(separator))
         if any(separator == "\n" or spelling(part) in counts for part in parts):
             warn(f"Some labels look like lists. If they are, use `label_separator={separator!r}`.")
@@ -70,10 +72,12 @@ def _check_spellings(written: dict[str, set[str]], counts: Counter[str]) -> None
 def _kind_of_stray_row(corpus: Corpus, row: int, label: str, others_are_words: bool) -> str | None:
     """Return "a total" or "a second header" if a row looks like one, or else None. Only this row has `label`."""
     item = corpus.items[row]
+    # A spreadsheet's last row may hold a count, such as "250", under labels that are words.
     is_closing_number = others_are_words and row == len(corpus.items) - 1 and as_numbers([label])
     if is_closing_number or _TOTAL.fullmatch(label) or _TOTAL.fullmatch(corpus.load(item).text):
         return "a total"
     is_name = plain(label) in [*map(plain, item.source.table.columns), *" ".join(LABEL_NAMES).split()]
+    # A survey's export has more headers under its first: "How was it?", and then {"ImportId": "QID1"}.
     is_opening_question = row < 2 and label.endswith(("?", "？", "}"))
     return "a second header" if is_name or is_opening_question else None
 
@@ -81,6 +85,7 @@ def _kind_of_stray_row(corpus: Corpus, row: int, label: str, others_are_words: b
 def suggest_rules(corpus: Corpus) -> None:
     rules = corpus.rules
     numbers = sorted(as_numbers(corpus.labels) or ())
+    # Ratings are a few numbers with few gaps: 1 to 5, or 0 to 20, but not 200, 404 and 500.
     are_ratings = 3 <= len(numbers) <= 21 and numbers[-1] - numbers[0] <= 2 * len(numbers)
     if are_ratings and not corpus.multi_label and not rules.metric:
         log.info("If these labels are ratings, `metric='mae'` makes decisions that are nearer the truth.")
@@ -96,6 +101,7 @@ def describe_split(corpus: Corpus, split: Split) -> None:
     rows: list[list[Any]] = [[label, *(counts[part][label] for part in parts)] for label in labels]
     if len(rows) > _LABELS_LISTED:
         rows.sort(key=lambda row: -row[1])
+        # The two commonest and the two rarest labels in training stay, and one line sums the rest.
         rows[2:-2] = [[f"({len(rows) - 4:,} more)", *np.sum([row[1:] for row in rows[2:-2]], 0).tolist()]]
     rows.append(["(documents)", *map(len, parts.values())])
     log.info(f"{len(labels)} labels, {'any number' if corpus.multi_label else 'one'} for each document")

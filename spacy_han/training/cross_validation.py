@@ -33,6 +33,7 @@ def cross_validate(
     branches = component.classifier.branches
     logits = np.zeros((len(rows), len(branches), len(component.labels)), dtype=np.float32)
     familiarity = np.zeros(logits.shape[:2])
+    # Each row's `Gap` says how far it lacks its feature columns, and is 0 if it lacks none.
     gaps = np.zeros(len(rows), np.int64)
     if out_of_scope:
         outside = slice(len(entries), None)
@@ -50,6 +51,7 @@ def cross_validate(
         for fold, mask in enumerate(masks):
             for i in unsolved:
                 branches[i].leave_out(mask)
+            # A fold scores the rows that its mask holds out, and an even share of the out-of-scope rows after them.
             scored = [*np.flatnonzero(mask), *range(len(entries) + fold, len(rows), len(masks))]
             rest = Subset(list(compress(entries, ~mask)))
             fold_held_out = fit_and_score(nlp, component, rest, (~mask).mean(), (rows[i] for i in scored), solved=False)

@@ -125,6 +125,7 @@ class RunFolder:
         else:
             paths.pop("vectors", None)
         paths["train"] = self.parts["train"]
+        # spaCy needs a dev corpus, so with no dev set the config names the training rows.
         paths["dev"] = self.parts["dev" if plan.validation == "dev" else "train"]
         names = {name: str(path.resolve()) for name, path in paths.items()}
         config = make_config(
@@ -157,6 +158,7 @@ class RunFolder:
             has_plan = self.plan.exists()
             stored = json.loads(self.plan.read_bytes()) if has_plan else migrations.plan_of_run(self.path, config)
         paths = config["paths"]
+        # The training rows are in corpus/train.spacy, so this is where the folder was when the config was written.
         old = Path(paths["train"]).parent.parent
         for name in "train", "dev", "vectors", "base", "descriptions", "unlabelled":
             if paths.get(name) and Path(paths[name]).is_relative_to(old):

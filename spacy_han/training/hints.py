@@ -57,6 +57,7 @@ class Hints:
         rows = [dict(zip(self.columns, cells)) for cells in zip(*self.columns.values())]
         with warnings.catch_warnings(action="ignore", category=HanWarning):  # Nobody has asked for these columns.
             encoding = Encoding.fit(rows, groups)
+            # Every column has one feature for "missing". With no more than those, there is nothing to learn from.
             if encoding.size <= len(encoding.columns):
                 return
             problem = encoding.problem(rows, quick.truths, np.ones(len(rows)), not corpus.multi_label)
@@ -69,6 +70,7 @@ class Hints:
         gain = quick.accuracy(np.einsum("dpl,p->dl", parts, mix)) - before
         if gain < max(_LEAST_GAIN, _FAR_FEWER_MISTAKES * (1 - before)):
             return
+        # A column's size is how much its own part of the logits varies over the rows.
         sizes = [(problem.features[:, block] @ linear.weights[block]).std(0).sum() for block, _ in problem.blocks]
         best = [encoding.columns[i].name for i in np.argsort(sizes)[::-1][:3] if sizes[i] >= max(sizes) / 4]
         log.info(
@@ -87,8 +89,10 @@ def _looks_like_groups(name: str, cells: list[Cell]) -> bool:
     keys = [key for cell in cells if (key := group_digest(cell))]
     if 2 * len(keys) < len(cells) or not _FEWEST_GROUPS <= len(set(keys)) <= 0.8 * len(keys):
         return False
+    # A finer label has a name such as "topic_2" or "subcategory".
     is_label = any(map(is_found_unasked, [name, *words_of_name(name), plain(name).removeprefix("sub")]))
     reader = ColumnReader.fit(name, cells)
+    # Numbers are amounts if they take few values, as ratings do, or if any has a fraction. Others may be ids.
     is_amount = reader.kind == "numbers" and (
         len(set(keys)) <= 20 or any(reader.number(cell) % 1 > 0 for cell in cells)
     )

@@ -58,6 +58,7 @@ def _check_english(texts: Sequence[str]) -> None:
         return
     best = max(_LANGUAGES, key=share)
     is_known = share(best) > max(0.15, 1.5 * english)
+    # Words that are mostly not ASCII, as in Greek, show an unlisted language. `check_script` warns of Chinese.
     if is_known or 2 * sum(map(str.isascii, words)) < len(words) and not _HAN_SCRIPT.search("".join(words)):
         flag = f"`lang='{best}'`" if is_known else "`lang=`"
         warn(f"The text does not look English, but English encoders will read it. Give its language: {flag}.")

@@ -47,7 +47,7 @@ def resolve_training(nlp: Language, steps: int | None = None) -> Training:
 
 def count_steps(nlp: Language, training: Training) -> int:
     """Return the run's length in steps, so that every rank agrees on its end. spaCy counts `max_steps` from 0."""
-    if training["max_steps"]:
+    if training["max_steps"]:  # 0 means unset, and -1 asks for the shortest run.
         return max(0, training["max_steps"]) + 1
     return training["max_epochs"] * count_batches(training["batcher"], survey(nlp, training["train_corpus"]).lengths)
 
@@ -69,6 +69,7 @@ def stream_batches(
     examples = [] if is_docbin_corpus else list(corpus(nlp))
     step = 0
     tokenizer = tokenizer_name(nlp)
+    # If the classifier is the only pipe that learns, the examples' references need labels but no tokens.
     cats_only = sum(hasattr(pipe, "update") for _, pipe in nlp.pipeline) == 1
     for epoch in count():
         key = f"{seed} {epoch}"
@@ -123,6 +124,7 @@ def take_steps(
         if ranks.world > 1:
             ranks.sum_gradients(models)
         for pipe in pipes:
+            # True, False and None are spaCy's placeholders in a pipe that has no model.
             if getattr(pipe, "is_trainable", False) and pipe.model not in (True, False, None):
                 pipe.finish_update(optimizer)
         optimizer.step_schedules()
@@ -207,6 +209,7 @@ class _Keeper:
                 progress.best_steps = progress.steps
                 progress.best_alone = alone
                 self._save_model()
+        # The run stops early after `patience` steps with no better model. A patience of 0 turns that off.
         progress.finished |= 0 < self.training["patience"] <= progress.steps - progress.best_steps
         self.save_checkpoint(progress)
         log.debug(f"step {progress.steps - 1:>6}  epoch {epoch + 1:>2}  {fit or ''}{'  saved' * is_best}")

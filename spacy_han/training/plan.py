@@ -110,6 +110,7 @@ class Plan(BaseModel, frozen=True):
 def settle_start(request: Request, corpus: Corpus) -> Recipe:
     """Return the recipe with a config that says whether the network is pretrained, and tell the user which it is."""
     recipe = request.recipe
+    # An embedding has no `unit`, such as "words", if no pretrained network can bring its table.
     if recipe.base or recipe.is_settled or recipe.network.embed.unit is None:
         return recipe
     has_vectors = request.vectors is not None or bool(recipe.config.interpolate()["initialize"]["vectors"])
@@ -123,6 +124,11 @@ def settle_start(request: Request, corpus: Corpus) -> Recipe:
 
 
 def plan_run(request: Request, corpus: Corpus) -> tuple[Split, Plan]:
+    """Choose a dev set, cross-validation or neither, and return the split and the plan.
+
+    An item's `part` is None unless its data put it in the dev or test set. A run that continues a model holds out
+    only rows that are new to that model, and none at all if they lack most of its labels.
+    """
     recipe = request.recipe
     rows = [item for item in corpus.items if item.part is None]
     is_dev = np.array([item.part == "dev" for item in corpus.items])
@@ -148,6 +154,7 @@ def plan_run(request: Request, corpus: Corpus) -> tuple[Split, Plan]:
         validation = "cross-validation"
     if validation is None and request.precision is not None:
         raise HanError("`precision=` needs rows that the model does not learn from. Give `dev=`, such as 0.2.")
+    # If the user gave `dev` and no dev set came of it, as with `dev=0`, there are no folds either.
     declines_validation = validation is None and request.dev is not None
     repeats, conflicts = find_duplicates(corpus)
     plan = Plan(
@@ -198,6 +205,7 @@ def is_small(rows: Sequence[Item], most: int = SMALL_CORPUS) -> bool:
 
 
 def can_cross_validate(request: Request, corpus: Corpus, rows: Sequence[Item]) -> bool:
+    """Return whether a new model on the user's own labels has a config with folds, and few enough rows for them."""
     config = request.recipe.config
     callback = corpus_callback(config)
     most = callback.get("small_corpus", MOST_TO_FOLD if _needs_many_held_out(request, corpus) else SMALL_CORPUS)
@@ -215,6 +223,7 @@ def _dev_share(request: Request, corpus: Corpus, rows: Sequence[Item]) -> float:
     """Return the default share of rows to hold out as a dev set, where the corpus is not cross-validated."""
     if request.source == "names":
         return 0
+    # A promise is a precision to keep. Its threshold needs held-out rows, even in a small update of a model.
     has_promise = request.precision or request.promised
     if request.recipe.base and is_small(rows) and not (has_promise and len(rows) >= _FEWEST_TO_SPLIT):
         return 0
@@ -282,6 +291,7 @@ def make_multi_label(config: Config) -> None:
         component.pop("scorer", None)
     component.update(factory="textcat_multilabel", threshold=component.get("threshold") or 0.5)
     component["model"]["exclusive_classes"] = False
+    # The pipe keeps its name if the config refers to it, as in ${components.textcat.model.width}.
     is_referred_to = f"components.{name}." in str(config) + str(component)
     new = "textcat_multilabel" if name == "textcat" and not is_referred_to else name
     config["components"][new] = component

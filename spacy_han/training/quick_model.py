@@ -29,7 +29,7 @@ class QuickModel:
     def _kernel(self) -> np.ndarray:
         texts = [self.corpus.load(item).text[:_CHARACTERS_READ] for item in self.items]
         vectors = tfidf([OwnTokens.of_texts(texts)], _MOST_NGRAMS)
-        return (vectors @ vectors.T).toarray() + 1
+        return (vectors @ vectors.T).toarray() + 1  # The 1 gives the fit an intercept.
 
     @cached_property
     def _even_inverse(self) -> np.ndarray:
@@ -42,6 +42,8 @@ class QuickModel:
         """Return each row's scores from a fit without its group. One inverse gives them for every group."""
         inverse = self._even_inverse if weights is None else self._inverse(weights)
         coefficients = inverse @ self.truths
+        # A group's held-out residuals solve its block of the inverse against its coefficients.
+        # For a group of one row, that is a division.
         residuals = coefficients / inverse.diagonal()[:, None]
         values, counts = np.unique(groups, return_counts=True)
         for group in values[counts > 1]:

@@ -22,6 +22,7 @@ def favour_recent_rows(corpus: Corpus) -> Corpus:
     if corpus.dates is None:
         return corpus
     is_dated = ~np.isnat(corpus.dates)
+    # A rank runs from about 0 for the oldest row to 1 for the newest. A row with no date is in the middle.
     ranks = np.full(len(is_dated), 0.5)
     ranks[is_dated] = scipy.stats.rankdata(corpus.dates[is_dated].astype(np.int64)) / is_dated.sum()
     quick = QuickModel(corpus, _MOST_ROWS)
@@ -31,6 +32,7 @@ def favour_recent_rows(corpus: Corpus) -> Corpus:
 
     def errors(ratio: float) -> np.ndarray:
         weights = ratio ** ranks[quick.rows]
+        # The later rows form one group, -1, so that they are scored by a fit on the earlier rows alone.
         scores = quick.held_out(np.where(is_later, -1, quick.rows), weights / weights[~is_later].mean())
         return ((scores - quick.truths)[is_later] ** 2).sum(1)
 

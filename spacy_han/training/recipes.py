@@ -112,9 +112,9 @@ def make_recipe(
     """Return the recipe for a user's choices. `names` says whether the model is to learn from the labels' names."""
     if seed is not None and not 0 <= seed < 2**32:
         raise HanError(f"`seed={seed}` is out of range. Give a whole number from 0 to {2**32 - 1}.")
-    names_language = lang or base or "nlp.lang" in (overrides or {}) or not _is_shipped(config)
+    fixes_language = lang or base or "nlp.lang" in (overrides or {}) or not _is_shipped(config)
     choices: dict[str, Any] = {"seed": seed, "overrides": overrides, "encoder": encoder, "class_weights": class_weights}
-    as_chinese = None if names_language else partial(make_recipe, config, "zh", names=names, **choices)
+    as_chinese = None if fixes_language else partial(make_recipe, config, "zh", names=names, **choices)
     if base and lang not in (None, base.lang):
         raise HanError(f"The model in `from_=` reads '{base.lang}'. Leave out `lang=`.")
     overrides = ({} if seed is None else {"system.seed": int(seed)}) | dict(overrides or {})
@@ -241,6 +241,7 @@ def reads_vectors(config: Config) -> bool:
 
 
 def reads_own_tokens(config: Config) -> bool:
+    """Return whether a classifier of ours splits the text into tokens itself, and ignores the Doc's."""
     models = (pipe.get("model", {}) for pipe in config["components"].values())
     return any(
         "spacy-han" in model.get("@architectures", "") and model.get("own_tokens") is not False for model in models
@@ -286,6 +287,7 @@ def _check_overrides(config: Config, overrides: Mapping[str, object]) -> None:
             # An override that replaces this block or its function may bring other keys.
             if any(other == place or other.startswith(f"{place}.@") for other in overrides):
                 break
+            # A block with no listed keys accepts any.
             if key not in (known := _keys(block) or [key]):
                 nearest = ".".join([*steps[:depth], *get_close_matches(key, known, 1, cutoff=0), *steps[depth + 1 :]])
                 raise HanError(f"The config has no setting {name}. The nearest is {nearest}.")
@@ -301,6 +303,7 @@ def _keys(block: Mapping[str, Any]) -> list[str]:
     elif "factory" in block or "source" in block:
         return []
     elif kind := next((key for key in block if key.startswith("@")), None):
+        # A key such as "@architectures" names a registered function, whose parameters the block may set.
         more = parameters = signature(registry.get(kind[1:], block[kind])).parameters
         if any(
             parameter.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL) for parameter in parameters.values()

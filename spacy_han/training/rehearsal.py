@@ -68,6 +68,7 @@ def _rehearsal_rows(
     """Return reminder texts with soft labels, and the `Rehearsal` that `balance_labels` needs.
 
     There are enough to bring each of the model's labels level with the commonest of `counts`, within bounds.
+    `counts` has the number of new rows of each label, `texts` is a sample of them, and `known` has the model's words.
     """
     labels = component.labels
     rng = random.Random(seed)
@@ -99,6 +100,7 @@ def _rehearsal_rows(
     missing = [max(0, count - sum(cats[label] >= 0.5 for _, cats in real)) for label, count in zip(labels, missing)]
     if not any(missing) or not words:
         return real, rehearsal
+    # [words, labels] A word's evidence is its logit as a text by itself, less that of the median word.
     evidence = logits_of([Doc(nlp.vocab, words=[word], spaces=[False]) for word in words])
     evidence -= evidence.mean(1, keepdims=True) if component.exclusive else 0
     evidence -= np.median(evidence, axis=0)
@@ -130,6 +132,7 @@ def _is_frame(text: str) -> bool:
 
 
 def _chance_to_stay(token: Token, known: set[str]) -> float:
+    """Return the chance that a made-up text keeps this token. Unknown words, other than stop words, never stay."""
     return 1.0 if token.is_stop or not token.is_alpha else _KEPT_SHARE * (token.lower_ in known)
 
 
@@ -146,14 +149,17 @@ def balance_labels(nlp: Language, component: Component, rehearsal: Rehearsal) ->
         return
     (logits, *_), targets, groups, *_ = cross_validate(nlp, component, folds=4)
     frames = np.array([_is_frame(row.doc.text) for row in counted_docs(nlp, resolve_training(nlp)["train_corpus"])])
+    # [rows, labels] Recall is measured on the new rows' labels, in the rows that lent no frame to a made-up text.
     true = (targets == 1) & taught & ~frames[:, None]
     if groups is None or len(set(groups[true.any(1)])) < _FEWEST_TO_MEASURE:
         return
     mixed = classifier.calibration.mixed(logits)
     accuracy = min(0.97, rehearsal.accuracy or _USUAL_ACCURACY)
     recalls = np.array([space.predict(space.probabilities(mixed + shift * taught))[true].mean() for shift in _OFFSETS])
+    # This is the lowest offset that gives enough recall: 90% if the accuracy was 95%, and 70% if it was 80%.
     offset = _OFFSETS[np.argmax(recalls >= min(recalls[-1], accuracy - min(0.1, 1 - accuracy)))]
 
+    # Calibration multiplies each branch by its weight in the mix, so the offset is divided by their sum.
     offsets = to_device(
         (offset * taught / classifier.calibration.mix[solved].sum()).astype(np.float32), classifier.device
     )

@@ -121,9 +121,10 @@ def prepare_run(run: Run, request: Request, corpus: Corpus) -> Prepared:
 def train_run(run: Run, prepared: Prepared | None = None) -> Trained:
     """Train by the folder's plan and config. A resumed run, which has nothing `prepared`, finds all else there too."""
     folder = run.folder
-    run.ranks.from_writer()
+    run.ranks.from_writer()  # The other ranks wait here until rank 0 has written the folder.
     plan, config = folder.load()
     later = prepared.later if prepared else folder.load_trial(plan)
+    # An `eval_frequency` of 0 means that the user left it to us. It is read now, since initialising fills it in.
     fits_schedule = not config["training"]["eval_frequency"]
     nlp = start_pipeline(config, plan, run.gpu_id)
     if plan.saves_last_step_only and fits_schedule:  # The only evaluation is at the last step.

@@ -75,6 +75,7 @@ def split_corpus(
     rows = _without_copies_of_held_out(corpus, rows, parts)
     free = rows if learned is None else [row for row in rows if not learned[row]]
     if len(free) < len(rows):
+        # The shares are of all rows, but only the free ones can be drawn, so a larger share of those is needed.
         shares = {part: min(share * len(rows) / max(1, len(free)), _MOST_OF_NEW_ROWS) for part, share in shares.items()}
     drawn = _latest_parts(corpus, free, shares) if by_date else None
     chosen = dict(zip(free, drawn or splitter_of(corpus, free).hold_out(shares, seed)))
@@ -97,6 +98,7 @@ def _latest_parts(corpus: Corpus, rows: list[int], shares: Mapping[str, float]) 
         return None
     parts = np.full(len(rows), "train", object)
     total = sum(shares.values())
+    # "dev" comes first and takes the latest rows for both parts. "test" then takes the latest of those.
     for part, share in shares.items():
         parts[latest_rows(corpus.dates[rows], corpus.groups[rows], total)] = part
         total -= share
@@ -133,10 +135,12 @@ def _set_aside_out_of_scope(corpus: Corpus, parts: list[str | None], seed: int) 
     if not rows:
         return parts
     sizes = Counter(parts) - Counter(parts[i] for i in rows)
+    # With no dev set the ratio is 0, and then all are held out, for cross-validation.
     count = math.ceil(len(rows) * min(1, sizes["dev"] / max(1, sizes["train"]) or 1))
     held_out = [i for i in rows if parts[i] == "dev"] or random.Random(seed).sample(rows, count)
     log.info(
         f"{len(rows):,} rows are out of scope. They are no class, and {len(held_out):,} help to set the threshold."
     )
+    # The rows that are not held out get None, which leaves them out.
     changes = dict.fromkeys(rows) | dict.fromkeys(held_out, OUT_OF_SCOPE_PART)
     return [changes.get(i, part) for i, part in enumerate(parts)]

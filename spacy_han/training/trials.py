@@ -52,16 +52,18 @@ def choose_later_rows(request: Request, corpus: Corpus) -> TrialRows | None:
     if corpus.dates is None:
         return None
     recipe = request.recipe
-    is_own = np.array([item.part is None for item in corpus.items])
+    # The main rows are those that the data did not put in a dev or test set.
+    is_main = np.array([item.part is None for item in corpus.items])
     is_new = ~already_learned(recipe, corpus)
-    latest = latest_rows(np.where(is_own, corpus.dates, np.datetime64("NaT")), corpus.near_copies, _SHARE) & is_own
-    earlier = {label for item, is_early in zip(corpus.items, is_own & ~latest) if is_early for label in item.true}
+    latest = latest_rows(np.where(is_main, corpus.dates, np.datetime64("NaT")), corpus.near_copies, _SHARE) & is_main
+    earlier = {label for item, is_early in zip(corpus.items, is_main & ~latest) if is_early for label in item.true}
     unknown = set(corpus.named_labels) - earlier - set(recipe.component.labels)
     scored = latest & is_new & [unknown.isdisjoint(item.true) for item in corpus.items]
     classes = set(corpus.labels)
+    # This is False for a row that is out of scope, or has only the parent of some labels.
     has_class = np.array([classes.issuperset(item.true) for item in corpus.items])
-    is_enough = (scored & has_class).sum() >= _FEWEST_ROWS and (has_class & is_own & ~latest).any()
-    if not is_enough or latest.sum() > _LARGEST_SHARE * is_own.sum():
+    is_enough = (scored & has_class).sum() >= _FEWEST_ROWS and (has_class & is_main & ~latest).any()
+    if not is_enough or latest.sum() > _LARGEST_SHARE * is_main.sum():
         log.info("The latest rows are not measured apart: too few of them are new, and have the earlier rows' labels.")
         return None
     start = np.nanmin(corpus.dates[latest]).astype("datetime64[D]")

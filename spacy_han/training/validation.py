@@ -48,7 +48,7 @@ def predict_held_out(
     facts = []
     for batch in minibatch(rows, 256):
         parts.append(predict_branches(nlp, component, [row.doc for row in batch], solved=solved))
-        facts += [row[1:] for row in batch]
+        facts += [row[1:] for row in batch]  # All but the Doc is kept, so that memory stays bounded.
     cats, groups, weights, emphasis = zip(*facts)
     targets = component.space.targets_to_judge(cats)
     return HeldOut(Prediction.join(parts), targets, number_groups(groups), False, uneven(weights), uneven(emphasis))
@@ -80,6 +80,7 @@ def calibrate(component: Component, held_out: HeldOut, later: Trial | None = Non
         usual = measure_held_out(component, held_out)
         at_usual_shares = later.with_learned_shares(classifier.calibration.mix)
         if is_worse(measure_held_out(component, latest), usual):
+            # Harder later rows set the thresholds. Otherwise they only check those that `held_out` sets.
             held_out, latest = latest, None
         if is_worse(measure_held_out(component, at_usual_shares), usual):
             classifier.calibration = classifier.calibration.tempered(space, at_usual_shares)
@@ -117,6 +118,7 @@ def explain_shortfall(calibration: Calibration, model: Path | None, files: Seque
     abstention = calibration.abstention
     assert abstention is not None
     wanted = f"{100 * abstention.precision:g}% precision"
+    # A precision that is set but not yet fitted has 0 rows.
     if not abstention.rows:
         cure = "Give `spacy han calibrate` labelled rows that it did not learn from, or train with `dev=`."
         return f"No rows were held out to keep the earlier model's promise of {wanted}", cure
@@ -199,6 +201,7 @@ def accuracies_alone(component: Component, held_out: HeldOut) -> dict[str, float
         # The column branch's logits are only evidence, and lack the labels' base rates.
         logits = logits + base_rates if isinstance(branch, ColumnBranch) else logits
         chosen[branch.title] = space.predict(space.probabilities(logits.astype(float)))
+    # An answer is a row's whole set of true labels, so that this serves multi-label data too.
     answers, answer_of_row = np.unique(is_true, axis=0, return_inverse=True)
     chosen["commonest label"] = answers[np.bincount(answer_of_row.ravel(), weights).argmax(), None]
     return {

@@ -80,8 +80,11 @@ def train_vectors(
         # Characters are few and all frequent, so they need a wider window, less thinning and fewer passes.
         window, thinning, budget = (10, 1e-3, _TOKENS_TO_READ / 5) if lang == "zh" else (5, 1e-4, _TOKENS_TO_READ)
         passes = min(_MAX_PASSES, max(1, round(budget / tokens)))
+        # The file has 8 bytes for each token's key, and for the 0 that ends each Doc.
         size = path.stat().st_size // 8
         model = _TRAINERS[trainer](counts[:kept], width, window=window, thinning=thinning, seed=seed)
+        # Row 0 takes the rare words, which are dropped. Row 1 is the end of a Doc, and the kept words follow.
+        # For the trainer, these become `BOUNDARY`, which is -1, and word ids from 0.
         rows = Lookup(np.append(np.uint64(0), keys[:kept]), spare=1)
         done = 0
         with progress_bar("word2vec", "tokens", total=passes * size, unit_scale=True) as bar:

@@ -70,9 +70,12 @@ def describe_guesses(scorer: Scorer, texts: list[str]) -> dict[str, Any]:
     chosen = space.predict(scores)
     top_two = np.argsort(-scores, 1)[:, :2]
     shares = chosen.mean(0)
+    # A text is a close call if its second score, divided by its best, is high.
     is_close = np.divide(*np.take_along_axis(scores, top_two, 1).T[::-1]) > _CLOSE_CALL
     pairs, counts = np.unique(np.sort(top_two[is_close & space.exclusive]), axis=0, return_counts=True)
+    # A pair's overlap is its close calls for each text of its rarer label, which counts as at least 10 texts.
     overlaps = counts / np.maximum(chosen.sum(0)[pairs].min(1), 10)
+    # [labels, 3] These are the texts with the highest scores among those that got each label.
     typical = np.argsort(-scores * chosen, 0, kind="stable")[:3].T
     return {
         "method": "names",

@@ -17,7 +17,8 @@ from .corpus import Corpus, Item
 from .split import Split
 
 # A part past the first size becomes a folder of shards of the second.
-_MAX_TOKENS_PER_FILE = 8_000_000
+# Any corpus that is cross-validated fits in one file, where `audit` can find each row by its place.
+_MAX_TOKENS_PER_FILE = 8_300_000
 _TOKENS_PER_SHARD = 500_000
 _DOC_OVERHEAD_IN_TOKENS = 30
 _MAX_DENSE_CATS = 20_000_000  # Labels times rows. Each takes over 100 bytes in a loaded DocBin.

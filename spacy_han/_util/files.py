@@ -87,6 +87,7 @@ def naming_failure(target: Path) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (OSError, SafetensorError) as error:
+        # An error that names its file is clear already, unless the cause is a full disk or quota.
         if getattr(error, "filename", None) and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
             raise
         reason = getattr(error, "strerror", None) or error

@@ -49,6 +49,7 @@ def count_keys(batches: Iterable[np.ndarray], least: int = 1) -> tuple[np.ndarra
 
 @compiled
 def _insert(keys: np.ndarray, slots: np.ndarray) -> None:
+    """Write each key's index in the first free slot from its hash. -1 marks a free slot, and there are 2^n slots."""
     for i in range(len(keys)):
         prefetch(slots, scatter(keys[min(i + 24, len(keys) - 1)]) & (len(slots) - 1))
         slot = scatter(keys[i]) & (len(slots) - 1)
@@ -85,6 +86,7 @@ def _find(wanted: np.ndarray, keys: np.ndarray, slots: np.ndarray, spare: int) -
             still_open += np.uint64(probed[i])
         count = int(np.int64(still_open))
         probe += 1
+    # `rows` has each key's index in `keys`, or -1 if it is not listed. Adding 1 sends those to the one spare row.
     if spare == 1:
         rows += np.int32(1)
         return rows

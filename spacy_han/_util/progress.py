@@ -68,6 +68,7 @@ class _Lines(_Bar):
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         elapsed = self.format_dict["elapsed"]
+        # tqdm gives a `msg` only to clear the bar. An estimate needs a total, and some work done in this run.
         if msg is not None or not self.total or self.n <= self.initial:
             return False
         left = elapsed * (self.total - self.n) / (self.n - self.initial)

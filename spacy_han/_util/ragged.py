@@ -44,7 +44,10 @@ class Segments:
         return np.where(local.values < 0, -1, local.values + np.repeat(self.starts, local.segments.lengths))
 
     def groups(self, limit: int) -> Iterator[tuple[slice, "Segments"]]:
-        """Yield runs of whole sequences, of at most `limit` positions in all. A longer sequence stands alone."""
+        """Yield runs of whole sequences, of at most `limit` positions in all. A longer sequence stands alone.
+
+        Each run comes as its slice of the flat array, and its own `Segments`.
+        """
         if self.total <= limit:
             yield slice(None), self
             return

@@ -82,6 +82,7 @@ class Calibration:
 
     @property
     def without_columns(self) -> "Calibration":
+        """Return the calibration for a text with no other columns, in which the column branch has no weight."""
         if self.columns is None:
             return self
         base = self.text_alone or self.outdated()
@@ -117,6 +118,7 @@ class Calibration:
         if prediction.gaps is None or not prediction.gaps.any():
             return decisions
         alone = self.without_columns._decide(space, prediction)
+        # The first option is that of the leaves, so this asks whether both would choose the same labels.
         agrees = (next(space.options(decisions.scores))[0] == next(space.options(alone.scores))[0]).all(1)
         needs_text = prediction.gaps >= self.smallest_unproven_gap
         decided = np.where(needs_text, alone.decided & agrees, decisions.decided)
@@ -152,6 +154,10 @@ class Calibration:
         return alone.decide(space, seen), next(space.options(space.probabilities(alone.mixed(seen.logits))))[1]
 
     def _cheap_alone(self, prediction: Prediction) -> tuple["Calibration", Prediction]:
+        """Return a calibration that weighs only the cheap branch, and the prediction to give it.
+
+        In that prediction, every other branch has its median familiarity, which moves no confidence.
+        """
         assert self.shortcut and self.familiarity
         is_cheap = np.arange(len(self.mix)) == self.cheap
         alone = replace(self, mix=self.shortcut.weight * is_cheap, offsets=self.offsets + self.shortcut.bias)
@@ -163,11 +169,12 @@ class Calibration:
             return self._fit(space, held_out, balanced)
         alone, fit = self.without_columns._fit(space, self._as_text_alone(held_out), balanced)
         fitted = self
-        if (given := ~held_out.prediction.has_gap(Gap.ALL)).any():
-            fitted, fit = self._fit(space, held_out.rows(given), balanced)
+        if (has_columns := ~held_out.prediction.has_gap(Gap.ALL)).any():
+            fitted, fit = self._fit(space, held_out.rows(has_columns), balanced)
         return replace(fitted, text_alone=alone), fit
 
     def _as_text_alone(self, held_out: HeldOut) -> HeldOut:
+        """Return the rows as if they had no other columns: with logits of 0 from the column branch, and no gaps."""
         logits, familiarity, _ = held_out.prediction
         is_text = np.arange(len(self.mix)) != self.columns
         return held_out._replace(prediction=Prediction(logits * is_text[:, None], familiarity))
@@ -232,6 +239,7 @@ class Calibration:
         if not self.kept or not self.abstention:
             return proven
         highest = round(100 * self.abstention.supported)
+        # If the highest is 87%, this tries 87, 85, 80, 75 and so on.
         for percent in [highest, *range((highest - 1) // 5 * 5, 0, -5)] if highest else ():
             lower = replace(self, text_alone=None, shortcut=None).with_precision(percent / 100).abstention
             if lower and lower.coverage > (proven[-1].coverage if proven else 0):
@@ -247,6 +255,7 @@ class Calibration:
         return held_out.rows(can_judge).without_copies() if can_judge.any() else None
 
     def _keep(self, space: LabelSpace, held_out: HeldOut) -> KeptScores:
+        """Return how sure and how right each decision is: the whole model's, and with a shortcut the cheap branch's."""
         truths = space.to_hard_labels(held_out.targets)
         deciders = [(self, held_out.prediction), *([self._cheap_alone(held_out.prediction)] if self.shortcut else [])]
         options = [decider._options(space, prediction) for decider, prediction in deciders]
@@ -279,6 +288,7 @@ class Calibration:
             return None
         taught = space.probabilities(self.mixed(prediction.logits).astype(np.float64) - self.offsets)
         (weight,), bias, _ = fit_weights(prediction.logits[:, [self.cheap]], taught, np.ones(1), space.exclusive)
+        # `_by_kept_scores` sets the margin and the share.
         return Shortcut(float(weight), bias, NEVER, 0.0)
 
     def forgetting_scores(self) -> "Calibration":

@@ -66,6 +66,11 @@ def confidences(
 def _shifted(
     probability: np.ndarray, familiarity: np.ndarray, medians: np.ndarray, spreads: np.ndarray, per_spread: np.ndarray
 ) -> np.ndarray:
+    """Return the probabilities, moved in log odds by each branch's distance from its median, in spreads.
+
+    A familiar text gains for one spread at most. A text more than `FOREIGN_FROM` spreads below the median, as one in
+    another language may be, loses faster from there on.
+    """
     confidence = np.empty(len(probability))
     for i in range(len(probability)):
         log_odds = np.log(probability[i] / max(1 - probability[i], 0.0))
@@ -81,6 +86,7 @@ def _shifted(
 def precision_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each distinct threshold from the highest down, how many documents reach it, and how many are right."""
     order = np.argsort(-confidence, kind="stable")
+    # This is the last place of each run of equal confidences. No confidence is -1, so the final run ends too.
     last = np.flatnonzero(np.diff(confidence[order], append=-1))
     return confidence[order][last], last + 1, right[order].cumsum()[last]
 
@@ -102,10 +108,12 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
     thresholds = np.unique(ranked[np.linspace(0, len(ranked), _STEPS * len(confidence), False).astype(int)])[::-1]
     passes = confidence[:, None] >= thresholds[:, None]  # [levels, thresholds, documents]
     decided = passes.sum(0) > 0
+    # At each threshold, a document is decided at the deepest level that passes. `claimed` is its confidence there.
     deepest = passes.argmax(0)
     claimed = np.take_along_axis(confidence, deepest, 0) * decided
     totals = decided.sum(1)
     answers = np.take_along_axis(right, deepest, 0)
+    # At each threshold, the decided rows count as `evidence` independent ones, of which `rights` are right.
     evidence = np.array(list(map(design.effective_rows, answers, decided)))
     rights = evidence * np.array(list(map(design.share, answers, decided)))
 
@@ -118,6 +126,7 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         higher up, in case the confidences are too bold.
         """
         expected = np.minimum(claimed, 1 - (1 - wanted) / 4).sum(1)
+        # A start needs twice the rows that would prove `wanted` if all were right, or else every row.
         enough = totals >= min(rows, 2 * np.log(1 - BOUND) / np.log(wanted))
         best = np.where(enough, (expected - wanted * totals) / np.sqrt(totals), -np.inf).argmax()
         starts = np.searchsorted(totals, totals[best] * _STARTS).clip(min=enough.argmax())
@@ -136,6 +145,7 @@ def choose_threshold(confidence: np.ndarray, right: np.ndarray, precision: float
         if thresholds[i] == ranked[0]:  # No row had to go, so the least sure one marks no edge.
             threshold = min(threshold, precision)
         return Abstention(precision, threshold, rows, design.total(decided[i]) / design.total(np.ones(rows, bool)))
+    # No threshold is proven. Estimate how many rows like these would prove one that decides at least a tenth of them.
     worthwhile = totals >= rows / 10
     factors = (
         growth

@@ -19,7 +19,10 @@ def number_groups(keys: Sequence[Hashable | None]) -> np.ndarray:
 def join_groups(near_copies: np.ndarray, keys: Sequence[Hashable | None]) -> np.ndarray:
     """Return each row's group by its key, after merging the groups that share a near-copy.
 
-    A stock text such as "Thanks!" can chain most groups together. The shared texts then stand apart instead.
+    `near_copies` has, for each row, the index of the one row that stands for it and its near-copies.
+
+    A stock text such as "Thanks!" can chain most groups together. If merging would grow the largest group by more than
+    a tenth of all rows, each text that groups share becomes a group of its own instead.
     """
     groups = number_groups(keys)
     rows = np.arange(len(groups))
@@ -39,6 +42,7 @@ def in_dominant_group(groups: np.ndarray) -> np.ndarray:
     """
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     second, largest = np.sort(np.append(sizes, 0))[-2:]
+    # It has over a third of the rows, and over three times as many as the next. A lone group dwarfs nothing.
     is_dominant = 3 * largest > len(groups) and largest > 3 * second and second and largest > _SMALL_GROUP
     return bool(is_dominant) & (sizes[codes] == largest)
 
@@ -84,10 +88,13 @@ class Design(NamedTuple):
             return float(1 / independent)
         sizes, hits = _counts(right[among], self.groups[among], row_shares)
         correlation = _correlation(*_counts(right, self.groups, np.ones(len(right))))
+        # `sizes @ sizes` is the variance if the rows of a group always agreed. The correlation says how near that it
+        # is.
         variance = independent + correlation * (sizes @ sizes - independent)
         if 1e-9 < (share := hits.sum()) < 1 - 1e-9 and len(sizes) > 1:
             spread = ((hits - share * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
             variance = max(variance, spread / (share * (1 - share)))
+        # Few groups give an unsure variance, so the count shrinks as Student's t widens for them.
         student = scipy.special.stdtrit
         return float((student(len(row_shares), 0.95) / student(max(1, len(sizes) - 1), 0.95)) ** 2 / variance)
 

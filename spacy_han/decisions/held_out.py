@@ -44,7 +44,10 @@ class Prediction(NamedTuple):
         return Prediction._make(array if array is None else array[chosen] for array in self)
 
     def plus(self, other: "Prediction") -> "Prediction":
-        """Return this prediction with the branches of `other` added, which read the same documents."""
+        """Return this prediction with the branches of `other` added, which read the same documents.
+
+        Both have a place for every branch, with zeros for those that did not run, so a sum joins them.
+        """
         return self._replace(logits=self.logits + other.logits, familiarity=self.familiarity + other.familiarity)
 
     def has_gap(self, gap: Gap) -> np.ndarray:
@@ -91,7 +94,8 @@ class HeldOut(NamedTuple):
 def lacks_most_labels(counts: Sequence[int]) -> bool:
     """Return whether some rows cover only a part of the model's task, given each label's count among them.
 
-    A fair sample of many labels misses some too. It is known by its many labels that have a single row.
+    At least half of the labels must be absent, as in [30, 25, 0, 0]. A fair sample of many labels misses some too, but
+    many of its labels have a single row, so [2, 1, 1, 0, 0, 0] does not count.
     """
     present = sum(map(bool, counts))
     return bool(2 * present <= len(counts) and 5 * list(counts).count(1) <= max(present, 5))
@@ -121,5 +125,6 @@ class Trial(NamedTuple):
             return held_out
         is_true = held_out.targets >= 0.5
         ratios = np.minimum(self.label_shares / np.maximum(is_true.mean(0), 1e-9), _LARGEST_RATIO)
+        # A row with several labels takes the smallest of their ratios, and a row with none keeps its weight.
         weights = np.where(is_true.any(1), np.where(is_true, ratios, np.inf).min(1), 1)
         return held_out._replace(weights=held_out.design.weighted_by(weights).weights)

@@ -18,14 +18,18 @@ _WHOLE, _CHEAP = range(2)
 def choose_margin(sure: np.ndarray, *shares: tuple[np.ndarray, np.ndarray, float]) -> float | None:
     """Return the lowest margin at which every share's lower bound meets its target, by fixed-sequence testing.
 
+    The cheap branch decides alone where `sure`, the probability of its decision, reaches the margin.
+
     Each of `shares` has the [documents, 2] numerators and denominators with the whole model, the same with the cheap
     branch alone, and the target. Return None if no margin passes.
     """
     order = np.argsort(-sure, kind="stable")
     holds = np.ones(len(sure), bool)
     for whole, alone, target in shares:
+        # Entry k has the counts if the cheap branch decides the k + 1 surest rows, and the whole model the rest.
         right, total = (whole.sum(0) + (alone.astype(int) - whole)[order].cumsum(0)).T
         holds &= (lower_bound(right, total) >= target) | (total == 0)
+    # This counts the entries before the first that fails. For so many rows, the other branches can be skipped.
     skipped = int(np.append(holds, False).argmin())
     return float(sure[order[skipped - 1]]) if skipped else None
 
@@ -93,6 +97,7 @@ class KeptScores(NamedTuple):
         if (share := design.share(right, decided)) is None:
             return False
         rows = design.effective_rows(right, decided)
+        # One minus the lower bound on the share that is wrong is the upper bound on the precision.
         return bool(1 - lower_bound((1 - share) * rows, rows, risk=0.025) < abstention.precision)
 
     def margin(self, abstention: Abstention | None) -> tuple[float, float]:
@@ -102,6 +107,8 @@ class KeptScores(NamedTuple):
         cheaply_decided, cheap_levels, cheaply_right = self._decisions(_CHEAP, threshold)
         is_same_decision = (levels == cheap_levels) & self.agrees[levels, np.arange(len(levels))]
         agree = self.agrees[0] & (decided == cheaply_decided) & (is_same_decision | ~decided)
+        # Two shares must hold: that of all rows on which the result agrees with the whole model's, and any promised
+        # precision. The whole model always agrees with itself, so it counts 1 of 1 on every row.
         everywhere = np.ones((len(agree), 2), bool)
         shares = [(everywhere, np.stack([agree, everywhere[:, 0]], 1), AGREEMENT)]
         if abstention:

@@ -48,6 +48,7 @@ def fit_mix(
     Each label gets an offset of its own if the scores miss the labels' shares, unless they were `balanced` on purpose.
     Documents of one of the `groups` count as one draw in that test.
     """
+    # Exclusive targets add up to 1 only for a document that has one of the labels. NaN marks an unknown label.
     usable = np.abs(targets.sum(1) - 1) < 0.05 if exclusive else ~np.isnan(targets).all(1)
     if not usable.any():
         return None
@@ -67,7 +68,7 @@ def fit_mix(
         offsets = fit_priors(mixed, targets, column) if metric == "macro_f1" else np.zeros(targets.shape[1])
         right = (mixed + offsets).argmax(1) == targets.argmax(1)
         return Fit(mix, offsets + bias - np.mean(bias), loss, float(np.mean(right * weights)), "accuracy")
-    mixed[np.isnan(targets)] = -np.inf
+    mixed[np.isnan(targets)] = -np.inf  # An unknown label is then never chosen, and so is never a mistake.
     true = targets >= 0.5
     if metric == "accuracy":  # The likeliest set of labels has each label that is likelier than not.
         thresholds = np.zeros(targets.shape[1])
@@ -117,6 +118,7 @@ def fit_weights(
     A weak pull toward `prior` and `bias` keeps a small or separable set from making the model overconfident.
     `rows` are the documents' weights. The bias is one number, or one for each label if `bias` is given so.
     """
+    # [documents, labels] Each target's weight in the loss, which is 0 where it is unknown.
     known = ~np.isnan(targets) * (1 if rows is None else rows[:, None] / rows.mean())
     targets = np.nan_to_num(targets)
     flat = np.moveaxis(scores, 1, 0).reshape(len(prior), -1).astype(np.float64)
@@ -144,7 +146,10 @@ def fit_weights(
 
 
 def _soft_counts(logits: np.ndarray, truths: np.ndarray, thresholds: np.ndarray, weights: Weights) -> np.ndarray:
-    """Return the [2, thresholds, labels] hits and calls. They are soft, so no single example places a threshold."""
+    """Return the [2, thresholds, labels] counts of right choices of a label (hits), and of all its choices (calls).
+
+    A logit near a threshold counts in part, so that no single example places the threshold.
+    """
     decisions = (scipy.special.expit(4 * (logits - threshold)) * weights for threshold in thresholds)
     return np.stack([[(calls * truths).sum(0), calls.sum(0)] for calls in decisions], 1)
 
@@ -173,6 +178,7 @@ def fit_macro_thresholds(logits: np.ndarray, truths: np.ndarray, weights: Weight
 
 def fit_priors(logits: np.ndarray, targets: np.ndarray, weights: Weights = 1.0) -> np.ndarray:
     """Return offsets that take as much of the labels' frequencies out of exclusive logits as serves macro F1 best."""
+    # A rare label has too few rows, so the model's probabilities count as well as the targets.
     expected = (targets + np.exp(scipy.special.log_softmax(logits, axis=1))) / 2
     totals = (expected * weights).sum(0)
     rarity = -np.log(totals + 1)

@@ -33,6 +33,7 @@ class Splitter:
     @classmethod
     def of_texts(cls, fingerprints: Sequence[bytes], groups: np.ndarray, labels: Sequence[Sequence[str]]) -> "Splitter":
         """Return a splitter in which each group's key is its lowest fingerprint."""
+        # A dict keeps the last value of each key, which in falling order is the lowest.
         lowest = dict(sorted(zip(groups.tolist(), fingerprints), reverse=True))
         return cls([lowest[group] for group in groups.tolist()], labels)
 
@@ -43,7 +44,8 @@ class Splitter:
         """
         parts = ["train"] * self.size
         rng = random.Random(seed)
-        owed = dict.fromkeys(shares, 0.0)  # Carried from label to label, so that rounding does not add up.
+        # The rows that each part still lacks. They are carried from label to label, so that rounding does not add up.
+        owed = dict.fromkeys(shares, 0.0)
         for groups in map(list, self._strata):
             if seed is not None:
                 rng.shuffle(groups)
@@ -85,6 +87,7 @@ def latest_rows(dates: np.ndarray, groups: np.ndarray, share: float) -> np.ndarr
     moments, counts = np.unique(starts[codes][is_dated], return_counts=True)
     if len(moments) < 2:
         return np.zeros(len(dates), bool)
+    # This counts the rows from each moment on. The cut is never the first moment, so that some rows are earlier.
     from_then = counts[::-1].cumsum()[::-1]
     cut = 1 + np.abs(from_then[1:] - share * is_dated.sum()).argmin()
     return is_dated & (starts[codes] >= moments[cut])

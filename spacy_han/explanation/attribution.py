@@ -47,6 +47,7 @@ class Attribution(NamedTuple):
 def attribute(component: Component, docs: Sequence[Doc], label: int | None, method: str) -> list[Attribution]:
     """Explain `label`, or each Doc's most probable one. Attention is left on the Docs, as predicting leaves it."""
     no_scores = np.zeros(0, dtype=np.float32)
+    # An empty Doc is in no group, so it keeps this blank result.
     results = [Attribution(label or 0, np.zeros(len(component.labels)), no_scores, no_scores, 0.0, 0.0, {})] * len(docs)
     for group in split_docs(docs, component.classifier.device):
         with torch.enable_grad(), component.classifier.running(sum(len(docs[i]) for i in group)):
@@ -93,9 +94,11 @@ class _Passes:
         columns: list[dict[str, float]] = [{} for _ in range(len(documents))]
         for i, branch in enumerate(classifier.branches):
             if isinstance(branch, ColumnBranch):
+                # This branch's gradient is [documents, columns], and is each column's score as it stands.
                 rows = zip(gradients[i].tolist(), outputs.prediction.has_gap(Gap.ALL))
                 columns = [{} if is_bare else dict(zip(branch.names, row)) for row, is_bare in rows]
                 continue
+            # This is step 3. Branch 0 is the network, whose attention gives the weights.
             rest = parts[:, i] - np.add.reduceat(by_branch[i], documents.starts)
             shares = outputs.attention.weights if i == 0 else 1 / documents.lengths[documents.owners]
             scores += by_branch[i] + rest[documents.owners] * shares
@@ -125,6 +128,7 @@ class _Passes:
         power = max(branch.path_power for branch in self.inputs)
         totals = [np.zeros(self.batch.documents.total) for _ in self.inputs]
         for place, weight in zip(*_quadrature(_STEPS_OVER_INPUTS)):
+            # The scale is place ** power, so the chain rule multiplies each term by that power's slope.
             probes, outputs = self._forward(float(place**power), Mode())
             for total, probe, gradient in zip(totals, probes, self._gradients(probes, outputs, weights)):
                 total += weight * power * place ** (power - 1) * probe.token_scores(gradient)

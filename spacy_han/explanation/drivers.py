@@ -40,7 +40,7 @@ def find_drivers(
                 "inside": inside[word] / len(members),
                 "outside": (everywhere[word] - inside[word]) / max(1, len(docs) - len(members)),
             }
-            for word, total in (+totals).items()
+            for word, total in (+totals).items()  # A Counter's unary plus keeps only the positive totals.
         ]
         rank = partial(_rank, members=len(members), others=max(1, len(docs) - len(members)))
         drivers[label] = heapq.nlargest(top, (row for row in rows if rank(row) > 0), rank)
@@ -54,4 +54,5 @@ def _rank(row: dict[str, Any], members: int, others: int) -> float:
     """
     inside = wilson_interval(round(row["inside"] * members), members)[0]
     outside = wilson_interval(round(row["outside"] * others), others)[1]
+    # The word must be in at least two of the label's texts. The count is rebuilt from a share, so it is not exact.
     return row["score"] * (1 - outside / inside) if row["inside"] * members > 1.5 else 0.0

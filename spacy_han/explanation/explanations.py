@@ -44,6 +44,7 @@ class Explanation:
     """True if the model is too unsure of this text to keep its promised precision."""
     _component: Component = field(repr=False)
     _sizes: np.ndarray = field(repr=False)
+    """The number of tokens in each sentence."""
 
     @property
     def sentences(self) -> list[Span]:
@@ -197,6 +198,7 @@ def explain_many(
                 _sizes=sizes,
             )
             explanations.append(explanation)
+        # The components after the classifier run last, now that the Docs have their scores.
         list(nlp.pipe(docs, disable=nlp.pipe_names[: place + 1], batch_size=batch_size))
     return explanations
 

@@ -117,6 +117,7 @@ class Chunks:
         return self._run(layer, direction, chunk, self._inputs_of(layer, chunk))[1]
 
     def _inputs_of(self, layer: int, chunk: int) -> Sequences:
+        """Return what a layer reads of a chunk. The layer after the last gets the last one's states."""
         first, last = self.bounds[chunk]
         inputs = self.inputs.select(slice(first, last), Segments([last - first]))
         for below in range(layer):

@@ -99,6 +99,7 @@ class CharPinyinEmbedding(nn.Module):
             characters = self._mistype(characters, _chosen(len(ids), self.homophone_noise, mode))
             characters[_chosen(len(ids), self.char_dropout, mode)] = UNKNOWN
         if self.combine == "features":
+            # Each pair of a character and a syllable becomes one number, so that each distinct pair is looked up once.
             base = len(self.syllables.weight)
             pairs, rows = distinct(characters * base + syllables)
             lookups = [(self.characters, pairs // base), (self.syllables, pairs % base)]
@@ -129,6 +130,8 @@ class CharPinyinEmbedding(nn.Module):
         """Redraw the chosen characters from those that sound the same, by frequency."""
         sounds = self.sounds.cpu().numpy()
         frequencies = self.frequencies.cpu().numpy()
+        # The characters lie on one line, sorted by sound, each as long as its frequency. A sound's stretch starts at
+        # its floor, and a random point in that stretch picks a homophone.
         order = np.argsort(sounds.astype(np.int16), kind="stable")
         masses = np.bincount(sounds, frequencies)
         cumulative = frequencies[order].cumsum()

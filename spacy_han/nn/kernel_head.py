@@ -65,6 +65,7 @@ class KernelHead(nn.Module):
         return (kernel(z, self.centres) @ self.coefficients.double()).float()
 
     def name_cosines(self, z: Tensor) -> Tensor:
+        # Names count by how they differ from their mean. A lone name is measured from the mean training text instead.
         named = self.names.any(1, keepdim=True)
         middle = self.names.sum(0) / named.sum() if named.sum() > 1 else self.mean[-1]
         return self.pooled(z) @ (F.normalize(self.names - middle) * named).T
@@ -79,6 +80,7 @@ class KernelHead(nn.Module):
 
     def linear_terms(self) -> Tensor:
         """Return the [width, labels] matrix that gives the names' and the linear layer's scores from the end of z."""
+        # Both scores are linear in z, so the scores of the identity's rows are the matrix.
         basis = torch.eye(self.names.shape[1], device=self.names.device)
         return self.weights[1] * self.name_cosines(basis) + self.pooled(basis) @ self.linear.T
 

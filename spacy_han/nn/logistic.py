@@ -50,7 +50,7 @@ class Problem(NamedTuple):
         folds = [fold for fold in folds if not fold.all()]
         rests = [self.rows(~fold) for fold in folds]
         solutions: list[np.ndarray | None] = [None] * len(folds)
-        best = np.inf, _PENALTIES[0], np.zeros_like(self.targets)
+        best = np.inf, _PENALTIES[0], np.zeros_like(self.targets)  # The held-out loss, the penalty and the logits.
         for penalty in _PENALTIES:
             logits = np.zeros_like(self.targets)
             loss = 0.0
@@ -103,7 +103,7 @@ class Problem(NamedTuple):
         return LinearModel(weights, means), base + changes[-1], changes
 
     def _informative_features(self) -> np.ndarray:
-        """Return a [features] mask of the columns that a chi-squared test can tell from noise.
+        """Return a mask of the features of those columns whose link to the labels passes a chi-squared test.
 
         The other columns would only blur the logits.
         """
@@ -112,11 +112,14 @@ class Problem(NamedTuple):
         counts = weights[:, None] * np.column_stack([np.ones(len(weights)), np.nan_to_num(self.targets)])
         totals = counts.sum(0)
         rates = totals[1:] / totals[0]
+        # [features, 1 + labels] The weight of the rows with each feature: in all, and then with each label.
         table = self.features.T @ counts
         kept = np.zeros(len(table), bool)
         for block, has_ramps in self.blocks:
             bins = table[block]
-            if has_ramps:  # The differences of ramps are soft bins.
+            if has_ramps:
+                # The first feature marks a missing number. Each other is a ramp, which rises from 0 to 1 over one range
+                # of the numbers, so the differences of neighbouring ramps are soft bins.
                 given = totals - bins[0]
                 bins = np.vstack([bins[0], -np.diff(np.vstack([given, bins[1:], 0 * given]), axis=0)])
             bins = bins[bins[:, 0] > 1e-6]

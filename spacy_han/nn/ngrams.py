@@ -27,13 +27,15 @@ class NGramModel(nn.Module):
     def __init__(self, rows: int, labels: int, learn_rate_scale: float, dropout: float) -> None:
         super().__init__()
         self.table = SparseTable(rows, labels, 400 * learn_rate_scale, damping=0.5)
+        # This is the mean margin if each label is true (+1) for one text in `labels`, and false (-1) for the others.
         self.bias = nn.Parameter(torch.full([labels], 2 / max(2, labels) - 1))
         self.dropout = dropout
 
     def forward(self, rows: Sequence[Ragged], values: Sequence[Tensor], mode: Mode) -> Tensor:
         """Return the logits [documents, labels].
 
-        Each kind of unit has `rows` and `values` [units, n]: the n-grams of each length that start at each unit.
+        `rows` and `values` have a [units, n] entry for each kind of unit, such as words or characters. They hold the
+        table's row and the value of the n-gram of each length that starts at each unit.
         """
         sums = [self._sum(*unit_rows, unit_values, mode) for unit_rows, unit_values in zip(rows, values)]
         return LOGITS_PER_MARGIN * sum(sums, self.bias)
@@ -50,6 +52,7 @@ class NGramModel(nn.Module):
         weight = self.table.weight.detach()
         flat = rows.ravel()
         if mode.dropout:
+            # The mode says only whether to drop. The rate is this branch's own.
             values = Mode(dropout=self.dropout).drop(values)
         if mode.learn:
             used, flat = distinct(flat)
@@ -63,6 +66,7 @@ class NGramModel(nn.Module):
 def _add_rows(sums: np.ndarray, weight: np.ndarray, table: np.ndarray, shares: np.ndarray, ends: np.ndarray) -> None:
     """Add each document's weighted rows of `weight` to `sums`, as `F.embedding_bag` does but faster for few labels.
 
+    `table` [units, n] has the rows' indexes, `shares` their factors, and `ends` each document's end among the units.
     Blocks add up in double precision, to keep a long text exact.
     """
     rows = table.reshape(-1)

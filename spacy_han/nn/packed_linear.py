@@ -42,6 +42,7 @@ class PackedLinear(nn.Linear):
     """A linear layer that uses oneDNN and a packed copy of its weights, on a CPU in float32 when not learning."""
 
     _packed: tuple[tuple[int, int], Tensor, Tensor] | None = None
+    """The weight's address and its count of changes in place, the weight itself, and its packed copy."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight = self.weight

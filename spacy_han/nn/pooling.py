@@ -33,6 +33,7 @@ class AttentionPooling(nn.Module):
         query: Tensor = self.context
         squash = self.projection is not None
         if priors is not None:
+            # One more key column, against a query of 1, adds log(prior) to each score before the softmax.
             keys = torch.cat([keys.tanh() if squash else keys, priors.log()[:, None]], 1)
             query = torch.cat([query, query.new_ones(1)])
             squash = False
@@ -45,6 +46,7 @@ class MeanPooling(nn.Module):
     """Mean pooling, the HAN paper's HN-AVE."""
 
     def forward(self, states: Tensor, segments: Segments) -> tuple[Tensor, Tensor]:
+        # Every score is 0, so attention weighs a sequence's positions equally.
         keys = states.new_zeros(len(states), 1)
         queries = states.new_zeros(len(segments), 1)
         return attend(keys, queries, states, segments, squash=False)

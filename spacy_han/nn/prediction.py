@@ -50,6 +50,7 @@ class WeightCache(Generic[Prepared]):
 
     def get(self) -> Prepared:
         weights = [weight for store in self._stores for weight in store.values() if weight is not None]
+        # The address shows a weight that was replaced, and PyTorch's `_version` one that was changed in place.
         versions = [(weight.data_ptr(), weight._version) for weight in weights]
         kept = self._kept
         if kept is None or kept[0] != versions:
@@ -83,7 +84,7 @@ class ProjectedTable:
         self.table = table
         self._w_ih = w_ih
         self.gates = workspace(len(table) * len(w_ih.bias)).reshape(len(table), 2, -1)
-        self._places = np.full(len(table), -1)
+        self._places = np.full(len(table), -1)  # -1 marks a row that is not yet projected.
         self._used = 0
 
     def places(self, rows: np.ndarray) -> np.ndarray:
@@ -122,6 +123,8 @@ class TableRows(NamedTuple):
         first, *others = (np.ascontiguousarray(rows[positions]) for rows in self.rows)
         if not others:
             return self.tables[0].gates, self.tables[0].places(first)
+        # A position's rows in all tables become one number, at 24 bits a table, so that each combination of rows is
+        # added up once. `examples` has one position that holds each combination.
         combinations, rows = distinct(reduce(lambda high, low: (high << 24) + low, others, first))
         examples = np.empty(len(combinations), np.int64)
         examples[rows] = np.arange(len(rows))
@@ -166,6 +169,7 @@ def _maximum(states: np.ndarray, segments: Segments) -> tuple[np.ndarray, np.nda
 
 
 def _pooling(module: nn.Module, width: int) -> Pooling:
+    """Return a pooling module as a function of arrays. The mean is attention with a context of zeros."""
     if isinstance(module, AttentionPooling):
         projection = None if module.projection is None else Dense.of(module.projection)
         return partial(_attention, projection, _array(module.context)[None])
@@ -224,6 +228,7 @@ class BiLSTMPredictor:
         for layer in self._later_layers:
             layers.append(layer.over_vectors(layers[-1], segments))
         hidden = len(self._query.bias)
+        # The forward state ends at a sequence's last position, and the backward state at its first.
         finals = sum(states[segments.ends - 1, :hidden] + states[segments.starts, hidden:] for states in layers)
         h = layers[-1][:, :hidden] + layers[-1][:, hidden:]
         return cpu_attention.predict(h, np.maximum(self._query(np.asarray(finals)), 0), h, segments, squash=True)

@@ -70,7 +70,7 @@ class BiRNN(nn.Module):
     def resume(self, inputs: Sequences, mode: Mode, direction: int, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run one direction of an LSTM over one sequence, from `state` [(h, c), hidden].
 
-        Return each position's h [T, hidden], and the last state.
+        `direction` is 0 for forward and 1 for backward. Return each position's h [T, hidden], and the last state.
         """
         kernels = recurrence_kernels(inputs.vectors, self.hidden, lstm=True)
         if kernels is not cpu_recurrence:
@@ -98,6 +98,10 @@ class BiRNN(nn.Module):
         return torch.stack([mode.weight(getattr(cell, f"{name}_l0")) for cell in (self.ahead, self.back)])
 
     def _bias(self, mode: Mode) -> Tensor:
+        """Return the bias [2, 4 * hidden].
+
+        A GRU's reset gate multiplies the candidate's recurrent bias, so that stays apart, in the fourth slot.
+        """
         b_ih = self._both("bias_ih", mode)
         b_hh = self._both("bias_hh", mode)
         split = 2 * self.hidden

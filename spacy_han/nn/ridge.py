@@ -76,6 +76,7 @@ class KernelRidge:
         shrunk = features / (self.spectrum + penalty)
         targets = self.targets[: len(groups)]
         residuals = targets - shrunk @ self.moments
+        # This is the module's formula for a group of one row. The loop solves it again for each larger group.
         left_out = residuals / (1 - (shrunk * features).sum(1, keepdim=True))
         for group in np.flatnonzero(np.bincount(groups) > 1):
             rows = torch.from_numpy(np.flatnonzero(groups == group))

@@ -67,6 +67,7 @@ class FrozenEncoder(nn.Module):
         totals = np.bincount(documents.owners, windows.lengths, len(documents))
         shares = (windows.lengths / totals[documents.owners]).astype(np.float32)
         order = windows.longest_first
+        # Each round pads the longest windows that are left to one length. `real` is False for the padding.
         while len(order):
             steps = np.arange(windows.lengths[order[0]])
             group, order = np.split(order, [max(1, _PIECES_AT_ONCE.get(device.type, 1536) // len(steps))])
@@ -86,12 +87,13 @@ class FrozenEncoder(nn.Module):
         return sums
 
     def _encode(self, ids: Tensor, mask: Any, weights: Tensor) -> Tensor:
+        """Return each window's vectors [windows, *shape]. `weights` [windows, pieces] is each piece's presence."""
         inputs = {"input_ids": ids}
         if ids.is_cuda and weights.requires_grad:
             # CUDA's fused attention has no backward pass if only its mask needs a gradient (PyTorch bug 148476).
             inputs = {"inputs_embeds": self.transformer.get_input_embeddings()(ids).requires_grad_()}
         output = self.transformer(**inputs, attention_mask=mask, output_hidden_states=True)
-        lengths = (weights > _ABSENT).cumsum(1).argmax(1)
+        ends = (weights > _ABSENT).cumsum(1).argmax(1)  # The index of each window's last piece that is present.
         last = output.last_hidden_state
         weights = F.pad(weights[:, self.unpooled :], (self.unpooled, 0))
         weights = weights / weights.sum(1, keepdim=True)
@@ -100,7 +102,8 @@ class FrozenEncoder(nn.Module):
                 torch.einsum("wp,wpd->wd", weights, states.float()) for states in output.hidden_states[-self.upper :]
             ]
         if self.pooling == "max":
+            # The logarithm is 0 for a whole piece, and so low for an absent one that it never gives the maximum.
             pooled = (last + (weights / weights.amax(1, keepdim=True)).clamp(min=_ABSENT).log()[:, :, None]).amax(1)
         else:
-            pooled = {"mean": means[-1], "cls": last[:, 0], "lasttoken": last[range(len(last)), lengths]}[self.pooling]
+            pooled = {"mean": means[-1], "cls": last[:, 0], "lasttoken": last[range(len(last)), ends]}[self.pooling]
         return torch.stack([*means, pooled], 1)

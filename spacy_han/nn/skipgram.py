@@ -28,7 +28,9 @@ class SkipGram:
         self.vectors = self.rng.uniform(-1 / width, 1 / width, (len(counts), width)).astype(np.float32)
         self._outputs = np.zeros_like(self.vectors)
         ratios = counts / (thinning * counts.sum())
-        self._kept = np.append((np.sqrt(ratios) + 1) / ratios, 1)  # The last is the boundary's.
+        # Each word's chance of not being skipped. `BOUNDARY` is -1, so it reads the 1 at the end.
+        self._kept = np.append((np.sqrt(ratios) + 1) / ratios, 1)
+        # Negative samples are drawn from a table in which each word fills a share in proportion to count ** 0.75.
         masses = (counts**0.75).cumsum()
         self._noise = np.searchsorted(masses, np.linspace(0, masses[-1], _NOISE_TABLE, endpoint=False)).astype(np.int32)
 
@@ -81,6 +83,7 @@ def _learn(vectors: np.ndarray, outputs: Any, targets: np.ndarray, windows: np.n
     """Update the vectors from each word's window. `targets` [words, 6] has each word, then its negative samples."""
     width = vectors.shape[1]
     words = targets[:, 0]
+    # In these three, lane 0 is for the word itself, and lanes 1 to 5 are for its negative samples.
     errors = np.zeros(LANES, np.float32)
     truths = np.zeros(LANES, np.float32)
     steps = np.zeros(LANES, np.float32)
@@ -89,6 +92,7 @@ def _learn(vectors: np.ndarray, outputs: Any, targets: np.ndarray, windows: np.n
         if words[i] == BOUNDARY:
             continue
         for k in range(1 + _NEGATIVES):
+            # A negative sample that happens to be the word itself takes no step.
             steps[k] = rates[i] if k == 0 or targets[i, k] != words[i] else 0
         ids = targets[i]
         rows = ids[0] * width, ids[1] * width, ids[2] * width, ids[3] * width, ids[4] * width, ids[5] * width

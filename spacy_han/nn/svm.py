@@ -45,17 +45,20 @@ def _epoch(
     weights: np.ndarray,
     bias: np.ndarray,
 ) -> float:
-    """Solve each document's dual variables in turn, and return the largest change in a margin."""
+    """Solve each document's dual variables in turn, and return the largest change in a margin.
+
+    `ends`, `rows` and `values` are the `indptr`, `indices` and `data` of the documents' sparse matrix.
+    """
     labels = len(bias)
     largest = 0.0
     predicted = np.empty(labels, np.float32)
     for i in order:
         predicted[:] = bias
-        length = _BIAS_FEATURE**2
+        squared_length = _BIAS_FEATURE**2
         for k in range(ends[i], ends[i + 1]):
             value = values[k]
             row = weights[rows[k]]
-            length += value * value
+            squared_length += value * value
             for label in range(labels):
                 predicted[label] += value * row[label]
         for label in range(labels):
@@ -64,13 +67,13 @@ def _epoch(
             slack = 0.5 / costs[i, label]
             wanted = margins[i, label]
             old = duals[i, label]
-            dual = old + (wanted - predicted[label] - slack * old) / (length + slack)
+            dual = old + (wanted - predicted[label] - slack * old) / (squared_length + slack)
             if abs(wanted) == 1 and dual * wanted < 0:  # Going past a full margin is free.
                 dual = 0.0
             if dual != old:
                 duals[i, label] = dual
                 step = np.float32(dual - old)
-                largest = max(largest, float(abs(step) * length))
+                largest = max(largest, float(abs(step) * squared_length))
                 bias[label] += step * _BIAS_FEATURE**2
                 for k in range(ends[i], ends[i + 1]):
                     weights[rows[k], label] += step * values[k]

@@ -20,6 +20,7 @@ def spread(kinds: Iterable[Sequence[Example]], count: int, text_of: Callable[[Ex
 
     def is_new(example: Example) -> bool:
         text = " ".join(text_of(example)[:_CHARACTERS_READ].casefold().split())
+        # Two texts are near-copies if they share enough of their runs of `_RUN` characters (Jaccard's index).
         runs = {text[i : i + _RUN] for i in range(max(1, len(text) - _RUN + 1))}
         if len(taken) == count or any(len(runs & other) >= _ALIKE * len(runs | other) for other in taken):
             return False

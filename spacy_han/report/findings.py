@@ -62,6 +62,7 @@ def describe_outlook(metrics: Metrics) -> list[str]:
         usual = f"shuffled rows {metrics['shuffled_accuracy']:.1%}"
     meaning = f"time does no harm that shows beyond noise, so expect about {metrics['accuracy']:.0%}"
     if metrics["method"] == "later rows":
+        # The latest rows give the main figure if they are worse, but also in a run that favours recent rows.
         is_lower = later <= metrics.get("groups_accuracy", metrics.get("shuffled_accuracy"))
         figure = "lower" if is_lower else "first"
         meaning = f"the data changes over time, so expect the {figure} figure, and train again often"

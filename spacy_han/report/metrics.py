@@ -133,6 +133,7 @@ def _levels(space: LabelSpace, decisions: Decisions, truths: np.ndarray) -> list
         len(space.rules.path(str(node))) for node in space.to_decisions(decisions.chosen, decisions.decided) if node
     )
     options = [chosen for chosen, *_ in space.options(decisions.scores)]
+    # A row with only a parent has all of its leaves true. It counts only at the levels where it names just one node.
     nodes_named = [truths.sum(1), *((truths @ members > 0).sum(1) for _, members in space.parents)]
     levels = []
     for depth, (chosen, named) in enumerate(zip(options[::-1], nodes_named[::-1]), 1):
@@ -167,6 +168,7 @@ def compute_metrics(
     true = truths == 1
     chosen = space.predict(scores) & known
     right = space.are_right(chosen, truths)
+    # For each label, the weight of the rows where it is rightly chosen, where it is chosen, and where it is true.
     hits, calls, support = (weights @ mask for mask in (chosen & true, chosen, true))
     f1 = 2 * hits / np.maximum(_NOTHING, calls + support)
     in_play = calls + support > 0
@@ -183,6 +185,7 @@ def compute_metrics(
                 "precision": float(hits[i] / max(_NOTHING, calls[i])),
                 "recall": float(hits[i] / max(_NOTHING, support[i])),
                 "f1": float(f1[i]),
+                # A support of 0 means that no row has the label, so a small weight is not rounded down to it.
                 "support": round(support[i]) or int(support[i] > _NOTHING),
                 "false_positives": round(calls[i] - hits[i]),
                 "false_negatives": round(support[i] - hits[i]),

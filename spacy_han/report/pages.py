@@ -18,22 +18,25 @@ _PAIRS_SHOWN = 10
 
 
 def _short(number: float, digits: int) -> str:
-    """Format a number with no needless zeros, since a long text's page is mostly such numbers."""
+    """Format a number with no needless zeros, as ".5" for 0.50, since a long text's page is mostly such numbers."""
     return re.sub(r"^(-?)0\.", r"\1.", f"{round(number, digits) + 0:g}")
 
 
-def _cells(attention: np.ndarray, looks: np.ndarray, scores: list[np.ndarray]) -> list[dict[str, Any]]:
-    """Return what the page holds for each token or sentence. There is an array of `scores` for each label."""
-    rows = zip(attention.tolist(), looks.tolist(), shades(scores[0]).tolist(), np.transpose(scores).tolist())
+def _cells(attention: np.ndarray, attention_shades: np.ndarray, scores: list[np.ndarray]) -> list[dict[str, Any]]:
+    """Return what the page holds for each token or sentence.
+
+    `scores` has an array for each label. The first is for the label that is shown at the start.
+    """
+    rows = zip(attention.tolist(), attention_shades.tolist(), shades(scores[0]).tolist(), np.transpose(scores).tolist())
     return [
         {
             "attention": weight,
             "score": values[0],
-            "shade": _short(look, 2),
-            "evidence": round(evidence, 2),
+            "shade": _short(attention_shade, 2),
+            "evidence": round(evidence_shade, 2),
             "numbers": " ".join([_short(weight, 4), *(_short(value, 3) for value in values)]),
         }
-        for weight, look, evidence, values in rows
+        for weight, attention_shade, evidence_shade, values in rows
     ]
 
 

@@ -64,13 +64,18 @@ class ReadableWords:
                     span = self._span(first, last)
                     by_text[span.text.lower()].append(Phrase(span, score))
         ranked = sorted(by_text, key=lambda text: -sum(phrase.score for phrase in by_text[text]))
+        # A phrase inside a stronger one is dropped, as "good" is after "very good".
         different = [
             text for i, text in enumerate(ranked) if not any(f" {text} " in f" {other} " for other in ranked[:i])
         ]
         return [by_text[text][0] for text in different[:most]]
 
     def _grow(self, seed: int, scores: np.ndarray, is_free: np.ndarray) -> tuple[int, int] | None:
-        """Return the first and last word of a phrase: the seed, its strong neighbours, and any that it needs."""
+        """Return the first and last word of a phrase: the seed, its strong neighbours, and any that it needs.
+
+        A stop word such as "not" takes in neighbours of any score, the next word first, until one of them means
+        something by itself. Return None if none does.
+        """
         first = last = seed
         while True:
             is_whole = any(map(self._stands_alone, range(first, last + 1)))
@@ -88,6 +93,7 @@ class ReadableWords:
 
 
 def _starts_a_word(doc: Doc) -> np.ndarray:
+    """Return a mask of the tokens that start a word, which the "n't" of "doesn't" and the 果 of 效果 do not."""
     text = doc.text
     offsets = doc.to_array("IDX").astype(np.int64)
     is_within_word = np.zeros(len(text) + 1, bool)

@@ -107,9 +107,11 @@ def headline(view: View) -> str:
         verdict = f"This is only {sure} likely to be {label}"
     toward_verdict = 1 if is_chosen else -1
     with_verdict, against_verdict = (pros, cons) if is_chosen else (cons, pros)
+    # The baseline decides if the evidence adds hardly anything toward the verdict. It can account for a label that is
+    # not chosen only if it leans against that label.
     is_default = toward_verdict * (logit - baseline) < _LITTLE_EVIDENCE and (is_chosen or baseline < 0)
     by_sentence = view.by_sentence(scores)
-    is_torn = min(by_sentence.max(), -by_sentence.min()) > _STRONG_SENTENCE
+    is_torn = min(by_sentence.max(), -by_sentence.min()) > _STRONG_SENTENCE  # There is a strong sentence each way.
     if is_default and is_chosen and is_torn and pros and cons:
         reasons = f". The text speaks both ways, and {label} is the default. For it: {pros}. Against it: {cons}."
     elif is_default:

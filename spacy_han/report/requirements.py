@@ -44,6 +44,7 @@ class Requirement(NamedTuple):
         """Refuse a bound that no model could miss on these rows, as one in points where a share is meant."""
         lowest, highest = _range_of(self.figure)
         if self.figure == "against.difference":
+            # A model that gets every row wrong falls behind by the other's accuracy, and by no more.
             lowest = -metrics["against"]["accuracy"]
         # `overlap<=1` is how a user allows training rows, and a model that decides nothing has no precision at all.
         if self._is_met(lowest) and self._is_met(highest) and not self.figure.endswith(("overlap", "precision")):
@@ -97,13 +98,18 @@ def _figures(metrics: Metrics) -> dict[str, float | None]:
     for label, row in metrics["labels"].items():  # The report has 0 for a share of no rows.
         if not row["support"]:
             figures[f"labels.{label}.recall"] = figures[f"labels.{label}.f1"] = None
+        # The sum is how often the label was predicted, rightly or wrongly.
         if row["support"] - row["false_negatives"] + row["false_positives"] == 0:
             figures[f"labels.{label}.precision"] = None
     return figures
 
 
 def _numbers(node: object, path: str) -> Iterator[tuple[str, float | None]]:
-    """Yield each number with its path. A slice goes by its value, and any other item of a list by its place from 0."""
+    """Yield each number with its path, such as "accuracy_interval.0" or "slices.country.France.accuracy".
+
+    A slice goes by its value, and any other item of a list by its place from 0. A confusion matrix of more than 100
+    labels is left out.
+    """
     if node is None or isinstance(node, int | float):
         yield path[1:], node
     elif isinstance(node, dict):

@@ -33,7 +33,10 @@ def _design_effect(values: np.ndarray, weights: np.ndarray, groups: np.ndarray) 
 
 
 def paired_difference(right: np.ndarray, other_right: np.ndarray, design: Design = PLAIN) -> Metrics:
-    """Return the gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval."""
+    """Return the gain in accuracy over another model on the same documents, with Agresti and Min's 95% interval.
+
+    The result's `accuracy` is the other model's.
+    """
     gained, lost, rows = _effective_counts(right, other_right, design)
     total = rows + 2
     centre = (gained - lost) / total
@@ -60,7 +63,10 @@ def chance_of_loss(right: np.ndarray, other_right: np.ndarray, design: Design) -
 
 
 def chance_of_shortfall(right: np.ndarray, design: Design, all_right: int, all_rows: int) -> float:
-    """Return the chance of as few being `right` in as many rows drawn from all: Fisher's exact test."""
+    """Return the chance that as many rows, drawn at random from all, have as few right: Fisher's exact test.
+
+    `right` is a mask over one slice's rows. The counts `all_right` and `all_rows` include that slice.
+    """
     if not len(right):
         return 1.0
     effect = 1.0 if design.groups is None else _design_effect(right.astype(float), np.ones(len(right)), design.groups)

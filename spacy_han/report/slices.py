@@ -68,12 +68,14 @@ def _periods(dates: np.ndarray) -> tuple[np.ndarray, list[str]]:
         (years, "{:%Y}".format),
         (years - years.astype(int) % 10, "{:%Y}s".format),
     ]
+    # Hours serve only for dates on one or two days, and decades only where the years are too many.
     if len(np.unique(days)) > 2:
         del units[0]
     if len(np.unique(years)) <= _MOST_PERIODS:
         del units[-1]
+    # No unit is shorter than the dates' own: if all are the first of a month, they are named as months, not as days.
     is_whole = [(starts == known).all() for starts, _ in units]
-    units = units[max((i for i, whole in enumerate(is_whole) if whole), default=0) :]  # Months are named as months.
+    units = units[max((i for i, whole in enumerate(is_whole) if whole), default=0) :]
     starts, name = next((unit for unit in units if len(np.unique(unit[0])) <= most), units[-1])
     periods, known_codes = np.unique(starts, return_inverse=True)
     codes = np.full(len(dates), -1)
@@ -90,7 +92,8 @@ def _ranges(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
     starts = np.unique(known)
     if len(starts) > _MOST_NUMBERS_LISTED:
         edges = np.quantile(known, np.arange(_RANGES) / _RANGES, method="higher")
-        starts = np.unique([*edges, *starts[1 : 1 + (edges[0] == edges[1])]])  # Mostly zeros, say, and the rest.
+        # If the lowest number fills the first range, as 0 may, the next one starts a range, so the two do not mix.
+        starts = np.unique([*edges, *starts[1 : 1 + (edges[0] == edges[1])]])
     codes = np.where(np.isnan(numbers), -1, np.searchsorted(starts, numbers, side="right") - 1)
     ends = [numbers[codes == code].max() for code in range(len(starts))]
     return codes, [f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}" for low, high in zip(starts, ends)]
@@ -106,6 +109,7 @@ def _categories(reader: ColumnReader, cells: Sequence[Cell]) -> dict[str, np.nda
             spellings[key][value] += 1
     fewest = np.clip(len(cells) // 50, 2, _FEWEST_ROWS)
     rare = {key for key in rows if len(rows[key]) < fewest and key != _MISSING}
+    # Rare values share one slice, but a single rare value keeps its own name.
     rare = rare if len(rare) > 1 else set()
     largest = sorted(rows.keys() - rare, key=lambda key: (-len(rows[key]), key))
     slices = {spellings[key].most_common(1)[0][0]: np.array(rows[key]) for key in largest}
@@ -146,4 +150,5 @@ def measure_slices(slices: Slices, outcomes: Outcomes, other: Outcomes | None = 
         slice_figures["worse_than_other"] = is_finding
     if slices.are_periods:
         return figures
+    # No accuracy reaches 2, so the other slices follow in the order that they had.
     return sorted(figures, key=lambda measured: measured["accuracy"] if measured["worse_than_rest"] else 2)

@@ -158,6 +158,7 @@ def format_traffic(
     `coverage` is empty, or has a figure for each of those two columns.
     """
     shares = {label: count / rows for label, count in counts.items()}
+    # Only the labels whose shares have moved most since training are listed.
     moved = sorted(shares, key=lambda label: -abs(shares[label] - trained.get(label, 0)))[:_SHARES_LISTED]
     lines = [
         [label, f"{shares[label]:.1%}", f"{trained[label]:.1%}" if label in trained else ""]

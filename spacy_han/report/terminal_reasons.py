@@ -18,6 +18,7 @@ _REDS = (224, 217, 210, 203)
 
 
 def _paint(text: str, shade: float, colours: tuple[int, ...]) -> str:
+    """Return the text on a background as strong as `shade`, from -1 to 1. Below 0 it is orange and underlined."""
     if abs(shade) < 0.1 or text.isspace():
         return text
     colour = (colours if shade > 0 else _ORANGES)[min(3, int(abs(shade) * 4))]

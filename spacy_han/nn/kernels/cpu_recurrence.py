@@ -107,6 +107,7 @@ def _plan(segments: Segments) -> tuple[np.ndarray, np.ndarray, int]:
     if len(segments) == 1:
         return segments.starts, segments.lengths, 4
     order = segments.longest_first
+    # A block is two jobs, one for each direction. Its size is rounded up to the 4 rows that `multiply` takes at once.
     blocks_wanted = max(1, threads.count() // 2)
     block = min(BLOCK, 4 * -(-len(order) // (4 * blocks_wanted)))
     return segments.starts[order], segments.lengths[order], block
@@ -123,6 +124,10 @@ def _forward(
     worker: int, workers: int, lstm: bool, w_hh: np.ndarray, starts: np.ndarray, lengths: np.ndarray, block: int,
     gates_in: np.ndarray, rows: np.ndarray, bias: Any, states: np.ndarray, saved: np.ndarray, carry: np.ndarray,
 ) -> None:  # fmt: skip
+    """Write the states of this worker's jobs, and also their gates unless `saved` is empty.
+
+    `carry` is empty, or holds the h and c from which a single sequence starts. They are overwritten with its last.
+    """
     H = states.shape[2]
     h = workspace(BLOCK * H).reshape(BLOCK, -1)
     c = workspace(BLOCK * H).reshape(BLOCK, -1)
@@ -143,6 +148,7 @@ def _forward(
             h[0, j] = carry[0, j]
             c[0, j] = carry[1, j]
         for step in range(lengths[first]):
+            # The block is sorted longest first, so the sequences that have not ended are its first `live`.
             while lengths[first + live - 1] <= step:
                 live -= 1
             if step or carried:

@@ -70,6 +70,11 @@ def _shared_memory(device: torch.device) -> int:
 
 
 def _launch(kernel: Any, w_hh: Tensor, segments: Segments, *tensors: Tensor, **flags: bool) -> None:
+    """Run a kernel with one program for each direction of each block of sequences.
+
+    The kernel gets each sequence's start and length as `plan`. Triton's sizes are powers of 2, so it works on `WIDE`
+    units, and masks those past `H`.
+    """
     hidden = w_hh.shape[2]
     order = segments.longest_first
     blocks = -(-len(order) // BLOCK)
@@ -142,6 +147,7 @@ def _forward(  # type: ignore[no-untyped-def]
     while step < longest:
         live = step < lengths
         mask = live[:, None] & real
+        # Direction 0 is at `starts + step`, and direction 1 is as many steps back from the sequence's last position.
         position = starts + step + direction * (lengths - 1 - 2 * step)
         place = (2 * position + direction)[:, None]
         x = gates_in + (2 * tl.load(rows + position, live, 0) + direction)[:, None] * (G * H) + unit
@@ -197,6 +203,7 @@ def _backward(  # type: ignore[no-untyped-def]
     while step >= 0:
         mask = (step < lengths)[:, None] & real
         place = (2 * (starts + step + direction * (lengths - 1 - 2 * step)) + direction)[:, None]
+        # A position has two places, so the step before is 2 places back for direction 0, and 2 ahead for direction 1.
         before = place + 4 * direction - 2
         has_before = mask & (tl.minimum(step, lengths) > 0)[:, None]
         at = saved + place * ((G + 1) * H) + unit

@@ -83,6 +83,7 @@ class Resumed(torch.autograd.Function):
         _refuse_second_backward(ctx)
         (d_gates, gates_in, w_hh, rows, states, state), direction = ctx.saved_tensors, ctx.direction
         d_state = ctx.kernels.resume_backward(d_states.contiguous(), states, d_gates, w_hh, direction, state, d_last)
+        # `_gradients` takes the starting state for zero, and clears the first step's gates. So their term comes first.
         first_step = d_gates[-1 if direction else 0, direction, : w_hh.shape[1]].outer(state[0])
         d_input, d_weights, d_bias, d_probe = _gradients(ctx, d_gates, gates_in, w_hh, rows, states)
         if d_weights is not None:
@@ -122,6 +123,7 @@ def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segmen
     # A sequence's first step follows a zero state, not its neighbour's last one.
     d_gates[:, 0].index_fill_(0, to_device(segments.starts, states.device), 0)
     d_gates[:, 1].index_fill_(0, to_device(segments.ends - 1, states.device), 0)
+    # A GRU's third slot is the candidate's input term, which `w_hh` has no part in. Its recurrent term is the fourth.
     slots = [slice(0, 4 * H)] if width == 4 * H else [slice(0, 2 * H), slice(3 * H, 4 * H)]
     ahead = torch.cat([kernels.matmul(d_gates[1:, 0, slot].T, states[:-1, 0]) for slot in slots])
     back = torch.cat([kernels.matmul(d_gates[:-1, 1, slot].T, states[1:, 1]) for slot in slots])

@@ -30,6 +30,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
         return left @ right if bias is None else torch.addmm(bias, left, right)
     strided_left = (_flat(left), *left.stride())
     strided_right = (_flat(right), *right.stride())
+    # A job is one block of rows over one part of the depth. The parts are added up, so only part 0 gets the bias.
     parts = -(-depth // _DEPTH_PER_JOB)
     out = empty(parts, rows, width)
     sums = out.numpy()
@@ -108,6 +109,10 @@ def _flat(matrix: Tensor) -> np.ndarray:
 def _pack(
     matrix: np.ndarray, row_stride: int, step: int, first: int, depth: int, width: int, panels: np.ndarray
 ) -> None:
+    """Copy `depth` rows of a flat matrix, from row `first`, into `panels`, with zeros past column `width`.
+
+    `row_stride` is the distance between the matrix's rows, and `step` is that between its columns.
+    """
     flat = panels.reshape(-1)
     for k in range(depth):
         for n in range(0, len(panels) * PANEL, LANES):
@@ -146,7 +151,11 @@ def multiply(left: Any, rows: int, panels: Any, zeros: Any, out: Any) -> None:
 def _multiply(
     left: Any, start: int, stride: int, step: int, depth: int, panels: Any, base: Any, base_stride: int, out: Any
 ) -> None:
-    """Set `out` to left @ panels + base. A tile of 4 rows by 3 vectors stays in registers, and a panel in cache."""
+    """Set `out` to left @ panels + base. A tile of 4 rows by 3 vectors stays in registers, and a panel in cache.
+
+    left[row, k] is at the flat offset start + row * stride + k * step. A `base_stride` of 0 gives every row the same
+    base, as a bias is.
+    """
     rows, width = out.shape
     for panel in range(len(panels)):
         column = panel * PANEL

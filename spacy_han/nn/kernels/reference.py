@@ -37,6 +37,8 @@ def attend(keys: Tensor, queries: Tensor, values: Tensor, segments: Segments, sq
 def packed(cells: Sequence[nn.RNNBase], inputs: Tensor, segments: Segments) -> Tensor:
     """Run one cell forward in time and one backward, on `PackedSequence`s. [T, D] -> [T, 2H]."""
     order = segments.longest_first
+    # A packed sequence holds step 0 of every sequence, longest first, then step 1, and so on. `sizes` counts the
+    # sequences at each step: lengths of 3 and 1 give [2, 1, 1]. `slots` has each position's place in that order.
     sizes = torch.from_numpy(np.bincount(segments.lengths)[::-1].cumsum()[::-1][1:].copy())
     step_starts = sizes.numpy().cumsum() - sizes.numpy()
     rank = np.argsort(order)[segments.owners]

@@ -175,6 +175,7 @@ def exp(_: Any, value: Any) -> Any:
         series = constant(1 / 720)
         for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
             series = multiply_add(series, rest, constant(coefficient))
+        # The bits of 2^n in float32 are n + 127, above 23 bits of zeros.
         exponent = builder.add(builder.bitcast(shifted, _INTS), _INTS([127] * LANES))
         return builder.fmul(series, builder.bitcast(builder.shl(exponent, _INTS([23] * LANES)), _FLOATS))
 

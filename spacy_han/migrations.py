@@ -35,7 +35,10 @@ def upgrade_model(version: int, facts: Values) -> Values:
 
 
 def _upgrade_column(column: Values) -> Values:
-    """Mark an old column as reading 1% as 1, since its model learned with 15% read as 15."""
+    """Mark an old column as reading 1% as 1, since its model learned with 15% read as 15.
+
+    "reading" lists the fields of a `ColumnReader`, of which the third is `percent`.
+    """
     return column | {"reading": [*column["reading"], 1.0]}
 
 
@@ -88,7 +91,10 @@ def upgrade_attention(record: Values) -> Values:
 
 
 def upgrade_decision(record: Values, cats: Mapping[str, float]) -> Values:
-    """Add the decision to a record of format 1, which has the chosen labels' scores in place of their names."""
+    """Add the decision to a record of format 1, which has the chosen labels' scores in place of their names.
+
+    "chosen" is one score if the labels are exclusive, several if they are not, and None if nothing was decided.
+    """
     if record["format"] > 1:
         return record
     chosen = record.get("chosen")
@@ -122,7 +128,11 @@ def _describe_first_graph(run: Callable[[list[str]], Values]) -> Values:
 
 
 def plan_of_run(folder: Path, config: Values) -> Values:
-    """Infer the plan of a run from before 0.4, which stored none, from its config and from which files it has."""
+    """Infer the plan of a run from before 0.4, which stored none, from its config and from which files it has.
+
+    The path "base" marks a run that continues a model, and "guessed" one that starts from the labels' names.
+    "is_brief" is what `upgrade_plan` reads as `saves_last_step_only`.
+    """
     corpus = folder / "corpus"
     paths = config["paths"]
     callback = config["initialize"]["before_init"] or {}
@@ -149,7 +159,10 @@ def upgrade_plan(plan: Values) -> Values:
 
 
 def upgrade_trial(arrays: Values, no_columns: int) -> Values:
-    """Add the gaps to a trial from before 0.5, in which a familiarity of NaN marked a row with no columns."""
+    """Add the gaps to a trial from before 0.5, in which a familiarity of NaN marked a row with no columns.
+
+    Such a row gets the gap `no_columns`, which is the value of `Gap.ALL`. Other rows get 0, which is `Gap.NONE`.
+    """
     if "gaps" in arrays or not np.isnan(arrays["familiarity"]).any():
         return arrays
     gaps = np.isnan(arrays["familiarity"]).any(1) * no_columns

@@ -78,7 +78,7 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
             y = (binarizer := MultiLabelBinarizer()).fit_transform(y)
             columns = binarizer.classes_
         elif isinstance(y, list | tuple) and any(label != label for label in y if isinstance(label, float)):
-            y = np.array(y, dtype=object)  # NumPy would make it the label "nan".
+            y = np.array(y, dtype=object)  # Among strings, NumPy would turn a NaN into the label "nan".
         y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
         check_consistent_length(texts, y)
         weights = np.ones(len(texts)) if sample_weight is None else column_or_1d(sample_weight, dtype=float)
@@ -158,9 +158,11 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
         if self._multi_label:
             return np.array([[name in row["predicted"] for name in classes] for row in rows]).astype(self._dtype)
         refusal = None if self.out_of_scope is None else spelling(self.out_of_scope)
+        # The decision is None where the model abstains, and an empty text has no predicted label either.
         names = [row.get("decision", row["predicted"]) or refusal or row["predicted"] or self._names[0] for row in rows]
         if set(names) <= set(classes):
             return np.fromiter(map(classes.get, names), self.classes_.dtype)
+        # A tree's parent or the `out_of_scope` label need not be among the classes, or of their type.
         return np.array([classes.get(name, name) for name in names], dtype=object)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -181,6 +183,7 @@ class HanClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _text_columns(X: Any) -> list[Any] | None:
+    """Return the names of a DataFrame's columns if it has several, whose cells are then joined, or else None."""
     return list(X.columns) if len(getattr(X, "columns", ())) > 1 else None
 
 
@@ -198,9 +201,10 @@ def _texts(X: Any) -> list[Any]:
 
 
 def _are_lists(y: Any) -> bool:
-    """Return whether `y` holds a list of labels for each row.
+    """Return whether `y` holds a list of labels for each row, as [["a"], ["a", "b"]] does.
 
-    Lists that all have one length are instead a matrix if they hold only 0 and 1, or a column if that length is 1.
+    Lists that all have one length are instead a matrix if they hold only 0 and 1, as [[0, 1], [1, 1]], or a column if
+    that length is 1, as [["a"], ["b"]].
     """
     if scipy.sparse.issparse(y) or getattr(y, "ndim", 1) != 1:
         return False

@@ -22,7 +22,11 @@ def column_inputs(branch: ColumnBranch, graph: Graph) -> list[Value]:
 
 
 def column_logits(branch: ColumnBranch, inputs: list[Value]) -> tuple[Value, Value]:
-    """Return the logits [texts, labels], and each text's `Gap`."""
+    """Return the logits [texts + 1, labels], and each row's `Gap`. The last row is a filler, which the caller drops.
+
+    A column's "say" is its share in how much the columns move the logits, and `lacking` sums it over missing cells.
+    A text is "alone" if every column is "silent", which means that it gives the row no feature that counts.
+    """
     graph = inputs[0].graph
     weights, means = branch.linear
     logits = graph.constant(-means @ weights)
@@ -39,12 +43,16 @@ def column_logits(branch: ColumnBranch, inputs: list[Value]) -> tuple[Value, Val
         if len(column.knots) == 1:  # It has no ramp, so a number gives it no feature.
             is_silent = is_silent | ~is_missing
         is_alone = is_alone & is_silent
+    # The two comparisons add up to `Gap.NONE`, `Gap.USUAL` or `Gap.UNUSUAL`, which are 0, 1 and 2.
     gaps = (lacking >= SMALL_GAP).to(np.int64) + (lacking >= branch.usual_gap + SMALL_GAP).to(np.int64)
     return logits, graph.Where(is_alone, int(Gap.ALL), gaps)
 
 
 def _ramps(column: Column, numbers: Value) -> tuple[Value, Value]:
-    """Return the features [texts, ramps] of a column of numbers, and a mask of the missing cells."""
+    """Return the features [texts, ramps] of a column of numbers, and a mask of the missing cells.
+
+    A ramp rises from 0 to 1 between two neighbouring knots. With the knots 0, 10 and 20, the number 15 gives [1, 0.5].
+    """
     graph = numbers.graph
     knots = np.array(column.knots, np.float32)
     is_missing = graph.IsNaN(numbers)
@@ -59,6 +67,7 @@ def _values(column: Column, strings: Value) -> tuple[Value, Value]:
         return strings.length.append(np.array([0])).filled(0, np.float32), strings.length.filled(True, np.bool_)
     places = {form: place - 1 for form in sorted(set(spellings_of(column))) if (place := _place(column, form))}
     parts = _tags(column, strings) if column.reader.kind == "tags" else strings.column
+    # With these settings, TfIdfVectorizer only counts each listed string, in the feature that `places` gives it.
     settings = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0]}
     pool = {"pool_strings": [form.encode() for form in places], "ngram_indexes": list(places.values())}
     features = graph.Min(graph.TfIdfVectorizer(parts, dtype=np.float32, **settings, **pool), 1)
@@ -66,7 +75,7 @@ def _values(column: Column, strings: Value) -> tuple[Value, Value]:
 
 
 def _place(column: Column, form: str) -> int:
-    """Return the feature that the pipeline gives to a category or to one tag in this spelling."""
+    """Return the feature, from 1, that the pipeline gives to a category or a tag in this spelling, or 0 if unknown."""
     values = column.reader.values([form.strip(" '\"")] if column.reader.kind == "tags" else form)
     return column.place_of(values[0]) if values else 0
 
@@ -76,6 +85,7 @@ def _tags(column: Column, strings: Value) -> Value:
     graph = strings.graph
     graph.opset = 20
     is_list = graph.RegexFullMatch(strings, pattern=r"(?s)\s*(\[.*\]|\{.*\}|\(['\"].*\))\s*", dtype=np.bool_)
+    # Each cell is cut in one of two ways, as "a|b" or as "['a', 'b']", and the other way gets the filler.
     filler = graph.Constant(value_strings=[b"?"], dtype=object)
     plain, _ = graph.StringSplit(graph.Where(is_list, filler, strings), delimiter=column.reader.mark, outputs=2)
     listed = graph.Where(is_list, strings, filler).column
@@ -94,6 +104,7 @@ def spellings_of(column: Column) -> Iterator[str]:
     for word in words:
         forms = {word, word.lower(), word.upper(), word.title(), word.capitalize(), word.casefold()}
         forms |= {word.replace("i", "İ").upper(), word.replace("I", "ı").replace("İ", "i").lower()}
+        # A spreadsheet can write the code "007" as "7", "7.0" or "00007".
         if word.isdigit():
             bare = word.lstrip("0") or "0"
             forms |= {f"{bare}.0", f"{bare}.00", f"{bare},0", *map(bare.zfill, range(_WIDEST_CODE + 1))}

@@ -38,6 +38,8 @@ def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -
     count = (owners.length - 1).at_least(1)  # The last window belongs to no text. It is read only if it is alone.
     owners = owners[:count]
     sizes = windows.lengths[:count]
+    # A framed window has the special pieces and the prompt around the text's pieces. `inner` counts from the first of
+    # the text's pieces, so it is negative for those before.
     framed = Runs.of_lengths(sizes + len(pieces.before) + len(pieces.after))
     inner = framed.places - len(pieces.before)
     before = graph.constant([*pieces.before, 0])[framed.places.at_most(len(pieces.before))]
@@ -49,12 +51,12 @@ def _vectors(reader: EncoderReader, text: TextGraph, small: bool, folds: bool) -
         lambda block: ([_encode(reader.encoder, block.take(ids), block, small)], []), _PIECES_AT_ONCE
     )
 
-    # The mean over a text's windows, by their lengths, as differences of a running sum.
-    texts = (text.documents.starts.length + 1).filled(0).scatter(owners, count.filled(1), "add")[:-1]
-    ends = texts.cumsum()
+    # The mean over a text's windows, by their lengths, as differences of a running sum. `per_text` counts them.
+    per_text = (text.documents.starts.length + 1).filled(0).scatter(owners, count.filled(1), "add")[:-1]
+    ends = per_text.cumsum()
     lengths = framed.lengths.to(float).column.column
     sums, totals = (terms.cumsum().pad(1, 0) for terms in (vectors.to(float) * lengths, lengths))
-    return ((sums[ends] - sums[ends - texts]) / graph.Max(totals[ends] - totals[ends - texts], 1)).to(np.float32)
+    return ((sums[ends] - sums[ends - per_text]) / graph.Max(totals[ends] - totals[ends - per_text], 1)).to(np.float32)
 
 
 def _encode(encoder: FrozenEncoder, ids: Value, block: Block, small: bool) -> Value:
@@ -77,6 +79,7 @@ def _encode(encoder: FrozenEncoder, ids: Value, block: Block, small: bool) -> Va
 
 
 def _normalise(head: KernelHead, vectors: Value) -> Value:
+    """Compute `KernelHead.normalise`: the upper layers and the pooled vector, centred and joined at unit length."""
     centred = (vectors - array(head.mean)) / array(head.spreads)
     upper = centred.take(np.arange(len(head.mean) - 1), axis=1).reshape(0, -1)
     parts = [vectors.graph.LpNormalization(part, axis=1) for part in (upper, centred.take(-1, axis=1))]

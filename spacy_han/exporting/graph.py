@@ -188,6 +188,7 @@ class Graph:
 
     def widened(self, values: np.ndarray, dtype: Any = np.float32) -> Value:
         """Return a constant that is stored in its own type, and cast to `dtype` once, when the model is loaded."""
+        # The open subgraphs are set aside, so that the cast is written in the outermost graph.
         inner = self._scopes[1:]
         del self._scopes[1:]
         value = self.constant(values).to(dtype)
@@ -197,6 +198,7 @@ class Graph:
     def __getattr__(self, operator: str) -> Callable[..., Any]:
         def add(*operands: Any, dtype: Any = None, outputs: int = 1, **attributes: Any) -> Any:
             """Write a node unless an equal one exists. A Python number takes the type of the values beside it."""
+            # The first operand of Where is its condition, which says nothing about the type of the result.
             like = next(
                 (operand.dtype for operand in operands[operator == "Where" :] if hasattr(operand, "dtype")), np.int64
             )
@@ -268,6 +270,7 @@ class Graph:
             goes_on = self.new_value(np.bool_)
             inputs = [self.new_value(value.dtype) for value in carried]
             turn = body(number, *inputs)
+            # Each joined array grows in an ONNX sequence, which a turn gets as `before` and hands on as `after`.
             before = [self.new_value(value.dtype) for value in turn.joined]
             after = [self.SequenceInsert(*pair) for pair in zip(before, turn.joined)]
             condition = goes_on if turn.goes_on is None else turn.goes_on.reshape()

@@ -18,13 +18,17 @@ def pretrained_logits(branch: PretrainedBranch, vectors: Value) -> tuple[Value, 
 
 @torch.no_grad()
 def head_scores(reader: Reader, z: Value, small: bool) -> tuple[Value, Value]:
-    """Return the scores [texts, labels], and each text's cosine to the nearest labelled centre, or else 0."""
+    """Return the scores [texts, labels], and each text's cosine to the nearest labelled centre, or else 0.
+
+    `z` has the texts' unit vectors, which end with the pooled vector. The centres are those of training texts.
+    """
     graph = z.graph
     head = reader.head
     scores = z.take(np.arange(-head.names.shape[1], 0), axis=1) @ array(head.linear_terms())
     if not len(head.centres):
         return scores, z.length.filled(0, np.float32)
     cosines = _cosines(z, array(head.centres), small)
+    # The unlabelled centres come first. The index past the last centre is that of a padded 0, the least nearness.
     labelled = np.arange(reader.state.get("unlabelled", 0), len(head.centres) + 1)
     nearness = cosines.pad(0, 1, axis=1).take(labelled, axis=1).reduce("Max", 1)
     # The terms of the regression are large and nearly cancel, so they are summed in double precision.

@@ -50,6 +50,7 @@ def check_exportable(component: Component) -> None:
     is_known = all(
         isinstance(branch, NetworkBranch | NGramBranch | EncoderBranch | ColumnBranch) for branch in classifier.branches
     )
+    # A table's "spare" rows take the keys that it does not list. If it has several, a hash chooses among them.
     is_hashed = any(name.startswith("spare_") and rows > 1 for name, rows in classifier.saved_state.states.items())
     obstacles = [
         (not is_known and "its added branch", distil),
@@ -137,6 +138,7 @@ class _Writer:
         # Lengths that are negative or do not add up make this fail, before anything is allocated by them.
         fitting = graph.Where((lengths < 0) | (lengths > utf8.length), utf8.length + 1, lengths)
         data = graph.Reshape(utf8, fitting.pad(0, 1).reduce("Sum", keep=True), allowzero=1)
+        # This is [1] if there are no bytes, and otherwise [0]. It is the length of one more text, the stand-in.
         stand_ins = data.length.equals(0).to(np.int64)
         data = data.append(stand_ins.filled(ord("a"), np.uint8))
         read_lengths = lengths.append(stand_ins).at_most(data.length)
@@ -161,6 +163,7 @@ class _Writer:
         """Return the outputs for non-empty texts. `rows` has the place of each of them among the graph's inputs."""
         rules = self.classifier.token_type.text_rules
         text = as_written = TextGraph(characters, self.classifier.script, rules)
+        # `first_bytes` is None for a text that is known to be ASCII, and so has no marks to drop.
         if rules > 1 and characters.first_bytes:
             text = TextGraph(without_capitals_marks(characters), self.classifier.script, rules)
         parts: list[tuple[Value, Value | None]] = []
@@ -181,6 +184,8 @@ class _Writer:
         calibration = self.classifier.calibration
         scores, confidence, decided, chosen = _decide(calibration, self.component.space, parts)
         if self.columns:
+            # As in `Calibration.decide`, a row that lacks too much of its columns is decided only if its text alone
+            # gives the same labels. `alone` has the text's own scores, confidence, decided and chosen.
             alone = _decide(calibration.without_columns, self.component.space, parts)
             is_bare = gaps.equals(int(Gap.ALL))
             needs_text = gaps >= int(calibration.smallest_unproven_gap)
@@ -221,6 +226,7 @@ def _decide(calibration: Calibration, space: LabelSpace, parts: list[Any]) -> tu
 
     chosen, probability = _predict(space, scores)
     confidence = confidence_of(probability, len(space))
+    # These are a tree's levels, from the deepest up. `members` [labels, nodes] is 1 where a label is under a node.
     for nodes, members in space.parents:
         sums = scores @ members
         parent_confidence = confidence_of(sums.reduce("Max", 1), len(nodes))
@@ -239,6 +245,7 @@ def _predict(space: LabelSpace, scores: Value) -> tuple[Value, Value]:
         chosen = rounded >= space.threshold
         return chosen, graph.Exp(graph.Log(graph.Where(chosen, scores, 1 - scores)).reduce("Sum", 1))
     if space.rules.metric == "mae" and space.numbers is not None:
+        # The median minimises the absolute error. It is the first label at which the summed scores reach a half.
         order = np.argsort(space.numbers, kind="stable")
         past_half = (graph.Gather(rounded, order, axis=1).cumsum(1) >= 0.5).to(np.float32)
         best = graph.constant(order)[graph.ArgMax(past_half, axis=1)]
@@ -255,6 +262,7 @@ def _familiarity_shift(calibration: Calibration, labels: int, familiarity: list[
     shift: Any = 0.0
     for branch_familiarity, median, spread, trust in zip(familiarity, *calibration.familiarity, calibration.prior):
         if branch_familiarity is not None:
+            # This is negative for a text less familiar than the median. Below -FOREIGN_FROM, it costs extra.
             spreads = (branch_familiarity - median) / spread
             per_spread = float(LOG_ODDS_PER_SPREAD * np.log(max(2, labels)) * trust)
             foreign = branch_familiarity.graph.Min(spreads + FOREIGN_FROM, 0) * FOREIGN_LOG_ODDS_PER_SPREAD

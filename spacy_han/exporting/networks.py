@@ -44,7 +44,10 @@ def array(tensor: Tensor) -> np.ndarray:
 
 
 def simplified(text: TextGraph) -> Value:
-    """Return the code points of the tokens' characters in plain, simplified script."""
+    """Return the code points of the tokens' characters as `Script.plain` reads them: 車 as 车, and full-width Ａ as a.
+
+    The table holds what to add to each code point, so that most of its blocks are zeros, which are stored once.
+    """
     plain = text.script.plain.astype(np.int32)
     # OpenCC gives U+FFFD for what is no character, which would make the table far larger.
     return text.codes + by_code_point(
@@ -97,15 +100,18 @@ def _positions(embedding: object, text: TextGraph, sentences: Runs, small: bool)
     if embedding.settings.combine == "features":
 
         def side_by_side(rows: Value) -> Value:
+            """Join a character's vector and its syllable's. A row is the slot * base + the syllable's number."""
             return characters(rows // base).append(syllables[rows % base], axis=-1)
 
         return Positions(slots * base + numbers, side_by_side, runs, text.tokens.owners)
 
     def either(rows: Value) -> Value:
+        """Return a syllable's vector for a row below `base`, and else that of the character at row - base."""
         return graph.Where(
             (rows < base).column, syllables[rows.at_most(base - 1)], characters((rows - base).at_least(0))
         )
 
+    # Each sequence is read twice over: first its characters, and then their syllables.
     doubled = Runs.of_lengths(runs.lengths * 2)
     half = doubled.spread(runs.lengths)
     sources = doubled.spread(runs.starts) + doubled.places % half
@@ -164,6 +170,7 @@ def _pool(pooling: nn.Module, states: Value, block: Block) -> tuple[list[Value],
         return _attend(graph.Shape(states, end=2).filled(0, np.float32), states, block)
     real = states if block.real is None else graph.Where(block.real.column, states, -np.inf)
     pooled = real.reduce("Max", 1, keep=True)
+    # Under max pooling, a step's weight is its share of the dimensions in which it has the maximum.
     wins = real.equals(pooled).to(np.float32).reduce("Sum", 2)
     return [pooled.squeeze(1)], [wins / wins.reduce("Sum", 1, keep=True)]
 
@@ -218,6 +225,7 @@ def _in_chunks(network: BiLSTMAttention, vectors_of: Callable[[Value], Value], r
         return _next_inputs(states_of(chunk, layer - 1)) if layer else vectors_of(rows[first : first + CHUNK])
 
     def sweep(layer: int, turn: Value, state: Value) -> Turn:
+        """Read one chunk from each end of the text, and record the state with which each direction entered it."""
         chunks = turn, count.reshape() - 1 - turn
         leaving = []
         for direction, chunk in enumerate(chunks):
@@ -235,6 +243,7 @@ def _in_chunks(network: BiLSTMAttention, vectors_of: Callable[[Value], Value], r
     query = _query(network, finals).reshape(-1)
 
     def pool(chunk: Value) -> Turn:
+        """Return a chunk's scores, the log of its part of the softmax's denominator, and its own pooled vector."""
         h = states_of(chunk, len(layers) - 1).reduce("Sum", 1).squeeze(1)
         scores = (graph.Tanh(h) @ query).to(float)
         mass = scores.reduce("LogSumExp")
@@ -265,6 +274,7 @@ def _recur(
     """Run a recurrent layer over `inputs` [steps, runs, width], in both directions or in the given one.
 
     Return the states [steps, directions, runs, hidden], and for an LSTM also the last h and the last c.
+    `state` has the h and the c that an LSTM starts from. `direction` is 0 for forward and 1 for reverse.
     """
     graph = inputs.graph
     weights = [graph.constant(np.stack(pair)) for pair in zip(_gate_weights(layer.ahead), _gate_weights(layer.back))]

@@ -16,7 +16,11 @@ _WEIGHTS_OF_PADDING = 1 << 15
 
 
 def ngram_logits(branch: NGramBranch, text: TextGraph, tables: KeyedTables) -> tuple[Value, Value]:
-    """Return the logits [texts, labels], and the known share of each text's units of the branch's first kind."""
+    """Return the logits [texts, labels], and each text's familiarity.
+
+    A unit is what n-grams are made of: a "word", a "char", a "syllable" or a "subword". The familiarity is the share of
+    the text's units that the table lists, for the first kind of unit that the branch reads.
+    """
     logits = text.graph.constant(LOGITS_PER_MARGIN * array(branch.model.bias))
     familiarity = []
     for unit, share in branch.units.items():
@@ -35,6 +39,7 @@ def _margins(branch: NGramBranch, tables: KeyedTables, slots: Value, documents: 
     Sorting brings a text's copies of an n-gram together, at a sixth of the cost of the operator Unique.
     """
     graph = text.graph
+    # A pair is a text's number * base + an n-gram's slot, so that one sort orders both. One short text needs no number.
     base = tables.unknown + 1
     if not text.is_short:
         slots = (documents.owners.column * base + graph.Reshape(slots, documents.total.append(np.array([-1])))).reshape(
@@ -62,6 +67,7 @@ def _margins(branch: NGramBranch, tables: KeyedTables, slots: Value, documents: 
 
 
 def _units(text: TextGraph, unit: str) -> Value:
+    """Return a number for each word, character or syllable, from which the n-grams' keys are hashed."""
     if unit == "word":
         return text.keys
     codes = simplified(text)
@@ -69,6 +75,7 @@ def _units(text: TextGraph, unit: str) -> Value:
         return codes
     numbers, keys = syllables_of(text, tones=False)
     syllables = text.graph.constant(keys & np.uint64(HASH_MASK), np.int64)[numbers]
+    # A character with no reading has syllable 0. It stands for itself, with its code point's bits inverted.
     return text.graph.Where(numbers > 0, syllables, HASH_MASK - codes)
 
 
@@ -79,6 +86,7 @@ def _keys(units: Value, runs: Runs, size: int) -> Value:
     hashes = [terms.column]
     for n in range(1, size):
         hashes.append((hashes[-1] * HASH_FACTOR + following[n : n - size]) & HASH_MASK)
+    # A key's two lowest bits hold the n-gram's length, up to 3.
     keys = hashes[0].append(*hashes[1:], axis=1) * 4 + np.arange(1, size + 1).clip(max=3)
     return units.graph.Where(runs.room.column > np.arange(size), keys, 0)
 
@@ -86,7 +94,8 @@ def _keys(units: Value, runs: Runs, size: int) -> Value:
 def _subword_keys(text: TextGraph) -> Value:
     """Return the [characters, 3] keys of the 3, 4 and 5 characters that start one place before each character.
 
-    Each word is read with a space at either end.
+    Each word is read with a space at either end, so the c of "cat" gives " ca", " cat" and " cat ". A stretch that runs
+    past the second space has the key 0.
     """
     graph = text.graph
     tokens = text.tokens

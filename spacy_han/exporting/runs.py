@@ -130,6 +130,7 @@ class Runs:
             return [*by_run, *map(block.flat, by_step)]
         lengths, order = self.lengths.sort(descending=True)
         starts = self.starts[order]
+        # `body` notes here how many of the arrays are by run, which is known only once `read` is called.
         by_run_counts = []
 
         def body(_: Value, first: Value) -> Turn:
@@ -143,6 +144,7 @@ class Runs:
             return Turn(last < lengths.length, [last], [*by_run, *placed])
 
         _, *joined = graph.loop(None, [graph.constant([0])], body)
+        # The results are in sorted order. `ranks` undoes that for runs, and `by_step[0]` has each step's position.
         ranks = order.scatter(order, order.indexes)
         by_step = joined[by_run_counts[0] :]
         return [array[ranks] for array in joined[: by_run_counts[0]]] + [
@@ -199,5 +201,6 @@ def follow(jumps: Value, seeds: Value) -> Value:
         further = further[further]
         return Turn(further.reduce("Max") >= 0, [reached, further])
 
+    # The index -1 finds one more position at the end, which jumps to itself.
     reached, _ = graph.loop(None, [seeds.to(np.int32).pad(0, 1), jumps.pad(0, 1, -1)], body)
     return reached[:-1] > 0

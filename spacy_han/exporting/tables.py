@@ -42,6 +42,7 @@ class KeyedTables:
         """Return the slot of each key in a flat array."""
         graph = self.graph
         slots = (keys ^ graph.constant(self._salts).pick(keys % len(self._salts)).to(np.int64)) % self.unknown
+        # Any key hashes to some slot, so each slot stores its own key, or a remainder of it, to tell unlisted ones.
         fingerprints = (self._keys % _FINGERPRINTS).astype(np.int32) if self.small else self._keys
         stored = (
             graph.constant(self._by_slot(np.append(fingerprints.dtype.type(-1), fingerprints))).pick(slots).to(np.int64)
@@ -49,6 +50,7 @@ class KeyedTables:
         return graph.Where(stored.equals(keys % _FINGERPRINTS if self.small else keys), slots, self.unknown)
 
     def _by_slot(self, table: np.ndarray) -> np.ndarray:
+        """Reorder a table from the keys' order to the slots'. Row 0 goes to `unknown` and to every empty slot."""
         rows = np.zeros(self.unknown + 1, np.int64)
         rows[self._slots] = np.arange(1, len(self._keys) + 1)
         return table[rows]
@@ -69,6 +71,7 @@ class KeyedTables:
         if self.small or not packed.is_smaller:
             return self.take(table, slots)
         levels, steps, changed, values = (part.numpy() for part in packed)
+        # Each row is the sum of two lookups, of which one gives zeros: the 8-bit table, and the exact changed rows.
         steps[changed] = 0
         unchanged = self.graph.constant(levels)[slots].to(np.float32) * self.graph.constant(steps, np.float32)[slots]
         if not len(changed):
@@ -110,7 +113,8 @@ def _displace(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each bucket's salt and each key's slot.
 
-    Each bucket in turn gets the first salt that puts all its keys in free slots.
+    Each bucket in turn gets the first salt that puts all its keys in free slots. `members` has the keys' indexes,
+    sorted by bucket, and `ends` and `sizes` cut it into buckets.
     """
     salts = np.zeros(len(sizes), np.int32)
     slots = np.zeros(len(keys), np.int64)

@@ -71,6 +71,7 @@ def is_one_short_text(utf8: Value, lengths: Value) -> Value:
 def is_plain(utf8: Value) -> Value:
     """Return whether a short text is ASCII, with a token and no `<`."""
     codes = np.arange(256)
+    # A token's byte counts 1, whitespace 0 and a forbidden byte -inf, so that one sum tests all three conditions.
     weights = np.where((codes < 128) & (codes != ord("<")), KINDS[codes] >= LETTER, -np.inf).astype(np.float32)
     return utf8.graph.constant(weights).pick(utf8[:_SHORT_BYTES].to(np.int64)).reduce("Sum", keep=True) > 0
 
@@ -110,6 +111,7 @@ def any_characters(utf8: Value, texts: Runs, folds: bool) -> DecodedText:
     index = codes.at_most(BEYOND)
     lower = codes + graph.constant(TO_LOWER).pick(index).to(np.int64)
     kinds = _with_line_breaks(graph.constant(KINDS).pick(index).to(np.int64), lower, characters)
+    # The kinds below LETTER are whitespace. In a text of nothing else, the first character becomes a token.
     has_no_token = characters.sum(kinds >= LETTER).equals(0)
     kinds = kinds.scatter(characters.starts, graph.Where(has_no_token, SINGLE, kinds[characters.starts]))
     before = graph.Where(characters.firsts, 0, kinds.previous)
@@ -117,7 +119,7 @@ def any_characters(utf8: Value, texts: Runs, folds: bool) -> DecodedText:
 
 
 def without_capitals_marks(characters: DecodedText) -> DecodedText:
-    """Drop what `text/own_tokens.py` drops so that a Turkish or Greek word reads alike in capitals."""
+    """Drop the accents on Greek letters and the dot of İ, and read ı as i, so that a word reads alike in capitals."""
     graph = characters.codes.graph
     texts = characters.texts
     assert characters.first_bytes and characters.last_bytes
@@ -203,9 +205,12 @@ class TextGraph:
         roles = graph.Where(self.is_glued, *(graph.constant(_roles(glued)).pick(kinds) for glued in (True, False)))
         if not self.is_short:  # A closing mark carries no stop over from the text before.
             roles = graph.Where(firsts & roles.equals(_CLOSES), _OTHER, roles)
+        # Each row has the roles of the three tokens before and of the token itself, which index `_endings`.
         recent = roles.pad(3, 0)[graph.arange(self.documents.total).column + np.arange(4)]
         has_ended = graph.constant(_endings())[recent @ 5 ** np.arange(4)]
         if self._text_rules > 1:
+            # A small letter or a pause continues a sentence after the point of "etc. and", or a closing mark as in
+            # "(Why?) he". `may_go_on` first marks words such as "etc", and then those points and closing marks.
             may_go_on = _are_among(self.keys, MAY_END_KEYS) & ~firsts[1:].append(np.array([True]))
             may_go_on = may_go_on.previous & kinds.equals(POINT) | roles.equals(_CLOSES)
             goes_on = may_go_on.previous & (kinds.equals(SMALL) | _are_among(first_codes, PAUSES))
@@ -218,7 +223,10 @@ class TextGraph:
         return sentences, self.documents.resized(opens, sentences.starts.length)
 
     def _are_no_stops(self, first_codes: Value, kinds: Value) -> Value:
-        """Return a mask of the tokens that look like stops but, by `text/stops.py`, end no sentence."""
+        """Return a mask of the tokens that look like stops but, by `text/stops.py`, end no sentence.
+
+        They are the point in "Dr. No", the ! in `<!DOCTYPE` or `!=`, and the ? in `?page=2`.
+        """
         graph = self.graph
         is_glued = self.is_glued & ~self.documents.firsts
         keys_before = graph.Where(is_glued, self.keys.previous, 0)
@@ -229,7 +237,7 @@ class TextGraph:
 
 
 def _are_among(values: Value, listed: Sequence[int] | np.ndarray) -> Value:
-    """Return a mask of the values that are listed, from a table whose size gives those different remainders."""
+    """Return a mask of the values that are listed. The lookup is by remainder, modulo a size that has no collisions."""
     numbers = np.array(listed, np.int64)
     size = next(size for size in count(len(numbers)) if len(set(numbers % size)) == len(numbers))
     table = np.full(size, -1)
@@ -238,7 +246,10 @@ def _are_among(values: Value, listed: Sequence[int] | np.ndarray) -> Value:
 
 
 def _roles(is_glued: bool) -> np.ndarray:
-    """Return the role in the sentence rule of each kind of token."""
+    """Return the role in the sentence rule of each kind of token.
+
+    `is_glued` says that no whitespace is before the token. Only then does a straight quote count as a closing mark.
+    """
     roles = np.full(KIND_COUNT, _OTHER)
     roles[[STOP, POINT, CLOSER]] = _STOP, _POINT, _CLOSES
     if is_glued:
@@ -250,6 +261,7 @@ def _endings() -> np.ndarray:
     """Return a table of whether a sentence ends before a token.
 
     The index has four digits in base 5: the token's role, and the roles of the three tokens before it.
+    A sentence ends after a stop and up to two closing marks, as in `(Fine.") Next`, but not within `?!` or `6.5`.
     """
     current, last, second, third = np.indices([5] * 4).reshape(4, -1)
     stops = [_STOP, _POINT]
@@ -288,6 +300,7 @@ def replace_each(forms: Folding, codes: Value, texts: Runs) -> tuple[Value, Valu
     Return the new code points, the place that each came from, and the new code points cut into texts.
     """
     graph = codes.graph
+    # An entry packs a form's start and its length into one number. A start of 0 keeps the code point.
     entries = by_code_point((forms.starts * _LONGEST_FORM + forms.lengths).astype(np.int32), codes)
     lengths = entries & (_LONGEST_FORM - 1)
     lengths = lengths.scatter(texts.starts, texts.sum(lengths).equals(0).to(np.int64), "add")
@@ -313,6 +326,7 @@ def _with_line_breaks(kinds: Value, lower: Value, texts: Runs) -> Value:
             lower.pad(0, width)[places],
             0,
         )
+        # This is [brackets, tags]. The zeros that pad a shorter tag match any character.
         matches = (windows.unsqueeze(1).equals(patterns) | (patterns == 0)).to(np.float32).reduce("Min", 2)
         covered = places.where(matches @ (patterns > 0).astype(np.float32) > 0)
         return [kinds.scatter(covered, covered.length.filled(PARAGRAPH))]

@@ -64,7 +64,7 @@ class TransformerGraph:
         self.small = small
 
     def layers(self, ids: Value, real: Value) -> Iterator[Value]:
-        """Yield each layer's states [windows, pieces, width]."""
+        """Yield each layer's states [windows, pieces, width]. `real` [windows, pieces] is false for padding."""
         graph = ids.graph
         states = self._embed(ids)
         bias = graph.Where(real, np.float32(0), np.float32(-np.inf)).unsqueeze(1).unsqueeze(1)
@@ -85,6 +85,7 @@ class TransformerGraph:
         module = self.model.embeddings
         places = ids[0].indexes
         if self.config.model_type in _COUNTS_FROM_PADDING:
+            # These models number the pieces from `padding_idx` + 1, and give padding the position `padding_idx`.
             counts = (~ids.equals(module.padding_idx)).to(np.int64)
             places = counts.cumsum(1) * counts + module.padding_idx
         vectors = self._rows(module.word_embeddings, ids) + self._rows(module.position_embeddings, places)

@@ -22,6 +22,7 @@ from .runs import Block, Runs, follow
 from .tables import KeyedTables, by_code_point
 from .text import TextGraph, replace_each
 
+# What a character is to the pre-tokeniser: a separator, a part of a word, or a word by itself, as a comma can be.
 _SPACE, _PLAIN, _ALONE = range(3)
 _NORMALIZERS = {"BertNormalizer", "Precompiled", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD"}
 _SPLITTERS = {
@@ -86,6 +87,8 @@ def word_pieces(pieces: WordPieces, text: TextGraph, *, lower_case: bool, compos
     forms, kinds = _character_tables(steps, lower_case)
     characters = Stream(text.codes, text.tokens.owners)
     normalizer = pieces.tokenizer.normalizer
+    # A table of single characters cannot join e and its accent into é. That is done first, if the normaliser keeps é
+    # and either the tokens are read in NFC or the normaliser would join them itself.
     accented = [normalizer.normalize_str(form) if normalizer else form for form in ("\xe9", "e\u0301")]
     if "\xe9" in accented[0].lower() and (composes or accented[0] == accented[1]):
         characters = _composed(characters)
@@ -137,6 +140,7 @@ def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray
     for block in _code_points():
         span = slice(block.start, block.stop)
         character = chr(block.start)
+        # Each character is tried between two zeros, so that it is not stripped as the edge of a text.
         form = normalize(f"0{character.lower() if lower_case else character}0")[1:-1]
         form = form.replace(" ", mark) if keeps_spaces else form
         if form != character:
@@ -145,6 +149,7 @@ def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray
             forms.append(form)
             size += len(form)
         if character != mark and not character.isalpha():
+            # By BERT's rules, "050" is one word, "0 0" is two and "0,0" is three.
             words = len(tokenizer.pre_tokenizer.pre_tokenize_str(f"0{character}0"))
             kinds[span] = {1: _PLAIN, 2: _SPACE, 3: _ALONE}[words]
     return Folding(starts, lengths, encode("".join(forms))), kinds
@@ -152,7 +157,10 @@ def _character_tables(steps: str, lower_case: bool) -> tuple[Folding, np.ndarray
 
 @cache
 def _composition() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each code point's combining class, the pairs that compose, and what they make, by Unicode 3.2."""
+    """Return each code point's combining class, the pairs that compose, and what they make, by Unicode 3.2.
+
+    A pair is its first code point * 2 ** 21 + its second. The last array starts with a 0, for any other pair.
+    """
     classes = np.array([ucd_3_2_0.combining(chr(code)) for code in range(2 * BEYOND)], np.int16)
     pairs: dict[int, int] = {}
     for code in chain(range(0xC0, 0x3400), range(0xAC00, 0xD7A4)):
@@ -177,6 +185,7 @@ def _composed(characters: Stream) -> Stream:
         """Compose each base with the first character that it can take in."""
         combining, clusters = clusters_of(Stream(codes, tokens))
         bases = clusters.spread(clusters.starts).previous
+        # By Unicode's rule, a character can join a base that it directly follows, or across marks of a lower class.
         is_free = (bases + 1).equals(codes.indexes) | (combining.previous < combining)
         made = tables.take(composites, tables.find(codes[bases] * 2**21 + codes)).to(np.int64)
         fits = (made > 0) & is_free & tokens[bases].equals(tokens) & (codes.indexes > 0)
@@ -200,6 +209,7 @@ def _with_spaces(characters: Stream, text: TextGraph) -> tuple[Stream, Value]:
     graph = text.graph
     codes = characters.values.pad(0, 1, ord("a"))
     tokens = characters.tokens.append(text.documents.total)
+    # `previous` is 0 for the first entry, so adding 1 lets token 0 count as a change.
     opens_token = tokens + 1 > (tokens + 1).previous
     opens_text = opens_token & text.documents.firsts.append(np.array([True]))[tokens]
     has_space = opens_token & ~opens_text & ~text.is_glued.append(np.array([True]))[tokens]
@@ -232,7 +242,10 @@ class _Vocabulary:
         self.longest = longest
 
     def find(self, padded: Value, positions: Value, room: Value, offset: Value | None = None) -> Value:
-        """Return [positions, longest]: the id of the piece of each length that starts at each position, or -1."""
+        """Return [positions, longest]: the id of the piece of each length that starts at each position, or -1.
+
+        `padded` has the code points, and `room` how many are left in each position's word. `offset` is added to keys.
+        """
         graph = padded.graph
         steps = np.arange(self.longest)
         keys = ((padded[positions.column + steps] + 1) * _FACTORS[: self.longest]).cumsum(-1)
@@ -249,6 +262,7 @@ def _longest_first(model: dict[str, Any], characters: Stream, words: Runs) -> St
     continuing = {
         piece[len(prefix) :]: i for piece, i in starting.items() if piece.startswith(prefix) and piece != prefix
     }
+    # A piece such as "##ing" has the key of "ing" plus _CONTINUES, which is added for every place inside a word.
     keys = np.append(_keys(list(starting)), _keys(list(continuing)) + _CONTINUES)
     ids = np.array([*starting.values(), *continuing.values()])
     vocabulary = _Vocabulary(words.total, keys, ids, max(map(len, starting)))
@@ -263,6 +277,7 @@ def _longest_first(model: dict[str, Any], characters: Stream, words: Runs) -> St
         return Turn(None, [], [graph.GatherElements(candidates, best, axis=1).squeeze(1), best.squeeze(1) + 1])
 
     piece_ids, sizes = graph.loop((words.total + (_CELLS - 1)) // _CELLS, [], match)
+    # Every position now has its longest piece. The ones that count are reached by jumping from a word's start.
     reached = follow(graph.Where(sizes < room, room.indexes + sizes, -1), words.firsts)
     is_unknown = words.spread(
         (words.sum(reached & (piece_ids < 0)) > 0) | (words.lengths > model["max_input_chars_per_word"])
@@ -315,6 +330,7 @@ def _likeliest(model: dict[str, Any], characters: Stream, mark: int) -> Stream:
         return [], [graph.loop(block.steps, start, step)[-1].transpose(1, 0)]
 
     (choices,) = words.map(read, _CELLS)
+    # A choice is id * (longest + 1) + size, for the best piece that ends at a position. They are followed backwards.
     sizes = choices % (longest + 1)
     ends = follow(graph.Where(sizes <= words.places, room.indexes - sizes, -1), room.equals(1)).nonzero
     ids = (choices // (longest + 1))[ends]
@@ -349,6 +365,8 @@ def windows_of(pieces: WordPieces, stream: Stream, text: TextGraph) -> tuple[Run
     texts, owners = _cut_by(stream, text.documents)
     by_sentence, _ = _cut_by(stream, sentences)
     places = stream.values.indexes
+    # Each piece jumps to where the next window would start if one began at it: the last sentence start in reach, or
+    # else a full window on. -1 means that the rest of the text fits.
     furthest = (places + pieces.room).at_most(stream.values.length - 1)
     boundary = by_sentence.spread(by_sentence.starts)[furthest]
     jumps = graph.Where(texts.room > pieces.room, graph.Where(boundary > places, boundary, furthest), -1)

@@ -11,6 +11,8 @@ from unicodedata import ucd_3_2_0
 
 import numpy as np
 
+# The order matters: the kinds below LETTER are whitespace. SMALL is a to z and 0 to 9, and a SINGLE is a token by
+# itself, such as a comma or a Han character. A MARK or a SINGLE_MARK joins the character before it.
 SPACE, NEWLINE, PARAGRAPH, LETTER, SMALL, MARK, SINGLE, SINGLE_MARK, STOP, POINT, CLOSER, QUOTE = range(12)
 KIND_COUNT = 12
 BEYOND = 0x10000
@@ -92,6 +94,7 @@ def folding() -> Folding:
     starts = np.zeros(FOLDED_BELOW + 1, np.int32)
     sizes = np.fromiter(map(len, changed.values()), np.int32)
     lengths[list(changed)] = sizes
+    # The forms follow two fixed entries of `codes`: an unused one, as a start of 0 means no change, and a space.
     starts[list(changed)] = 2 + sizes.cumsum() - sizes
     for first, last in _INVISIBLE:  # They point at a space, which stands for a text of nothing else.
         lengths[first:last] = 0

@@ -38,13 +38,13 @@ def read_characters(tokens: Tokens, *, pinyin: bool = False, tones: bool = False
         widths = np.fromiter(map(len, pieces), np.int64, len(pieces))
         # The separators keep a phrase from spanning two documents.
         text = script.simplify("\n".join("".join(pieces[first:last]) for first, last in tokens.documents.bounds()))
-        real = np.ones(len(text), dtype=bool)
-        real[(np.add.reduceat(widths, tokens.documents.starts) + 1).cumsum()[:-1] - 1] = False
-        tokens.shared["characters"] = text, real, np.repeat(np.arange(len(tokens), dtype=np.int32), widths)
-    text, real, owners = tokens.shared["characters"]
-    codes = encode(text)[real].astype(np.uint64)
+        is_in_token = np.ones(len(text), dtype=bool)
+        is_in_token[(np.add.reduceat(widths, tokens.documents.starts) + 1).cumsum()[:-1] - 1] = False
+        tokens.shared["characters"] = text, is_in_token, np.repeat(np.arange(len(tokens), dtype=np.int32), widths)
+    text, is_in_token, owners = tokens.shared["characters"]
+    codes = encode(text)[is_in_token].astype(np.uint64)
     if pinyin and ("syllables", tones) not in tokens.shared:
-        tokens.shared["syllables", tones] = script.in_context(text, tones)[real]
+        tokens.shared["syllables", tones] = script.in_context(text, tones)[is_in_token]
     keys = script.readings(tones).keys[tokens.shared["syllables", tones]] if pinyin else np.zeros_like(codes)
     return PlainCharacters(codes, owners, keys)
 

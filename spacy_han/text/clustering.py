@@ -24,6 +24,7 @@ def clusters(vectors: np.ndarray, count: int) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
 
     def entry(rows: np.ndarray) -> tuple[float, int, int, np.ndarray]:
+        """Return a cluster's entry in the heap, where the greatest sum of squared distances to the mean comes first."""
         return -float(vectors[rows].var(0).sum()) * len(rows), -len(rows), int(rows[0]), rows
 
     heap = [entry(np.arange(len(vectors)))]
@@ -35,6 +36,7 @@ def clusters(vectors: np.ndarray, count: int) -> list[np.ndarray]:
             direction = centred @ direction @ centred
             direction /= np.abs(direction).max() + 1e-20
         side = centred @ direction > 0
+        # These are rounds of k-means with two centres. They need rows on both sides, which equal rows do not give.
         for _ in range(_ROUNDS if 0 < side.sum() < len(rows) else 0):
             first = centred[side].mean(0)
             second = centred[~side].mean(0)

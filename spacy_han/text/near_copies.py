@@ -51,6 +51,7 @@ def near_copies(batches: Callable[[], Iterable[Tokens]], labels: RowLabels = Non
     weighted, plain = _signatures(batches)
     left, right, similarity = _similar_pairs(weighted)
     kept = np.ones(len(left), bool)
+    # In a chain, A is like B and B is like C, but A is unlike C. Each round drops the weakest links of every chain.
     is_chained = np.ones(len(weighted), bool)
     for least in _SIMILARITIES:
         kept &= (similarity >= least) | ~is_chained[left]
@@ -68,14 +69,17 @@ def _signatures(batches: Callable[[], Iterable[Tokens]]) -> tuple[np.ndarray, np
     for tokens in batches():
         _count(*_features(tokens), frequencies)
         total += len(tokens.documents)
-    # A small corpus says little about which words are common, and so its weights are more even.
+    # A feature's span is 1 / its weight. It scales the feature's times, so a rare one tends to come earliest.
+    # A small corpus says little about which words are common, and the 100 makes its weights more even.
     spans = 1 / np.log((total + 100) / np.maximum(frequencies, 1)) ** 2
     times = (_earliest(*_features(tokens), spans, _exponentials()) for tokens in batches())
+    # Times are only compared for equality, so the low 16 bits of each are enough.
     both = np.concatenate([batch_times.view(np.uint32).astype(np.uint16) for batch_times in times])
     return both[:, :_HASHES], both[:, _HASHES:]
 
 
 def _components(left: np.ndarray, right: np.ndarray, total: int) -> np.ndarray:
+    """Return, for each document, the first document that the links from `left` to `right` connect it with."""
     graph = scipy.sparse.coo_array((np.ones(len(left), bool), (left, right)), (total, total))
     _, components = scipy.sparse.csgraph.connected_components(graph, directed=False)
     _, firsts, groups = np.unique(components, return_index=True, return_inverse=True)
@@ -95,7 +99,10 @@ def _are_chained(groups: np.ndarray, signatures: np.ndarray) -> np.ndarray:
 
 
 def _template_links(plain: np.ndarray, labels: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the pairs of documents that fill in one template, whose group has nearly always the same label."""
+    """Return the pairs of documents that fill in one template, whose group has nearly always the same label.
+
+    `plain` has the signatures without weights, by which long mails that differ only in a name or a number are alike.
+    """
     left, right, similarity = _similar_pairs(plain)
     left, right = (side[similarity >= _PLAIN_SIMILARITY] for side in (left, right))
     groups = _components(left, right, len(plain))
@@ -107,6 +114,7 @@ def _template_links(plain: np.ndarray, labels: Sequence[Hashable]) -> tuple[np.n
 
 
 def _features(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+    """Return two keys for each token, its word's and its pair's, and where each document's keys end. 0 is no pair."""
     keys, (_, documents) = ngram_keys(tokens, "word", 2)
     return keys.ravel(), 2 * documents.ends
 
@@ -125,6 +133,7 @@ def _similar_pairs(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
     by_signature = np.lexsort(signatures.T[::-1])
     pair_codes = []
     for band in np.split(signatures, signatures.shape[1] // _BAND_WIDTH, axis=1):
+        # A band is three 16-bit hashes, packed here into one number. Documents with the same number share a bucket.
         keys = (band.astype(np.int64) @ (1 << 16 * np.arange(_BAND_WIDTH)))[by_signature]
         order = np.argsort(keys, kind="stable")
         places = np.flatnonzero(np.diff(keys[order]) == 0)
@@ -144,7 +153,7 @@ def _count(keys: np.ndarray, ends: np.ndarray, frequencies: np.ndarray) -> None:
 
 @compiled
 def _earliest(keys: np.ndarray, ends: np.ndarray, spans: np.ndarray, exponentials: np.ndarray) -> np.ndarray:
-    """Return [documents, hashes]: the earliest time that any feature draws, for the weighted and the plain hashes."""
+    """Return [documents, hashes]: the earliest time that any feature draws. Only the first `_HASHES` are weighted."""
     times = np.full((len(ends), _HASHES + _PLAIN_HASHES), np.inf, np.float32)
     for i in range(len(ends)):
         earliest = times[i]

@@ -98,6 +98,7 @@ def choose_ngrams(counted: Sequence[Counted], most: int) -> np.ndarray:
     keys, frequencies = count_keys(present, least=2)
     if len(keys) < most:  # There is room for the words and pairs that one document alone has.
         keys, frequencies = count_keys(present)
+        # A key % 4 is the n-gram's length, where 3 stands for 3 or more, and 0 for a subword.
         useful = (frequencies > 1) | (keys % 4 < 3)
         keys = keys[useful]
         frequencies = frequencies[useful]
@@ -113,8 +114,10 @@ def ngram_scales(
 ) -> np.ndarray:
     """Return each n-gram's scale, as [1 + keys].
 
-    The scale is 0 in row 0, which is for unknown n-grams, and for an n-gram that these documents lack.
+    The scale is 0 in row 0, which is for unknown n-grams, and for an n-gram that these documents lack. `copies` is how
+    many documents each one counts as, and a key % 4 is its n-gram's length, up to 3.
     """
+    # Column 0 counts all the documents that have an n-gram, and each later column counts those of one label.
     columns = np.column_stack([np.ones(len(targets), np.float32), np.nan_to_num(targets)])
     if copies is not None:
         columns = columns * copies[:, None]
@@ -131,7 +134,10 @@ def ngram_scales(
 def unit_vectors(
     matrices: Sequence[scipy.sparse.csr_array], shares: Iterable[float], scales: np.ndarray
 ) -> scipy.sparse.csr_array:
-    """Return the weights [documents, rows]. Each kind of unit has its share of a document's squared length."""
+    """Return the weights [documents, rows], at length 1 for each document.
+
+    There is one matrix for each kind of unit, such as words or subwords, which has its share of the squared length.
+    """
     parts = []
     for matrix, share in zip(matrices, shares):
         part = scipy.sparse.csr_array(
@@ -177,6 +183,8 @@ def _ngrams(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the n-grams' keys, each unit's token, and each document's number of units.
 
+    `units` has a number for each word, character or syllable, and `tokens` the token that each is in. `wanted` marks
+    the tokens to read, or is empty for all. `documents` has each document's number of tokens.
     A key's two lowest bits hold the n-gram's length, up to 3.
     """
     kept = np.empty(len(units), np.uint64)
@@ -210,7 +218,7 @@ def _subwords(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return what `_ngrams` does, for every run of 3 to 5 characters in a word that has a space at each end.
 
-    The two bits of a key that hold a length are 0.
+    "cat" gives " ca", " cat", " cat ", "cat", "cat " and "at ". The two bits of a key that hold a length are 0.
     """
     room = 3 * np.minimum(bounds[:, 1] - bounds[:, 0], longest).sum()
     keys = np.empty((room, 1), np.uint64)
@@ -255,6 +263,7 @@ def _repeats(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 @compiled
 def _weigh(table: np.ndarray, scales: np.ndarray, units: np.ndarray, share: float) -> np.ndarray:
+    """Compute `weigh_ngrams` for a `table` of rows [units, size]. `units` has each document's number of units."""
     rows = table.reshape(-1).view(np.uint32)
     values = np.empty(len(rows), np.float32)
     for i in range(len(rows)):  # A loop with no branches lets the cache misses overlap.

@@ -165,6 +165,7 @@ def _fold_capitals(codes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, 
         for i in range(start, end):
             if not MARKS[0] <= codes[i] <= MARKS[1]:
                 base = codes[i]
+            # `base` is the letter that the mark is on. 0x69 is i, and setting the bit 0x20 turns I into it.
             elif GREEK[0] <= base <= GREEK[1] or codes[i] == DOT_ABOVE and (base | 0x20 == 0x69 or base == DOTLESS_I):
                 continue
             kept[total] = i
@@ -205,7 +206,7 @@ def _fold(
                 folded[n] = forms[form_starts[entry] + j] if form_starts[entry] else codes[i]
                 origins[n] = i
                 n += step
-        if n == first:
+        if n == first:  # All of the text's characters were invisible, so a space stands for them.
             folded[n] = 0x20
             origins[n] = start
             n += step
@@ -215,7 +216,10 @@ def _fold(
 
 @compiled
 def _break_length(codes: np.ndarray, i: int, end: int) -> int:
-    """Return the length of the tag of `LINE_BREAKS` that the `<` at `i` opens, or 0 if it opens none."""
+    """Return the length of the tag of `LINE_BREAKS` that the `<` at `i` opens, or 0 if it opens none.
+
+    A tag is `<br` in either case, an optional space, an optional slash and `>`.
+    """
     if i + 3 >= end or codes[i + 1] | 0x20 != 0x62 or codes[i + 2] | 0x20 != 0x72:
         return 0
     j = i + 3 + (codes[i + 3] == 0x20)
@@ -225,7 +229,10 @@ def _break_length(codes: np.ndarray, i: int, end: int) -> int:
 
 @compiled
 def _is_no_stop(code: int, key_before: int, following: int, following_kind: int) -> bool:
-    """Return whether a mark ends no sentence. `key_before` is that of the token that it is glued to, or 0."""
+    """Return whether a mark ends no sentence, as the point in "Dr. No", or the ! or ? in `<!--`, `!=` and `?page=2`.
+
+    `key_before` is that of the token directly before the mark, or 0 if whitespace parts them.
+    """
     if code == 0x2E:
         return key_before in NEVER_END_KEYS
     if code != 0x21 and code != 0x3F:
@@ -255,9 +262,9 @@ def _scan(
         i = end
         end = end + lengths[text]
         first = n
-        breaks = 2
+        breaks = 2  # This sums `BREAKS` since the last token. 2 or more starts a sentence.
         last = np.int64(SPACE)
-        since_stop = 3
+        since_stop = 3  # This counts the closing marks since a stop. 3 or more means that no stop is pending.
         while i < end:
             code = codes[np.uint64(i)]
             kind = np.int64(kinds[min(code, _LAST)])
@@ -293,6 +300,7 @@ def _scan(
             closes = kind == CLOSER or kind == QUOTE and glued
             ended = since_stop < 3 and not (stops or closes or last == POINT and glued and kind == SMALL)
             if second_rule and ended and (kind == SMALL or code in PAUSES):
+                # The sentence goes on after a closing mark, as in "(Why?) he", and in "etc. and".
                 ended = since_stop == 0 and not (last == POINT and n > first + 1 and keys[n - 2] in MAY_END_KEYS)
             keys[n] = key
             bounds[n, 0] = i
@@ -306,7 +314,7 @@ def _scan(
             breaks = 0
             last = kind
             since_stop = 0 if stops else since_stop + 1 if closes else 3
-        if n == first:
+        if n == first:  # The text is whitespace alone, so its first character becomes a token.
             i = end - lengths[text]
             keys[n] = (codes[i] + 1) * FACTORS[0]
             bounds[n, 0] = i
@@ -334,6 +342,7 @@ def share_out(values: np.ndarray, spans: np.ndarray, offsets: np.ndarray) -> np.
 
 @compiled
 def _share(values: np.ndarray, bounds: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Compute `share_out`. `bounds` has each value's start and end, and `ends` the end of each receiving token."""
     shares = np.zeros(len(ends))
     j = 0
     for i in range(len(values)):

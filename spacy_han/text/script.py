@@ -39,7 +39,10 @@ class Script:
         self._phrases = cache(self._read_phrases)
 
     def named_table(self, kind: str, *tones: bool) -> dict[str, np.ndarray]:
-        """Return one table's arrays, under their names in a model's file. A table that is lacking is built first."""
+        """Return one table's arrays, under their names in a model's file. A table that is lacking is built first.
+
+        `kind` is "plain", "reading" or "phrase". The last two take one more argument: whether syllables have tones.
+        """
         prefix = f"{_PREFIX}{kind}{' with tones' * any(tones)}: "
         if not any(name.startswith(prefix) for name in self.arrays):
             from . import pinyin  # pypinyin takes a third of a second to import.
@@ -53,7 +56,7 @@ class Script:
 
     @cached_property
     def plain(self) -> np.ndarray:
-        """Return a table of what each code point is read as: 車 as the simplified 车, and full-width Ａ as A."""
+        """Return a table of what each code point is read as: 車 as the simplified 车, and full-width Ａ as a."""
         table = self._table("plain")
         plain = np.arange(CODE_POINTS, dtype=np.uint32)
         plain[table["changed"]] = table["plain"]
@@ -96,6 +99,7 @@ class Script:
         starts, syllables, pairs, lengths = self._phrases(tones)
         codes = encode(simplified).astype(np.uint64)
         numbers = self.readings(tones).usual[codes]
+        # An opening is the row of the two characters at a place, or 0 if no phrase starts with them.
         openings = pairs(codes[:-1] * CODE_POINTS + codes[1:])
         places = np.flatnonzero(openings)
         read_to = 0

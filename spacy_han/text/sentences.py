@@ -49,6 +49,7 @@ _NEVER_ENDS, _MAY_END, _OPENS_TAG, _OPERATOR, _PAUSE, _IS_POINT, _IS_BANG = (1 <
 
 
 def _traits(text: str) -> int:
+    """Return a token's traits as bits. The tests are in the order of the bits, from `_NEVER_ENDS` to `_IS_BANG`."""
     word = text.lower()
     tests = (
         word in NEVER_END,
@@ -103,13 +104,17 @@ def rule_starts(tokens: Tokens) -> np.ndarray:
 
 @compiled
 def _pass_over_false_stops(kinds: np.ndarray, spaces: np.ndarray, ends: np.ndarray) -> None:
-    """Turn the marks that `stops.py` lists into words."""
+    """Turn the marks that `stops.py` lists into words, in place. `kinds` has the traits in its high byte.
+
+    A sentence goes on in `"Why?" he` and `etc. and`, markup is such as `<!--` and `?page=2`, and `Dr. No` has a title.
+    """
     first = 0
     for end in ends:
         for i in range(first, end):
             if kinds[i] & 0xFF != _POINT:
                 continue
             traits = kinds[i] >> 8
+            # `before` has the previous token's traits, and `glued` the next one's entry. Each is 0 across a space.
             before = kinds[i - 1] >> 8 if i > first and not spaces[i - 1] else 0
             glued = kinds[i + 1] if i + 1 < end and not spaces[i] else 0
             after = i + 1
@@ -127,6 +132,7 @@ def _pass_over_false_stops(kinds: np.ndarray, spaces: np.ndarray, ends: np.ndarr
 
 @compiled
 def _starts(kinds: np.ndarray, spaces: Any, lengths: np.ndarray) -> np.ndarray:
+    """Return a mask of the sentences' first tokens, by matching the module's expression one letter at a time."""
     starts = np.zeros(len(kinds), np.bool_)
     end = 0
     for length in lengths:
@@ -150,7 +156,10 @@ def _starts(kinds: np.ndarray, spaces: Any, lengths: np.ndarray) -> np.ndarray:
 
 @compiled
 def _letter(kinds: np.ndarray, spaces: np.ndarray, i: int, first: int, end: int, even_quotes: bool) -> int:
-    """Return the letter of token `i` in the sentence rule, from its kind and its neighbours."""
+    """Return the letter of token `i` in the sentence rule, from its kind and its neighbours.
+
+    The document's tokens run from `first` to `end`. A token is "glued" on a side that has no whitespace.
+    """
     kind = kinds[i]
     if kind in (_T, _B, _S, _C):
         return kind
@@ -188,7 +197,9 @@ def sentence_lengths(tokens: Tokens, source: str, longest: int | None = None) ->
 
 
 def _chosen_starts(tokens: Tokens, source: str) -> np.ndarray:
+    """Return a mask of the sentences' starts: a Doc's own if it has any and `source` allows, or else the rule's."""
     marked = tokens.given_starts != 0
+    # spaCy marks every Doc's first token, so that mark is no sign of boundaries. A Doc of one token needs none.
     marked[tokens.documents.starts] = tokens.documents.lengths == 1
     annotated = np.logical_or.reduceat(marked, tokens.documents.starts) & (source != "rule")
     if annotated.all():
@@ -213,6 +224,7 @@ def _cut(starts: np.ndarray, documents: np.ndarray, longest: int) -> tuple[np.nd
         end = first + documents[document]
         for i in range(first + 1, end + 1):
             if i == end or starts[i]:
+                # This division rounds up. With a longest of 4, a sentence of 10 tokens becomes 3, 3 and 4.
                 pieces = -((first - i) // longest)
                 for piece in range(pieces):
                     lengths[total] = (i - first + piece) // pieces

@@ -36,6 +36,7 @@ def _beginnings(codes: np.ndarray, bounds: np.ndarray, tokens: np.ndarray, to_lo
 
 @compiled
 def _take_longest(candidates: np.ndarray, tokens: np.ndarray, rows: np.ndarray) -> None:
+    """Set each token's row to its last candidate that is not 0. The candidates go from the shortest stem up."""
     for i, token in enumerate(tokens):
         for row in candidates[i]:
             if row:

@@ -43,6 +43,7 @@ def _has_long_stretch(text: str) -> bool:
 
 
 def _cut(text: str) -> list[str]:
+    """Return the text in parts, none of which has more than `_LONGEST` characters in a row without whitespace."""
     if not _has_long_stretch(text):
         return [text] if text else []
     ends = [0, *(match.end() for match in _AFTER_LONGEST.finditer(text)), len(text)]
@@ -83,6 +84,7 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
         return with_text(self._split(text), text)
 
     def _split(self, text: str) -> Doc:
+        # The parts at odd indexes are the matches: a `<br />`, or a long run of symbols.
         parts = _WHOLE.split(text)
         if len(parts) == 1 and not _has_long_stretch(text):
             return self._by_rules(text)
@@ -90,6 +92,7 @@ class WordTokenizer(ZoneGuard, Tokenizer):  # type: ignore[misc]
             parts = [
                 piece for i, part in enumerate(parts) for piece in (_EMOJI_OR_REST.findall(part) if i % 2 else [part])
             ]
+        # Each table has a row of ORTH, SPACY and NORM for each token.
         tables: list[np.ndarray] = []
         for part in parts:
             if _WHOLE.fullmatch(part):

@@ -20,6 +20,7 @@ class WordPieces:
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         self.tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text.
+        # A sample shows the special pieces that go before and after each window, such as [CLS] and [SEP].
         sample = self.tokenizer.encode("a")
         real = np.flatnonzero(np.array(sample.special_tokens_mask) == 0)
         self.before = sample.ids[: real[0]]
@@ -54,6 +55,7 @@ class WordPieces:
         windows: list[int] = []
         first = 0
         while first < len(pieces):
+            # A window stops at the last end of a sentence that fits. A sentence longer than a window is cut.
             fitting = boundaries[: np.searchsorted(boundaries, first + self.room, side="right")]
             last = fitting[-1] if len(fitting) and fitting[-1] > first else first + self.room
             ids += [*self.before, *pieces[first:last], *self.after]

@@ -25,6 +25,7 @@ class ZoneGuard:
     @contextmanager
     def memory_zone(self, mem: Any = None) -> Iterator[Any]:
         zone: tuple[int, list[Any]] = threading.get_ident(), []
+        # `first` is the outermost open zone, which is this one unless another was open already.
         thread, overlaps = first = self.__dict__.setdefault("_zone", zone)
         if thread != zone[0]:
             overlaps.append(mem)  # The first thread's words may be in it.

@@ -71,6 +71,7 @@ def _values(column: Any) -> list[Any]:
 
 
 def _class_names(feature: Any) -> list[str]:
+    """Return the names of a Hugging Face `ClassLabel`, or of the one within a list. Other features have none."""
     if isinstance(feature, list):
         return _class_names(feature[0])
     if feature.get("_type") == "ClassLabel":

@@ -45,6 +45,7 @@ def plain_cell(cell: Any) -> Cell:
         return cell
     if hasattr(cell, "as_py"):  # Arrow's times in nanoseconds, or past the year 9999.
         return cell.cast("string").as_py() if "duration" not in str(cell.type) else cell.value / _ticks(cell.type.unit)
+    # Kind "m" is NumPy's duration. In nanoseconds, `tolist` would make it a bare integer.
     if getattr(getattr(cell, "dtype", None), "kind", None) == "m" and not cell.shape:
         cell = cell.astype("timedelta64[us]")
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
@@ -56,6 +57,7 @@ def plain_cell(cell: Any) -> Cell:
         return None if math.isnan(cell) else float(cell)
     if isinstance(cell, timedelta):
         return cell.total_seconds()
+    # From 2**53 up, a float would lose digits, so such a number is kept as text.
     return cell if isinstance(cell, bool) or isinstance(cell, int) and abs(cell) < 2**53 else str(cell)
 
 
@@ -86,6 +88,7 @@ def is_missing(cell: object) -> bool:
 
 def value_key(value: str) -> str:
     """Return a key that all spellings of one category share, even those that a spreadsheet or pandas has changed."""
+    # Turkish ı and İ count as i. "007" is "7", and "2025-03-04 00:00:00" is "2025-03-04".
     key = unicodedata.normalize("NFKC", value).casefold().replace("ı", "i").replace("i\u0307", "i")
     return key.lstrip("0") or "0" if key.isdigit() else key.removesuffix(" 00:00:00")
 
@@ -133,6 +136,7 @@ class ColumnReader(NamedTuple):
             return list(filter(None, map(spelling, cell)))
         text = spelling(cell)
         if self.kind == "flags":
+            # Any whole number above 0, such as 2, counts as true.
             flag = "true" if text.isdecimal() and text.strip("0") else FLAGS.get(text.casefold())
             return [flag] if flag else []
         if self.kind != "tags" or not text:
@@ -168,6 +172,8 @@ def _are_amounts(name: str, cells: Sequence[Cell], texts: Sequence[str]) -> bool
         return False
     if not all(map(str.isdigit, texts)):
         return True
+    # Codes have leading zeros, as 02139 has, or are all as long and recur, as postcodes such as 10115 do.
+    # Amounts such as 45000 can recur at one length too, but most of them end in 0.
     lengths = set(map(len, texts))
     is_round = sum(text.endswith("0") for text in texts) > len(texts) / 2
     are_alike = len(lengths) == 1 and min(lengths) >= 5 and 3 * len(set(texts)) <= len(texts) and not is_round
@@ -188,15 +194,17 @@ def _is_named_like_codes(name: str) -> bool:
 def _find_tag_mark(texts: Collection[str]) -> str | None:
     """Return the separator between a column's tags, given its distinct cells, or None if it holds no tags."""
     if texts and sum(_listed(text) is not None for text in texts) >= _READABLE_SHARE * len(texts):
-        return "|"
+        return "|"  # A cell such as "['a', 'b']" is read as a list, whatever the mark.
     for mark in _TAG_MARKS:
         lists = [[part.strip() for part in text.split(mark)] for text in texts]
         firsts = {parts[0] for parts in lists}
         others = {part for parts in lists for part in parts[1:]}
         is_usual = sum(len(parts) > 1 for parts in lists) >= _SHARE_WITH_SEVERAL_TAGS * len(lists)
+        # Tags recombine, so "a|b", "a|c", "b|c" and "a" are four cells with only three distinct parts.
         # A comma also separates a town from its country, but then no value appears both first and later.
         if others and (len(firsts | others) < len(texts) or is_usual and (mark not in ",，" or firsts & others)):
             return mark
+        # Even a rare mark separates tags if a later part is also a whole cell, as "b" is beside "a|b".
         if mark not in ",，" and others.intersection(texts):
             return mark
     return None

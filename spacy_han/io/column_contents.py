@@ -36,6 +36,7 @@ def holds_numbers(cells: list[Any]) -> bool:
 
 def advice_without_header(table: Table, sample: list[Row], labelled: bool) -> str:
     """Return a sentence with the options that would read the table if its header is really data, or else ""."""
+    # Columns are keyed by their position from 1, and each one's first cell is its supposed name.
     columns = {i: [name, *(spelling(row.fields[name]) for row in sample)] for i, name in enumerate(table.columns, 1)}
     if any(
         holds_numbers(cells[1:]) and cells[0][0].isalpha() and not cells[0].startswith("column ")
@@ -50,6 +51,7 @@ def advice_without_header(table: Table, sample: list[Row], labelled: bool) -> st
 
     def is_text(i: int) -> bool:
         cells = columns[i]
+        # A title stands just before the main text. Any other column needs over two words in a cell, on average.
         is_title = i == longest - 1 and bool(words[i]) and all(" " in cell for cell in cells if cell)
         return i == longest or seldom_repeats(cells) and (is_title or words[i] > 2 * len(cells[:100]))
 

@@ -93,6 +93,7 @@ class Data:
         if self._known.sheet or self._known.separator or self._known.quote:
             with suppress(HanError):
                 as_known = source(self._known.as_options(options))
+                # A lone column with no header means that the known layout did not fit this file.
                 if as_known.table.has_header or len(as_known.table.columns) > 1:
                     return as_known
         try:
@@ -140,15 +141,16 @@ def _options_for(path: Path, options: ReadOptions) -> ReadOptions:
     layout = options.no_header, options.encoding, options.separator, options.quote
     if not (options.text_column or options.label_column or any(layout)):
         return options
-    plain = replace(
+    default_layout = replace(
         options, encoding=None, other_encoding=options.encoding, no_header=False, separator=None, quote=None
     )
     with suppress(HanError):
-        columns = read_table(path, plain, labelled=True).columns
+        columns = read_table(path, default_layout, labelled=True).columns
+        # `suggest` ends its file with a "guess" column, and then the label columns for a person to fill in.
         if "guess" in columns[:-1] and columns[-1] in (*options.label_column, "label"):
             has_text = all(column_named(columns, name) for name in options.text_column)
             labels = tuple(columns[columns.index("guess") + 1 :])
-            return replace(plain, text_column=options.text_column if has_text else (), label_column=labels)
+            return replace(default_layout, text_column=options.text_column if has_text else (), label_column=labels)
     return options
 
 
@@ -204,6 +206,7 @@ def _expand(path: Path, labelled: bool) -> dict[Path, str | None]:
         if labelled:  # Each subfolder is taken to hold one label's texts.
             return {path: None}
         raise HanError(f"{path} holds both tables and folders. Give a pattern such as '{path}/*{tables[0].suffix}'.")
+    # A table's part is the first word of its name, as in train-00000.parquet or dev.csv.
     parts = {table: PART_NAMES.get(re.split(r"[-_.]", table.name.lower())[0]) for table in tables}
     if "train" not in parts.values():
         return dict.fromkeys(tables)

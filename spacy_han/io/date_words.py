@@ -39,6 +39,7 @@ def in_english(texts: Sequence[str]) -> list[str]:
 
 
 def _without_east_asian_units(text: str) -> str:
+    """Rewrite a date such as "2025年3月4日 下午3点15分" as "2025-3-4 3:15 PM"."""
     if text.isascii() and ". " not in text:
         return text
     for pattern, replacement in _EAST_ASIAN:
@@ -46,6 +47,7 @@ def _without_east_asian_units(text: str) -> str:
     if half := _HALF_OF_DAY.search(text):
         text = text.replace(half[0], " ")
         hour = re.search(r"(\d+):", text)
+        # The pattern's one group holds the words for the morning. An hour such as 15 needs no AM or PM.
         text += (" AM" if half[1] else " PM") if hour and len(hour[1]) < 3 and int(hour[1]) <= 12 else ""
     return " ".join(text.split())
 
@@ -55,6 +57,7 @@ def _key(word: str) -> str:
 
 
 def _is_foreign(word: str) -> bool:
+    """Return whether a word is none of those that dateutil knows in an English date."""
     is_known = _ENGLISH.month(word) or _ENGLISH.weekday(word) is not None or _ENGLISH.ampm(word) is not None
     return not (is_known or _ENGLISH.jump(word) or _ENGLISH.utczone(word))
 

@@ -83,8 +83,10 @@ def read_dates(name: str, cells: Sequence[object]) -> np.ndarray:
 
 def _find_order(name: str, texts: Sequence[str]) -> Order:
     """Return which field comes first, judging by the whole column. Dates with dots default to the day first."""
+    # In a match of 03/04/25, groups 1, 3 and 4 are the numbers, and group 2 is the separator.
     matches = list(filter(None, map(_THREE_NUMBERS.match, texts)))
     cure = "Save them with the year first, as in 2025-03-04."
+    # The year can be first only if every date could be read so, as 25/03/04 could.
     if matches and all(len(match[4]) <= 2 and int(match[3]) <= 12 and 1 <= int(match[4]) <= 31 for match in matches):
         firsts, lasts = ([int(match[group]) for match in matches] for group in (1, 4))
         next_year = date.today().year % 100 + 1
@@ -139,6 +141,7 @@ def _from_text(text: str, order: Order) -> datetime | None:
     has_three_numbers = bool(numbers and (len(numbers[4]) > 1 or order == "year"))
     if len(text) > _LONGEST or not (has_three_numbers or _HAS_YEAR.search(text)):
         return None
+    # JavaScript ends a date with its zone's name in brackets.
     text = re.sub(r"\(.*\)$", " ", text)
     text = re.sub(r"(GMT|UTC)(?=[+-])", "", text)  # dateutil would reverse the sign, as POSIX does.
     return parser.parse(

@@ -39,6 +39,7 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     header = cells[header_index] if cells else []
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
     quote = options.quote or '"'
+    # The sample was parsed with its spaces kept, so the line `1, "Hi, you"` left the cell ` "Hi`.
     opening = re.compile(" +{0}[^{0}]*{0}?".format(re.escape(quote)))
     spaced |= delimiter != "\t" and any(opening.fullmatch(cell) for row in cells for cell in row[1:])
     dialect = {"delimiter": delimiter, "quotechar": quote, "skipinitialspace": spaced, "strict": True}
@@ -50,6 +51,7 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
     rows: Any = islice(_rows(path, encoding, dialect), bool(declared), None)
     is_named = not labelled and bool(text_names(header, options))  # Then the first row is surely a header.
     names = None
+    # A file of two columns, such as a label, a tab and a text, often has no header. `names` then stands in for one.
     if delimiter not in _QUOTED and not options.no_header and not is_named:
         first = list(islice(rows, SAMPLE_ROWS))
         cells = [row for _, row in first][header_index if known_names(header, options) > 1 else 0 :]
@@ -64,6 +66,7 @@ def read_delimited(path: Path, options: ReadOptions, labelled: bool) -> Table:
 
 
 def _has_single_quotes(cells: list[list[str]]) -> bool:
+    """Return whether over a quarter of the rows have a cell within single quotes."""
     quoted = sum(any(re.fullmatch("'.+'", cell) for cell in row) for row in cells)
     return 4 * quoted > len(cells)
 
@@ -119,6 +122,7 @@ def _fit(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, bo
         return 0, False, False, 0
     header = cells[find_header(cells, options)]
     width = usual_width(cells)
+    # This is the share of the rows that have the usual number of filled cells.
     steady = sum(count_filled(row) == width for row in cells) / sum(map(any, cells)) if width > 1 else 0
     fits = all(len(row) <= len(header) for row in cells)
     # Commas are common in text and tabs are not, so tabs on most lines settle it.
@@ -140,6 +144,7 @@ def _is_table(cells: list[list[str]], delimiter: str, options: ReadOptions) -> b
         return True
     if len(widths) != 1 or widths == {1}:
         return False
+    # A line such as "Question, if I may" names a text column by chance. The space after its comma gives it away.
     is_prose = any(cell.startswith(" ") for cell in cells[0]) and known_names(cells[0], options) < 2
     return options.no_header or bool(text_names(cells[0], options)) and not is_prose
 
@@ -155,6 +160,7 @@ def _guess_names(cells: list[list[str]], options: ReadOptions) -> list[str] | No
     texts = columns[1 - label_index]
     words = len(texts[0].split())
     median_length = statistics.median(len(text) for text in texts)
+    # A first cell such as "sms" or "customer note" is more likely a column's name than a text.
     is_short = len(texts[0]) < 25 and (words == 1 or words < 4 and median_length > 2 * len(texts[0]))
     # A label such as "question" looks like a name, but recurs in its column beside another text.
     recurs = any(cell == labels[0] and text != texts[0] for cell, text in zip(labels, texts))
@@ -215,6 +221,7 @@ def _rows(path: Path, encoding: str, dialect: dict[str, Any]) -> Iterator[tuple[
 
 def _one_row_a_line(lines: Iterable[str], delimiter: str, quote: str) -> bool:
     """Return whether every line with a quote is a whole row, so that no quoted cell runs on to the next line."""
+    # A line's width is its number of delimiters. A line with none has no say in which width is the usual one.
     widths: Counter[int] = Counter()
     widths_with_quotes = set()
     for line in lines:

@@ -59,11 +59,13 @@ class Writer(DocBin):
         self.span_groups.append(doc.spans.to_bytes())
         self.flags.append(flags)
         if doc.user_data:
+            # The list goes by each Doc's position, so the earlier Docs that had no user data get None.
             self.user_data += [None] * (len(self.flags) - 1 - len(self.user_data))
             self.user_data.append(self._packer.pack(doc.user_data))
             self.store_user_data = True
 
     def save(self, path: Path, vocab: Vocab) -> None:
+        # A DocBin's first column is always ORTH. It and NORM hold the hashes of strings.
         columns = [0, self.attrs.index(NORM)]
         keys = np.unique(np.concatenate([table[:, columns] for table in self.tokens]))
         self.strings = {vocab.strings[key] for key in keys.tolist()}
@@ -96,6 +98,7 @@ def load_docbin(path: Path) -> DocBin:
         raise HanError(f"{path} was written by a newer spacy-han. Upgrade it.")
     for flags in docbin.flags[:1]:
         migrations.upgrade_docbin(flags)
+        # `Entry.cats` takes from this the labels that a sparse Doc leaves out.
         flags["zeros"] = dict.fromkeys(flags.get("labels", ()), 0.0)
     return docbin
 
@@ -181,6 +184,7 @@ class Entry:
         doc.cats = dict(self.cats)
         if columns := self.columns:
             doc.user_data[USER_DATA_KEY] = columns
+        # Only a DocBin that `convert` did not write names no tokenizer. A Doc with no spans stores a single byte.
         if self.tokenizer is None and len(source.span_groups[i]) > 1:
             doc.spans.from_bytes(source.span_groups[i])
         return doc

@@ -56,6 +56,7 @@ def read_table(path: Path, options: ReadOptions, part: str | None = None, *, lab
 
 
 def _read_if_fasttext(path: Path, options: ReadOptions) -> Table | None:
+    """Return the table of a file with lines such as "__label__billing Where is my invoice?", or else None."""
     named = {*options.text_column, *options.label_column}
     if options.separator or options.no_header or not named <= {"text", "labels"}:
         return None
@@ -64,6 +65,7 @@ def _read_if_fasttext(path: Path, options: ReadOptions) -> Table | None:
     # A line with no label says that none applies, and most lines may have none.
     if not any(line.startswith("__label__") for line in marked) and len(marked) <= len(head) / 3:
         return None
+    # A first line such as "text,label" is the header of a table whose labels merely keep fastText's prefix.
     if head[0] not in marked and known_names(re.split("[,;|\t]", head[0].strip()), ReadOptions()) == 2:
         return None
     has_commas = all(map(_FASTTEXT_COMMA.match, marked))
@@ -139,6 +141,7 @@ def _read_folder(path: Path, options: ReadOptions) -> Table:
     children = [child for child in _visible(path, "*") if child.is_dir()]
     is_split = any(child.name.lower() == "train" and any(sub.is_dir() for sub in child.iterdir()) for child in children)
     parts = {child: PART_NAMES.get(child.name.lower()) for child in children}
+    # A root is a folder that holds the labels' folders, or else the texts. It maps to its part, if it is one.
     roots: dict[Path, str | None] = {child: part for child, part in parts.items() if part} if is_split else {path: None}
     # aclImdb keeps its unlabelled reviews in unsup/, and notes in loose files beside the labels' folders.
     labels = {root: [sub for sub in _visible(root, "*") if sub.is_dir() and sub.name != "unsup"] for root in roots}

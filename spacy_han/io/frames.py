@@ -60,6 +60,7 @@ def _is_column(value: Any) -> bool:
 
 def rows_by_label(data: Mapping[Any, Any], options: ReadOptions) -> Any:
     """Return (text, label) pairs if `data` maps each label to its texts. Return a dict of columns unchanged."""
+    # {"spam": ["Win now"], "ham": ["Hi", "Bye"]} has texts by label. {"text": [...], "label": [...]} has columns.
     lists = list(data.values())
     if options.text_column or options.label_column or not all(_is_column(cells) for cells in lists):
         return data

@@ -61,6 +61,7 @@ def find_header(sample: Sequence[Cells], options: ReadOptions) -> int:
 
     width = usual_width(sample)
     candidates = list(filter(can_head, filled))
+    # A lone cell such as "Feedback" above a wider table is a title, although it could name a text column.
     named = [i for i in candidates if known_names(sample[i], options) and (len(sample[i]) > 1 or width == 1)]
     if named:
         return max(named, key=lambda i: (known_names(sample[i], options), count_filled(sample[i]) > 1))
@@ -89,6 +90,7 @@ def _survey_header(sample: Sequence[Cells], options: ReadOptions) -> tuple[list[
     """
     first, second, third = ([str(cell).strip() for cell in cells] for cells in [*sample[:3], [], []][:3])
     pairs = list(zip_longest(first, second, fillvalue=""))
+    # The ImportIds stand in the second row or the third. In the third, they make the header three rows deep.
     import_ids = [any(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in row) for row in (second, third)]
     is_qualtrics = any(
         plain(top) == plain(under) in ("responseid", "startdate", "recordeddate") for top, under in pairs

@@ -26,6 +26,8 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
     encoding = encoding_of(path, options)
     items: Iterable[tuple[int, Any]]
     head = [line.strip() for _, line in islice((pair for pair in lines() if pair[1].strip()), 2)]
+    # Either suffix may hold either form. The file is JSON Lines if its first line is a whole value and more follow.
+    # A lone line also counts if it is a single row, and the suffix is not .json.
     if not head or _is_one_row(head[0]) and suffix(path) != ".json" or _is_closed(head[0]) and len(head) == 2:
         items = ((number, parse_json(path, number, line)) for number, line in lines() if line.strip())
     else:
@@ -40,6 +42,7 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Row]:
 
 
 def _is_closed(line: str) -> bool:
+    """Return whether a line starts with a bracket and ends with its partner, as a whole object or list does."""
     return line[0] + line[-1] in ("{}", "[]")
 
 
@@ -86,6 +89,7 @@ def _objects(data: Any, options: ReadOptions) -> list[Any]:
     strings = [key for key, value in data.items() if isinstance(value, str)]
     has_id = "id" in data and not isinstance(data["id"], dict)
     has_text = text_names(strings, options) if options.text_column else "text" in map(str.lower, strings)
+    # The file is one row if it has a text, or is a task such as {"id": 1, "data": {...}} from a labelling tool.
     if has_text or has_id and isinstance(data.get("data", data.get("fields")), dict):
         return [data]
     if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):  # pandas' orient="split".
@@ -93,6 +97,7 @@ def _objects(data: Any, options: ReadOptions) -> list[Any]:
     lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(lists) == 1:
         return lists[0]
+    # By default, pandas writes each column by its index: {"text": {"0": "Hi"}, "label": {"0": "ham"}}.
     if data and all(isinstance(value, dict) for value in data.values()):
         indexes = dict.fromkeys(index for column in data.values() for index in column)
         return [{name: column.get(index) for name, column in data.items()} for index in indexes]

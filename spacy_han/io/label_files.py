@@ -95,6 +95,7 @@ def _has_an_object_a_line(text: str) -> bool:
 
 
 def _read_names(path: Path, options: ReadOptions) -> Any:
+    """Return a file's label names, as a dict by code if it gives codes, or else as a list."""
     if not path.is_file():
         raise HanError(f"{path} does not exist. Check `label_names=`.")
     check_packed(path)
@@ -108,6 +109,7 @@ def _read_names(path: Path, options: ReadOptions) -> Any:
         del rows[0]
     if any(len(row) < 2 for row in rows):
         lines = [", ".join(row) for row in rows]
+        # Lines such as "0: billing" hold codes, unless a number is above the count of lines, as in "1099 forms".
         coded = [match.groups() for line in lines if (match := re.fullmatch(r"(\d+)[:.=]? (.+)", line))]
         if len(coded) < len(lines) or {int(code) for code, _ in coded} - set(range(len(lines) + 1)):
             return lines

@@ -101,6 +101,7 @@ def _with_tree(table: Table, options: ReadOptions) -> Table:
 
 
 def _annotation(row: Row, options: ReadOptions) -> Row:
+    """Read a row of Label Studio's CSV or JSON-MIN. One with no annotation id is a task that nobody has labelled."""
     is_made = any(spelling(cell) for name, cell in row.fields.items() if plain(name) == "annotationid")
     fields = {name: _value(cell, options) for name, cell in row.fields.items()}
     return row._replace(fields=fields, skipped=None if is_made else "no label")
@@ -147,6 +148,7 @@ def _value(cell: Any, options: ReadOptions) -> Any:
     """Return the choices, taxonomy paths or rating that a Label Studio cell holds. Return any other cell unchanged."""
     if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
         with suppress(ValueError, RecursionError):
+            # If the JSON holds no answer, the call returns that very object, and the cell stays as it was written.
             return answer if (answer := _value(parsed := json.loads(cell), options)) is not parsed else cell
     value = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
     if not _is_class(value):
@@ -178,6 +180,7 @@ def _read_argilla(table: Table, options: ReadOptions, labelled: bool) -> Table:
         for row in table.rows:
             responses = _responses(row.fields)
             # A completed record has a submitted response. If it has only one response, that one was submitted.
+            # So the doubt starts at two responses to a question there, and at one in any other record.
             most = max(map(len, responses.values()), default=0)
             if isinstance(row.fields.get("responses"), dict) and most > (row.fields.get("status") == "completed"):
                 doubtful.append(row.place)
@@ -202,12 +205,15 @@ def _read_argilla(table: Table, options: ReadOptions, labelled: bool) -> Table:
 
 
 def _texts(row: Row) -> dict[str, Any]:
+    """Return what an Argilla record shows to be labelled, which its JSON nests under "fields"."""
     return fields if isinstance(fields := row.fields.get("fields"), dict) else {}
 
 
 def _responses(fields: dict[str, Any]) -> dict[str, list[Any]]:
     """Return each question's responses, without drafts, discarded ones, or suggestions, which are a model's guesses."""
     by_question = {}
+    # Version 1 keeps responses in the question's own column. Version 2 nests them under "responses", or has the
+    # parallel lists QUESTION.responses and QUESTION.responses.status.
     beside = {name: given for name, given in fields.items() if f"{name}-suggestion-metadata" in fields}
     for question, given in (fields["responses"] if isinstance(fields.get("responses"), dict) else beside).items():
         by_question[question] = [(response.get("value"), response.get("status")) for response in given or []]
@@ -269,6 +275,7 @@ def _read_doccano(table: Table, options: ReadOptions, labelled: bool) -> Table:
 
     def rows() -> Iterator[Row]:
         for row in table.rows:
+            # "a#b" is two labels, but a # at the start or end of a word, as in "C#" or "#urgent", is part of a name.
             labels = row.fields.get(label)
             if labels in ([], "", "[]") and not options.multi_label:
                 yield row._replace(skipped="not labelled yet (with `multi_label=True` they are negatives)")
@@ -304,6 +311,7 @@ def _read_zero_shot(table: Table, options: ReadOptions, labelled: bool) -> Table
 
 
 def _zero_shot_scores(row: Row) -> Any:
+    """Return scores by label from a row's parallel lists "labels" and "scores", or None if it has no such pair."""
     cells = {plain(name): cell for name, cell in row.fields.items() if plain(name) in ("labels", "scores")}
     with suppress(ValueError):
         lists = {name: read_object(spelling(cell)) if isinstance(cell, str) else cell for name, cell in cells.items()}
@@ -318,6 +326,7 @@ def inert(text: str) -> str:
 
 
 def _is_own_output(names: list[str], sample: list[Row], options: ReadOptions) -> bool:
+    # These are the columns that `suggest`, `predict` and `audit` add, in that order.
     return "guess" in names or {"predicted", "cats"} <= set(names) or {"suggested", "doubt"} <= set(names)
 
 
@@ -326,6 +335,7 @@ def _read_own_output(table: Table, options: ReadOptions, labelled: bool) -> Tabl
 
     def rows() -> Iterator[Row]:
         for row in table.rows:
+            # Of the formats that we write, only CSV and TSV have a header row, and only they get `inert`'s apostrophes.
             fields = {name: _as_written(cell) for name, cell in row.fields.items()} if table.has_header else row.fields
             yield row._replace(fields=fields | _whole_distribution(fields))
 

@@ -41,6 +41,7 @@ def _follow(value: Any, keys: Sequence[str]) -> Any:
     if key.isdecimal():
         return _follow(value[int(key)], rest) if int(key) < len(value) else None
     reached = [nested for item in value if (nested := _follow(item, keys)) is not None]
+    # An empty list stays an empty list, but one whose items all lack the path gives None.
     return reached if reached or not value else None
 
 

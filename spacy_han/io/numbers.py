@@ -45,11 +45,13 @@ def parse_number(cell: object) -> Written:
 
 
 def _under_any_mark(number: float) -> Written:
+    """Return a number that reads the same whichever the decimal mark is. NaN or a huge value counts as no number."""
     return Written(dict.fromkeys(_LOCALES, float(number)) if abs(number) < _LARGEST else {})
 
 
 @lru_cache(maxsize=10_000)
 def _parse_text(cell: str) -> Written:
+    """Parse a cell such as "$1,200.50", "1 200,5 kr", "15%" or "1h30m". As in accounts, "(40)" is negative."""
     text = re.sub(r"[\s'’\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", cell))
     text = re.sub("[−–]", "-", text)
     if (seconds := _seconds(text)) is not None:
@@ -118,6 +120,7 @@ class DecimalMark(NamedTuple):
 def find_decimal_mark(cells: Collection[object]) -> DecimalMark:
     """Return the decimal mark of a column, given its distinct cells."""
     numbers = {cell: parse_number(cell) for cell in cells if isinstance(cell, str)}
+    # A cell proves a mark if only that one fits it, as the comma alone fits 1,5. Both fit 1,375.
     proofs = {mark: sum(list(number.by_mark) == [mark] for number in numbers.values()) for mark in _LOCALES}
     if any(proofs.values()):
         return DecimalMark(max(proofs, key=proofs.__getitem__), not all(proofs.values()))
@@ -127,11 +130,12 @@ def find_decimal_mark(cells: Collection[object]) -> DecimalMark:
     )
     if not ambiguous or not has_whole_numbers:
         return DecimalMark(".", False)
-    grouping = max(_LOCALES, key=lambda mark: sum(abs(values[mark]) for values in ambiguous))
-    return DecimalMark(grouping, len(ambiguous) >= _ENOUGH_TO_SETTLE)
+    # Beside a whole number such as 950, 1,375 is likelier 1375 than 1.375, so the mark that makes it larger wins.
+    likelier = max(_LOCALES, key=lambda mark: sum(abs(values[mark]) for values in ambiguous))
+    return DecimalMark(likelier, len(ambiguous) >= _ENOUGH_TO_SETTLE)
 
 
 def without_ambiguity(cell: str, mark: str) -> str:
-    """Respell a cell such as 1,375 with more zeros, so that only this decimal mark fits it."""
+    """Add zeros so that only this decimal mark fits a cell: 1,375 becomes 1,3750 for "," and 1,375.00 for "."."""
     zeros = "0" if re.search(rf"\d{re.escape(mark)}\d", cell) else f"{mark}00"
     return re.sub(r"(?<=\d)(?=\D*$)", zeros, cell, count=1)

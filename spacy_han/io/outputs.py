@@ -66,6 +66,7 @@ class Outputs:
         self._last_seen[path.resolve()] = _stamp(path)
         if not path.exists() or _is_empty(path):
             return
+        # A folder named *.spacy holds DocBins, and one with a meta.json is a pipeline.
         if path.is_dir() and path.suffix != ".spacy" and not (path / "meta.json").exists():
             # Even with `force`: a slip of the hand must not delete a whole folder of other things.
             raise HanError(f"{path} holds other files, which would be lost. Move it, or write elsewhere.")

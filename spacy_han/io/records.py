@@ -159,6 +159,7 @@ class Source:
 
     def _label_reader(self, sample: list[Row]) -> LabelReader:
         names = dict(self.schema.label_names)
+        # Only a single label column can have class names. The code -1 gets the empty name, which means no label.
         if classes := self.table.class_names.get("".join(self.schema.labels)):
             names = {"-1": ""} | {str(code): name for code, name in enumerate(classes)} | names
         cells = list(map(self._label_cell, sample)) if self.labelled and self.schema.layout != "levels" else []
@@ -166,9 +167,11 @@ class Source:
 
     def _label_cell(self, row: Row) -> Any:
         cell = self.schema.label_cell(row.fields) if row.answer is None else row.answer
+        # An empty list says that no label applies, whereas a blank cell leaves the row unlabelled.
         return [] if self.table.blank_is_none and self.options.multi_label and not spelling(cell) else cell
 
     def __iter__(self) -> Iterator[Record]:
+        # The first pass uses the table that is already open, and each later one opens the source again.
         rows = self._unread or self._open()[0].rows
         self._unread = None
         self.skipped.clear()
@@ -188,6 +191,8 @@ class Source:
                 weight = self._weight(row) if labels and reason is None else 1.0
             except ValueError as error:
                 raise HanError(f"{locate(self.name, row.place)}: {error}.") from None
+            # `labels` is a pair of the labels and `is_complete`, or None for an unlabelled cell.
+            # An empty row has the reason "", so it takes none of these branches and is dropped with no note.
             if labels is None or reason:
                 self.skipped[reason or "no label"].append(row.place)
             elif not weight:
@@ -199,6 +204,7 @@ class Source:
         if self.schema.weight is None:
             return 1.0 if row.weight is None else row.weight
         cell = plain_cell(row.fields.get(self.schema.weight))
+        # A cell that is no number gives NaN, which fails this test as a negative weight does.
         if not (weight := self._number_column(self.schema.weight).reader.number(cell)) >= 0:
             problem = f"is {spelling(cell)[:40]!r}" if spelling(cell) else "is missing"
             raise ValueError(f"the weight in {self.schema.weight!r} {problem}. Give a number from 0 up")
@@ -254,12 +260,12 @@ class Source:
         """Return a function that gives a record the text, the columns and the group that another model reads."""
         options = replace(self.options, feature_column=tuple(features))
         schema = settle_schema(self.name, self.table, self._sample, options, known, labelled=False)
-        groups = known and known.group and column_named(self.table.columns, known.group, by_position=False)
+        group_column = known and known.group and column_named(self.table.columns, known.group, by_position=False)
 
         def reread(record: Record) -> Record:
             row = record.row
-            if groups:
-                row = row._replace(group=group_digest(row.fields.get(groups)))
+            if group_column:
+                row = row._replace(group=group_digest(row.fields.get(group_column)))
             return record._replace(row=row, text=_text(row, schema.text), columns=self._columns(row, schema.features))
 
         return reread
@@ -317,6 +323,7 @@ def in_batches(records: Iterable[Batched]) -> Iterator[list[Batched]]:
     characters = 0
     for record in records:
         batch.append(record)
+        # Each record counts for 200 more, so that a batch of short texts has at most 2,000.
         characters += len(record.text) + 200
         if characters >= 400_000:
             yield batch

@@ -101,6 +101,7 @@ class Results:
         return row
 
     def _own_fields(self, record: Record) -> Fields:
+        """Return a copy of the user's cells, with new names for the columns whose names ours take."""
         if record.row.fields.keys().isdisjoint(self._taken):
             return dict(record.row.fields)
         renamed = self._renamed(record.row.fields)

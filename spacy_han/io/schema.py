@@ -98,12 +98,13 @@ def words_of_name(name: str) -> list[str]:
 
 
 def _tier(names: Sequence[Any], tiers: Sequence[str]) -> list[Any]:
-    """Return the names that are in the first tier that has any of them."""
+    """Return the names that are in the first tier that has any of them. A tier is a string such as "label labels"."""
     matches = ([name for name in names if plain(name) in tier.split()] for tier in tiers)
     return next(filter(None, matches), [])
 
 
 def _tiers(given: Sequence[str], usual: Sequence[str]) -> Sequence[str]:
+    """Return the names that the user gave as the only tier, or else the usual tiers."""
     return [" ".join(map(plain, given))] if given else usual
 
 
@@ -116,7 +117,10 @@ def label_names(names: Sequence[Any], options: ReadOptions) -> list[Any]:
 
 
 def column_named(names: list[str], wanted: str, by_position: bool = True) -> str | None:
-    """Return the one column that is called `wanted` in any case and spacing. `discount %` is not `discount €`."""
+    """Return the one column that is called `wanted` in any case and spacing. `discount %` is not `discount €`.
+
+    With `by_position`, a number such as "2" that is no column's name means the second column.
+    """
     if wanted in names:
         return wanted
     alike = [name for name in names if plain(name) == plain(wanted)]
@@ -198,6 +202,8 @@ class _Columns:
         self.listing = list_columns(self.names)
 
     def choose_text(self, given: Sequence[str], known: Sequence[str]) -> list[str]:
+        # `usual` has the candidates if nobody names a column: the one that the format settles, a lone unnamed
+        # one, or those with the best names for a text. A column of numbers counts only as a last resort.
         named = [name for name in self.names if _tier([name], TEXT_NAMES)]
         worded = [name for name in named if not self._is_no_text(name)]
         usual = self.names if self.names == ["column 1"] else _tier(worded or named, TEXT_NAMES)
@@ -235,11 +241,13 @@ class _Columns:
     def choose_labels(self, given: Sequence[str], known: Sequence[str], taken: Sequence[str]) -> list[str]:
         others = [name for name in self.names if name not in (*taken, self.table.scores)]
         usual = [self.table.label] if self.table.label else _usual_labels(others)
+        # A known "cats" is not carried over, since here that column may hold a model's scores.
         present = [name for name in self._present(known, by_position=not usual) if name != "cats"]
         if named := self.given("label", given) or (present if len(present) == len(known) else []):
             return list(dict.fromkeys(twin for name in named for twin in _twins(self.names, name)))
         flags = [name for name in others if holds_flags(self.cells[name])]
         labels = usual or (flags if len(flags) > 1 else []) or list(filter(None, [self.table.scores]))
+        # "label1" and "label2" belong together, but "topic" and "intent" leave the choice to the user.
         if not labels or len({plain(name).rstrip("0123456789") for name in usual}) > 1:
             raise self._unclear("label", usual)
         rivals = self.table.rivals if self.table.label else _rival_labels(others, labels, flags)
@@ -267,6 +275,7 @@ class _Columns:
         return list(dict.fromkeys(names.values())) or carried
 
     def find_layout(self, labels: list[str], options: ReadOptions) -> Layout:
+        # Columns that repeat one name, such as "tag" and "tag (2)", hold one list.
         is_list = options.multi_label or len(set(map(plain, labels))) == 1
         layout = find_layout(
             [self.cells[name] for name in labels], is_tree=bool(options.level_separator), is_list=is_list
@@ -298,6 +307,7 @@ class _Columns:
             return []
         present = self._present(known, by_position)
         missing = [name for name in known if not self._present([name], by_position)]
+        # A table of bare texts has just one column, or the "text" and "cats" of Docs.
         if present and missing and self.names not in (present[:1], ["text", "cats"]):
             problem = f"The model reads {_quoted(known)}, but {self.source} lacks {_quoted(missing)}. {self.listing}"
             if present != ["text"]:
@@ -307,6 +317,7 @@ class _Columns:
 
     def _unclear(self, role: str, usual: list[str]) -> HanError:
         kind = NoLabelColumn if role == "label" and not usual else HanError
+        # The first row is surely a header if it has a known name, and all of its cells are short.
         has_names = _tier(self.names, [*TEXT_NAMES, *LABEL_NAMES]) and max(map(len, self.names)) < 20
         advice = "" if usual else self.table.advice
         if self.table.has_header and not (usual or has_names):
@@ -330,11 +341,14 @@ def _usual_labels(names: list[str]) -> list[str]:
     best = _tier(names, LABEL_NAMES)
     if best == ["cats"]:
         return _tier(names, LABEL_NAMES[1:]) or best
+    # Numbered names, such as "tag1" and "tag2", count only if there are several.
     numbered = [name for name in names if _tier([plain(name).rstrip("0123456789")], LABEL_NAMES[1:3])]
     return best or (numbered if len(numbered) > 1 else [])
 
 
 def _rival_labels(names: list[str], chosen: list[str], flags: list[str]) -> list[str]:
+    """Return the columns that could hold the labels, chosen or not. `flags` names the columns of 0 and 1."""
+    # A column of flags named "target" or "topic" may be just one class, with the other flags as the rest.
     may_be_a_class = chosen[0] in flags and not _tier(chosen, LABEL_NAMES[:2])
     return [
         name

@@ -40,6 +40,7 @@ def read_spreadsheet(path: Path, options: ReadOptions) -> Table:
         sheets = {name: _read_cells(path, book.get_sheet_by_name(name)) for name in names}
     except (CalamineError, zipfile.BadZipFile, EOFError) as error:
         raise HanError(f"{path} cannot be opened as a spreadsheet. Save it again as xlsx. ({error})") from error
+    # Each sheet scores 0, 1 or 2, by whether its header names a text column and a label column.
     known = {
         name: known_names(rows[find_header(rows[:SAMPLE_ROWS], options)], options)
         for name, rows in sheets.items()
@@ -132,6 +133,7 @@ def _whole_tags(file: IO[bytes], end: bytes = b">") -> Iterator[bytes]:
 
 
 def _column_number(letters: bytes) -> int:
+    """Return the number of a spreadsheet's column, where A is 1 and AA is 27."""
     return sum((letter - 64) * 26**place for place, letter in enumerate(letters[:8][::-1]))
 
 

@@ -92,6 +92,7 @@ def check_packed(path: Path) -> None:
     """Raise an error if a gzip or zip expands too far. This takes one quick pass, before any row is read."""
     if path.is_file() and path.suffix.lower() in (".gz", ".zip"):
         with open_binary(path) as file:
+            # Only a gzip has this, and its position says how many packed bytes have been read so far.
             raw = getattr(file, "fileobj", None)
             expanded = 0
             for chunk in iter(partial(file.read, 1 << 22), b""):
@@ -120,6 +121,8 @@ def read_lines(
             start = raw.read(4)
             raw.seek(0)
             for signature, kind in _SIGNATURES.items():
+                # "PAR1" is the one signature that a text could start with. In a text such as "PAR123", a letter or a
+                # digit follows it.
                 if start.startswith(signature) and not (start.isalnum() and raw.read(5)[4:].isalnum()):
                     raise HanError(f"{path} is not text, but {kind}.")
             raw.seek(0)
@@ -128,7 +131,9 @@ def read_lines(
             for number, line in enumerate(iter(partial(file.readline, longest + 1 if longest else -1), ""), 1):
                 if longest and len(line) > longest:
                     raise HanError(f"{path}, line {number} has over {longest:,} characters, the limit. Split it.")
+                # A bad byte is now a lone surrogate. A NUL among the first characters is a sign of UTF-16 or UTF-32.
                 if not line.isascii() and NOT_TEXT.search(line) or number == 1 and "\0" in line[:4]:
+                    # These three escaped bytes are half of a surrogate pair, written as if it were UTF-8.
                     if re.search("\udced[\udca0-\udcbf][\udc80-\udcbf]", line):
                         raise HanError(f"{path}, line {number} {_HALF}")
                     raise HanError(f"{path}, line {number}: this is not {encoding} text. {cure}")

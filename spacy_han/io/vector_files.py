@@ -34,6 +34,7 @@ def read_binary_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     count, width = map(int, header.groups()) if header else (0, 0)
     rows: dict[str, np.ndarray] = {}
     end = words_read = 0
+    # `end` is where the last vector ended. The next word needs a space, and a whole vector after that.
     while 0 <= (space := data.find(b" ", end)) < len(data) - 4 * width and words_read < count:
         word = data[end:space].lstrip(b"\n").decode("utf-8", "replace")
         rows.setdefault(word, np.frombuffer(data, "<f4", width, space + 1))
@@ -78,6 +79,7 @@ def _unpacked(path: Path) -> Iterator[Path]:
 def read_text_vectors(path: Path) -> tuple[list[str], np.ndarray]:
     """Return the words and vectors of a file in word2vec's text format or in GloVe's, whose words can hold spaces."""
     rows: dict[str, np.ndarray] = {}
+    # word2vec starts with a line such as "50000 300", which promises the count and the width. GloVe has none.
     width, count, promised, line = 0, 0, None, ""
     for number, line in enumerate(_lines(path), 1):
         parts = line.rstrip().replace("\t", " ").split(" ")

@@ -85,6 +85,7 @@ class Parquet:
         for name in dict.fromkeys(name for row in rows for name in row):
             values = [row.get(name) for row in rows]
             try:
+                # This only tests whether the values still fit the input's type. With no such type, it cannot fail.
                 pa.array(values if name in self.given else [], self.given.get(name))
             except (pa.ArrowException, OverflowError, TypeError):
                 del self.given[name]
@@ -108,6 +109,7 @@ class Parquet:
 
         # Parquet cannot store an object that has no fields.
         textual = {name for name, surveyed in self.schemas.items() if surveyed is None or "struct<>" in str(surveyed)}
+        # Beside floats, a whole number above 2**53 would lose digits, so its column is written as text too.
         textual |= {name for name in self._huge - textual if pa.types.is_floating(self.schemas[name][0].type)}
         textual -= set(self.given)
         types = {
@@ -131,7 +133,7 @@ def _is_kept(value: Any, stored: Any) -> bool:
     """Return whether a value comes back unchanged from the Arrow scalar that stores it."""
     if is_a(value, "pyarrow", "Scalar"):
         return value == stored
-    return (back := stored.as_py()) == value or back != back and value != value
+    return (back := stored.as_py()) == value or back != back and value != value  # NaN is unequal to itself.
 
 
 def _valid_text(value: Any) -> str:

@@ -95,6 +95,7 @@ class LabelReader:
         return dict(zip(names, flags))  # type: ignore[arg-type]
 
     def _name(self, value: object, code: bool = True) -> str:
+        """Return a value's label, or "" if it has none. Without `code`, even a strict reader takes an unknown name."""
         name = spelling(value)
         if _ERROR_CELL.fullmatch(name):
             return ""
@@ -112,6 +113,7 @@ class LabelReader:
         return all(spelling(value) in self.names for value in values)
 
     def _split(self, cell: object) -> list[Any] | None:
+        """Return the items of a list, or of a cell parted by the separator. None means that the cell is no list."""
         items = self._items(cell)
         if items is None and self.separator and not isinstance(cell, dict):
             text = cell if isinstance(cell, str) else spelling(cell)
@@ -138,10 +140,12 @@ def list_items(text: str, separator: str | None = None) -> list[str] | None:
 
     The `separator` also parts the items of a list that has no quotes.
     """
+    # Lists include ['a', 'b'], [a, b], NumPy's ['a' 'b'] and array([1, 2]), ('a',), set() and PostgreSQL's {a,b}.
     match = _LIST.fullmatch(text.strip())
     if not match or _OBJECT.fullmatch(text.strip()):
         return None
     rest = _NUMPY_SCALAR.sub(r"\1", next(group for group in match.groups() if group is not None)).strip()
+    # Curly quotes around a whole item, as in [“a”, “b”], become straight ones.
     rest = re.sub(r"(?<![^\s,])[‘“]([^‘“]*?)[’”](?![^\s,])", lambda quoted: repr(quoted[1]), rest)
     if re.search(r"[\[\]]", re.sub(_QUOTED, "", rest)):  # Such as "[urgent] [billing]".
         return None
@@ -187,6 +191,7 @@ def _are_ranges(cells: set[str]) -> bool:
     """Return whether the cells are all ranges. Ranges rise and do not overlap, unlike pairs of class codes."""
     matches = list(map(_RANGE.fullmatch, cells))
     spans = sorted({(float(match[1]), float(match[2] or "inf")) for match in matches if match})
+    # (0, 10] and (10, 20] give the rising ends 0, 10, 10, 20. The codes [1, 3] and [2, 4] give 1, 3, 2, 4.
     ends = [end for span in spans for end in span]
     return bool(matches) and all(matches) and ends == sorted(ends) and all(low < high for low, high in spans)
 
@@ -208,6 +213,7 @@ def read_object(text: str) -> Any:
 def vote(answers: Sequence[tuple[Labels, bool]]) -> tuple[Labels, bool] | None:
     """Merge several answers about one text, by majority for each label.
 
+    Each answer, like the result, is its labels and whether those that it leaves out are false rather than unknown.
     A tied label is unknown. Return None if no label is settled.
     """
     common = common_spellings(Counter(label for labels, _ in answers for label in labels))

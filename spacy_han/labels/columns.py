@@ -28,8 +28,10 @@ def find_layout(cells: Sequence[Sequence[Any]], *, is_tree: bool, is_list: bool)
         return "flags"
     if is_tree:
         return "levels"
+    # Ticks are one mark, such as "x", in every column.
     if all(len(distinct) <= 1 for distinct in values) and len(everything) == 1:
         return "ticks"
+    # Columns hold names if each has only one value, or if over a third of the later cells recur in the first column.
     later = [cell for column in columns[1:] for cell in column if cell]
     if (
         is_list
@@ -37,6 +39,8 @@ def find_layout(cells: Sequence[Sequence[Any]], *, is_tree: bool, is_list: bool)
         or 3 * sum(cell in values[0] for cell in later) > len(later)
     ):
         return "names"
+    # In a tree, each column and the next give (parent, child) links such as ("billing", "refund"). There are more
+    # links than parents, and nearly every child has just one parent.
     pairs = [{pair for pair in zip(*neighbours) if pair[1]} for neighbours in zip(columns, columns[1:])]
     nests = (
         len(parents) < len(links) <= _MOST_PARENTS * len(children)

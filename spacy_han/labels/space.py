@@ -96,6 +96,7 @@ class LabelSpace:
         return _softmax(logits)
 
     def targets(self, cats: Iterable[Mapping[str, float]]) -> np.ndarray:
+        """Return the cats as an array. A label that a row leaves out is 0 if labels are exclusive, or else NaN."""
         missing = 0 if self.exclusive else np.nan
         outside = self.rules.out_of_scope
 
@@ -118,6 +119,7 @@ class LabelSpace:
 
     def are_parents(self, targets: np.ndarray) -> np.ndarray:
         """Return a [documents] mask of the rows labelled only with a parent, whose leaves have equal targets."""
+        # Such a row is like [0.5, 0.5, 0]: several targets are above 0, and all of those equal the row's highest.
         true = targets > 0
         return bool(self.parents) & (true.sum(1) > 1) & (true == (targets == targets.max(1, keepdims=True))).all(1)
 
@@ -129,6 +131,7 @@ class LabelSpace:
         """Return soft targets as 0 and 1. All of a parent's leaves get 1."""
         best = self._one_hot(targets.argmax(1)) if self.exclusive else targets >= 0.5
         hard = (best | self.are_parents(targets)[:, None]) & (targets > 0)
+        # The negative targets are the markers `OUT_OF_SCOPE` and `LACKING`, which stay as they are.
         return np.where(np.isnan(targets) | (targets < 0), targets, hard)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
@@ -144,10 +147,14 @@ class LabelSpace:
         return self._indexes == indexes[:, None]
 
     def options(self, scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-        """Yield each level's best decision from the leaves up, with its probability and the number of candidates."""
+        """Yield each level's best decision from the leaves up, with its probability and the number of candidates.
+
+        A decision is a mask of the labels, in which a parent is marked as all of its leaves.
+        """
         chosen = self.predict(scores.astype(np.float32))
-        sure = scores[chosen] if self.exclusive else np.where(chosen, scores, 1 - scores).prod(1)
-        yield chosen, sure, len(self)
+        # A multi-label decision is right only if every label is, so the labels' probabilities multiply.
+        probability = scores[chosen] if self.exclusive else np.where(chosen, scores, 1 - scores).prod(1)
+        yield chosen, probability, len(self)
         for nodes, members in self.parents:
             sums = scores @ members
             yield members.T[sums.argmax(1)] > 0, sums.max(1).clip(max=1), len(nodes)
@@ -171,6 +178,8 @@ class LabelSpace:
         firsts = chosen.argmax(1)
         if not self.parents:
             return [self.names[first] if is_decided else None for first, is_decided in zip(firsts.tolist(), decided)]
+        # A chosen parent is marked as all of its leaves. It is the ancestor of the first marked leaf that has
+        # exactly that many leaves.
         sizes = chosen.sum(1)
         names = np.array(self.names, dtype=object)[firsts]
         for nodes, members in reversed(self.parents):  # Of nodes with the same leaves, the deepest stands.

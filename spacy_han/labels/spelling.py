@@ -86,6 +86,7 @@ def likely_typos(counts: Counter[str]) -> dict[str, str]:
     commonest: dict[str, str] = {}
     typos = {}
     for label, count in counts.most_common():
+        # Labels come commonest first, so each form stays with the commonest label that has it.
         near = [commonest.setdefault(form, label) for form in sorted(_near_forms(label))]
         if usual := [other for other in near if counts[other] >= 3 * count]:
             typos[label] = max(usual, key=counts.__getitem__)
@@ -97,6 +98,7 @@ def _near_forms(label: str) -> set[str]:
 
     A typo is a letter that was dropped, added, changed or swapped. A short word's letters must all match.
     """
+    # "biling" is a form of "billing", "query" of "queries", and "signup" of both "sign up" and "sign-up".
     key = label_key(label)[:100]
     letters = (place for word in re.finditer(r"[^\W\d_\u3040-\ud7ff]{5,}", key) for place in range(*word.span()))
     singulars = {key.removesuffix("s"), re.sub("(?<=[hsxz])es$", "", key), re.sub("ies$", "y", key)}

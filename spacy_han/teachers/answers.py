@@ -52,6 +52,7 @@ class Answers:
         self.store.claim(lambda: (self._asked(record) for record in records()), self.teacher.gives)
         self.store.forget(self._asked(record) for record in self.unanswered(records()))  # Drops untrusted answers.
         total = sum(1 for _ in self.unanswered(records()))
+        # An answer that is a string is no label, but the reason that the reply is of no use.
         useless = Counter[str]()
         has_answered = self.teacher.may_abstain or bool(self._forms) or any(self._kept(record) for record in records())
         with (
@@ -83,6 +84,7 @@ class Answers:
             self._seconds += seconds
 
     def _kept(self, record: Record) -> tuple[Any, float] | None:
+        """Return a record's stored answer and the seconds that it took, or None if there is no usable one."""
         stored = self.store.get(self._asked(record))
         return None if stored is None or isinstance(stored[0], str) else stored
 
@@ -106,6 +108,7 @@ class Answers:
 
     def cats(self, record: Record) -> Labels | str:
         """Return the teacher's scores for a record, or the reason that there are none."""
+        # An answer is a list of all the labels that apply, a dict of scores, or a string that gives a reason.
         answer, _ = self.store.get(self._asked(record)) or (self._failed[text_key(self._asked(record))], 0)
         if isinstance(answer, list):
             return dict.fromkeys(self.labels, 0.0) | dict.fromkeys(answer, 1.0)
@@ -143,7 +146,10 @@ class Answers:
 
 
 def _form(answer: Labels | list[str]) -> str:
-    """Return how many labels an answer gives: "none", "one", "several", or for such scores "sum below 1"."""
+    """Return how many labels an answer gives: "none", "one", "several", or for such scores "sum below 1".
+
+    A list is the form of a multi-label answer, so it counts as "several" whatever its length.
+    """
     if isinstance(answer, list):
         return "several"
     if not any(answer.values()):

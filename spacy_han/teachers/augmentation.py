@@ -23,7 +23,8 @@ _VECTOR_LENGTH = 2.0  # About that of word2vec's, which the learning rates are s
 def splice_texts(texts: Sequence[str], count: int, seed: int, *, spaced: bool) -> list[str]:
     """Return up to `count` new texts, each a stretch of one text, or the start of one and the end of another.
 
-    Splicing separates words that otherwise always occur together.
+    Splicing separates words that otherwise always occur together. Texts are cut between words if their language is
+    `spaced`, and otherwise between characters.
     """
     made = []
     for i in range(count):
@@ -35,6 +36,7 @@ def splice_texts(texts: Sequence[str], count: int, seed: int, *, spaced: bool) -
             for text in (texts[place], texts[place - 1 - turn % (len(texts) - 1 or 1)])
         )
         if rng.random() < 0.5:
+            # The stretch is from a quarter to three quarters of the text, rounded up.
             length = rng.randint(-(-len(first) // 4), -(-3 * len(first) // 4))
             parts = first[(start := rng.randint(0, len(first) - length)) : start + length]
         else:
@@ -50,6 +52,7 @@ def encoder_vectors(encoder: EncoderBranch, nlp: Language, batches: Iterable[Tok
     """
     counts = Counter(word.lower() for tokens in batches for word in tokens.texts(~tokens.blank))
     pieces = encoder.readers[0].pieces.tokenizer.get_vocab()
+    # ▁ and Ġ are the marks with which SentencePiece and byte-level tokenizers start a word.
     whole = (piece.lstrip("▁Ġ").lower() for piece in sorted(pieces, key=pieces.__getitem__))
     pattern = re.compile("[\u4e00-\u9fff]" if nlp.lang == "zh" else r"[^\W\d_\u2e80-\U0010ffff]{3,}")
     encoder_words = list(filter(pattern.fullmatch, whole))[:_WORDS_FROM_ENCODER]
@@ -68,5 +71,6 @@ def encoder_vectors(encoder: EncoderBranch, nlp: Language, batches: Iterable[Tok
 def _principal(vectors: np.ndarray, count: int) -> np.ndarray:
     """Project the vectors onto their first `count` principal components, and scale them to word2vec's usual length."""
     centred = vectors - vectors.mean(0) * (len(vectors) > 1)
+    # `eigh` puts the largest component last.
     reduced = centred @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count]
     return reduced * _VECTOR_LENGTH / max(1e-9, np.linalg.norm(reduced, axis=1).mean())

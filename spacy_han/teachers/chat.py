@@ -43,6 +43,8 @@ class Unanswered(Exception):
 
 
 class _Failure(Exception):
+    """A failed request. Its status is 200 for an error within a reply, and None if no readable reply came."""
+
     def __init__(self, status: int | None, message: str, wait: float | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -126,6 +128,7 @@ class ChatServer:
             try:
                 return self._with_accepted_parameters(system, user)
             except _Failure as failure:
+                # The status 200 marks a provider's error within a successful reply, and 429 is a rate limit.
                 if failure.status == 200 and errors < _RETRIES:
                     errors += 1
                     continue
@@ -150,6 +153,7 @@ class ChatServer:
         if any((failure.status or 0) >= 500 for failure in failures):
             # Some servers crash on a parameter, and others were only loading. This one is up now, so ask again.
             parameters, completion, failures = self._first_accepted(messages, choices, _blames_parameters)
+        # If `_choices` has been replaced meanwhile, another thread got here first, so this one stays silent.
         if failures and self._choices is choices:
             left_out = " or ".join(name for name in choices[0] if name not in parameters)
             log.warning(f"{self.address} does not take {left_out}, so it is asked without.")
@@ -161,7 +165,10 @@ class ChatServer:
     def _first_accepted(
         self, messages: Any, choices: list[dict[str, Any]], goes_on: Callable[[int], bool]
     ) -> tuple[dict[str, Any], Completion, list[_Failure]]:
-        """Return the first parameters that get a completion, with it and the failures before it."""
+        """Return the first parameters that get a completion, with it and the failures before it.
+
+        `goes_on` says, from a failure's HTTP status, whether to try the next parameters.
+        """
         failures: list[_Failure] = []
         for parameters in choices:
             try:
@@ -200,6 +207,7 @@ class ChatServer:
     def _stop_if_hopeless(self, failure: _Failure) -> None:
         """Raise `HanError` if the next text would fail too."""
         status = failure.status
+        # A 403 from moderation refuses only this text. Any other may mean that the key is refused.
         is_forbidden = status == 403 and not _MODERATION.search(str(failure))
         self._refusals += is_forbidden
         if status == 401 or is_forbidden and (not self.has_replied or self._refusals >= _MOST_REFUSALS):
@@ -212,6 +220,7 @@ class ChatServer:
             minutes = math.ceil((failure.wait or 0) / 60)
             when = f"in {minutes:,} minutes" if minutes > 1 else "later"
             problem = f"keeps refusing for its rate limit or quota. Run again {when}."
+        # The statuses listed below can be about one text, such as one that is too long, so the next may succeed.
         elif not self.has_replied and status not in (200, 400, 403, 413, 422):
             problem = "gave no chat completion. Check `base_url=` and `llm=`."
         else:

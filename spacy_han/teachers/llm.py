@@ -91,6 +91,8 @@ def read_reply(content: str, labels: Sequence[str], multi_label: bool, *, is_cut
     A label must be the whole answer: "not billing" names none. A reply that was cut off is refused unless it is a whole
     JSON list or object, since half of a label may be another label.
     """
+    # Replies include billing, **Label:** billing, ["billing"] and {"label": "billing"}. Any of them may stand in a
+    # code fence, or after the model's reasoning.
     text = re.sub(r"^```\w*|```$", "", content.rpartition("</think>")[2].strip()).strip()
     try:
         given = json.loads(text, parse_float=str)  # 1.10 is not 1.1.

@@ -27,6 +27,7 @@ create table if not exists unclaimed (teacher primary key)"""
 
 class Store:
     def __init__(self, database: sqlite3.Connection, teacher: bytes, *, trusts_earlier: bool = True) -> None:
+        """Wrap the answers under the digest `teacher`. Without `trusts_earlier`, only those put from now on count."""
         self._database = database
         self._teacher = teacher
         self._trusts_earlier = trusts_earlier
@@ -53,7 +54,10 @@ class Store:
     def claim(
         self, texts: Callable[[], Iterable[str]], gives: Callable[[list[tuple[str, Answer]]], bool | None]
     ) -> None:
-        """Take over the answers of an unclaimed digest, if the teacher `gives` the same for some of `texts`."""
+        """Take over the answers of an unclaimed digest, if the teacher `gives` the same for some of `texts`.
+
+        A digest is unclaimed if it comes from a store of format 2, where this same teacher may have had another one.
+        """
         for (earlier,) in self._database.execute("select teacher from unclaimed").fetchall():
             earlier_store = Store(self._database, earlier)
             kept = ((text, stored[0]) for text in texts() if (stored := earlier_store.get(text)))

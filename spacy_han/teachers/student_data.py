@@ -96,6 +96,7 @@ class StudentData:
         # No seed, so that more texts leave the same ones held out, and the made-up ones keep their answers.
         splitter = Splitter.of_texts(keys, groups, [()] * len(keys))
         parts = splitter.hold_out({"dev": min(_MAX_HELD_OUT, max(1, count // 20)) / count}, seed=None)
+        # A group's number is the index of its first text, and the dev rows came first.
         is_near_dev = groups < dev_count
         is_held_out = np.array(parts) == "dev"
         self.held_out = list(
@@ -109,6 +110,7 @@ class StudentData:
     def ask(self, answers: Answers, extra_text: float | None, is_free: bool, seed: int, *, spaced: bool) -> None:
         """Ask the teacher about the unlabelled texts, made-up texts spliced from them, and the dev rows.
 
+        `extra_text` is the number of made-up texts for each real one.
         By default, a teacher that `is_free` to ask makes up for having few texts with more made-up ones.
         """
         lengths = [len(record.text) for record in self.to_train_on()]

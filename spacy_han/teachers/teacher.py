@@ -130,6 +130,7 @@ class DecidingTeacher(PipelineTeacher):
         for batch in _batches(records):
             scored = self._own.score(texts_of(batch))
             decisions = scored.over(space.names)
+            # Unless the classifier `is_final`, a later component may change its scores, so the choice is made anew.
             chosen = decisions.chosen if self._own.is_final else space.predict(decisions.scores)
             answers = map(_as_answer, space.to_decisions(chosen, decisions.decided))
             yield [Reply(record, answer, scored.seconds / len(batch)) for record, answer in zip(batch, answers)]
@@ -198,6 +199,8 @@ def _one_for_each_text(given: Any) -> list[Any]:
     if is_a(given, "pandas", "DataFrame") or is_a(given, "polars", "DataFrame"):
         names = list(given.columns)
         rows = given.to_numpy().tolist()
+        # A lone column that is not all numbers holds labels. Columns named 0, 1 and so on are pandas' default, so
+        # their rows stay lists, which `labels` can name.
         if len(names) == 1 and not all(isinstance(cell, Real) for (cell,) in rows):
             return [cell for (cell,) in rows]
         return rows if names == list(range(len(names))) else [dict(zip(names, row)) for row in rows]
@@ -243,8 +246,8 @@ def _code_of(function: Any) -> list[Any]:
         held = [*function.args, *function.keywords.values()]
         description = _code_of(function.func)
     else:
-        plain = function if hasattr(function, "__code__") else function.__call__
-        attributes = getattr(getattr(plain, "__self__", None), "__dict__", {})
-        held = [*attributes.values(), *(cell.cell_contents for cell in getattr(plain, "__closure__", None) or ())]
-        description = [plain.__qualname__, described(getattr(plain, "__code__", None))]
+        called = function if hasattr(function, "__code__") else function.__call__
+        attributes = getattr(getattr(called, "__self__", None), "__dict__", {})
+        held = [*attributes.values(), *(cell.cell_contents for cell in getattr(called, "__closure__", None) or ())]
+        description = [called.__qualname__, described(getattr(called, "__code__", None))]
     return [description, [value for value in held if isinstance(value, str)]]

@@ -4,7 +4,7 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from hashlib import blake2b
 from numbers import Real
@@ -248,6 +248,9 @@ def _code_of(function: Any) -> list[Any]:
     else:
         called = function if hasattr(function, "__code__") else function.__call__
         attributes = getattr(getattr(called, "__self__", None), "__dict__", {})
-        held = [*attributes.values(), *(cell.cell_contents for cell in getattr(called, "__closure__", None) or ())]
+        held = list(attributes.values())
+        for cell in getattr(called, "__closure__", None) or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                held.append(cell.cell_contents)
         description = [called.__qualname__, described(getattr(called, "__code__", None))]
     return [description, [value for value in held if isinstance(value, str)]]

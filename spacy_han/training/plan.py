@@ -1,5 +1,6 @@
 """Decides once, from the request and the corpus, what a run will do, and makes the config from that plan."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -292,9 +293,10 @@ def make_multi_label(config: Config) -> None:
     component.update(factory="textcat_multilabel", threshold=component.get("threshold") or 0.5)
     component["model"]["exclusive_classes"] = False
     # The pipe keeps its name if the config refers to it, as in ${components.textcat.model.width}.
-    is_referred_to = f"components.{name}." in str(config) + str(component)
+    is_referred_to = f"components.{name}." in str(config)
     new = "textcat_multilabel" if name == "textcat" and not is_referred_to else name
-    config["components"][new] = component
+    # The block may refer to its own settings, as `han-trf` does.
+    config["components"][new] = json.loads(json.dumps(component).replace(f"components.{name}.", f"components.{new}."))
     config["nlp"]["pipeline"] = [new if pipe == name else pipe for pipe in config["nlp"]["pipeline"]]
     if settings := config["initialize"]["components"].pop(name, None):
         config["initialize"]["components"][new] = settings

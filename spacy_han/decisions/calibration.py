@@ -85,8 +85,9 @@ class Calibration:
         """Return the calibration for a text with no other columns, in which the column branch has no weight."""
         if self.columns is None:
             return self
+        # If none was fitted for bare texts, this one serves, but without the threshold that its columns earned.
         base = self.text_alone or self.outdated()
-        is_text = np.arange(len(self.mix)) != self.columns
+        is_text = np.arange(len(self.mix)) != self.columns  # `columns` is the column branch's index.
         prior = self.prior * is_text / (self.prior @ is_text)
         return replace(base, prior=prior, mix=base.mix * is_text, rules=self.rules, columns=None, text_alone=None)
 

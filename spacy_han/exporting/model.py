@@ -185,16 +185,18 @@ class _Writer:
         scores, confidence, decided, chosen = _decide(calibration, self.component.space, parts)
         if self.columns:
             # As in `Calibration.decide`, a row that lacks too much of its columns is decided only if its text alone
-            # gives the same labels. `alone` has the text's own scores, confidence, decided and chosen.
+            # gives the same labels.
             alone = _decide(calibration.without_columns, self.component.space, parts)
+            text_scores, text_confidence, text_decided, text_chosen = alone
             is_bare = gaps.equals(int(Gap.ALL))
             needs_text = gaps >= int(calibration.smallest_unproven_gap)
-            tops = [_predict(self.component.space, side)[0] for side in (scores, alone[0])]
+            tops = [_predict(self.component.space, side)[0] for side in (scores, text_scores)]
             agrees = tops[0].equals(tops[1]).to(np.float32).reduce("Min", 1) > 0
-            scores = self.graph.Where(is_bare.column, alone[0], scores)
-            confidence = self.graph.Where(is_bare, alone[1], confidence)
-            decided = needs_text & alone[2] & (agrees | is_bare) | ~needs_text & decided
-            chosen = needs_text.column & alone[3] | ~needs_text.column & chosen
+            scores = self.graph.Where(is_bare.column, text_scores, scores)
+            confidence = self.graph.Where(is_bare, text_confidence, confidence)
+            is_confirmed = text_decided & (agrees | is_bare)
+            decided = needs_text & is_confirmed | ~needs_text & decided
+            chosen = needs_text.column & text_chosen | ~needs_text.column & chosen
         if characters.is_blank:
             decided = decided & ~characters.is_blank
         return [

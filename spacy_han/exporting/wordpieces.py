@@ -178,18 +178,23 @@ def _composed(characters: Stream) -> Stream:
     tables = KeyedTables(graph, pairs, small=False)
 
     def clusters_of(stream: Stream) -> tuple[Value, Runs]:
+        """Return each character's combining class, and the runs of a base character with its marks."""
         combining = by_code_point(classes, stream.values)
-        return combining, Runs.of_opens(combining.equals(0) | (stream.tokens + 1 > (stream.tokens + 1).previous))
+        numbers = stream.tokens + 1  # From 1, because `previous` gives the first entry a neighbour of 0.
+        starts_token = numbers > numbers.previous
+        return combining, Runs.of_opens(combining.equals(0) | starts_token)
 
     def compose(_: Value, codes: Value, tokens: Value) -> Turn:
         """Compose each base with the first character that it can take in."""
         combining, clusters = clusters_of(Stream(codes, tokens))
+        # For each character, the place of the base whose cluster holds the character before it.
         bases = clusters.spread(clusters.starts).previous
         # By Unicode's rule, a character can join a base that it directly follows, or across marks of a lower class.
         is_free = (bases + 1).equals(codes.indexes) | (combining.previous < combining)
         made = tables.take(composites, tables.find(codes[bases] * 2**21 + codes)).to(np.int64)
         fits = (made > 0) & is_free & tokens[bases].equals(tokens) & (codes.indexes > 0)
         absent = codes.length
+        # For each base, the place of the first character that fits it, or `absent`.
         firsts = graph.Expand(absent, absent).scatter(bases, graph.Where(fits, codes.indexes, absent), "min")
         is_taken = firsts[bases].equals(codes.indexes)
         kept = (~is_taken).nonzero

@@ -50,6 +50,7 @@ def to_bytes(classifier: Classifier | None) -> bytes:
 
 
 def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
+    """Return the classifier in a model file, or None if it was saved before it was initialised."""
     message: Any = srsly.msgpack_loads(data)
     if message["format"] > FORMAT:
         raise HanError(
@@ -62,6 +63,7 @@ def from_bytes(settings: ClassifierSettings, data: bytes) -> Classifier | None:
         facts = migrations.upgrade_model(message["format"], message["facts"])
         weights = unpack_tables(safetensors.torch.load(message["weights"]))
         arrays = safetensors.numpy.load(message["arrays"])
+        # These are the held-out scores that the model kept, so that `calibrate` can set a precision with no file.
         kept = {name: arrays.pop(name) for name in list(arrays) if name.startswith((_KEPT, _KEPT_ALONE))}
         saved_state = SavedState(facts.pop("labels"), facts, arrays)
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb a seeded run.

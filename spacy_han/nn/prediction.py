@@ -81,10 +81,11 @@ class ProjectedTable:
     """
 
     def __init__(self, table: np.ndarray, w_ih: Dense) -> None:
+        """Make room for each row's gates, [rows, 2 directions, gates]. They fill it in the order of first use."""
         self.table = table
         self._w_ih = w_ih
         self.gates = workspace(len(table) * len(w_ih.bias)).reshape(len(table), 2, -1)
-        self._places = np.full(len(table), -1)  # -1 marks a row that is not yet projected.
+        self._places = np.full(len(table), -1)  # Each row's place in `gates`, or -1 until it is projected.
         self._used = 0
 
     def places(self, rows: np.ndarray) -> np.ndarray:

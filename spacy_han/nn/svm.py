@@ -48,6 +48,7 @@ def _epoch(
     """Solve each document's dual variables in turn, and return the largest change in a margin.
 
     `ends`, `rows` and `values` are the `indptr`, `indices` and `data` of the documents' sparse matrix.
+    `margins` holds 1 for a true label and -1 for a false one. A soft label's lies between, and is aimed at exactly.
     """
     labels = len(bias)
     largest = 0.0

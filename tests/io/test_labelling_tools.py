@@ -335,3 +335,13 @@ def test_sparks_own_quoting_and_text_parts(tmp_path):
     for name, text in ("part-00000.txt", "a\nb\n"), ("_SUCCESS", ""), ("dataset_infos.json", "{}"):
         (tmp_path / name).write_text(text)
     assert [record.text for record in Data(tmp_path, ReadOptions(), labelled=False)] == ["a", "b"]
+
+
+def test_a_file_from_suggest_keeps_its_commas_beside_a_given_separator(tmp_path):
+    (tmp_path / "a.csv").write_text("text^label\nLate again^delivery\n")
+    (tmp_path / "b.csv").write_text("text,guess,label\nCharged twice,delivery,billing\n")
+    records = Data([tmp_path / "a.csv", tmp_path / "b.csv"], ReadOptions(separator="^"), labelled=True)
+    assert [(record.text, *record.labels) for record in records] == [
+        ("Late again", "delivery"),
+        ("Charged twice", "billing"),
+    ]

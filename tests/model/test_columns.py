@@ -190,3 +190,10 @@ def test_a_weight_of_0_leaves_its_row_out():
             [row["text"] for row in rows], [row["label"] for row in rows], sample_weight=[0, 1, 2] * 20
         )
     assert estimator.nlp_.meta["trained"]["rows"] == 40
+
+
+def test_labelling_some_rows_again_gives_the_same_rows(model, tmp_path):
+    pile = [{name: cell for name, cell in row.items() if name != "label"} for row in make_rows(60, seed=5)]
+    for name in "first.csv", "second.csv":
+        spacy_han.label(pile, teacher=model, n=10, output=tmp_path / name)
+    assert (tmp_path / "first.csv").read_text() == (tmp_path / "second.csv").read_text()

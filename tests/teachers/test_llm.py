@@ -157,7 +157,10 @@ def test_moderation_costs_only_its_rows(server):
     assert "an error: 3 (rows 2, 9, 11)" in label(server.url) and blank_rows() == [0, 7, 9]
 
 
-@pytest.mark.parametrize("broken", [reply("pos", "error"), failure(200, "The provider went away", code=502)])
+@pytest.mark.parametrize(
+    "broken",
+    [reply("pos", "error"), failure(200, "The provider went away", code=502), (200, {"error": "Overloaded"}, {})],
+)
 def test_an_error_with_status_200_is_asked_again(server, broken):
     once = iter([broken])
     server.script = lambda request, text: broken if f"\n{TEXTS[3]}\n" in text else next(once, None)

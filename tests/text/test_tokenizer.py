@@ -7,6 +7,7 @@ import spacy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spacy_han.errors import HanError
 from spacy_han.training.recipes import blank_pipeline, load_config
 
 
@@ -101,3 +102,9 @@ def test_the_cache_follows_new_rules_zones_and_pickling():
         with nlp.memory_zone():
             assert nlp("zyzzyva, gimme").text == "zyzzyva, gimme"
     assert "zyzzyva" not in nlp.vocab.strings and nlp("zyzzyva, gimme")[0].text == "zyzzyva"
+
+
+@pytest.mark.parametrize("lang, segmenter", [("en", "char"), ("zh", "char"), ("zh", "jieba")])
+def test_half_of_a_surrogate_pair_is_named(lang, segmenter):
+    with pytest.raises(HanError, match="Character 2 of the text is half of a surrogate pair"):
+        shipped(lang, segmenter)("好的\ud83d")

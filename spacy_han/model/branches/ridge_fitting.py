@@ -187,7 +187,7 @@ def continue_heads(readers: Sequence[Reader], bias: Tensor, corpus: CorpusStats,
 def _thin_centres(reader: Reader, most: int) -> None:
     """Keep at most `most` labelled centres, evenly spread, with coefficients that give the scores that all gave."""
     centres = reader.head.centres
-    unlabelled = reader.state.get("unlabelled", 0)
+    unlabelled = reader.state.get("unlabelled", 0)  # So many of the first centres are from unlabelled texts.
     if len(centres) - unlabelled <= most:
         return
     kept = np.append(np.arange(unlabelled), np.linspace(unlabelled, len(centres) - 1, most).round().astype(int))

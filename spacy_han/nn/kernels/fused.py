@@ -117,6 +117,7 @@ def _gradients(
 def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segments, width: int, kernels: Any) -> Tensor:
     """Return the gradient of `w_hh`: the sum over t of the outer product of d_gates[t] and the state before t.
 
+    `d_gates` is [T, direction, 4 H], and its first steps are zeroed in place. `states` is [T, direction, H].
     The sum is computed as products of shifted views.
     """
     H = states.shape[2]
@@ -124,7 +125,8 @@ def _recurrent_weight_gradient(d_gates: Tensor, states: Tensor, segments: Segmen
     d_gates[:, 0].index_fill_(0, to_device(segments.starts, states.device), 0)
     d_gates[:, 1].index_fill_(0, to_device(segments.ends - 1, states.device), 0)
     # A GRU's third slot is the candidate's input term, which `w_hh` has no part in. Its recurrent term is the fourth.
-    slots = [slice(0, 4 * H)] if width == 4 * H else [slice(0, 2 * H), slice(3 * H, 4 * H)]
+    is_lstm = width == 4 * H
+    slots = [slice(0, 4 * H)] if is_lstm else [slice(0, 2 * H), slice(3 * H, 4 * H)]
     ahead = torch.cat([kernels.matmul(d_gates[1:, 0, slot].T, states[:-1, 0]) for slot in slots])
     back = torch.cat([kernels.matmul(d_gates[:-1, 1, slot].T, states[1:, 1]) for slot in slots])
     return torch.stack([ahead, back])

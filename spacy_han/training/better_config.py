@@ -14,9 +14,10 @@ _CHARACTERS_IN_A_PIECE = 4.3
 _PIECES_THAT_FEW_READS = 512
 _SHORT_TEXT = 100  # Word pieces. On longer texts, the n-grams and the network catch up with a small transformer.
 _ROWS_A_LABEL_TO_TUNE = 100
+_PIECES_FOR_A_STEP = 23  # What each row costs `han-trf` besides its text: its share of the optimiser's steps.
 # Seconds to start, and word pieces a second, on one core that has bfloat16.
-_SPEEDS = {"few": (8, 3000), "han-trf": (25, 330)}
-_CHINESE_COST = {"few": 2.7, "han-trf": 4}  # The encoders for Chinese are larger.
+_SPEEDS = {"few": (8, 4000), "han-trf": (20, 380)}
+_CHINESE_COST = {"few": 2.7, "han-trf": 2.3}  # The encoders for Chinese are larger.
 _COST_WITHOUT_BFLOAT16 = 1.6
 
 
@@ -32,7 +33,7 @@ def suggest_config(recipe: Recipe, corpus: Corpus) -> str | None:
         cost = _training_time("few", sum(min(count, _PIECES_THAT_FEW_READS) for count in pieces), is_chinese)
         return f"With so few rows, `config='few'` is likely to be more accurate. {cost}"
     if can_tune:
-        cost = _training_time("han-trf", sum(pieces), is_chinese)
+        cost = _training_time("han-trf", sum(pieces) + _PIECES_FOR_A_STEP * len(pieces), is_chinese)
         return f"If these labels are subtle, as tone is, `config='han-trf'` is likely to be more accurate. {cost}"
     return None
 

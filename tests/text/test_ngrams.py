@@ -3,24 +3,14 @@
 from collections import Counter
 
 import numpy as np
-import spacy
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenized import OURS
 
 from spacy_han._util.hashing import Lookup
 from spacy_han.text.ngrams import Counted, Weighting, choose_ngrams, ngram_keys, ngram_scales, tfidf, weigh_ngrams
 from spacy_han.text.own_tokens import OwnTokens
 from spacy_han.text.tokens import Tokens
-
-
-def shipped(lang, segmenter="char"):
-    tokenizer = {"@tokenizers": "spacy-han.Tokenizer.v1", "segmenter": segmenter}
-    nlp = spacy.blank(lang, config={"nlp": {"tokenizer": tokenizer}})
-    nlp.add_pipe("han_sentencizer")
-    return nlp
-
-
-OURS, STOCK = ({lang: shipped(lang) for lang in ("en", "zh")}, {lang: spacy.blank(lang) for lang in ("en", "zh")})
 
 
 @given(st.sets(st.integers(0, 2**64 - 1), max_size=50), st.lists(st.integers(0, 2**64 - 1), max_size=5))

@@ -5,28 +5,18 @@ import random
 import numpy as np
 import pypinyin
 import pytest
-import spacy
 import srsly
 from helpers import FLAT, INPUTS, add_classifier, train
 from hypothesis import given
 from hypothesis import strategies as st
 from pypinyin.constants import PHRASES_DICT
 from spacy.tokens import Doc
+from tokenized import OURS, shipped
 
 from spacy_han.text.characters import read_characters
 from spacy_han.text.pinyin import simplify
 from spacy_han.text.script import syllables
 from spacy_han.text.tokens import Tokens
-
-
-def shipped(lang, segmenter="char"):
-    tokenizer = {"@tokenizers": "spacy-han.Tokenizer.v1", "segmenter": segmenter}
-    nlp = spacy.blank(lang, config={"nlp": {"tokenizer": tokenizer}})
-    nlp.add_pipe("han_sentencizer")
-    return nlp
-
-
-OURS, STOCK = ({lang: shipped(lang) for lang in ("en", "zh")}, {lang: spacy.blank(lang) for lang in ("en", "zh")})
 
 
 @pytest.mark.parametrize("row", list(srsly.read_jsonl(INPUTS / "pinyin.jsonl")), ids=str)

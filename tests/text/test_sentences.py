@@ -1,47 +1,12 @@
 """Where a sentence ends."""
 
 import pytest
-import spacy
 import srsly
 from helpers import INPUTS
 from hypothesis import given
 from hypothesis import strategies as st
 from spacy.tokens import Doc
-
-
-def shipped(lang, segmenter="char"):
-    tokenizer = {"@tokenizers": "spacy-han.Tokenizer.v1", "segmenter": segmenter}
-    nlp = spacy.blank(lang, config={"nlp": {"tokenizer": tokenizer}})
-    nlp.add_pipe("han_sentencizer")
-    return nlp
-
-
-OURS, STOCK = ({lang: shipped(lang) for lang in ("en", "zh")}, {lang: spacy.blank(lang) for lang in ("en", "zh")})
-
-
-FRAGMENTS = [
-    "don't",
-    "Dr.",
-    "e.g.",
-    " ",
-    " ",
-    "  ",
-    "\n",
-    "\n\n",
-    "\t",
-    ".",
-    "!",
-    '"',
-    "(a)",
-    "3.5",
-    "好",
-    "。",
-    "”",
-    "a-b",
-]
-
-
-texts = st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join)
+from tokenized import OURS, shipped, texts
 
 
 def sentences(doc):

@@ -6,40 +6,10 @@ import pytest
 import spacy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenized import OURS, STOCK, shipped, texts
 
 from spacy_han.errors import HanError
 from spacy_han.training.recipes import blank_pipeline, load_config
-
-
-def shipped(lang, segmenter="char"):
-    tokenizer = {"@tokenizers": "spacy-han.Tokenizer.v1", "segmenter": segmenter}
-    nlp = spacy.blank(lang, config={"nlp": {"tokenizer": tokenizer}})
-    nlp.add_pipe("han_sentencizer")
-    return nlp
-
-
-OURS, STOCK = ({lang: shipped(lang) for lang in ("en", "zh")}, {lang: spacy.blank(lang) for lang in ("en", "zh")})
-FRAGMENTS = [
-    "don't",
-    "Dr.",
-    "e.g.",
-    " ",
-    " ",
-    "  ",
-    "\n",
-    "\n\n",
-    "\t",
-    ".",
-    "!",
-    '"',
-    "(a)",
-    "3.5",
-    "好",
-    "。",
-    "”",
-    "a-b",
-]
-texts = st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join)
 
 
 @settings(max_examples=200)

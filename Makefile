@@ -11,8 +11,9 @@ demo: .venv/installed
 	$(BIN)/python -m spacy project run all
 	$(BIN)/python scripts/demo.py training/han/model-best
 
+# Many tests start Python again, so it must be allowed to keep its bytecode.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python $(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

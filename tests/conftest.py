@@ -3,6 +3,7 @@ import os
 import shutil
 from functools import cache
 
+import catalogue
 import pytest
 import torch
 from helpers import CLUES, FILLER, FOLDED, MODELS, QUICK, SAMPLES, build, han, make_rows
@@ -15,8 +16,14 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+# spaCy's registries search every installed package for each name in a config, which is slow.
+if hasattr(catalogue.Registry, "_get_entry_points"):
+    catalogue.Registry._get_entry_points = cache(catalogue.Registry._get_entry_points)
+
+
 def pytest_collection_finish():
     gc.freeze()  # Otherwise every full collection walks the libraries' million objects.
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -23,6 +23,7 @@ from ..pipeline.devices import use_gpu
 from ..pipeline.loading import ModelSource
 from .base import BaseScorer, Scored, Text, texts_of
 
+_SECONDS_TO_CONNECT = 15
 _BATCHES_PER_WORKER = 3
 _loading = threading.Lock()
 
@@ -110,7 +111,7 @@ def _cluster(scheduler: str) -> Iterator[tuple[Any, int]]:
     from distributed import Client, KilledWorker
 
     try:
-        client = Client(scheduler, timeout="15s", set_as_default=False)
+        client = Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise HanError(f"Cannot reach a Dask scheduler at {scheduler}. Check that it is running.") from error
     with client:

@@ -142,6 +142,7 @@ def test_a_lost_scheduler_is_named(model, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 1, "processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
     with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0", local_directory=str(tmp_path)) as cluster:
+        monkeypatch.setattr(workers, "_SECONDS_TO_CONNECT", 2)  # It tries for so long to connect again.
         monkeypatch.setattr(workers, "texts_of", lambda batch: cluster.close() or base.texts_of(batch))
         arguments = model, SAMPLES / "tickets.csv", tmp_path / "out.csv", "--scheduler", cluster.scheduler_address
         assert "dropped the job" in han("predict", *arguments, fails=True)

@@ -51,7 +51,7 @@ def test_accumulated_gradients_make_the_whole_batchs_update(tmp_path, monkeypatc
 @pytest.mark.parametrize("name", ["tickets.csv", "tickets-multi.jsonl"])
 def test_spacy_train_can_pick_its_model_by_the_calibrated_dev_loss(name, tmp_path):
     han("train", SAMPLES / name, tmp_path, *QUICK, "--dev", 0.2)
-    weights = {"cats_micro_f": 0.0, "cats_likelihood": 1.0}
+    weights = {"cats_score": 0.0, "cats_micro_f": 0.0, "cats_likelihood": 1.0}
     spacy_train(tmp_path / "config.cfg", tmp_path, overrides={"training.dropout": 0, "training.score_weights": weights})
     nlp = spacy.load(tmp_path / "model-best")
     component, dev = find_classifier(nlp), list(DocBinCorpus(tmp_path / "corpus" / "dev.spacy").inputs(nlp, 0))

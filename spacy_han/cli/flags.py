@@ -37,7 +37,7 @@ class GroupedCommand(TyperCommand):
         for parameter in self.get_params(ctx):
             if parameter.param_type_name == "argument":
                 name = parameter.metavar or str(parameter.name).upper()
-                entries["Arguments"].append((name, parameter.help))  # Typer's own entry names a Python type.
+                entries["Arguments"].append((name, parameter.help or ""))  # Typer would show a Python type.
             else:
                 title = "Running" if parameter.name == "help" else _SECTION_OF_FLAG.get(parameter.opts[0], "Options")
                 entries[title].append(parameter.get_help_record(ctx))

@@ -22,7 +22,7 @@ _SECTIONS = {
     "Decisions": "precision metric level_separator out_of_scope",
     "Columns": "text_column label_column feature_column weight_column label_separator label_names",
     "File format": "encoding sheet no_header separator quote",
-    "Running": "seed gpu_id n_process scheduler component force resume",
+    "Running": "seed gpu_id n_process scheduler component force resume help",
 }
 _SECTION_OF_FLAG = {flag_name(name): title for title, names in _SECTIONS.items() for name in names.split()}
 _METAVARS = {int: "N", float: "NUMBER", Path: "FILE"}
@@ -39,7 +39,7 @@ class GroupedCommand(TyperCommand):
                 name = parameter.metavar or str(parameter.name).upper()
                 entries["Arguments"].append((name, parameter.help or ""))  # Typer would show a Python type.
             else:
-                title = "Running" if parameter.name == "help" else _SECTION_OF_FLAG.get(parameter.opts[0], "Options")
+                title = _SECTION_OF_FLAG.get(parameter.opts[0], "Options")
                 entries[title].append(parameter.get_help_record(ctx))
         for title in filter(entries.get, ["Arguments", "Options", *_SECTIONS]):
             with formatter.section(title):

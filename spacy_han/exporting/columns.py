@@ -36,7 +36,9 @@ def column_logits(branch: ColumnBranch, inputs: list[Value]) -> tuple[Value, Val
         # One more row keeps every array from being empty, which some operators refuse.
         cells = cells.append(np.array(["?"] if cells.dtype == object else [np.nan], cells.dtype))
         features, is_missing = (_ramps if column.reader.kind == "numbers" else _values)(column, cells)
-        features = is_missing.to(np.float32).column.append(features, axis=1)
+        missing = is_missing.to(np.float32).column
+        # Older runtimes infer a wrong shape for an array with no columns.
+        features = missing.append(features, axis=1) if len(column) > 1 else missing
         logits = logits + features @ weights[start : start + len(column)]
         lacking = lacking + is_missing.to(float) * float(say)
         is_silent = is_missing & graph.constant(not branch.knows_blanks)

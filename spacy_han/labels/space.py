@@ -119,9 +119,12 @@ class LabelSpace:
 
     def are_parents(self, targets: np.ndarray) -> np.ndarray:
         """Return a [documents] mask of the rows labelled only with a parent, whose leaves have equal targets."""
-        # Such a row is like [0.5, 0.5, 0]: several targets are above 0, and all of those equal the row's highest.
         true = targets > 0
-        return bool(self.parents) & (true.sum(1) > 1) & (true == (targets == targets.max(1, keepdims=True))).all(1)
+        counts = true.sum(1, keepdims=True)
+        fills_a_node = np.zeros(len(targets), bool)
+        for _, members in self.parents:
+            fills_a_node |= ((true @ members == counts) & (members.sum(0) == counts) & (counts > 1)).any(1)
+        return fills_a_node & (true == (targets == targets.max(1, keepdims=True))).all(1)
 
     def are_exact(self, targets: np.ndarray) -> np.ndarray:
         """Return a [documents] mask of the rows that are neither out of scope nor labelled only with a parent."""

@@ -18,6 +18,13 @@ def test_a_row_whose_label_the_model_lacks_is_wrong_whatever_is_decided(exclusiv
     assert space.are_right(np.array([[1, 0, 0]] * 3, bool), truths)[2]
 
 
+def test_an_even_split_names_a_parent_only_if_it_has_all_of_its_leaves_and_no_others():
+    space = LabelSpace(("a:x", "a:y", "b:x", "b:y", "b:z"), True, Rules(level_separator=":"))
+    parents = [{"a": 1.0}, {"b": 1.0}]
+    others = [{"a:x": 0.5, "b:x": 0.5}, {"b:x": 0.5, "b:y": 0.5}, {"a:x": 0.6, "a:y": 0.4}, {"a:x": 1.0}]
+    assert space.are_parents(space.targets(parents + others)).tolist() == [True] * 2 + [False] * 4
+
+
 GRID = np.linspace(0, 1, 2001)
 
 

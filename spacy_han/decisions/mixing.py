@@ -24,7 +24,7 @@ class Fit(NamedTuple):
     mix: np.ndarray
     offsets: np.ndarray
     loss: float
-    """The mean cross-entropy after calibration. Every way of training keeps the model where it is lowest."""
+    """The mean cross-entropy after calibration, with the weak pull of `fit_weights`. Training keeps the lowest."""
     score: float
     measure: str
 

@@ -19,6 +19,7 @@ from ..model.branches.ngrams import NGramBranch
 from ..model.branches.pretrained_branch import PretrainedBranch
 from ..model.embeddings.characters import CharPinyinSettings
 from ..model.embeddings.tok2vec import Tok2VecSettings
+from ..model.embeddings.transformer import TransformerSettings
 from ..model.embeddings.words import WordSettings
 from ..pipeline.components import Component
 from . import transformers
@@ -55,7 +56,8 @@ def check_exportable(component: Component) -> None:
     obstacles = [
         (not is_known and "its added branch", distil),
         (isinstance(embed, Tok2VecSettings) and "its tok2vec layer", distil),
-        (not isinstance(embed, WordSettings | CharPinyinSettings) and "its transformer embedding", distil),
+        (isinstance(embed, TransformerSettings) and "its transformer embedding", distil),
+        (not isinstance(embed, WordSettings | CharPinyinSettings) and "its added embedding", distil),
         (
             not settings.token_type.from_text and "spaCy's tokens and sentences, which it reads (own_tokens = false)",
             again,

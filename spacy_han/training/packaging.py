@@ -24,7 +24,9 @@ def add_readme(folder: Path, meta: dict[str, Any]) -> None:
     from spacy.cli.package import generate_readme
 
     if (labels := _escaped_labels(meta)) != meta.get("labels", {}) and not (folder / "README.md").exists():
-        (folder / "README.md").write_text(generate_readme(meta | {"labels": labels}), "utf-8")
+        readme = generate_readme(meta | {"labels": labels})
+        # Packaging chooses the name and the version later, and does not rewrite this file.
+        (folder / "README.md").write_text(re.sub(r"(?m)^\| \*\*(Name|Version)\*\* .*\n", "", readme), "utf-8")
 
 
 def _escaped_labels(meta: dict[str, Any]) -> dict[str, list[str]]:
@@ -60,7 +62,7 @@ def build_wheel(
         (folder / "meta.json").write_text(json.dumps(meta), "utf-8")
         model = shutil.copytree(model, folder / "model")
         without_paths(spacy.util.load_config(model / "config.cfg", interpolate=False)).to_disk(model / "config.cfg")
-        add_readme(model, meta | {"name": name, "version": version})
+        add_readme(model, meta)
         package(model, folder, folder / "meta.json", name=name, version=version, create_sdist=False, create_wheel=True)
         built = next(folder.glob("*/dist/*.whl"))
         outputs.claim(out / built.name)

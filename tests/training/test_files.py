@@ -161,6 +161,7 @@ def test_a_label_cannot_drive_the_terminal_or_the_wheels_readme(tmp_path):
     model = tmp_path / "out" / "model-best"
     shown = han("train", data, model.parent, "--dev", 0, *QUICK) + han("evaluate", model, data)
     shown += han("explain", model, "superb") + (model / "README.md").read_text("utf-8")
+    assert "**Components**" in shown and "en_pipeline" not in (model / "README.md").read_text("utf-8")
     (model / "README.md").unlink()  # As in a model from an earlier release.
     shown += han("package", model, tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

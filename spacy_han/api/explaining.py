@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +12,11 @@ from spacy.tokens import Doc
 from ..errors import HanError, printable, warn
 from ..explanation.drivers import find_drivers
 from ..explanation.explanations import explain_many, view_of
-from ..io.data import sample
+from ..io.data import Data, sample
 from ..io.options import ReadOptions
 from ..io.outputs import Outputs
 from ..io.schema import NoLabelColumn
+from ..io.tables import Place
 from ..io.text_files import NOT_TEXT
 from ..pipeline.loading import ModelSource
 from ..report.findings import describe_model
@@ -60,6 +62,8 @@ def explain_texts(
     if text is None:
         docs, truths, drivers = _read(scorer, input, options, limit, method)
     else:
+        if os.path.isfile(text):
+            warn(f"The name {text!r} is explained, and not that file. `input=` reads a file, or a folder of articles.")
         if scorer.features:
             warn("The model also reads other columns, and this text has none. To explain a whole row, use `input=`.")
         docs = [scorer.nlp.make_doc(text)]
@@ -96,16 +100,23 @@ def _read(
     scorer: Scorer, data: object, options: ReadOptions, limit: int, method: str
 ) -> tuple[list[Doc], list[list[str] | None], Drivers | None]:
     """Return the first `limit` Docs, their true labels, and for labelled data the words that drive each label."""
-    try:
-        labelled = scorer.read(data, options, labelled=True)
-        chosen = sample(labelled, _DOCUMENTS_FOR_DRIVERS)
-    except NoLabelColumn:
-        chosen = []
-    if not chosen:
-        shown = list(islice(scorer.read(data, options, labelled=False), limit))
-        return scorer.docs(shown), [None] * len(shown), None
-    labelled.finish_pass(len(chosen))
+    rows = scorer.read(data, options, labelled=False)
+    shown = list(islice(rows, limit))
+    truths: dict[tuple[str, Place], list[str]] = {}
+    drivers = None
+    # A file of one text a line has no labels, and a search for them would cut its lines at their commas.
+    if any(len(source.table.columns) > 1 for source in rows.sources):
+        with suppress(NoLabelColumn):
+            labelled = scorer.read(data, options, labelled=True)
+            if drivers := _drivers(scorer, labelled, method):
+                truths = {(record.text, record.row.place): scorer.truth(record) for record in islice(labelled, limit)}
+    return scorer.docs(shown), [truths.get((record.text, record.row.place)) for record in shown], drivers
+
+
+def _drivers(scorer: Scorer, labelled: Data, method: str) -> Drivers | None:
+    """Return the words that drive each label in a sample of the rows, or None if no row has a label of the model."""
+    chosen = sample(labelled, _DOCUMENTS_FOR_DRIVERS)
     truths = [[label for label in scorer.truth(record) if label in scorer.labels] for record in chosen]
-    drivers = find_drivers(scorer.nlp, scorer.docs(chosen), truths, component=scorer.component.name, method=method)
-    shown = list(islice(labelled, limit))
-    return scorer.docs(shown), [scorer.truth(record) for record in shown], drivers
+    if not any(truths):
+        return None
+    return find_drivers(scorer.nlp, scorer.docs(chosen), truths, component=scorer.component.name, method=method)

@@ -11,6 +11,7 @@ from spacy.tokens import Doc
 
 from .._util.progress import progress_bar
 from ..report.metrics import wilson_interval
+from ..report.phrases import ReadableWords
 from .explanations import explain_many
 
 
@@ -22,17 +23,19 @@ def find_drivers(
     `score` is a word's total evidence in a document, averaged over those documents. `inside` and `outside` are the
     shares of documents with and without the label that hold the word.
     """
-    words = [{token.lower_ for token in doc} for doc in docs]
-    everywhere = Counter(word for doc_words in words for word in doc_words)
+    readable = list(map(ReadableWords, docs))
+    words = [doc_words.lower_case() for doc_words in readable]
+    everywhere = Counter(word for doc_words in words for word in set(doc_words))
     drivers = {}
     for label in progress_bar("Explaining", "labels", sorted({label for truth in truths for label in truth})):
         members = [i for i, truth in enumerate(truths) if label in truth]
-        inside = Counter(word for i in members for word in words[i])
+        inside = Counter(word for i in members for word in set(words[i]))
         totals: Any = Counter()
-        for explanation in explain_many(nlp, [docs[i] for i in members], label, component=component, method=method):
-            for token, score in zip(explanation.doc, explanation.token_scores.tolist()):
-                if not token.is_space:
-                    totals[token.lower_] += score
+        explanations = explain_many(nlp, [docs[i] for i in members], label, component=component, method=method)
+        for i, explanation in zip(members, explanations):
+            for word, score in zip(words[i], readable[i].scores(explanation.token_scores).tolist()):
+                if not word.isspace():
+                    totals[word] += score
         rows: list[Any] = [
             {
                 "word": word,

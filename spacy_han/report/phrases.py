@@ -30,6 +30,15 @@ class ReadableWords:
         self.starts = np.flatnonzero(_starts_a_word(doc))
         self.ends = np.append(self.starts[1:], len(doc))
 
+    def lower_case(self) -> list[str]:
+        """Return each word's text in lower case."""
+        tokens = [token.lower_ for token in self.doc]
+        return ["".join(tokens[start:end]) for start, end in zip(self.starts.tolist(), self.ends.tolist())]
+
+    def scores(self, token_scores: np.ndarray) -> np.ndarray:
+        """Return each word's score, which is the sum of its tokens'."""
+        return np.add.reduceat(token_scores.astype(float), self.starts)
+
     def _span(self, first: int, last: int) -> Span:
         return self.doc[self.starts[first] : self.ends[last]]
 
@@ -50,7 +59,7 @@ class ReadableWords:
         """Return the phrases that speak most for a label, strongest first. A repeated phrase ranks by its total."""
         if not len(self.doc):
             return []
-        scores = np.add.reduceat(token_scores.astype(float), self.starts)
+        scores = self.scores(token_scores)
         floor = max(_SHOWN_FROM * np.abs(scores).max(), _SMALLEST_SCORE)
         is_free = np.ones(len(scores), bool)
         by_text: dict[str, list[Phrase]] = defaultdict(list)

@@ -10,6 +10,7 @@ from ..errors import printable
 from .reasons import SHORT_TEXT, View, headline, key_sentences, shades, word_shades
 
 _LABELS_LISTED = 20
+_CHARACTERS_SHOWN = 100
 _TOKENS_SHOWN = 60  # A summary cuts each sentence to this length.
 # Backgrounds from xterm's 256 colours, weak to strong.
 _BLUES = (195, 153, 117, 75)
@@ -71,7 +72,8 @@ def format_summaries(views: Sequence[View]) -> str:
     for view in views:
         _, baseline, logit = view.evidence[view.label]
         sums = f"(baseline {baseline:+.2f}, evidence {logit - baseline:+.2f})"
-        lines += [" ".join(view.doc.text.split())[:100], f"    {headline(view)} {sums}"]
+        text = " ".join(view.doc.text.split())
+        lines += [text[:_CHARACTERS_SHOWN] + "…" * (len(text) > _CHARACTERS_SHOWN), f"    {headline(view)} {sums}"]
     return printable("\n".join(lines))
 
 

@@ -13,6 +13,7 @@ from spacy.tokens import DocBin
 
 from spacy_han import explain, explain_many, predict
 from spacy_han.errors import HanError
+from spacy_han.explanation.drivers import find_drivers
 from spacy_han.explanation.explanations import view_of
 from spacy_han.explanation.faithfulness import measure_faithfulness
 from spacy_han.report.terminal_reasons import format_explanation
@@ -116,6 +117,29 @@ def test_a_planted_signature_is_found(tmp_path):
     top = srsly.read_json(tmp_path / "a.json")["drivers"]["urgent"][:2]
     assert {row["word"] for row in top} == {"regards", "morticia"} and "morticia" in output
     assert (top[0]["inside"], top[0]["outside"]) == (1, 0)
+
+
+def test_a_chinese_signature_is_listed_as_whole_words(trained):
+    nlp = trained("flat")
+    docs = [nlp.make_doc(text) for text in ["房间很好 VIP88"] * 20 + ["早餐很差"] * 20]
+    drivers = find_drivers(nlp, docs, [["pos"]] * 20 + [["neg"]] * 20, component="textcat", method="gradient")
+    listed = {row["word"] for rows in drivers.values() for row in rows}
+    assert listed and listed <= {"房间", "很", "好", "很好", "vip88", "早餐", "差", "很差"}
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("a.txt", "Hello, my parcel is late.\nThanks, but the app crashes.\n"),
+        ("a.csv", 'text,label\n"Hello, my parcel is late.",\n"Thanks, but the app crashes.",bug\n'),
+        ("a.csv", 'text,rating\n"Hello, my parcel is late.",\n"Thanks, but the app crashes.",4\n'),
+    ],
+)
+def test_every_row_of_a_file_is_explained_whole(name, content, tickets, tmp_path):
+    (tmp_path / name).write_text(content)
+    output = han("explain", tickets / "model-best", "--input", tmp_path / name)
+    assert "Hello, my parcel is late.\n" in output and "Thanks, but the app crashes.\n" in output
+    assert "not that file" in han("explain", tickets / "model-best", tmp_path / name)
 
 
 def test_the_terminal_gets_colour_only_from_us(tickets, trained):

@@ -29,6 +29,9 @@ USER_DATA_KEY: Any = "._.", "columns", None, None
 FLAGS = {
     **dict.fromkeys(["true", "yes", "y", "t", "1", "on", "是"], "true"),
     **dict.fromkeys(["false", "no", "n", "f", "0", "off", "否"], "false"),
+    # A spreadsheet writes TRUE and FALSE to a CSV in its own language.
+    **dict.fromkeys(["wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"], "true"),
+    **dict.fromkeys(["falsch", "faux", "falso", "onwaar", "fałsz", "ложь"], "false"),
 }
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 _CODE_WORDS = {"id", "no", "nr", "code", "zip", "zipcode", "postcode", "postal", "plz", "sku", "phone", "key"}
@@ -182,7 +185,7 @@ def _are_amounts(name: str, cells: Sequence[Cell], texts: Sequence[str]) -> bool
 
 def _is_named_like_codes(name: str) -> bool:
     """Return whether a column's name suggests codes, as `order_no` does. `no_of_orders` and `lines_of_code` do not."""
-    if re.search("编号|邮编", name):
+    if re.search("(?i)编号|邮编|nummer$", name):
         return True
     words = words_of_name(name)
     if not words or "of" in words:

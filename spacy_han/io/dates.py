@@ -60,11 +60,14 @@ def names_arrival(name: str) -> bool:
 def holds_dates(name: str, cells: Sequence[object]) -> bool:
     """Return whether a column holds dates, judging from a sample.
 
-    A bare number, or what might be a version, counts as a date only if the column is named like dates.
+    A bare number counts as a date only if the column is named like dates. What might be a version, such as 03.01.25,
+    also counts under a name such as `received`.
     """
     filled = in_english([text for cell in cells if (text := spelling(cell))][:200])
     if not is_named_like_dates(name):
-        plausible = [text for text in filled if _HAS_YEAR.search(text) and not _NUMBER.fullmatch(text)]
+        is_arrival = names_arrival(name)
+        written_out = (text for text in filled if not _NUMBER.fullmatch(text))
+        plausible = [text for text in written_out if is_arrival or _HAS_YEAR.search(text)]
     else:
         filled = plausible = [text for text in filled if re.search("[1-9]", text)]  # This drops "unknown".
     readable = sum(_read(text, "month") is not None for text in plausible)

@@ -74,6 +74,7 @@ class Parquet:
         """Each column's Arrow schema, or None where its values have no one type and are written as text."""
         self._huge: set[str] = set()
         """The columns with whole numbers that a float cannot hold."""
+        self._with_blanks: set[str] = set()
 
     def keep_types(self, schema: Any, renamed: dict[str, str]) -> None:
         self.given = {renamed.get(field.name, field.name): field.type for field in schema}
@@ -89,6 +90,9 @@ class Parquet:
                 pa.array(values if name in self.given else [], self.given.get(name))
             except (pa.ArrowException, OverflowError, TypeError):
                 del self.given[name]
+            if any(map(_is_blank, values)):
+                self._with_blanks.add(name)
+                values = _blanks_as_nulls(values)
             try:
                 table = pa.table({"values": values})
                 known = self.schemas.setdefault(name, table.schema)
@@ -111,6 +115,9 @@ class Parquet:
         textual = {name for name, surveyed in self.schemas.items() if surveyed is None or "struct<>" in str(surveyed)}
         # Beside floats, a whole number above 2**53 would lose digits, so its column is written as text too.
         textual |= {name for name in self._huge - textual if pa.types.is_floating(self.schemas[name][0].type)}
+        textual |= {
+            name for name in self._with_blanks - textual if str(self.schemas[name][0].type) in ("null", "string")
+        }
         textual -= set(self.given)
         types = {
             name: pa.string() if name in textual else self.given[name] if name in self.given else surveyed[0].type
@@ -120,13 +127,24 @@ class Parquet:
 
         def column(name: str, rows: list[Fields]) -> list[Any]:
             values = [row.get(name) for row in rows]
-            return [value if value is None else _valid_text(value) for value in values] if name in textual else values
+            if name in textual:
+                return [value if value is None else _valid_text(value) for value in values]
+            return values if name in self.given else _blanks_as_nulls(values)
 
         with pyarrow.parquet.ParquetWriter(draft, schema) as writer:
             for batch in batches:
                 writer.write_table(
                     pa.table([pa.array(column(name, batch), types[name]) for name in types], schema=schema)
                 )
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value
+
+
+def _blanks_as_nulls(values: list[Any]) -> list[Any]:
+    """Return the values with None for each "". That is a workbook's blank cell, even in a column of numbers."""
+    return [None if _is_blank(value) else value for value in values]
 
 
 def _is_kept(value: Any, stored: Any) -> bool:

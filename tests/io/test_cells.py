@@ -91,6 +91,8 @@ def test_a_count_is_no_code(name):
         ("order no", [1, 2], ("categories", "")),
         ("area", ["01067", "20095"], ("categories", "")),
         ("vip", ["TRUE", False, "", "yes"], ("flags", "")),
+        ("vip", ["WAHR", "FALSCH"], ("flags", "")),
+        ("Artikelnummer", [128, 1131], ("categories", "")),
         ("tags", [["a"], []], ("tags", "|")),
         ("tags", ["a; b", "a", "b", "b;a"], ("tags", ";")),
         ("tags", ["a|b|c", "d|e|a", "f|g"], ("tags", "|")),

@@ -67,6 +67,8 @@ def test_an_unclear_order_is_never_guessed(cells, cause):
         ("when", ["2024-03-04", "2024-05-06", ""], True),
         ("x", [date(2024, 3, 4)], True),
         ("version", ["2.10.15", "3.1.12"], False),
+        ("Erstellt am", ["03.01.25", "18.08.25 10:29"], True),
+        ("received", [45376, 50000], False),
         ("id", [1711379045, 1711379046], False),
         ("price", [45376, 50000], False),
         ("response_time", [12, 40.5], False),

@@ -90,6 +90,14 @@ def test_any_rows_survive_every_pair_of_formats(source, target, cells, alone, nl
     assert [{name: row[name] for name in rows[0]} for row in read(folder / f"out{target}")] == rows
 
 
+def test_a_blank_cell_leaves_a_workbooks_numbers_as_numbers(nlp, tmp_path):
+    write(
+        tmp_path / "a.xlsx", [{"text": "a", "amount": 12.5, "note": None}, {"text": "b", "amount": None, "note": "x"}]
+    )
+    predict(nlp, tmp_path / "a.xlsx", output=tmp_path / "a.parquet")
+    assert [(row["amount"], row["note"]) for row in read(tmp_path / "a.parquet")] == [(12.5, ""), (None, "x")]
+
+
 def test_crlf_inside_a_cell_is_kept(nlp, tmp_path):
     write(tmp_path / "a.csv", [{"text": " late\r\nparcel "}])
     assert predict(nlp, tmp_path / "a.csv")[0]["text"] == " late\r\nparcel "

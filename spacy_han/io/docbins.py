@@ -81,7 +81,7 @@ def docbin_files(path: Path, part: str | None = None) -> dict[Path, str | None]:
     """Return the DocBin files that serve as `part`, each with the part that its name gives, as in corpus/dev.spacy."""
     files = sorted(file for file in path.rglob("*.spacy") if file.is_file()) if path.is_dir() else [path]
     if not path.exists() or not files:
-        raise HanError(f"There is no DocBin at {path}. `spacy han convert` makes one from your data.")
+        raise HanError(f"There is no DocBin at {path}. Correct the path, or make one with `spacy han convert`.")
     parts = {file: PART_NAMES.get(Path(*file.relative_to(path).parts[:1]).stem) for file in files}
     if chosen := {file: file_part for file, file_part in parts.items() if in_part(file_part, part)}:
         return chosen

@@ -14,9 +14,12 @@ def describe_alarms(metrics: Metrics) -> list[str]:
     if breaks_promise(metrics):
         abstention = metrics["abstention"]
         low, high = abstention["precision_interval"]
+        unseen = metrics["unseen_labels"]
+        cause = f"These rows have labels that the model never saw: {list_labels(unseen)}. " if unseen else ""
         lines.append(
             f"Broken promise: the precision is {abstention['precision']:.1%} ({low:.1%} to {high:.1%}), where "
-            f"{100 * abstention['asked_precision']:g}% was promised. Calibrate it on these rows, or train on them."
+            f"{100 * abstention['asked_precision']:g}% was promised. {cause}"
+            "Calibrate it on these rows, or train on them."
         )
     if missed := [check["requirement"] for check in metrics.get("requirements", ()) if not check["met"]]:
         lines.append(f"Requirements missed: {', '.join(missed)}")

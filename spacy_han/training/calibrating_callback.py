@@ -7,6 +7,7 @@ from spacy.language import Language
 from spacy.util import resolve_dot_names
 
 from ..decisions.held_out import lacks_most_labels
+from ..errors import warn
 from ..model.provenance import text_forms
 from ..pipeline.components import Component, classifiers
 from ..pipeline.privacy import forget_corpus
@@ -33,7 +34,13 @@ def _calibrate_on_dev(nlp: Language, component: Component) -> None:
 
     config = nlp.config.interpolate()
     (corpus,) = resolve_dot_names(config, [config["training"]["dev_corpus"]])
-    rows = _new_rows(component, [row for row in sample_docs(nlp, corpus, DEV_TOKENS) if row.cats])
+    labelled = [row for row in sample_docs(nlp, corpus, DEV_TOKENS) if row.cats]
+    rows = _new_rows(component, labelled)
+    if labelled and not rows:
+        warn(
+            "The model learned from every dev row, so its scores on them are too good, and it is not calibrated. "
+            "Give other rows as paths.dev, or use `spacy han train`, which cross-validates a small corpus."
+        )
     if not rows:
         return
     space = component.space

@@ -98,6 +98,10 @@ class Recipe:
         )
 
 
+class UnknownSetting(HanError):
+    pass
+
+
 def make_recipe(
     config: ConfigSource | None,
     lang: str | None,
@@ -120,7 +124,13 @@ def make_recipe(
     overrides = ({} if seed is None else {"system.seed": int(seed)}) | dict(overrides or {})
     encoders = [encoder] if isinstance(encoder, str | PathLike) else list(encoder or ())
     source = _config_to_continue(base.config) if base else config or ("few" if encoders else None)
-    loaded = load_config(source, lang, overrides)
+    try:
+        loaded = load_config(source, lang, overrides)
+    except UnknownSetting as error:
+        # Settings are checked before any text is read, so the language has yet to be seen.
+        if as_chinese and _has_settings(source, "zh", overrides):
+            raise HanError(f"{error} If the text is Chinese, give `lang='zh'`, whose config has it.") from None
+        raise
     model = classifier_block(loaded)
     if class_weights:
         model["class_weights"] = True
@@ -148,6 +158,14 @@ def make_recipe(
         for part in recipe.settings.parts():
             part.check(recipe.lang)
     return recipe
+
+
+def _has_settings(source: ConfigSource | None, lang: str, overrides: dict[str, object]) -> bool:
+    try:
+        load_config(source, lang, overrides)
+    except UnknownSetting:
+        return False
+    return True
 
 
 def _is_shipped(config: ConfigSource | None) -> bool:
@@ -290,7 +308,7 @@ def _check_overrides(config: Config, overrides: Mapping[str, object]) -> None:
             # A block with no listed keys accepts any.
             if key not in (known := _keys(block) or [key]):
                 nearest = ".".join([*steps[:depth], *get_close_matches(key, known, 1, cutoff=0), *steps[depth + 1 :]])
-                raise HanError(f"The config has no setting {name}. The nearest is {nearest}.")
+                raise UnknownSetting(f"The config has no setting {name}. The nearest is {nearest}.")
             if not isinstance(block := block.get(key), Mapping):  # type: ignore[assignment]
                 break
 

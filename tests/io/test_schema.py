@@ -167,6 +167,12 @@ def test_odd_texts(tickets):
         nlp("cut \ud83d")
 
 
+def test_a_chinese_setting_asks_for_the_language(tmp_path):
+    flag = "--components.textcat.model.embed.pinyin"
+    assert "give --lang zh" in han("train", SAMPLES / "reviews-zh.csv", tmp_path, flag, "false", fails=True)
+    assert "--lang" not in han("train", SAMPLES / "reviews-zh.csv", tmp_path, f"{flag}g", "false", fails=True)
+
+
 def test_a_mistyped_override_names_the_nearest_key(tmp_path):
     assert "training.dropout" in han("train", SAMPLES / "tickets.csv", tmp_path, "--training.dropuot", 0.9, fails=True)
 

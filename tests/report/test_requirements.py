@@ -93,6 +93,13 @@ def test_slices_and_a_broken_promise(model):
     assert page.index("Broken promise") < page.index("<h1>") and 'aria-label="Accuracy by date"' in page
 
 
+def test_a_broken_promise_names_labels_that_the_model_lacks(careful):
+    report = spacy_han.evaluate(
+        careful, [(text, f"very {label}") for text, label in [("a superb film", "pos"), ("an awful film", "neg")] * 30]
+    )
+    assert "never saw: very neg, very pos" in str(report).splitlines()[0]
+
+
 @pytest.mark.parametrize(
     "name, cells, values",
     [

@@ -9,6 +9,7 @@ from spacy.cli.debug_data import debug_data
 from spacy.cli.train import train as spacy_train
 
 import spacy_han
+from spacy_han.errors import HanWarning
 from spacy_han.training.recipes import recipe_names
 
 
@@ -48,7 +49,8 @@ def test_spacy_train_gives_the_model_that_our_command_does(corpus, tmp_path, cap
 
 
 def test_spacy_train_does_not_calibrate_on_rows_that_it_learned(corpus, tmp_path):
-    spacy_train(corpus / "han.cfg", tmp_path, overrides=paths(corpus, dev="train"))
+    with pytest.warns(HanWarning, match="learned from every dev row"):
+        spacy_train(corpus / "han.cfg", tmp_path, overrides=paths(corpus, dev="train"))
     calibration = module_of(spacy.load(tmp_path / "model-best")).calibration
     np.testing.assert_allclose(calibration.mix, calibration.prior)
     assert calibration.kept is None

@@ -88,6 +88,7 @@ def stages(data: Path, models: Path) -> None:
         for first in range(0, len(texts), size):
             marks = [time.perf_counter()]
             tokens = OwnTokens.of_texts(texts[first : first + size])
+            tokens.script = classifier.script  # Otherwise the first batch would build tables that the model has.
             marks.append(time.perf_counter())
             for branch in classifier.branches:
                 features = branch.read(tokens)

@@ -32,8 +32,9 @@ def texts(rows: Rows) -> list[str]:
 def macro(data: Path, sample: int) -> Figures:
     """Reuters. The SVM's threshold for each label has the best F1 in 5 folds."""
     train, test = (read(data, "reuters21578", part) for part in ("train", "test"))
-    nlp = spacy_han.train([(row["text"], row["labels"]) for row in train], metric="macro_f1", seed=sample)
-    report = spacy_han.evaluate(nlp, [(row["text"], row["labels"]) for row in test])
+    train_pairs, test_pairs = ([(row["text"], row["labels"]) for row in part] for part in (train, test))
+    plain = spacy_han.evaluate(spacy_han.train(train_pairs, seed=sample), test_pairs)
+    report = spacy_han.evaluate(spacy_han.train(train_pairs, metric="macro_f1", seed=sample), test_pairs)
     words, codes = TfidfVectorizer(sublinear_tf=True), MultiLabelBinarizer()
     features, truths = words.fit_transform(texts(train)), codes.fit_transform(row["labels"] for row in train)
     svm = OneVsRestClassifier(LinearSVC(random_state=0)).fit(features, truths)
@@ -46,7 +47,12 @@ def macro(data: Path, sample: int) -> Figures:
     best = grid[np.argmax([f1_score(truths, held_out > one, average=None, zero_division=0) for one in grid], 0)]
     chosen = svm.decision_function(words.transform(texts(test))) > best
     theirs = f1_score(codes.transform(row["labels"] for row in test), chosen, average="macro", zero_division=0)
-    return {"macro F1": report.macro_f1, "micro F1": report.micro_f1, "SVM, macro F1": theirs}
+    return {
+        "macro F1": report.macro_f1,
+        "micro F1": report.micro_f1,
+        "without the rule, macro F1": plain.macro_f1,
+        "SVM, macro F1": theirs,
+    }
 
 
 def ratings(data: Path, sample: int) -> Figures:

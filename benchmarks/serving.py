@@ -22,7 +22,6 @@ import torch
 from common import arguments, markdown, read, report_ratios, side_by_side
 
 import spacy_han
-from spacy_han.model.protocols import Batch
 from spacy_han.nn.kernels.products import product
 from spacy_han.pipeline.components import find_classifier
 from spacy_han.text.own_tokens import OwnTokens
@@ -88,12 +87,11 @@ def stages(data: Path, models: Path) -> None:
         for first in range(0, len(texts), size):
             marks = [time.perf_counter()]
             tokens = OwnTokens.of_texts(texts[first : first + size])
-            tokens.script = classifier.script  # Otherwise the first batch would build tables that the model has.
             marks.append(time.perf_counter())
             for branch in classifier.branches:
-                features = branch.read(tokens)
+                batch = classifier.read_tokens(tokens, [branch])
                 marks.append(time.perf_counter())
-                branch.predict(features, Batch(tokens.documents, {}, tokens))
+                branch.predict(batch.features[branch], batch)
                 marks.append(time.perf_counter())
             names = "tokens", "the network's inputs", "the network", "finding n-grams", "adding n-grams"
             spent.update({name: end - start for name, start, end in zip(names, marks, marks[1:])})
